@@ -1,0 +1,50 @@
+/** Does one round of work, and gives its figure: a time, a size, or anything else of which less is better. */
+export type Round = () => number | Promise<number>;
+
+export interface Measured {
+  readonly median: number;
+  /** Half the distance between the quartiles, as a share of the median. */
+  readonly spread: number;
+}
+
+export function quantile(values: readonly number[], share: number): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  return sorted[Math.min(Math.floor(share * sorted.length), sorted.length - 1)] ?? Number.NaN;
+}
+
+/** Runs the contenders in turn, with the order reversed every other round. The first round only warms up. */
+export async function compare<Name extends string>(
+  contenders: Record<Name, Round>,
+  rounds = 9,
+): Promise<Record<Name, Measured>> {
+  const runs = Object.entries<Round>(contenders).map(([name, round]) => ({ name, round, figures: [] as number[] }));
+  for (let index = 0; index <= rounds; index++) {
+    for (const { round, figures } of index % 2 === 0 ? runs : runs.toReversed()) {
+      const figure = await round();
+      if (index > 0) figures.push(figure);
+    }
+  }
+  const entries = runs.map(({ name, figures }) => {
+    const median = quantile(figures, 0.5);
+    return [name, { median, spread: (quantile(figures, 0.75) - quantile(figures, 0.25)) / 2 / Math.abs(median) }];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** Microseconds per operation, for work that does `count` of them. */
+export async function timed(count: number, work: () => unknown): Promise<number> {
+  const start = performance.now();
+  await work();
+  return ((performance.now() - start) * 1000) / count;
+}
+
+export function show({ median, spread }: Measured, unit: string): string {
+  return `${Number(median.toPrecision(3)).toLocaleString('en-US')} ${unit} ±${Math.round(spread * 100)}%`;
+}
+
+/** Prints one row of a Markdown table, and gives how many times better `ours` is. */
+export function report(work: string, unit: string, ours: Measured, peerName: string, peer: Measured): number {
+  const ratio = peer.median / ours.median;
+  console.log(`| ${work} | ${show(ours, unit)} | ${peerName} | ${show(peer, unit)} | ${ratio.toFixed(1)}x |`);
+  return ratio;
+}

@@ -1,0 +1,176 @@
+import { type Call, callerOf } from './call.js';
+import { type Clock, systemClock } from './clock.js';
+import { type CallEvent, Events } from './events.js';
+import { Reservation } from './lease.js';
+import type { Limit } from './limits/limit.js';
+import type { LimitOptions } from './limits/options.js';
+import { LimitRegistry } from './limits/registry.js';
+import { type MaybePromise, then } from './maybe-promise.js';
+import { type Abortable, Queue } from './queue/queue.js';
+import type { Verdict } from './queue/waiter.js';
+import { type Refusal, refuseIfTooLarge } from './refusal.js';
+import type { Store } from './store.js';
+import { memoryStore } from './stores/memory.js';
+import { Ticket } from './ticket.js';
+import { checkFields, type Duration, invalid, toMilliseconds, wholeNumber } from './validate.js';
+
+export interface LimiterOptions<Remote extends boolean = boolean> {
+  limits: readonly LimitOptions[];
+  /** Where the meters are kept. Default `memoryStore()`. */
+  store?: Store<Remote>;
+  /** How long a call may wait. Default `'30s'`; 0 refuses instead of queueing. */
+  maxWait?: Duration;
+  /** How many calls may wait. Default 10,000. */
+  maxQueue?: number;
+  /** How many bytes of request bodies may wait. Default 256 MiB. */
+  maxQueueBytes?: number;
+  /** How many keys each limit tracks in this process. Further ones are refused. Default 1,000,000. */
+  maxKeys?: number;
+  clock?: Clock;
+}
+
+export const LIMITER_FIELDS: readonly (keyof LimiterOptions)[] = [
+  'limits',
+  'store',
+  'maxWait',
+  'maxQueue',
+  'maxQueueBytes',
+  'maxKeys',
+  'clock',
+];
+
+export interface Answer {
+  readonly ticket: Ticket;
+  readonly result: Reservation | Refusal;
+}
+
+const storesInUse = new WeakSet<Store>();
+
+/** The workings behind a `Limiter`, which the other packages use directly. */
+export class Engine {
+  readonly clock: Clock;
+  readonly store: Store;
+  readonly queue: Queue;
+  readonly events = new Events();
+  /** The limits that apply to every call, as opposed to a route's. */
+  readonly limits: readonly Limit[];
+  admitted = 0;
+  refused = 0;
+  active = 0;
+  waitedMs = 0;
+  readonly #registry = new LimitRegistry();
+  readonly #maxWaitMs: number;
+
+  constructor(options: LimiterOptions) {
+    checkFields('options', options, LIMITER_FIELDS);
+    const { store = memoryStore(), clock = systemClock, maxWait = '30s' } = options;
+    if (typeof clock?.now !== 'function' || typeof clock.setTimer !== 'function') {
+      throw invalid('clock', 'an object with now() and setTimer(), such as fakeClock()', clock);
+    }
+    if (typeof store?.reserve !== 'function') throw invalid('store', 'a store such as memoryStore()', store);
+    if (storesInUse.has(store)) throw invalid('store', 'a store that no other limiter uses', store);
+    this.clock = clock;
+    this.store = store;
+    this.#maxWaitMs = toMilliseconds('maxWait', maxWait);
+    this.queue = new Queue(store, clock, {
+      maxQueue: wholeNumber('maxQueue', options.maxQueue ?? 10_000, 0),
+      maxQueueBytes: wholeNumber('maxQueueBytes', options.maxQueueBytes ?? 256 * 1024 * 1024, 1),
+    });
+    const maxKeys = wholeNumber('maxKeys', options.maxKeys ?? 1_000_000, 1);
+    this.limits = this.#registry.compile(options.limits);
+
+    store.open({ clock, maxKeys });
+    storesInUse.add(store);
+    store.define(this.limits);
+  }
+
+  /** Prepares limits that only some calls are put under. */
+  defineLimits(options: readonly LimitOptions[]): Limit[] {
+    const limits = this.#registry.compile(options);
+    this.store.define(limits);
+    return limits;
+  }
+
+  patienceOf({ maxWait }: Call): number {
+    return maxWait === undefined ? this.#maxWaitMs : toMilliseconds('maxWait', maxWait);
+  }
+
+  ticketFor(call: Call, limits: readonly Limit[], patienceMs: number): Ticket {
+    const now = this.clock.now();
+    return new Ticket(call, [{ caller: callerOf(call), limits }], now, now + patienceMs);
+  }
+
+  /** Rejects only with the reason of an abort. */
+  admit(ticket: Ticket, abortable: Abortable, now = ticket.arrivedAt): MaybePromise<Reservation | Refusal> {
+    const verdict = refuseIfTooLarge(ticket.claims) ?? this.queue.enter(ticket, now, abortable);
+    if (!(verdict instanceof Promise)) return this.#conclude(ticket, verdict, now);
+    return verdict.then((known) => this.#conclude(ticket, known, this.clock.now()));
+  }
+
+  /** Like `admit`, for a caller that needs the ticket's readings too. */
+  request(call: Call, limits: readonly Limit[], abortable: Abortable): MaybePromise<Answer> {
+    const ticket = this.ticketFor(call, limits, this.patienceOf(call));
+    return then(this.admit(ticket, abortable), (result) => ({ ticket, result }));
+  }
+
+  /**
+   * Puts an admitted call under further limits too. If that means waiting, or its size has changed, it gives back
+   * `lease` and queues for all the limits together, under the first deadline.
+   */
+  widen(lease: Reservation, call: Call, limits: readonly Limit[], abortable: Abortable): MaybePromise<Answer> {
+    const first = lease.ticket;
+    const addition = this.ticketFor(call, limits, 0);
+    const now = addition.arrivedAt;
+    const isSameSize = addition.inputTokens === first.inputTokens && addition.maxOutputTokens === first.maxOutputTokens;
+    const isSameModel = addition.caller.model === first.caller.model;
+    const mayJoin = isSameSize && isSameModel;
+
+    return then(
+      mayJoin ? (refuseIfTooLarge(addition.claims) ?? this.queue.enter(addition, now, {})) : false,
+      (verdict) => {
+        if (verdict === undefined) {
+          lease.join(addition);
+          return { ticket: first, result: lease };
+        }
+        const { model } = addition.caller;
+        const covers = lease.covers.map(({ caller, limits }) => ({ caller: { ...caller, model }, limits }));
+        const deadline =
+          call.maxWait === undefined ? first.deadline : Math.min(first.deadline, now + this.patienceOf(call));
+        const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline);
+        lease.cancel();
+        this.admitted--;
+        return then(this.admit(ticket, abortable, this.clock.now()), (result) => ({ ticket, result }));
+      },
+    );
+  }
+
+  /** Counts and announces a refusal. */
+  refuse(ticket: Ticket, refusal: Refusal): Refusal {
+    this.refused++;
+    if (this.events.listeners.refuse.length > 0) {
+      const { code, status, limit, retryAfterMs } = refusal;
+      this.events.emit('refuse', { ...this.#describe(ticket, this.clock.now()), code, status, limit, retryAfterMs });
+    }
+    return refusal;
+  }
+
+  #conclude(ticket: Ticket, verdict: Verdict, now: number): Reservation | Refusal {
+    if (verdict) return this.refuse(ticket, verdict);
+    this.admitted++;
+    this.active++;
+    this.waitedMs += now - ticket.arrivedAt;
+    if (this.events.listeners.admit.length > 0) this.events.emit('admit', this.#describe(ticket, now));
+    return new Reservation(this, ticket);
+  }
+
+  #describe({ caller, priority, inputTokens, arrivedAt }: Ticket, now: number): CallEvent {
+    return {
+      key: caller.key,
+      model: caller.model,
+      labels: caller.labels,
+      priority,
+      inputTokens,
+      waitedMs: now - arrivedAt,
+    };
+  }
+}

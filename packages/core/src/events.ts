@@ -1,0 +1,89 @@
+import type { Usage } from '../../llm/dist/index.js';
+import type { Caller, Priority } from './call.js';
+import type { RefusalCode } from './refusal.js';
+import { invalid } from './validate.js';
+
+export interface CallEvent extends Caller {
+  readonly priority: Priority;
+  /** The estimate. */
+  readonly inputTokens: number;
+  readonly waitedMs: number;
+}
+
+export interface RefuseEvent extends CallEvent {
+  readonly code: RefusalCode;
+  readonly status: number;
+  readonly limit: string | undefined;
+  readonly retryAfterMs: number | undefined;
+}
+
+export interface SettleEvent extends Caller {
+  readonly usage: Usage;
+  /** Whether `usage` came from the provider or the handler, or is the limiter's own estimate. */
+  readonly source: 'reported' | 'estimated';
+  /** What was reserved. */
+  readonly estimate: { readonly inputTokens: number; readonly outputTokens: number };
+  /** The provisional settlement that this one takes the place of. */
+  readonly replaces: SettleEvent | undefined;
+}
+
+export interface WarningEvent {
+  /** Stable, for filtering. */
+  readonly code: string;
+  readonly message: string;
+  readonly cause?: unknown;
+}
+
+export interface LimiterEvents {
+  admit: CallEvent;
+  refuse: RefuseEvent;
+  settle: SettleEvent;
+  warning: WarningEvent;
+}
+
+type Listeners = { [Name in keyof LimiterEvents]: readonly ((event: LimiterEvents[Name]) => unknown)[] };
+
+/** Per code, since clients can choose some subjects. */
+const MAX_WARNINGS = 100;
+
+/** Unlike Node's emitter, it keeps a failing listener from the request and from the other listeners. */
+export class Events {
+  /** Each list is replaced rather than changed, so listeners can come and go during an event. */
+  readonly listeners: Listeners = { admit: [], refuse: [], settle: [], warning: [] };
+  readonly #warned = new Map<string, Set<string>>();
+
+  on<Name extends keyof LimiterEvents>(name: Name, listener: (event: LimiterEvents[Name]) => unknown): () => void {
+    const listeners: { [Same in Name]: readonly (typeof listener)[] } = this.listeners as never;
+    if (!Object.hasOwn(listeners, name)) throw invalid('event', `one of ${Object.keys(listeners).join(', ')}`, name);
+    if (typeof listener !== 'function') throw invalid('listener', 'a function', listener);
+    listeners[name] = [...listeners[name], listener];
+    return () => {
+      listeners[name] = listeners[name].filter((other) => other !== listener);
+    };
+  }
+
+  emit<Name extends keyof LimiterEvents>(name: Name, event: LimiterEvents[Name]): void {
+    for (const listener of this.listeners[name]) {
+      try {
+        const result = listener(event);
+        if (result instanceof Promise) result.catch((cause: unknown) => this.#listenerFailed(name, cause));
+      } catch (cause) {
+        this.#listenerFailed(name, cause);
+      }
+    }
+  }
+
+  /** Warns once per code and `subject`. With no listener, it becomes a process warning. */
+  warn(warning: WarningEvent, subject = ''): void {
+    const subjects = this.#warned.get(warning.code) ?? new Set();
+    if (subjects.has(subject) || subjects.size >= MAX_WARNINGS) return;
+    this.#warned.set(warning.code, subjects.add(subject));
+    if (this.listeners.warning.length > 0) this.emit('warning', warning);
+    else process.emitWarning(warning.message, { type: 'TokenweirWarning', code: warning.code });
+  }
+
+  #listenerFailed(name: string, cause: unknown): void {
+    const detail = cause instanceof Error ? `: ${cause.message}` : '.';
+    this.warn({ code: 'listener_failed', message: `A listener for "${name}" threw${detail}`, cause }, name);
+  }
+}

@@ -1,0 +1,109 @@
+import type { Call } from './call.js';
+import { Engine, type LimiterOptions } from './engine.js';
+import type { LimiterEvents } from './events.js';
+import { type Lease, Reservation } from './lease.js';
+import type { Unit } from './limits/options.js';
+import { then } from './maybe-promise.js';
+import { LimitError, type Refusal, refusal } from './refusal.js';
+
+export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
+
+/** What is left of one amount of one limit. */
+export interface Remaining {
+  readonly limit: string;
+  readonly unit: Unit;
+  readonly capacity: number;
+  /** With holds deducted, and never below 0. */
+  readonly remaining: number;
+  /** Until everything used so far has come back. */
+  readonly resetMs: number;
+}
+
+/** Counts for this process, since the limiter was created. */
+export interface Stats {
+  readonly admitted: number;
+  readonly refused: number;
+  /** Waiting now. */
+  readonly queued: number;
+  /** Leases open now. */
+  readonly active: number;
+  /** Over all admitted calls. */
+  readonly meanWaitMs: number;
+}
+
+/** The workings of a limiter, for the other packages. */
+export let engineOf: (limiter: Limiter) => Engine;
+
+function attemptOf(result: Reservation | Refusal): Attempt {
+  return result instanceof Reservation ? { ok: true, lease: result } : result;
+}
+
+export class Limiter<Remote extends boolean = boolean> {
+  readonly #engine: Engine;
+
+  static {
+    engineOf = (limiter) => limiter.#engine;
+  }
+
+  constructor(options: LimiterOptions<Remote>) {
+    this.#engine = new Engine(options);
+  }
+
+  /** Reserves capacity, waiting its turn if need be. Rejects with a `LimitError`, or with the reason of an abort. */
+  async acquire(call: Call = {}): Promise<Lease> {
+    const engine = this.#engine;
+    call.signal?.throwIfAborted();
+    const pending = engine.admit(engine.ticketFor(call, engine.limits, engine.patienceOf(call)), call);
+    const result = pending instanceof Promise ? await pending : pending;
+    if (!(result instanceof Reservation)) throw new LimitError(result);
+    if (call.signal?.aborted) result.cancel();
+    call.signal?.throwIfAborted();
+    return result;
+  }
+
+  /** Reserves capacity only if there is room now. It is synchronous unless the store is remote. */
+  tryAcquire(call?: Call): Remote extends true ? Promise<Attempt> : Attempt;
+  tryAcquire(call: Call = {}): Attempt | Promise<Attempt> {
+    const engine = this.#engine;
+    const attempt = then(engine.admit(engine.ticketFor(call, engine.limits, 0), call), attemptOf);
+    return engine.store.isRemote ? Promise.resolve(attempt) : attempt;
+  }
+
+  /** What is left of the limits that cover `call`. */
+  async remaining(call: Call = {}): Promise<Remaining[]> {
+    const engine = this.#engine;
+    const { claims, arrivedAt } = engine.ticketFor(call, engine.limits, 0);
+    if ((await engine.store.inspect(claims, arrivedAt)) === 'unavailable') {
+      throw new LimitError(refusal('store_unavailable', 'The store of limits is down.'));
+    }
+    return claims.flatMap(({ limit, draws }) =>
+      draws.map(({ quota, room, resetMs }) => ({
+        limit: limit.name,
+        unit: quota.unit,
+        capacity: quota.size,
+        remaining: Math.max(room, 0),
+        resetMs,
+      })),
+    );
+  }
+
+  stats(): Stats {
+    const { admitted, refused, queue, active, waitedMs } = this.#engine;
+    return { admitted, refused, queued: queue.size, active, meanWaitMs: admitted === 0 ? 0 : waitedMs / admitted };
+  }
+
+  /** Returns a function that removes the listener. A listener that throws causes a warning, and nothing else. */
+  on<Name extends keyof LimiterEvents>(event: Name, listener: (event: LimiterEvents[Name]) => unknown): () => void {
+    return this.#engine.events.on(event, listener);
+  }
+
+  /** Refuses the waiters and all later calls, and closes the store. */
+  async close(): Promise<void> {
+    this.#engine.queue.close();
+    await this.#engine.store.close();
+  }
+}
+
+export function createLimiter<Remote extends boolean = false>(options: LimiterOptions<Remote>): Limiter<Remote> {
+  return new Limiter(options);
+}

@@ -1,0 +1,54 @@
+import { hash } from 'node:crypto';
+import type { Caller } from '../call.js';
+import { invalid } from '../validate.js';
+
+/** How widely a limit is shared. A waiter blocks a wider limit only once its narrower ones have room. */
+export const Reach = { key: 0, group: 1, everyone: 2 } as const;
+export type Reach = (typeof Reach)[keyof typeof Reach];
+
+const MAX_SCOPE_LENGTH = 128;
+
+/** Long text becomes its digest, so that a client cannot make its state large. */
+export function shorten(text: string): string {
+  return text.length <= MAX_SCOPE_LENGTH ? text : `sha256:${hash('sha256', text, 'base64url')}`;
+}
+
+/** Reads `key`, `model` or the label of that name. */
+export function fieldOf(name: string): (caller: Caller) => string | undefined {
+  if (name === 'key') return (caller) => caller.key;
+  if (name === 'model') return (caller) => caller.model;
+  return ({ labels }) => {
+    const value = labels[name];
+    if (value === undefined || value === null) return undefined;
+    // Every object would read as "[object Object]", and so share one meter.
+    if (typeof value === 'object') throw invalid(`labels.${name}`, 'a string or a number', typeof value);
+    return String(value);
+  };
+}
+
+export interface Sharing {
+  /** The fields that tell its meters apart. Empty for `'all'`. */
+  readonly by: readonly string[];
+  readonly reach: Reach;
+  /** Names the meter that a caller uses, among the limit's. */
+  readonly scopeOf: (caller: Caller) => string;
+}
+
+/** Compiles a limit's `by`. */
+export function compileBy(option: string, value: unknown): Sharing {
+  const names: unknown[] = [value].flat();
+  if (names.length === 0 || !names.every((name): name is string => typeof name === 'string' && name.trim() !== '')) {
+    throw invalid(option, "'key', 'all', 'model', a label's name or a list of these", value);
+  }
+  const spelt = names.map((name) => (/^\s*(key|all|model)\s*$/i.test(name) ? name.trim().toLowerCase() : name));
+  // Sorted, so that stored state does not depend on the order of the list.
+  const by = [...new Set(spelt)].filter((name) => name !== 'all').sort();
+  const isGrouped = by.some((name) => name !== 'model');
+  const reach = by.includes('key') ? Reach.key : isGrouped ? Reach.group : Reach.everyone;
+
+  const readers = by.map(fieldOf);
+  const [only] = readers;
+  if (only === undefined) return { by, reach, scopeOf: () => '' };
+  if (readers.length === 1) return { by, reach, scopeOf: (caller) => shorten(only(caller) ?? '') };
+  return { by, reach, scopeOf: (caller) => shorten(JSON.stringify(readers.map((read) => read(caller) ?? ''))) };
+}

@@ -1,0 +1,111 @@
+import type { Caller } from '../call.js';
+import { checkFields, checkType, invalid, oneOf, toMilliseconds } from '../validate.js';
+import { compileBy, type Reach } from './by.js';
+import { type Amount, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
+import { compileWhen } from './when.js';
+
+/** How a limit forgets what was used. */
+export interface Period {
+  readonly kind: 'bucket' | 'sliding';
+  readonly ms: number;
+}
+
+/** One amount of a limit, as it stands for one caller. */
+export interface Quota {
+  readonly unit: Unit;
+  /** Allowed per period. */
+  readonly amount: number;
+  /** The most that can be in use at once: the burst, or else the amount. */
+  readonly size: number;
+}
+
+/** A checked limit, ready to apply to calls. */
+export class Limit {
+  readonly name: string;
+  readonly options: LimitOptions;
+  readonly units: readonly Unit[];
+  readonly period: Period;
+  readonly by: readonly string[];
+  readonly reach: Reach;
+  readonly chargeCap: boolean;
+  readonly countCached: boolean;
+  /** Whether a call's model can matter to it. */
+  readonly readsModel: boolean;
+  readonly scopeOf: (caller: Caller) => string;
+  /** `undefined` if it covers every call. */
+  readonly covers: ((caller: Caller) => boolean) | undefined;
+  /** `undefined` if they depend on the caller. */
+  readonly #fixedQuotas: readonly Quota[] | undefined;
+
+  /** `path` locates the limit in error messages. */
+  constructor(options: LimitOptions, path: string, defaultName: string) {
+    checkFields(path, options, LIMIT_FIELDS);
+    const { name = defaultName, by = 'key', when, chargeCap = false, countCached = true } = options;
+    if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
+    checkType(`${path}.chargeCap`, chargeCap, 'boolean');
+    checkType(`${path}.countCached`, countCached, 'boolean');
+
+    this.name = name;
+    this.options = { ...options };
+    this.units = UNITS.filter((unit) => options[unit] !== undefined);
+    if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
+    this.period = periodOf(options, path);
+    ({ by: this.by, reach: this.reach, scopeOf: this.scopeOf } = compileBy(`${path}.by`, by));
+    this.covers = when === undefined ? undefined : compileWhen(`${path}.when`, when);
+    this.chargeCap = chargeCap;
+    this.countCached = countCached;
+
+    const isFixed = checkAmounts(options, this.units, this.period, path).every((amount) => typeof amount === 'number');
+    this.#fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
+    this.readsModel = !isFixed || this.by.includes('model') || when?.model !== undefined;
+  }
+
+  /** Its amounts for `caller`, leaving out the unlimited ones. */
+  quotasFor(caller: Caller): readonly Quota[] {
+    return this.#fixedQuotas ?? this.#quotasOf(caller);
+  }
+
+  #quotasOf(caller: Caller): Quota[] {
+    const quotas: Quota[] = [];
+    for (const unit of this.units) {
+      const amount = this.#evaluate(unit, this.options[unit]!, caller);
+      if (amount === Infinity) continue;
+      const burst = unit === 'concurrency' || amount === 0 ? undefined : this.options.burst?.[unit];
+      quotas.push({ unit, amount, size: burst === undefined ? amount : this.#evaluate(unit, burst, caller) });
+    }
+    return quotas;
+  }
+
+  #evaluate(unit: Unit, amount: Amount, caller: Caller): number {
+    const value = typeof amount === 'function' ? amount(caller) : amount;
+    if (typeof value === 'number' && value >= 0) return value;
+    throw invalid(`the result of the ${unit} function of limit "${this.name}"`, 'a number of at least 0', value);
+  }
+}
+
+function periodOf({ per = '1m', window = 'bucket' }: LimitOptions, path: string): Period {
+  const expected = "a duration above 0, such as '10s', '1m' or '1h'";
+  const ms = toMilliseconds(`${path}.per`, per, expected);
+  if (ms === 0 || ms === Infinity) throw invalid(`${path}.per`, expected, per);
+  return { kind: oneOf(`${path}.window`, window, ['bucket', 'sliding']), ms };
+}
+
+/** Returns every amount and burst size. */
+function checkAmounts(options: LimitOptions, units: readonly Unit[], period: Period, path: string): Amount[] {
+  const { burst = {} } = options;
+  if (options.burst !== undefined && period.kind !== 'bucket') {
+    throw invalid(`${path}.burst`, "left out unless window is 'bucket'", burst);
+  }
+  const refilled = units.filter((unit) => unit !== 'concurrency');
+  checkFields(`${path}.burst`, burst, refilled);
+
+  const amounts = [
+    ...units.map((unit) => [unit, options[unit]] as const),
+    ...Object.entries(burst).map(([unit, size]) => [`burst.${unit}`, size] as const),
+  ];
+  return amounts.flatMap(([field, amount]) => {
+    if (amount === undefined) return [];
+    if (typeof amount === 'function' || (typeof amount === 'number' && amount >= 1)) return [amount];
+    throw invalid(`${path}.${field}`, 'a number of at least 1, or a function of the call', amount);
+  });
+}

@@ -1,0 +1,54 @@
+import type { Caller } from '../call.js';
+import type { Duration } from '../validate.js';
+
+export const UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens', 'concurrency'] as const;
+/** What an amount counts. */
+export type Unit = (typeof UNITS)[number];
+
+/** A number, or a function of the call for per-tenant plans. A function may give `Infinity` for no limit. */
+export type Amount = number | ((call: Caller) => number);
+
+/** Text in which `*` stands for anything, or a list of which any one may match. */
+export type Pattern = string | number | boolean | readonly (string | number | boolean)[];
+
+export interface LimitOptions {
+  /** Its identity in stores, headers and metrics. */
+  name?: string;
+  requests?: Amount;
+  /** Input plus output. */
+  tokens?: Amount;
+  inputTokens?: Amount;
+  outputTokens?: Amount;
+  /** Calls in flight at once. `per` does not apply to it. */
+  concurrency?: Amount;
+  /** Default `'1m'`. */
+  per?: Duration;
+  /** `'bucket'` (the default) refills continuously. `'sliding'` admits no more than the amount in any span of `per`. */
+  window?: 'bucket' | 'sliding';
+  /** Bucket sizes, where they differ from the amounts. */
+  burst?: { [Name in Exclude<Unit, 'concurrency'>]?: Amount };
+  /** Who shares it: `'key'` (the default), `'all'`, `'model'`, a label's name, or a list of these. */
+  by?: string | readonly string[];
+  /** Which calls it covers, by `model`, `key` or a label's name. Every field must match. */
+  when?: Readonly<Record<string, Pattern>>;
+  /** Charges the whole output cap and returns none of it, as some providers count. Default `false`. */
+  chargeCap?: boolean;
+  /** Whether cache reads count towards token amounts. Default `true`. */
+  countCached?: boolean;
+}
+
+export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
+  'name',
+  ...UNITS,
+  'per',
+  'window',
+  'burst',
+  'by',
+  'when',
+  'chargeCap',
+  'countCached',
+];
+
+export function countsTokens(unit: Unit): boolean {
+  return unit === 'tokens' || unit === 'inputTokens' || unit === 'outputTokens';
+}

@@ -1,0 +1,51 @@
+import { canonicalModel, isObject } from '../../../llm/dist/index.js';
+import type { Caller } from '../call.js';
+import { invalid } from '../validate.js';
+import { fieldOf } from './by.js';
+
+type Matcher = (text: string) => boolean;
+
+/** Linear in the text's length, which a regular expression with several `.*` would not be. */
+function glob(pattern: string): Matcher {
+  const [first = '', ...middle] = pattern.split('*');
+  const last = middle.pop();
+  if (last === undefined) return (text) => text === pattern;
+  return (text) => {
+    if (!text.startsWith(first)) return false;
+    let position = first.length;
+    for (const part of middle) {
+      position = text.indexOf(part, position);
+      if (position === -1) return false;
+      position += part.length;
+    }
+    return text.length - last.length >= position && text.endsWith(last);
+  };
+}
+
+function modelGlob(option: string, pattern: string): Matcher {
+  const canonical = canonicalModel(pattern);
+  if (canonical === '*' && pattern.trim() !== '*') {
+    throw invalid(option, "a pattern for the model's own name, as provider prefixes are ignored", pattern);
+  }
+  const matches = glob(canonical);
+  // `claude-sonnet-4-*` has to match the canonical `claude-sonnet-4.5`.
+  return /\d-\*/.test(canonical) ? (model) => matches(model) || matches(model.replaceAll('.', '-')) : matches;
+}
+
+/** Compiles a limit's `when`. A call that lacks a field does not match it. */
+export function compileWhen(option: string, when: unknown): (caller: Caller) => boolean {
+  if (!isObject(when)) throw invalid(option, "an object such as { model: 'gpt-4.1*' }", when);
+  const conditions = Object.entries(when).map(([field, value]) => {
+    const patterns: unknown[] = [value].flat();
+    if (patterns.length === 0 || !patterns.every((each) => ['string', 'number', 'boolean'].includes(typeof each))) {
+      throw invalid(`${option}.${field}`, 'a string or a list of strings', value);
+    }
+    const read = fieldOf(field);
+    const matchers = patterns.map(String).map((each) => (field === 'model' ? modelGlob(option, each) : glob(each)));
+    return (caller: Caller): boolean => {
+      const text = read(caller);
+      return text !== undefined && matchers.some((matches) => matches(text));
+    };
+  });
+  return (caller) => conditions.every((holds) => holds(caller));
+}

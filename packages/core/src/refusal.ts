@@ -1,0 +1,109 @@
+import type { Claim, Draw } from './claim.js';
+import { Reach } from './limits/by.js';
+import type { Unit } from './limits/options.js';
+
+/** In order of precedence, where several apply. */
+const STATUSES = {
+  request_too_large: 413,
+  rate_limit_exceeded: 429,
+  rate_limit_local_timeout: 503,
+  queue_full: 503,
+  store_unavailable: 503,
+} as const;
+
+export type RefusalCode = keyof typeof STATUSES;
+
+const PRECEDENCE = Object.keys(STATUSES);
+
+/** The wait that is advised when it cannot be known, as when it depends on other calls ending. */
+const UNKNOWN_WAIT_MS = 1000;
+
+/** Why a call was not admitted. */
+export interface Refusal {
+  readonly ok: false;
+  readonly code: RefusalCode;
+  /** The HTTP status that stands for `code`. */
+  readonly status: number;
+  readonly message: string;
+  /** The name of the limit that refused it, if one did. */
+  readonly limit: string | undefined;
+  /** `undefined` if trying again cannot help. */
+  readonly retryAfterMs: number | undefined;
+}
+
+/** A refusal, as `acquire` and `extend` reject with it. */
+export class LimitError extends Error implements Refusal {
+  override readonly name = 'LimitError';
+  readonly ok = false;
+  readonly code: RefusalCode;
+  readonly status: number;
+  readonly limit: string | undefined;
+  readonly retryAfterMs: number | undefined;
+
+  constructor({ code, status, message, limit, retryAfterMs }: Refusal) {
+    super(message);
+    this.code = code;
+    this.status = status;
+    this.limit = limit;
+    this.retryAfterMs = retryAfterMs;
+  }
+}
+
+export function refusal(code: RefusalCode, reason: string, limit?: string, waitMs = UNKNOWN_WAIT_MS): Refusal {
+  const retryAfterMs = code === 'request_too_large' ? undefined : Math.ceil(waitMs);
+  const message = retryAfterMs === undefined ? reason : `${reason} Try again in ${Math.ceil(retryAfterMs / 1000)} s.`;
+  return { ok: false, code, status: STATUSES[code], message, limit, retryAfterMs };
+}
+
+const UNIT_NAMES: Readonly<Record<Unit, string>> = {
+  requests: 'requests',
+  tokens: 'tokens',
+  inputTokens: 'input tokens',
+  outputTokens: 'output tokens',
+  concurrency: 'concurrent requests',
+};
+
+/** The refusal for claims that would not fit even an unused limit. */
+export function refuseIfTooLarge(claims: readonly Claim[]): Refusal | undefined {
+  for (const { limit, draws } of claims) {
+    for (const { quota, charge, hold } of draws) {
+      const need = Math.max(charge + hold, 1);
+      if (need <= quota.size) continue;
+      const reason = `This request needs ${need} ${UNIT_NAMES[quota.unit]}, but limit "${limit.name}" allows ${quota.size}.`;
+      return refusal('request_too_large', reason, limit.name);
+    }
+  }
+  return undefined;
+}
+
+/**
+ * The refusal for claims that are short, by the store's last reading. `queueWaitOf` gives a draw's wait behind the
+ * calls that are queued for its meter, or `undefined` if there are none.
+ */
+export function refuseAsShort(
+  claims: readonly Claim[],
+  queueWaitOf: (claim: Claim, draw: Draw) => number | undefined,
+): Refusal {
+  let chosen: { code: RefusalCode; claim: Claim; draw: Draw; waitMs: number } | undefined;
+  let longestMs = 0;
+  for (const claim of claims) {
+    for (const draw of claim.draws) {
+      const queueWaitMs = queueWaitOf(claim, draw);
+      if (draw.waitMs === 0 && queueWaitMs === undefined) continue;
+      const ownWaitMs = draw.waitMs === Infinity ? Math.max(draw.leastWaitMs, UNKNOWN_WAIT_MS) : draw.waitMs;
+      const waitMs = Math.max(ownWaitMs, queueWaitMs ?? 0) || UNKNOWN_WAIT_MS;
+      const code = claim.limit.reach === Reach.everyone ? 'rate_limit_local_timeout' : 'rate_limit_exceeded';
+      const order = chosen ? PRECEDENCE.indexOf(code) - PRECEDENCE.indexOf(chosen.code) : -1;
+      if (order < 0 || (order === 0 && waitMs > chosen!.waitMs)) chosen = { code, claim, draw, waitMs };
+      longestMs = Math.max(longestMs, waitMs);
+    }
+  }
+  if (!chosen) return refusal('rate_limit_local_timeout', 'The wait for capacity ran out.');
+  const { name, reach } = chosen.claim.limit;
+  const unit = UNIT_NAMES[chosen.draw.quota.unit];
+  const reason =
+    reach === Reach.everyone
+      ? `The shared limit "${name}" has no room for more ${unit}.`
+      : `Rate limit "${name}" reached for ${unit}.`;
+  return refusal(chosen.code, reason, name, longestMs);
+}

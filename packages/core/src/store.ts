@@ -1,0 +1,32 @@
+import type { Claim } from './claim.js';
+import type { Clock } from './clock.js';
+import type { Limit } from './limits/limit.js';
+import type { MaybePromise } from './maybe-promise.js';
+
+/** `'unavailable'`: the store is down, or has no room for another key. */
+export type Outcome = 'taken' | 'short' | 'unavailable';
+
+/** What a limiter lends its store. */
+export interface StoreHost {
+  readonly clock: Clock;
+  readonly maxKeys: number;
+}
+
+/**
+ * Keeps the meters of one limiter. An in-process store answers at once, and a remote one with a promise that never
+ * rejects. Operations take effect in the order of the calls, and read the draws before they return.
+ */
+export interface Store<Remote extends boolean = boolean> {
+  readonly isRemote: Remote;
+  /** Called once, before anything else. */
+  open(host: StoreHost): void;
+  /** Called before any claim on these limits. */
+  define(limits: readonly Limit[]): void;
+  /** Applies every claim if all fit, and otherwise none. Fills in the draws' readings either way. */
+  reserve(claims: readonly Claim[], now: number): MaybePromise<Outcome>;
+  /** Fills in the draws' readings, and changes nothing. Never `'taken'`. */
+  inspect(claims: readonly Claim[], now: number): MaybePromise<Outcome>;
+  /** Applies the claims whether or not they fit. */
+  apply(claims: readonly Claim[], now: number): void;
+  close(): MaybePromise<void>;
+}

@@ -1,0 +1,52 @@
+import type { Usage } from '../../llm/dist/index.js';
+import { modelOf, quantity } from './call.js';
+import type { Claim, Draw } from './claim.js';
+import { invalid } from './validate.js';
+
+/** Usage as a handler reports it. `inputTokens` includes the cached ones, and `outputTokens` the reasoning. */
+export type UsageReport = Partial<Usage>;
+
+export const NO_USAGE: Usage = Object.freeze({
+  inputTokens: 0,
+  outputTokens: 0,
+  cacheReadTokens: 0,
+  cacheWriteTokens: 0,
+});
+
+/** Checks a report and fills in what it leaves out. */
+export function usageOf(report: UsageReport, defaultInputTokens: number): Usage {
+  // A provider's own usage object has none of these fields, and would otherwise be charged as nothing.
+  if (typeof report !== 'object' || report === null || (report.inputTokens ?? report.outputTokens) === undefined) {
+    throw invalid('usage', 'an object with inputTokens or outputTokens', report);
+  }
+  const inputTokens = quantity('inputTokens', report.inputTokens) ?? defaultInputTokens;
+  const cacheReadTokens = Math.min(quantity('cacheReadTokens', report.cacheReadTokens) ?? 0, inputTokens);
+  const cacheWriteTokens = quantity('cacheWriteTokens', report.cacheWriteTokens) ?? 0;
+  return {
+    inputTokens,
+    outputTokens: quantity('outputTokens', report.outputTokens) ?? 0,
+    cacheReadTokens,
+    cacheWriteTokens: Math.min(cacheWriteTokens, inputTokens - cacheReadTokens),
+    model: modelOf(report.model),
+  };
+}
+
+export function sumOf(earlier: Usage, later: Usage): Usage {
+  return {
+    inputTokens: earlier.inputTokens + later.inputTokens,
+    outputTokens: earlier.outputTokens + later.outputTokens,
+    cacheReadTokens: earlier.cacheReadTokens + later.cacheReadTokens,
+    cacheWriteTokens: earlier.cacheWriteTokens + later.cacheWriteTokens,
+    model: later.model ?? earlier.model,
+  };
+}
+
+/** What one call's usage comes to on a draw's meter. Requests and slots are not usage. */
+export function measure(usage: Usage, draw: Draw, { limit }: Claim): number {
+  const { unit } = draw.quota;
+  if (unit === 'requests' || unit === 'concurrency') return 0;
+  const input = limit.countCached ? usage.inputTokens : usage.inputTokens - usage.cacheReadTokens;
+  const chargesCap = limit.chargeCap && usage.inputTokens + usage.outputTokens > 0;
+  const output = chargesCap ? Math.max(usage.outputTokens, draw.output) : usage.outputTokens;
+  return unit === 'tokens' ? input + output : unit === 'inputTokens' ? input : output;
+}

@@ -1,0 +1,42 @@
+import { inspect } from 'node:util';
+import ms from 'ms';
+
+/** The error for a bad option. It names the option, what was expected and what was given. */
+export function invalid(option: string, expected: string, given: unknown): TypeError {
+  const shown = inspect(given, { depth: 1, maxStringLength: 80, maxArrayLength: 8, breakLength: Infinity });
+  return new TypeError(`tokenweir: ${option} must be ${expected}, but got ${shown}`);
+}
+
+/** Checks that `value` is an object with only `known` fields, so that a misspelt option is never ignored. */
+export function checkFields(option: string, value: unknown, known: readonly string[]): void {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) throw invalid(option, 'an object', value);
+  const unknown = Object.keys(value).find((name) => !known.includes(name));
+  if (unknown !== undefined) throw invalid(`each field of ${option}`, `one of ${known.join(', ')}`, unknown);
+}
+
+/** The one of `choices` that `value` spells, in any letter case. */
+export function oneOf<const Choice extends string>(option: string, value: unknown, choices: readonly Choice[]): Choice {
+  const choice = choices.find((candidate) => typeof value === 'string' && candidate === value.trim().toLowerCase());
+  if (choice === undefined) throw invalid(option, `one of '${choices.join("', '")}'`, value);
+  return choice;
+}
+
+export function checkType(option: string, value: unknown, type: 'boolean' | 'function' | 'string'): void {
+  if (value !== undefined && typeof value !== type) throw invalid(option, `a ${type}`, value);
+}
+
+/** A whole number of at least `least`, or `Infinity`. */
+export function wholeNumber(option: string, value: unknown, least: number): number {
+  if (typeof value === 'number' && value >= least && Math.floor(value) === value) return value;
+  throw invalid(option, `a whole number of at least ${least}`, value);
+}
+
+/** Milliseconds, or text such as `'500ms'`, `'10s'`, `'1m'` or `'1h'`. */
+export type Duration = number | string;
+
+export function toMilliseconds(option: string, value: unknown, expected = "a duration such as '30s' or 500"): number {
+  const text = typeof value === 'string' ? value.trim() : '';
+  const milliseconds = text === '' ? value : ms(text as ms.StringValue);
+  if (typeof milliseconds === 'number' && milliseconds >= 0) return milliseconds;
+  throw invalid(option, expected, value);
+}

@@ -1,0 +1,62 @@
+import { IncomingMessage } from 'node:http';
+import type { NextFunction, Request, Response } from 'express';
+import * as http from '../../http/dist/index.js';
+
+export { keys, type RequestLease } from '../../http/dist/index.js';
+
+declare global {
+  namespace Express {
+    interface Request {
+      /** This request's lease, once it has passed `rateLimit`. */
+      tokenweir: http.RequestLease;
+    }
+  }
+}
+
+export type RateLimitOptions = http.RateLimitOptions<Request, Response>;
+export type RouteOptions = http.RouteOptions<Request, Response>;
+
+export interface RateLimit extends http.Controls<Request, Response, RateLimit> {
+  <Params>(req: Request<Params>, res: Response, next: NextFunction): void;
+  /** For guards. Resolves to whether the handler should run; if not, the request has been answered. */
+  admit(req: Request, res: Response): Promise<boolean>;
+}
+
+const adapter: http.Adapter<Request, Response> = {
+  rawRequest: (req) => req,
+  rawResponse: (res) => res,
+  body: (req) => req.body,
+  route: (req) => req.route && `${req.baseUrl}${req.route.path}`,
+  expose(req, lease) {
+    req.tokenweir = lease;
+  },
+  prepare: (res, status, headers) => res.status(status).set(headers),
+  hasReplied: (res) => res.headersSent,
+  sendJson: (res, json) => res.type('json').send(json),
+  findIn(args) {
+    const req = args.find((arg) => arg instanceof IncomingMessage) as Request | undefined;
+    return req?.res && [req, req.res];
+  },
+  // Express 4 does not catch rejected promises.
+  forwardError([, , next], error) {
+    if (typeof next === 'function') next(error);
+    return typeof next === 'function';
+  },
+};
+
+function middlewareFor(gate: http.Gate<Request, Response>): RateLimit {
+  function tokenweir<Params>(req: Request<Params>, res: Response, next: NextFunction): void {
+    gate.admit(req as Request, res).then((isAdmitted) => isAdmitted && next(), next);
+  }
+  return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor), { admit: gate.admit.bind(gate) });
+}
+
+/**
+ * Express middleware that limits requests by their tokens.
+ *
+ * @example
+ * app.use('/v1', rateLimit({ limits: [{ requests: 60, tokens: 40_000 }] }));
+ */
+export function rateLimit(options: RateLimitOptions): RateLimit {
+  return middlewareFor(http.Gate.create(adapter, options));
+}

@@ -1,0 +1,48 @@
+import type { FastifyReply, FastifyRequest, HookHandlerDoneFunction } from 'fastify';
+import * as http from '../../http/dist/index.js';
+
+export type RateLimitOptions = http.RateLimitOptions<FastifyRequest, FastifyReply>;
+export type RouteOptions = http.RouteOptions<FastifyRequest, FastifyReply>;
+export type Gate = http.Gate<FastifyRequest, FastifyReply>;
+
+export interface RateLimit extends http.Controls<FastifyRequest, FastifyReply, RateLimit> {
+  (request: FastifyRequest, reply: FastifyReply, done: HookHandlerDoneFunction): void;
+  /** For guards. Resolves to whether the handler should run; if not, the request has been answered. */
+  admit(request: FastifyRequest, reply: FastifyReply): Promise<boolean>;
+}
+
+const adapter: http.Adapter<FastifyRequest, FastifyReply> = {
+  rawRequest: (request) => request.raw,
+  rawResponse: (reply) => reply.raw,
+  body: (request) => request.body,
+  route: (request) => request.routeOptions.url,
+  expose(request, lease) {
+    request.tokenweir = lease;
+  },
+  prepare: (reply, status, headers) => reply.code(status).headers(headers),
+  // `sent` stays false while `onSend` hooks run, but `send` has set the type by then.
+  hasReplied: (reply) => reply.sent || reply.hasHeader('content-type'),
+  sendJson: (reply, json) => reply.type('application/json; charset=utf-8').send(json),
+  abandon: (reply) => reply.hijack(),
+  findIn(args) {
+    const reply = args.find((arg) => typeof (arg as FastifyReply | undefined)?.hijack === 'function');
+    return reply ? [(reply as FastifyReply).request, reply as FastifyReply] : undefined;
+  },
+  handled: (reply) => reply,
+};
+
+export function gateFor(options: RateLimitOptions): Gate {
+  return http.Gate.create(adapter, options);
+}
+
+export function hookFor(gate: Gate): RateLimit {
+  function tokenweir(request: FastifyRequest, reply: FastifyReply, done: HookHandlerDoneFunction): void {
+    gate.admit(request, reply).then((isAdmitted) => isAdmitted && done(), done);
+  }
+  return Object.assign(tokenweir, http.controlsOf(gate, hookFor), { admit: gate.admit.bind(gate) });
+}
+
+/** A `preHandler` hook, for limiting single routes without the plugin, and for decorators and guards. */
+export function rateLimit(options: RateLimitOptions): RateLimit {
+  return hookFor(gateFor(options));
+}

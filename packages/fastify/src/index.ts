@@ -1,0 +1,79 @@
+import type { FastifyPluginAsync, RouteHandlerMethod } from 'fastify';
+import fastifyPlugin from 'fastify-plugin';
+import type { RequestLease } from '../../http/dist/index.js';
+import { type Gate, gateFor, hookFor, type RateLimit, type RateLimitOptions, type RouteOptions } from './hook.js';
+
+export { keys, type RequestLease } from '../../http/dist/index.js';
+export { type RateLimit, type RateLimitOptions, type RouteOptions, rateLimit } from './hook.js';
+
+declare module 'fastify' {
+  interface FastifyInstance {
+    tokenweir: RateLimit;
+  }
+  interface FastifyRequest {
+    /** This request's lease, from the `preHandler` stage on. */
+    tokenweir: RequestLease;
+  }
+  interface FastifyContextConfig {
+    /** Further limits and other options for this route, or `false` to leave it unlimited. */
+    tokenweir?: RouteOptions | false;
+  }
+}
+
+/** Options that Fastify reads itself, and passes on to the plugin as well. */
+interface RegisterOptions {
+  prefix?: string;
+  logLevel?: string;
+  logSerializers?: unknown;
+}
+
+function reportingEnd(gate: Gate, handler: RouteHandlerMethod): RouteHandlerMethod {
+  return function (request, reply) {
+    const result = handler.call(this, request, reply);
+    // Deferred, so that Fastify first sends what the handler returned.
+    const done = (): void => process.nextTick(() => gate.handlerDone(request));
+    if (result instanceof Promise) result.then(done, done);
+    return result;
+  };
+}
+
+const plugin: FastifyPluginAsync<RateLimitOptions> = async (fastify, given) => {
+  const { prefix, logLevel, logSerializers, ...options } = given as RateLimitOptions & RegisterOptions;
+  const gate = gateFor(options);
+  const limit = hookFor(gate);
+  if (!fastify.hasRequestDecorator('tokenweir')) fastify.decorateRequest('tokenweir');
+  if (!Object.hasOwn(fastify, 'tokenweir')) fastify.decorate('tokenweir', limit);
+  if (!options.limiter) fastify.addHook('onClose', () => gate.limiter.close());
+
+  // Routes that share a config object share its limits, as a GET route and its HEAD twin must.
+  const hooks = new Map<RouteOptions | false | undefined, RateLimit>([
+    [undefined, limit],
+    [false, limit.route({ skip: true })],
+  ]);
+  function hookOf(config: RouteOptions | false | undefined): RateLimit {
+    if (!hooks.has(config)) hooks.set(config, limit.route(config as RouteOptions));
+    return hooks.get(config)!;
+  }
+
+  // Appended to each route, the limiter runs after the route's own authentication.
+  const isHooked = Symbol('tokenweir.isHooked');
+  fastify.addHook('onRoute', (route) => {
+    route.preHandler = [route.preHandler ?? [], hookOf(route.config?.tokenweir)].flat();
+    route.config = Object.assign({ [isHooked]: true }, route.config);
+    route.handler = reportingEnd(gate, route.handler);
+  });
+  // `onRoute` never hears of routes declared before the plugin loaded.
+  fastify.addHook('preHandler', (request, reply, done) => {
+    const { config } = request.routeOptions;
+    if (isHooked in config) done();
+    else hookOf(config.tokenweir)(request, reply, done);
+  });
+};
+
+/**
+ * The Fastify plugin that limits requests by their tokens.
+ *
+ * @example
+ * await fastify.register(tokenweir, { limits: [{ requests: 60, tokens: 40_000 }] });
+ */
+export default fastifyPlugin(plugin, { name: 'tokenweir', fastify: '5.x' });

@@ -1,0 +1,43 @@
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
+import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
+import type { Lease } from '../../core/dist/internal.js';
+
+export type RawRequest = IncomingMessage | Http2ServerRequest;
+export type RawResponse = ServerResponse | Http2ServerResponse;
+
+/** What the requests of all three frameworks have in common. */
+export interface FrameworkRequest {
+  readonly ip?: string | undefined;
+  readonly headers: IncomingHttpHeaders;
+  /** With any mount path still on it. */
+  readonly originalUrl: string;
+}
+
+/** The lease on a request. It settles by itself when the response closes, unless the handler has done so. */
+export interface RequestLease extends Lease {
+  /** Aborts when the client leaves. Pass it to the provider's client. */
+  readonly signal: AbortSignal;
+}
+
+/** All that differs between frameworks. */
+export interface Adapter<Request extends FrameworkRequest, Reply> {
+  rawRequest(request: Request): RawRequest;
+  rawResponse(reply: Reply): RawResponse;
+  /** Whatever a parser has left, if one ran. */
+  body(request: Request): unknown;
+  /** The matched route's pattern, if the framework knows it. */
+  route(request: Request): string | undefined;
+  expose(request: Request, lease: RequestLease): void;
+  /** Sets the status and headers, without sending them. */
+  prepare(reply: Reply, status: number, headers: Readonly<Record<string, string>>): void;
+  hasReplied(reply: Reply): boolean;
+  sendJson(reply: Reply, json: string): void;
+  /** Keeps the framework from carrying on with a request whose client has left. */
+  abandon?(reply: Reply): void;
+  /** Finds the request and its reply among the arguments of a decorated method. */
+  findIn(args: readonly unknown[]): readonly [Request, Reply] | undefined;
+  /** What a handler returns when its reply has been seen to. */
+  handled?(reply: Reply): unknown;
+  /** Hands on a decorated method's error where the framework would miss a rejection, and says whether it did. */
+  forwardError?(args: readonly unknown[], error: unknown): boolean;
+}

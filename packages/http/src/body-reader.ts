@@ -1,0 +1,35 @@
+import type { MaybePromise } from '../../core/dist/internal.js';
+import { type Chunk, ResponseReader } from '../../llm/dist/index.js';
+import { Decompressor } from './compression.js';
+
+/** Bounds the work on a response that decompresses without end. */
+const MAX_DECOMPRESSED_BYTES = 512 * 1024 * 1024;
+
+/**
+ * Reads a response body that may be compressed. `Content-Encoding` cannot be trusted here: a compressor further out
+ * sets it on bytes that are still plain, and proxies copy it onto bodies that they have decoded. So a labelled body is
+ * read both ways, and the decompressed reading wins if there is one.
+ */
+export class BodyReader {
+  readonly #plain = new ResponseReader();
+  readonly #decompressor: Decompressor | undefined;
+  #decompressed: ResponseReader | undefined;
+
+  constructor(encoding: unknown) {
+    this.#decompressor = Decompressor.for(encoding, MAX_DECOMPRESSED_BYTES, (bytes) => {
+      this.#decompressed ??= new ResponseReader();
+      this.#decompressed.write(bytes);
+    });
+  }
+
+  write(chunk: Chunk): void {
+    if (!this.#decompressed) this.#plain.write(chunk);
+    // A copy, because zlib reads it later, when the writer may have reused its buffer.
+    this.#decompressor?.write(Buffer.from(chunk));
+  }
+
+  /** The reading, once everything written so far is in it. */
+  read(): MaybePromise<ResponseReader> {
+    return this.#decompressor ? this.#decompressor.end().then(() => this.#decompressed ?? this.#plain) : this.#plain;
+  }
+}

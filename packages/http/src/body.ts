@@ -1,0 +1,77 @@
+import { isUtf8 } from 'node:buffer';
+import { Stream } from 'node:stream';
+import type { MaybePromise } from '../../core/dist/internal.js';
+import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson } from '../../llm/dist/index.js';
+import type { RawRequest } from './adapter.js';
+import { decompress } from './compression.js';
+import { peek } from './peek.js';
+
+/** A request's body, as far as it can be known before the handler runs. */
+export interface Body {
+  /** Parsed JSON or text. `undefined` if there is none to look at. */
+  readonly content: unknown;
+  /** Stands for input that is there but cannot be counted. */
+  readonly uncountedTokens: number;
+  readonly bytes: number;
+}
+
+export const NO_BODY: Body = { content: undefined, uncountedTokens: 0, bytes: 0 };
+
+/** About the rate of compressed speech, and of a photograph. */
+const BINARY_BYTES_PER_TOKEN = 500;
+/** For a body that something else consumed, and whose length the client did not state. */
+const UNKNOWN_BODY_TOKENS = 1000;
+
+const STARTS_AS_JSON = /^\s*[{[]/;
+
+function hasBody(request: RawRequest): boolean {
+  const { 'content-length': length, 'transfer-encoding': encoding } = request.headers;
+  if (length !== undefined) return Number(length) > 0;
+  return 'stream' in request ? !request.stream.endAfterHeaders : encoding !== undefined;
+}
+
+function fromText(text: string, bytes: number): Body {
+  const parsed = STARTS_AS_JSON.test(text) ? parseJson(text.trimStart()) : undefined;
+  return { content: parsed ?? (text || undefined), uncountedTokens: 0, bytes };
+}
+
+/** `bytes` may be only the first part of a body of `length` bytes. */
+function fromBytes(request: RawRequest, bytes: Buffer, length: number): Body {
+  const isUtf16 = /charset="?utf-16/i.test(request.headers['content-type'] ?? '');
+  if (!isUtf16 && bytes.includes(0) && !isUtf8(bytes)) {
+    return { content: undefined, uncountedTokens: Math.ceil(length / BINARY_BYTES_PER_TOKEN), bytes: bytes.length };
+  }
+  const body = fromText(bytes.toString(isUtf16 ? 'utf16le' : 'utf8'), bytes.length);
+  return { ...body, uncountedTokens: Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN) };
+}
+
+async function fromStream(request: RawRequest, statedLength: number, maxBytes: number): Promise<Body> {
+  const peeked = await peek(request, maxBytes);
+  const { bytes, isWhole } = (await decompress(peeked.bytes, request.headers['content-encoding'], maxBytes)) ?? peeked;
+  // Part of a JSON body may not show its model or its cap. Other bodies, such as uploads, are judged by their size.
+  if (!isWhole && STARTS_AS_JSON.test(bytes.toString('utf8', 0, 1024).trimStart() || '{')) {
+    throw new BodyLimitError(`The request body is larger than ${maxBytes} bytes.`);
+  }
+  return fromBytes(request, bytes, Math.max(statedLength, bytes.length));
+}
+
+/** The body that a parser left as `parsed`, or else a copy of the one still to be read. */
+export function bodyOf(request: RawRequest, parsed: unknown, maxBytes: number): MaybePromise<Body> {
+  const length = Number(request.headers['content-length']) || 0;
+  if (typeof parsed === 'string') return fromText(parsed, Math.max(length, parsed.length));
+  if (Buffer.isBuffer(parsed)) return fromBytes(request, parsed, parsed.length);
+  if (parsed !== undefined && parsed !== null && !(parsed instanceof Stream) && !isEmpty(parsed)) {
+    return { content: parsed, uncountedTokens: 0, bytes: length };
+  }
+  // Some parsers leave `{}` for a body that they did not read.
+  if (!hasBody(request)) return NO_BODY;
+  if (!request.readableDidRead && !request.readableEnded) return fromStream(request, length, maxBytes);
+  const uncountedTokens = length > 0 ? Math.ceil(length / BYTES_PER_TOKEN) : UNKNOWN_BODY_TOKENS;
+  return { content: undefined, uncountedTokens, bytes: length };
+}
+
+function isEmpty(value: unknown): boolean {
+  if (!isObject(value)) return false;
+  for (const _name in value) return false;
+  return true;
+}

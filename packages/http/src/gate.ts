@@ -1,0 +1,193 @@
+import {
+  type Call,
+  type Claim,
+  countsTokens,
+  type Engine,
+  engineOf,
+  type Limit,
+  LimitError,
+  type Limiter,
+  type Refusal,
+  Reservation,
+  refusal,
+  type Ticket,
+  toMilliseconds,
+} from '../../core/dist/internal.js';
+import { BodyLimitError, BYTES_PER_TOKEN, loadTokenizer } from '../../llm/dist/index.js';
+import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
+import { Admission } from './admission.js';
+import { bodyOf } from './body.js';
+import { type Description, describe, valueFor } from './caller.js';
+import { limitHeaders } from './headers.js';
+import { Inspection } from './inspection.js';
+import {
+  checkRouteOptions,
+  limiterFrom,
+  type RateLimitOptions,
+  type RequestOptions,
+  type RouteOptions,
+} from './options.js';
+import { refusalJson, retryHeaders } from './refusal.js';
+
+const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
+
+/** `undefined` to go on. */
+type Decision = { readonly refusal: Refusal; readonly claims: readonly Claim[] } | undefined;
+
+/** Lets requests through to their handlers, or answers them with a refusal. Every adapter is built on one. */
+export class Gate<Request extends FrameworkRequest, Reply> {
+  readonly limiter: Limiter;
+  readonly adapter: Adapter<Request, Reply>;
+  readonly #engine: Engine;
+  readonly #options: RequestOptions<Request, Reply>;
+  readonly #routeLimits: readonly Limit[];
+  readonly #limits: readonly Limit[];
+  readonly #countsTokens: boolean;
+  readonly #readsModel: boolean;
+  readonly #maxWait: number | undefined;
+
+  static create<Request extends FrameworkRequest, Reply>(
+    adapter: Adapter<Request, Reply>,
+    options: RateLimitOptions<Request, Reply>,
+  ): Gate<Request, Reply> {
+    return new Gate(adapter, limiterFrom(options), options, []);
+  }
+
+  private constructor(
+    adapter: Adapter<Request, Reply>,
+    limiter: Limiter,
+    options: RequestOptions<Request, Reply>,
+    routeLimits: readonly Limit[],
+  ) {
+    this.adapter = adapter;
+    this.limiter = limiter;
+    this.#engine = engineOf(limiter);
+    this.#options = options;
+    this.#routeLimits = routeLimits;
+    this.#limits = [...new Set([...this.#engine.limits, ...routeLimits])];
+    this.#countsTokens = this.#limits.some(({ units }) => units.some(countsTokens));
+    this.#readsModel = this.#limits.some(({ readsModel }) => readsModel);
+    this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
+    if (this.#countsTokens) loadTokenizer();
+  }
+
+  /** A gate on the same limiter, with further limits and other options. */
+  route(options: RouteOptions<Request, Reply> = {}): Gate<Request, Reply> {
+    checkRouteOptions(options);
+    const limits = [...this.#routeLimits, ...this.#engine.defineLimits(options.limits ?? [])];
+    const given = Object.entries(options).filter(([, value]) => value !== undefined);
+    return new Gate(this.adapter, this.limiter, { ...this.#options, ...Object.fromEntries(given) }, limits);
+  }
+
+  /** Resolves to whether the handler should run. If not, the request has been refused or its client has left. */
+  async admit(request: Request, reply: Reply): Promise<boolean> {
+    const raw = this.adapter.rawRequest(request);
+    const admission = Admission.of(raw) ?? this.#begin(request, reply);
+    if (admission.passed.includes(this)) return true;
+    admission.passed.push(this);
+
+    let decision: Decision;
+    try {
+      const { skip } = this.#options;
+      if ((skip !== undefined && (await valueFor(request, skip))) || isPreflight(raw)) return true;
+      if (!admission.watch.isOver) decision = await this.#decide(request, admission);
+    } catch (error) {
+      // No handler has run, so nothing was used.
+      admission.cancel();
+      if (!admission.watch.isOver) throw error;
+    }
+    if (!decision && !admission.watch.isOver) return true;
+
+    admission.cancel();
+    if (decision && !admission.watch.isOver) await this.#refuse(request, reply, admission, decision);
+    else this.adapter.abandon?.(reply);
+    admission.watch.onHandlerDone();
+    return false;
+  }
+
+  /** Frees the slot of a request whose client has left, for frameworks that can tell when a handler has finished. */
+  handlerDone(request: Request): void {
+    Admission.of(this.adapter.rawRequest(request))?.watch.onHandlerDone();
+  }
+
+  #begin(request: Request, reply: Reply): Admission {
+    const { adapter } = this;
+    const raw = adapter.rawRequest(request);
+    const nameRoute = (): string => `${raw.method} ${adapter.route(request) ?? routeLike(request.originalUrl)}`;
+    const admission = new Admission(raw, adapter.rawResponse(reply), this.#engine, nameRoute);
+    adapter.expose(request, admission);
+    return admission;
+  }
+
+  async #decide(request: Request, admission: Admission): Promise<Decision> {
+    const engine = this.#engine;
+    const earlier = admission.leases.find((lease) => lease.engine === engine);
+    const limits = earlier ? this.#limits.filter((limit) => !earlier.isUnder(limit)) : this.#limits;
+    if (earlier && limits.length === 0 && this.#options.estimate === undefined) return undefined;
+
+    const description = await describe(request, this.#options);
+    const readsUsage = this.#countsTokens || engine.events.listeners.settle.length > 0;
+    let call: Call;
+    try {
+      if (readsUsage || this.#readsModel) admission.inspection ??= await this.#inspect(request);
+      call = this.#callFor(description, admission.inspection, earlier?.ticket);
+    } catch (error) {
+      if (!(error instanceof BodyLimitError) || admission.watch.isOver) throw error;
+      const ticket = engine.ticketFor(description, [], 0);
+      return { refusal: engine.refuse(ticket, refusal('request_too_large', error.message)), claims: [] };
+    }
+    if (admission.watch.isOver) return undefined;
+
+    const pending = earlier ? engine.widen(earlier, call, limits, admission) : engine.request(call, limits, admission);
+    const { ticket, result } = pending instanceof Promise ? await pending : pending;
+    if (!(result instanceof Reservation)) return { refusal: result, claims: ticket.claims };
+    admission.hold(result, this.#options.headers ?? true);
+    if (readsUsage) admission.watch.readBody();
+    return undefined;
+  }
+
+  async #inspect(request: Request): Promise<Inspection> {
+    const { adapter } = this;
+    const maxBytes = this.#options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES;
+    const body = await bodyOf(adapter.rawRequest(request), adapter.body(request), maxBytes);
+    return new Inspection(body, request.originalUrl);
+  }
+
+  #callFor(description: Description, inspection: Inspection | undefined, earlier: Ticket | undefined): Call {
+    const { key, labels, priority, weight, estimate: given } = description;
+    const isEstimated = earlier && !given && inspection?.countsTokens && earlier.inputTokens > 0;
+    if (inspection) inspection.countsTokens ||= this.#countsTokens;
+    const { model, inputTokens, maxOutputTokens } = isEstimated
+      ? { model: earlier.caller.model, inputTokens: earlier.inputTokens, maxOutputTokens: earlier.maxOutputTokens }
+      : (inspection?.estimate(given) ?? given ?? {});
+    // A compressed or chunked body is larger than its stated length.
+    const bytes = Math.max(inspection?.bytes ?? 0, (inputTokens ?? 0) * BYTES_PER_TOKEN);
+    return { key, labels, priority, weight, model, inputTokens, maxOutputTokens, bytes, maxWait: this.#maxWait };
+  }
+
+  async #refuse(request: Request, reply: Reply, admission: Admission, decision: NonNullable<Decision>): Promise<void> {
+    const { refusal, claims } = decision;
+    const { onRefused, headers = true } = this.#options;
+    const hasReadings = refusal.code !== 'request_too_large' && refusal.code !== 'store_unavailable';
+    admission.dropHeaders();
+    this.adapter.prepare(reply, refusal.status, {
+      ...limitHeaders(hasReadings ? claims : [], headers),
+      ...retryHeaders(refusal),
+    });
+    await onRefused?.(new LimitError(refusal), request, reply);
+    if (!this.adapter.hasReplied(reply)) this.adapter.sendJson(reply, refusalJson(refusal));
+  }
+}
+
+function isPreflight({ method, headers }: RawRequest): boolean {
+  if (method !== 'OPTIONS' || headers['access-control-request-method'] === undefined) return false;
+  return !Number(headers['content-length']) && headers['transfer-encoding'] === undefined;
+}
+
+/** A path with its query and likely ids taken out, for when no router names the route. */
+function routeLike(url: string): string {
+  return url
+    .split('?', 1)[0]!
+    .slice(0, 200)
+    .replace(/\/(?:\d+|[^/]{20,})(?=\/|$)/g, '/:id');
+}

@@ -1,0 +1,67 @@
+import { hash } from 'node:crypto';
+import ipaddr from 'ipaddr.js';
+import { LRUCache } from 'lru-cache';
+import { checkFields, invalid } from '../../core/dist/internal.js';
+import type { FrameworkRequest } from './adapter.js';
+
+export type KeyExtractor = (request: Pick<FrameworkRequest, 'ip' | 'headers'>) => string | undefined;
+
+/** Some proxies forward `192.0.2.1:4711` or `[2001:db8::1]:4711`. */
+const WITH_PORT = /^(?:\[(.+)\](?::\d+)?|([\d.]+):\d+)$/;
+
+function networkOf(reported: string, ipv6Subnet: number): string {
+  const [, bracketed, dotted] = WITH_PORT.exec(reported) ?? [];
+  const address = bracketed ?? dotted ?? reported;
+  if (!ipaddr.isValid(address)) return address;
+  const parsed = ipaddr.process(address);
+  if (parsed.kind() === 'ipv4') return parsed.toString();
+  const bare = ipaddr.fromByteArray(parsed.toByteArray());
+  return `${ipaddr.IPv6.networkAddressFromCIDR(`${bare}/${ipv6Subnet}`)}/${ipv6Subnet}`;
+}
+
+/** The client's address as the framework reports it. One customer has a whole IPv6 network, so those are grouped. */
+function ip(options: { ipv6Subnet?: number } = {}): KeyExtractor {
+  checkFields('the options of keys.ip()', options, ['ipv6Subnet']);
+  const { ipv6Subnet = 56 } = options;
+  if (!Number.isInteger(ipv6Subnet) || ipv6Subnet < 1 || ipv6Subnet > 128) {
+    throw invalid('ipv6Subnet', 'a whole number from 1 to 128', ipv6Subnet);
+  }
+  const networks = new LRUCache<string, string>({ max: 1000, memoMethod: (address) => networkOf(address, ipv6Subnet) });
+  // A Unix socket has no address.
+  return ({ ip: address }) => (address?.includes(':') ? networks.memo(address) : address || 'unknown');
+}
+
+/** In the order that `apiKey` looks at them. */
+const CREDENTIAL_HEADERS = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
+const SECRET_HEADER = /authorization|api-?key|token|secret|cookie/;
+
+function digest(credential: string): string | undefined {
+  const secret = credential.replace(/^bearer(\s+|$)/i, '');
+  return secret === '' ? undefined : hash('sha256', secret).slice(0, 32);
+}
+
+function readHeader(headers: FrameworkRequest['headers'], name: string): string {
+  return String(headers[name] ?? '').trim();
+}
+
+/** A header's value, hashed if its name suggests a secret. Use it only after that header has been verified. */
+function header(name: string): KeyExtractor {
+  if (typeof name !== 'string' || name.trim() === '') throw invalid('the name in keys.header()', 'a header name', name);
+  const lowerName = name.trim().toLowerCase();
+  if (SECRET_HEADER.test(lowerName)) return ({ headers }) => digest(readHeader(headers, lowerName));
+  return ({ headers }) => readHeader(headers, lowerName);
+}
+
+/** A hash of the API key, wherever the official clients send it. Use it only after that key has been verified. */
+function apiKey(): KeyExtractor {
+  return ({ headers }) => {
+    const given = CREDENTIAL_HEADERS.map((name) => digest(readHeader(headers, name))).filter(Boolean);
+    if (given.every((key) => key === given[0])) return given[0];
+    // Only one of them was verified, and a client could change the other with every request.
+    const error = new Error(`The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')}. Send one.`);
+    throw Object.assign(error, { status: 400, statusCode: 400, expose: true });
+  };
+}
+
+/** Ready-made values for the `key` option. */
+export const keys = { ip, header, apiKey };

@@ -1,0 +1,110 @@
+import {
+  checkFields,
+  checkType,
+  type Duration,
+  invalid,
+  type Labels,
+  LIMITER_FIELDS,
+  type LimitError,
+  Limiter,
+  type LimiterOptions,
+  type LimitOptions,
+  type Priority,
+  priorityOf,
+  quantity,
+  toMilliseconds,
+  weightOf,
+  wholeNumber,
+} from '../../core/dist/internal.js';
+import type { Estimate } from '../../llm/dist/index.js';
+
+/** A value, or a function of the request that gives one, at once or as a promise. */
+export type PerRequest<Request, Value> = Value | ((request: Request) => Value | PromiseLike<Value>);
+
+export interface RequestOptions<Request, Reply> {
+  /** Lets a request through unlimited. It is asked first. */
+  skip?: PerRequest<Request, boolean | undefined>;
+  /** Who is calling. Default: the client's address. */
+  key?: PerRequest<Request, string | number | null | undefined>;
+  /** `'ip'` uses the client's address when `key` comes back empty, which is otherwise an error. */
+  fallback?: 'ip';
+  labels?: PerRequest<Request, Labels | undefined>;
+  priority?: PerRequest<Request, Priority | undefined>;
+  weight?: PerRequest<Request, number | undefined>;
+  /** Any of the estimate's fields. The rest are worked out from the body. */
+  estimate?: PerRequest<Request, Partial<Estimate> | undefined>;
+  maxWait?: Duration;
+  /** `true` (the default) sends `x-ratelimit-*`, `'ietf'` adds the `RateLimit` fields, and `false` sends neither. */
+  headers?: boolean | 'ietf';
+  /** Called with the refusal's status and headers already set. Unless it replies or throws, the usual body is sent. */
+  onRefused?: (error: LimitError, request: Request, reply: Reply) => unknown;
+  /** How much is read of a body that no parser has read yet. Default 32 MiB. */
+  maxBodyBytes?: number;
+}
+
+export interface RouteOptions<Request, Reply> extends RequestOptions<Request, Reply> {
+  /** Limits for these routes alone, on top of the limiter's. */
+  limits?: readonly LimitOptions[];
+}
+
+/** Either a `limiter`, or the options to create one. */
+export type RateLimitOptions<Request, Reply> = RequestOptions<Request, Reply> &
+  ({ limiter: Limiter; limits?: never } | (LimiterOptions & { limiter?: never }));
+
+const REQUEST_FIELDS: readonly (keyof RequestOptions<unknown, unknown>)[] = [
+  'skip',
+  'key',
+  'fallback',
+  'labels',
+  'priority',
+  'weight',
+  'estimate',
+  'maxWait',
+  'headers',
+  'onRefused',
+  'maxBodyBytes',
+];
+
+export function checkEstimate(estimate: Partial<Estimate> | undefined): Partial<Estimate> | undefined {
+  if (estimate === undefined || estimate === null) return undefined;
+  checkFields('estimate', estimate, ['model', 'inputTokens', 'maxOutputTokens']);
+  checkType('estimate.model', estimate.model, 'string');
+  quantity('estimate.inputTokens', estimate.inputTokens);
+  quantity('estimate.maxOutputTokens', estimate.maxOutputTokens);
+  return estimate;
+}
+
+function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): void {
+  const { skip, key, fallback, labels, priority, weight, estimate, maxWait, headers, maxBodyBytes } = options;
+  if (typeof skip !== 'function') checkType('skip', skip, 'boolean');
+  if (key !== undefined && (key === '' || !['function', 'string', 'number'].includes(typeof key))) {
+    throw invalid('key', 'a function of the request, or a non-empty string', key);
+  }
+  if (fallback !== undefined && fallback !== 'ip') throw invalid('fallback', "'ip'", fallback);
+  if (labels === null || !['function', 'object', 'undefined'].includes(typeof labels)) {
+    throw invalid('labels', 'an object, or a function of the request', labels);
+  }
+  if (typeof priority !== 'function') priorityOf(priority);
+  if (typeof weight !== 'function') weightOf(weight);
+  if (typeof estimate !== 'function') checkEstimate(estimate);
+  if (maxWait !== undefined) toMilliseconds('maxWait', maxWait);
+  if (![undefined, true, false, 'ietf'].includes(headers)) throw invalid('headers', "true, false or 'ietf'", headers);
+  checkType('onRefused', options.onRefused, 'function');
+  if (maxBodyBytes !== undefined) wholeNumber('maxBodyBytes', maxBodyBytes, 1);
+}
+
+export function checkRouteOptions<Request, Reply>(options: RouteOptions<Request, Reply>): void {
+  checkFields('the route options', options, ['limits', ...REQUEST_FIELDS]);
+  checkValues(options);
+}
+
+/** Checks the options, and gives the limiter that they name or describe. */
+export function limiterFrom<Request, Reply>(options: RateLimitOptions<Request, Reply>): Limiter {
+  const isGiven = options?.limiter !== undefined;
+  checkFields('options', options, ['limiter', ...new Set([...REQUEST_FIELDS, ...(isGiven ? [] : LIMITER_FIELDS)])]);
+  checkValues(options);
+  if (options.limiter instanceof Limiter) return options.limiter;
+  if (isGiven) throw invalid('limiter', 'the result of createLimiter()', options.limiter);
+  const entries = Object.entries(options).filter(([name]) => LIMITER_FIELDS.includes(name as keyof LimiterOptions));
+  return new Limiter(Object.fromEntries(entries) as unknown as LimiterOptions);
+}

@@ -1,0 +1,46 @@
+import type { Readable } from 'node:stream';
+import type { RawRequest } from './adapter.js';
+
+export interface Peeked {
+  readonly bytes: Buffer;
+  /** False if reading stopped at the cap, or the client left. */
+  readonly isWhole: boolean;
+}
+
+/**
+ * Waits for a request's body and gives a copy, without consuming it. Reading and then `unshift` would lose an HTTP/2
+ * body, and mark the stream as disturbed, which `fetch` refuses to forward. So this watches `push`, and lets the
+ * stream's own buffer fill.
+ */
+export function peek(request: RawRequest, maxBytes: number): Promise<Peeked> {
+  const stream = request as Readable as Readable & { readableBuffer: Iterable<Buffer | string> };
+  const chunks = Array.from(stream.readableBuffer, (chunk) => (typeof chunk === 'string' ? Buffer.from(chunk) : chunk));
+  let length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+  if (request.complete || length > maxBytes) {
+    return Promise.resolve({ bytes: Buffer.concat(chunks), isWhole: length <= maxBytes });
+  }
+
+  return new Promise((resolve) => {
+    const { push } = stream;
+    const finish = (isWhole: boolean): void => {
+      stream.push = push;
+      stream.off('close', onClose);
+      resolve({ bytes: Buffer.concat(chunks), isWhole });
+    };
+    const onClose = (): void => finish(false);
+
+    stream.push = (chunk: Buffer | null, encoding): boolean => {
+      const wantsMore = push.call(stream, chunk, encoding);
+      if (chunk !== null) {
+        chunks.push(chunk);
+        length += chunk.length;
+        if (length <= maxBytes) return true;
+      }
+      finish(chunk === null);
+      return wantsMore;
+    };
+    stream.on('close', onClose);
+    // Starts the flow on HTTP/2, and resumes a socket that back-pressure has paused.
+    stream._read(0);
+  });
+}

@@ -1,0 +1,48 @@
+import { NO_USAGE, type Reservation } from '../../core/dist/internal.js';
+import type { ResponseReader } from '../../llm/dist/index.js';
+
+/** How a response went. */
+export interface Ending {
+  /** `undefined` if the client left before the response began. */
+  readonly status: number | undefined;
+  /** The client left before it was complete. */
+  readonly wasCut: boolean;
+  /** `undefined` if it had no body, or the body was not looked at. */
+  readonly reader: ResponseReader | undefined;
+  /** Whether the request was in a known format. Any other API may mean something else by "usage". */
+  readonly isKnownFormat: boolean;
+  /** Whether the request's tokens were counted. */
+  readonly countsTokens: boolean;
+}
+
+/** Ends `lease` with the best figure there is. Returns false if a good response left only a guess to go on. */
+export function settleBy(ending: Ending, lease: Reservation): boolean {
+  const { status, wasCut, reader, isKnownFormat } = ending;
+  const { inputTokens, maxOutputTokens } = lease.ticket;
+  if (lease.hasReports) {
+    lease.settleProvisionally();
+    return true;
+  }
+
+  const usage = isKnownFormat ? reader?.usage() : undefined;
+  const outputSeen = (): number =>
+    ending.countsTokens && reader
+      ? Math.min(reader.outputTokens(), isKnownFormat ? (maxOutputTokens ?? Infinity) : lease.ticket.outputTokens)
+      : 0;
+
+  if (usage) {
+    // A stream that broke off may have reported only its opening figures.
+    const seen = reader?.hasOutrunUsage || (wasCut && usage.outputTokens === 0) ? outputSeen() : 0;
+    if (seen > usage.outputTokens * 2) lease.settleProvisionally({ ...usage, outputTokens: seen });
+    else lease.settle(usage);
+    return true;
+  }
+  if (status === undefined || status >= 400) {
+    // A 500 may have come after the provider was paid.
+    lease.settleProvisionally(status === undefined || status === 500 ? undefined : NO_USAGE);
+    return true;
+  }
+  const outputTokens = outputSeen();
+  lease.settleProvisionally(wasCut && outputTokens === 0 ? undefined : { ...NO_USAGE, inputTokens, outputTokens });
+  return wasCut || !ending.countsTokens || inputTokens + outputTokens === 0;
+}

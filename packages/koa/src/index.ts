@@ -1,0 +1,66 @@
+import type { Context, Next } from 'koa';
+import * as http from '../../http/dist/index.js';
+
+export { keys, type RequestLease } from '../../http/dist/index.js';
+
+declare module 'koa' {
+  interface DefaultState {
+    /** This request's lease, once it has passed `rateLimit`. */
+    tokenweir: http.RequestLease;
+  }
+}
+
+export type RateLimitOptions = http.RateLimitOptions<Context, Context>;
+export type RouteOptions = http.RouteOptions<Context, Context>;
+
+export interface RateLimit extends http.Controls<Context, Context, RateLimit> {
+  (ctx: Context, next: Next): Promise<void>;
+  /** For guards. Resolves to whether the handler should run; if not, the request has been answered. */
+  admit(ctx: Context): Promise<boolean>;
+}
+
+const adapter: http.Adapter<Context, Context> = {
+  rawRequest: (ctx) => ctx.req,
+  rawResponse: (ctx) => ctx.res,
+  body: (ctx) => (ctx.request as { body?: unknown }).body,
+  route: (ctx) => ctx._matchedRoute?.toString(),
+  expose(ctx, lease) {
+    ctx.state.tokenweir = lease;
+  },
+  prepare(ctx, status, headers) {
+    ctx.status = status;
+    ctx.set(headers);
+  },
+  hasReplied: (ctx) => ctx.body !== undefined || ctx.headerSent,
+  sendJson(ctx, json) {
+    ctx.type = 'json';
+    ctx.body = json;
+  },
+  findIn(args) {
+    const ctx = args.find((arg) => (arg as Context | undefined)?.request?.ctx === arg && arg) as Context | undefined;
+    return ctx && [ctx, ctx];
+  },
+};
+
+function middlewareFor(gate: http.Gate<Context, Context>): RateLimit {
+  const admit = (ctx: Context): Promise<boolean> => gate.admit(ctx, ctx);
+  async function tokenweir(ctx: Context, next: Next): Promise<void> {
+    if (!(await admit(ctx))) return;
+    try {
+      await next();
+    } finally {
+      gate.handlerDone(ctx);
+    }
+  }
+  return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor), { admit });
+}
+
+/**
+ * Koa middleware that limits requests by their tokens.
+ *
+ * @example
+ * app.use(rateLimit({ limits: [{ requests: 60, tokens: 40_000 }] }));
+ */
+export function rateLimit(options: RateLimitOptions): RateLimit {
+  return middlewareFor(http.Gate.create(adapter, options));
+}

@@ -1,0 +1,10 @@
+export { type Estimate, type EstimateOptions, estimate, LlmRequest } from './estimate.js';
+export { DEFAULT_OUTPUT_TOKENS } from './formats/format.js';
+export { isObject, parseJson } from './json.js';
+export { canonicalModel } from './model-name.js';
+export type { Chunk } from './response/framing.js';
+export { BYTES_PER_TOKEN } from './response/output-sample.js';
+export { ResponseReader, readUsage } from './response/reader.js';
+export { BodyLimitError } from './tally.js';
+export { loadTokenizer } from './text/count.js';
+export type { Usage } from './usage.js';

@@ -1,0 +1,65 @@
+import { StringDecoder } from 'node:string_decoder';
+import { createParser } from 'eventsource-parser';
+import { ObjectSplitter } from './object-splitter.js';
+
+export type Chunk = string | Buffer;
+
+/** Receives one JSON body or stream event, and how many bytes of it were too large to keep. */
+export type OnDocument = (json: string, skippedBytes: number) => void;
+
+/** Turns the chunks of a response into documents. */
+export interface Framing {
+  write(chunk: Chunk): void;
+  /** Gives up a last document that lacks its terminator. */
+  flush?(): void;
+}
+
+/** A longer event is dropped. The Responses API repeats generated images in its last event, so this is generous. */
+const MAX_EVENT_LENGTH = 32 * 1024 * 1024;
+
+function eventStream(onDocument: OnDocument): Framing {
+  const decoder = new StringDecoder();
+  let atStart = true;
+  const parser = createParser({
+    maxBufferSize: MAX_EVENT_LENGTH,
+    onEvent: ({ data }) => onDocument(data, 0),
+    onError(error) {
+      if (error.type === 'max-buffer-size-exceeded') parser.reset();
+    },
+  });
+  return {
+    write(chunk) {
+      const text = typeof chunk === 'string' ? chunk : decoder.write(chunk);
+      // The parser does not know a decoded byte order mark.
+      parser.feed(atStart ? text.trimStart() : text);
+      atStart = false;
+    },
+    flush: () => parser.feed('\n\n'),
+  };
+}
+
+function jsonObjects(onDocument: OnDocument): Framing {
+  const splitter = new ObjectSplitter(onDocument);
+  return { write: (chunk) => splitter.write(typeof chunk === 'string' ? Buffer.from(chunk) : chunk) };
+}
+
+const PLAIN: Framing = { write() {} };
+
+/** White space, and a byte order mark both as bytes and decoded. */
+const PADDING = new Set([0x09, 0x0a, 0x0d, 0x20, 0xef, 0xbb, 0xbf, 0xfeff]);
+
+/**
+ * Chooses by the first character that is not padding, since handlers and proxies mislabel their content type.
+ * Gives `undefined` if the chunk has none.
+ */
+export function framingFor(chunk: Chunk, onDocument: OnDocument): Framing | undefined {
+  for (let index = 0; index < chunk.length; index++) {
+    const code = typeof chunk === 'string' ? chunk.charCodeAt(index) : chunk[index]!;
+    if (PADDING.has(code)) continue;
+    const first = String.fromCharCode(code);
+    if ('{['.includes(first)) return jsonObjects(onDocument);
+    // A comment, or the field `data`, `event`, `id` or `retry`.
+    return ':deir'.includes(first) ? eventStream(onDocument) : PLAIN;
+  }
+  return undefined;
+}

@@ -1,0 +1,129 @@
+const QUOTE = 0x22;
+const BACKSLASH = 0x5c;
+const OPEN_BRACE = 0x7b;
+const OPEN_BRACKET = 0x5b;
+
+/** 1 for the bytes that matter outside a string. */
+const STRUCTURAL = new Uint8Array(256);
+for (const character of '"{}[]') STRUCTURAL[character.charCodeAt(0)] = 1;
+
+/** A member's value that is longer than this is replaced by `null`. */
+const MAX_VALUE_BYTES = 64 * 1024;
+/** An object that is still longer than this is dropped. */
+const MAX_OBJECT_BYTES = 1024 * 1024;
+const NULL = Buffer.from('null');
+
+/**
+ * Finds the outermost JSON objects in a run of bytes: a whole body, the lines of NDJSON or the items of an array.
+ * Large members, such as embeddings, are skipped without being decoded or kept, so memory stays bounded.
+ */
+export class ObjectSplitter {
+  readonly #onObject: (json: string, skippedBytes: number) => void;
+  /** 0 between objects, 1 among an object's members, more inside a member's value. */
+  #depth = 0;
+  #inString = false;
+  #escaped = false;
+  /** The object's bytes from earlier chunks. */
+  #kept: Buffer[] = [];
+  #keptBytes = 0;
+  #skippedBytes = 0;
+  /** Where the latest member name or value starts, among the object's kept bytes. */
+  #valueOffset = 0;
+  #skipping = false;
+
+  constructor(onObject: (json: string, skippedBytes: number) => void) {
+    this.#onObject = onObject;
+  }
+
+  write(chunk: Buffer): void {
+    // The bytes from `start` on are part of the object, but neither kept nor skipped yet.
+    let start = 0;
+    let index = 0;
+    while (index < chunk.length) {
+      if (this.#inString) {
+        index = this.#passString(chunk, index);
+        if (!this.#inString && this.#depth === 1) start = this.#endValue(chunk, start, index);
+        continue;
+      }
+      while (index < chunk.length && STRUCTURAL[chunk[index]!] === 0) index++;
+      if (index === chunk.length) break;
+
+      const byte = chunk[index++];
+      if (this.#depth === 0) {
+        if (byte === OPEN_BRACE) {
+          start = index - 1;
+          this.#depth = 1;
+        }
+      } else if (byte === QUOTE || byte === OPEN_BRACE || byte === OPEN_BRACKET) {
+        if (this.#depth === 1) this.#valueOffset = this.#keptBytes + index - 1 - start;
+        if (byte === QUOTE) this.#inString = true;
+        else this.#depth++;
+      } else {
+        this.#depth--;
+        if (this.#depth === 1) start = this.#endValue(chunk, start, index);
+        if (this.#depth === 0) this.#endObject(chunk.subarray(start, index));
+      }
+    }
+    if (this.#depth > 1 || this.#inString) start = this.#skipIfLarge(chunk, start, chunk.length);
+    if (this.#depth > 0) this.#keep(chunk.subarray(start));
+  }
+
+  /** The index just after the string's closing quote, or the chunk's length if the string goes on. */
+  #passString(chunk: Buffer, from: number): number {
+    let index = this.#escaped ? from + 1 : from;
+    this.#escaped = false;
+    for (;;) {
+      const quote = chunk.indexOf(QUOTE, index);
+      const end = quote === -1 ? chunk.length : quote;
+      let backslashes = 0;
+      while (end - backslashes > index && chunk[end - backslashes - 1] === BACKSLASH) backslashes++;
+      if (quote === -1) {
+        this.#escaped = backslashes % 2 === 1;
+        return end;
+      }
+      index = quote + 1;
+      if (backslashes % 2 === 0) {
+        this.#inString = false;
+        return index;
+      }
+    }
+  }
+
+  #endValue(chunk: Buffer, start: number, end: number): number {
+    const next = this.#skipIfLarge(chunk, start, end);
+    this.#skipping = false;
+    return next;
+  }
+
+  /** Drops the current value up to `end` if it has grown too long, and returns the new `start`. */
+  #skipIfLarge(chunk: Buffer, start: number, end: number): number {
+    if (this.#skipping) {
+      this.#skippedBytes += end - start;
+      return end;
+    }
+    const valueBytes = this.#keptBytes + end - start - this.#valueOffset;
+    if (valueBytes <= MAX_VALUE_BYTES || this.#keptBytes > MAX_OBJECT_BYTES) return start;
+    const before = [...this.#kept, chunk.subarray(start, end)];
+    this.#kept = this.#valueOffset > MAX_OBJECT_BYTES ? [] : [Buffer.concat(before, this.#valueOffset), NULL];
+    this.#keptBytes = this.#valueOffset + NULL.length;
+    this.#skippedBytes += valueBytes;
+    this.#skipping = true;
+    return end;
+  }
+
+  #keep(bytes: Buffer): void {
+    this.#keptBytes += bytes.length;
+    // A copy, because the writer may reuse its buffer.
+    if (bytes.length > 0 && this.#keptBytes <= MAX_OBJECT_BYTES) this.#kept.push(Buffer.from(bytes));
+  }
+
+  #endObject(tail: Buffer): void {
+    if (this.#keptBytes + tail.length <= MAX_OBJECT_BYTES) {
+      const bytes = this.#keptBytes === 0 ? tail : Buffer.concat([...this.#kept, tail]);
+      this.#onObject(bytes.toString(), this.#skippedBytes);
+    }
+    this.#kept = [];
+    this.#keptBytes = 0;
+    this.#skippedBytes = 0;
+  }
+}

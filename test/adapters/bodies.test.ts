@@ -1,0 +1,129 @@
+import http from 'node:http';
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { setTimeout as pause } from 'node:timers/promises';
+import zlib from 'node:zlib';
+import fastifyProxy from '@fastify/http-proxy';
+import express from 'express';
+import express4 from 'express4';
+import Fastify from 'fastify';
+import { createProxyMiddleware } from 'http-proxy-middleware';
+import { createLimiter, fakeClock } from 'tokenweir';
+import { rateLimit } from 'tokenweir/express';
+import tokenweir from 'tokenweir/fastify';
+import { describe, expect, test } from 'vitest';
+import { chatReply, chatRequest, words } from '../support/chat.js';
+import { frameworks } from '../support/frameworks.js';
+import { collect, leftOf } from '../support/limiter.js';
+import { host, send, serve, until } from '../support/serve.js';
+
+const limits = [{ by: 'all', tokens: 1_000_000 }];
+const json = (tokens) => JSON.stringify(chatRequest(words(tokens - 7)));
+const chunked = (text) => Readable.from([text.slice(0, 10), text.slice(10)]);
+
+describe.each(frameworks)('$name', (framework) => {
+  async function admit(body, headers = {}, options = {}) {
+    const app = await serve(framework, { limits, ...options }, { parser: 'after' });
+    const admitted = collect(app.limiter, 'admit');
+    const response = await app.post(body, { headers });
+    return { response, tokens: admitted[0]?.inputTokens, parsed: app.seen[0]?.body };
+  }
+
+  test.each([
+    ['small', 20, (text) => text],
+    ['800 KB', 160_000, (text) => text],
+    ['chunked', 50_000, chunked],
+  ])('a %s body is estimated, and left for the parser', async (_name, size, encode) => {
+    const { tokens, parsed } = await admit(encode(json(size)));
+    expect([tokens, parsed]).toEqual([size, JSON.parse(json(size))]);
+  });
+
+  test.each([
+    ['a form label, as curl sends', json(500), { 'content-type': 'application/x-www-form-urlencoded' }],
+    ['a text label and a byte order mark', `\ufeff\r\n${json(500)}`, { 'content-type': 'text/plain' }],
+    ['gzip', zlib.gzipSync(json(500)), { 'content-type': 'application/x-json', 'content-encoding': 'GZIP' }],
+    ['UTF-16', Buffer.from(`\ufeff${json(500)}`, 'utf16le'), { 'content-type': 'text/json; charset=UTF-16' }],
+    ['plain text', words(500), { 'content-type': 'text/plain' }],
+  ])('a body with %s counts the same', async (_name, body, headers) => {
+    expect((await admit(body, headers)).tokens).toBe(500);
+  });
+
+  test('an upload is judged by its size, even past the cap', async () => {
+    const upload = Buffer.alloc(1_000_000, Buffer.of(0, 0xff));
+    const { response, tokens } = await admit(upload, { 'content-type': 'audio/mpeg' }, { maxBodyBytes: 100_000 });
+    expect([response.status, tokens]).toEqual([200, 2000]);
+  });
+
+  test('unparsed JSON past the cap, and JSON nested too deeply, get 413', async () => {
+    const unparsed = { 'content-type': 'application/x-json' };
+    const bomb = zlib.gzipSync(json(100_000));
+    const refusals = [
+      await admit(json(100_000), unparsed, { maxBodyBytes: 1000 }),
+      await admit(bomb, { ...unparsed, 'content-encoding': 'gzip' }, { maxBodyBytes: 10_000 }),
+      await admit(`${'['.repeat(1000)}${']'.repeat(1000)}`, unparsed),
+    ];
+    expect(refusals.map(({ response }) => [response.status, response.json().error.message])).toEqual([
+      [413, 'The request body is larger than 1000 bytes.'],
+      [413, 'The request body is larger than 10000 bytes.'],
+      [413, 'The request body is nested more than 200 levels deep.'],
+    ]);
+  });
+
+  test('a client that leaves a large body in the queue is noticed', async () => {
+    const app = await serve(framework, { limits: [{ requests: 1, tokens: 1e6, per: '10s' }] }, { parser: 'after' });
+    await app.post();
+    const request = app.start(json(100_000));
+    await until(() => app.limiter.stats().queued === 1);
+    request.leave();
+    await until(() => app.limiter.stats().queued === 0);
+    expect(app.seen).toHaveLength(1);
+  });
+});
+
+const expressProxy = (create, forward) => async (limiter, target) => {
+  // The pause stands for authentication, during which part of the body arrives.
+  const app = create().use((req, _res, next) => (req.headers.slow ? pause(5).then(next) : next()));
+  return http.createServer(app.use(rateLimit({ limiter })).use(forward(target)));
+};
+const withFetch = (target) => async (req, res) => {
+  const answer = await fetch(target, { method: 'POST', body: req, duplex: 'half' });
+  res.writeHead(200, [...answer.headers].filter(([name]) => name.startsWith('x-')).flat());
+  Readable.fromWeb(answer.body).pipe(res);
+};
+async function fastifyProxyServer(limiter, upstream) {
+  const fastify = Fastify();
+  await fastify.register(tokenweir, { limiter });
+  await fastify.register(fastifyProxy, { upstream }).ready();
+  return fastify.server;
+}
+
+test.each([
+  ['http-proxy-middleware on Express 4', expressProxy(express4, (target) => createProxyMiddleware({ target }))],
+  ['http-proxy-middleware on Express 5', expressProxy(express, (target) => createProxyMiddleware({ target }))],
+  ['fetch with the request as its body', expressProxy(express, withFetch)],
+  ['@fastify/http-proxy', fastifyProxyServer],
+])('%s forwards the body whole, and is settled', async (_name, build) => {
+  const received = [];
+  const provider = http.createServer(async (req, res) => {
+    received.push(String(await buffer(req)));
+    res.writeHead(200, { 'x-ratelimit-limit-requests': '5000', 'x-ratelimit-limit-tokens': '5000' });
+    res.end(JSON.stringify(chatReply(20, 30)));
+  });
+  const limiter = createLimiter({ limits, clock: fakeClock() });
+  const admitted = collect(limiter, 'admit');
+  const url = await host(await build(limiter, await host(provider)));
+
+  const sizes = [20, 160_000, 20, 160_000, 50_000];
+  for (const [index, size] of sizes.entries()) {
+    const body = index === 4 ? chunked(json(size)) : json(size);
+    const { headers } = await send(url, body, { headers: index < 2 ? {} : { slow: 'yes' } }).whole();
+    expect([headers['x-ratelimit-limit-tokens'], headers['x-ratelimit-limit-requests']]).toEqual([
+      '1000000',
+      undefined,
+    ]);
+  }
+  await until(() => limiter.stats().active === 0);
+  expect(received).toEqual(sizes.map(json));
+  expect(admitted.map(({ inputTokens }) => inputTokens)).toEqual(sizes);
+  expect(await leftOf(limiter)).toEqual([1_000_000 - 250]);
+});

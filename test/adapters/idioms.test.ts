@@ -1,0 +1,117 @@
+import { execFileSync } from 'node:child_process';
+import http from 'node:http';
+import { fileURLToPath } from 'node:url';
+import express from 'express';
+import Fastify from 'fastify';
+import Koa from 'koa';
+import { createLimiter, fakeClock } from 'tokenweir';
+import * as forExpress from 'tokenweir/express';
+import tokenweir, * as forFastify from 'tokenweir/fastify';
+import * as forKoa from 'tokenweir/koa';
+import { describe, expect, test } from 'vitest';
+import { chatReply, chatRequest } from '../support/chat.js';
+import { collect, leftOf } from '../support/limiter.js';
+import { host, send, until } from '../support/serve.js';
+
+const post = (url, headers = {}) => send(url, chatRequest(), { headers }).whole();
+const statuses = async (url, count) => {
+  const found = [];
+  while (found.length < count) found.push((await post(url)).status);
+  return found;
+};
+const hourly = (requests) => ({ limits: [{ requests, per: '1h' }] });
+
+describe('Fastify', () => {
+  test("the limiter runs after a route's own authentication", async () => {
+    const fastify = Fastify();
+    await fastify.register(tokenweir, { ...hourly(5), key: (request) => request.user });
+    const admitted = collect(fastify.tokenweir.limiter, 'admit');
+    const preHandler = async (request) => {
+      request.user = 'ada';
+    };
+    fastify.post('/', { preHandler }, async () => 'ok');
+    await fastify.inject({ method: 'POST', url: '/' });
+    expect(admitted).toMatchObject([{ key: 'ada' }]);
+  });
+
+  test('routes declared earlier are limited too, and false exempts one', async () => {
+    const fastify = Fastify();
+    fastify.post('/early', async () => 'ok');
+    fastify.post('/free', { config: { tokenweir: false } }, async () => 'ok');
+    await fastify.register(tokenweir, hourly(1));
+    fastify.post('/late', { config: { tokenweir: false } }, async () => 'ok');
+    await fastify.ready();
+    const url = await host(fastify.server);
+    expect(await statuses(`${url}/early`, 2)).toEqual([200, 429]);
+    expect([...(await statuses(`${url}/free`, 1)), ...(await statuses(`${url}/late`, 1))]).toEqual([200, 200]);
+  });
+
+  test('hijacked and injected replies are settled once', async () => {
+    const fastify = Fastify();
+    await fastify.register(tokenweir, { limits: [{ by: 'all', tokens: 1000 }], clock: fakeClock() });
+    fastify.post('/', (_request, reply) => void reply.hijack().raw.end(JSON.stringify(chatReply(20, 30))));
+    const response = await fastify.inject({ method: 'POST', url: '/', payload: chatRequest() });
+    expect(response.headers['x-ratelimit-limit-tokens']).toBe('1000');
+    await until(() => fastify.tokenweir.limiter.stats().active === 0);
+    expect(await leftOf(fastify.tokenweir.limiter)).toEqual([950]);
+  });
+});
+
+test('two limiters on one request are both settled, and a refusal by the second spends neither', async () => {
+  const [first, second] = [{}, { requests: 1 }].map((extra) =>
+    createLimiter({ limits: [{ by: 'all', requests: 9, tokens: 1000, ...extra }], clock: fakeClock(), maxWait: 0 }),
+  );
+  const twice = forExpress.rateLimit({ limiter: first });
+  const app = express().use(twice, twice, forExpress.rateLimit({ limiter: second }), (req, res) => {
+    req.tokenweir.settle({ inputTokens: 10, outputTokens: 5 });
+    res.end();
+  });
+  expect(await statuses(await host(http.createServer(app)), 2)).toEqual([200, 503]);
+  expect([await leftOf(first), await leftOf(second)]).toEqual([
+    [8, 985],
+    [0, 985],
+  ]);
+});
+
+test("a route's own key applies to its limits, and the app's key to the app's", async () => {
+  const limit = forExpress.rateLimit(hourly(3));
+  const perUser = limit.route({ ...hourly(1), key: (req) => req.headers.user });
+  const url = await host(http.createServer(express().use(limit, perUser, (_req, res) => res.end())));
+  const found = [];
+  for (const user of ['a', 'a', 'b', 'c', 'd']) found.push((await post(url, { user })).status);
+  expect(found).toEqual([200, 429, 200, 200, 429]);
+});
+
+test('admit() serves as a guard in each framework', async () => {
+  const onExpress = forExpress.rateLimit(hourly(1));
+  const onKoa = forKoa.rateLimit(hourly(1));
+  const onFastify = forFastify.rateLimit(hourly(1));
+  const fastify = Fastify().post('/', async (request, reply) =>
+    (await onFastify.admit(request, reply)) ? 'ok' : reply,
+  );
+  await fastify.ready();
+  const koa = new Koa().use(async (ctx) => {
+    if (await onKoa.admit(ctx)) ctx.body = 'ok';
+  });
+  const app = express().use(async (req, res) => (await onExpress.admit(req, res)) && res.send('ok'));
+  for (const server of [http.createServer(app), http.createServer(koa.callback()), fastify.server]) {
+    expect(await statuses(await host(server), 2)).toEqual([200, 429]);
+  }
+});
+
+test.each([
+  ['standard', []],
+  ['legacy', ['--experimentalDecorators']],
+])('decorate() type-checks and limits under %s decorators', async (kind, flags) => {
+  const root = fileURLToPath(new URL('../..', import.meta.url));
+  const outDir = `${root}.cache/decorators-${kind}`;
+  const options = ['--ignoreConfig', '--strict', '--skipLibCheck', '--target', 'es2022', '--module', 'nodenext'];
+  const paths = ['--rootDir', 'test/fixtures', '--outDir', outDir, 'test/fixtures/decorated.ts'];
+  execFileSync('node_modules/.bin/tsc', [...options, ...flags, ...paths], { cwd: root, stdio: 'inherit' });
+
+  for (const server of await (await import(`${outDir}/decorated.js`)).servers()) {
+    const url = await host(server);
+    expect(String((await post(url)).bytes)).toBe('hello');
+    expect((await post(url)).json().error.limit).toBe('greetings');
+  }
+});

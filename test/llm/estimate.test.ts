@@ -1,0 +1,48 @@
+import { estimate } from 'tokenweir';
+import { describe, expect, test } from 'vitest';
+import { chatRequest, words } from '../support/chat.js';
+
+const tokens = (body, path = undefined) => estimate(body, { path }).inputTokens;
+
+describe('output caps', () => {
+  test.each([
+    [{ max_tokens: 1, max_completion_tokens: 10_000, n: 3 }, 30_000],
+    [{ max_tokens: -5, max_completion_tokens: 200, n: -1 }, 200],
+    [{ max_tokens: 'many', max_completion_tokens: '200', n: 0 }, 200],
+    [{ max_tokens: -1 }, undefined],
+    [{ max_tokens: null, n: 2 }, 2048],
+  ])('%o allows %s', (fields, cap) => {
+    expect(estimate(chatRequest('hi', fields)).maxOutputTokens).toBe(cap);
+  });
+});
+
+test('a chat request costs its text and the overhead that OpenAI documents', () => {
+  expect(estimate(chatRequest(words(100)))).toEqual({ model: 'gpt-4.1', inputTokens: 107, maxOutputTokens: 100 });
+  expect(tokens(chatRequest([{ type: 'text', text: words(100) }]))).toBe(107);
+});
+
+test('special-token text is counted as text', () => {
+  expect(tokens({ prompt_text: '<|endoftext|>' })).toBe(7);
+});
+
+test('a body in no known format has its strings counted', () => {
+  expect(estimate({ question: words(10), context: [{ page: words(20), number: 4 }] })).toEqual({
+    model: undefined,
+    inputTokens: 30,
+    maxOutputTokens: undefined,
+  });
+  expect(estimate(undefined)).toEqual({ model: undefined, inputTokens: 0, maxOutputTokens: 0 });
+});
+
+test.each([
+  ['one letter', 'a', 125_000],
+  ['unbroken Chinese', '的一是了我不人在他有', 900_000],
+])('1 MB of %s is counted without blocking', (_name, unit, about) => {
+  const ratio = tokens(chatRequest(unit.repeat(1_000_000 / unit.length))) / about;
+  expect(Math.abs(Math.log2(ratio))).toBeLessThan(0.5);
+});
+
+test('a base64 image is not counted as text', () => {
+  const image = { type: 'image_url', image_url: { url: `data:image/png;base64,${'QUJD'.repeat(500_000)}` } };
+  expect(tokens(chatRequest([image]))).toBeLessThan(2000);
+});

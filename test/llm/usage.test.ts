@@ -1,0 +1,58 @@
+import fc from 'fast-check';
+import { readUsage } from 'tokenweir';
+import { expect, test } from 'vitest';
+import { ResponseReader } from '../../packages/llm/dist/index.js';
+import { chatChunk, chatEnd, chatReply, chatUsage, words } from '../support/chat.js';
+
+const counts = (usage) => usage && [usage.inputTokens, usage.outputTokens];
+const stream = chatChunk('a "usage": {"prompt_tokens": 1} 你好\\') + chatEnd(20, 30);
+const body = JSON.stringify(chatReply(20, 30, '}{ "usage": \\" 你好\\'));
+
+/** The middleware's reader, since a socket cannot be made to split its bytes at chosen places. */
+function readInPieces(text, cuts) {
+  const bytes = Buffer.from(text);
+  const reader = new ResponseReader();
+  const ends = [...cuts.map((cut) => cut % bytes.length).sort((a, b) => a - b), bytes.length];
+  for (const [index, end] of ends.entries()) reader.write(bytes.subarray(ends[index - 1] ?? 0, end));
+  reader.end();
+  return reader;
+}
+
+const spellings = [
+  ['JSON', body],
+  ['pretty JSON after blank lines', `\n\n${JSON.stringify(JSON.parse(body), null, 2)}`],
+  ['JSON with a byte order mark', `\ufeff${body}`],
+  ['a stream', stream],
+  ['a stream with CRLF, comments and a byte order mark', `\ufeff: {keep "alive\n\n${stream}`.replaceAll('\n', '\r\n')],
+  ['a stream without spaces or a last blank line', stream.replaceAll('data: ', 'data:').split('\n\ndata:[DONE]')[0]],
+];
+
+test.each(spellings)('%s gives the same usage, cut at any byte', (_name, text) => {
+  expect(counts(readUsage(text))).toEqual([20, 30]);
+  for (let cut = 0; cut < Buffer.byteLength(text); cut++) {
+    expect(counts(readInPieces(text, [cut]).usage())).toEqual([20, 30]);
+  }
+});
+
+test.each(['', 'Not found', '{"usage":null}', '{"usage":{"prompt_tokens":-1}}', chatChunk('Hi'), '[[[', '{"a":"'])(
+  'there is no usage in %j',
+  (text) => expect(readUsage(text)).toBeUndefined(),
+);
+
+test('property: usage is found among large members, and never inside one', () => {
+  const decoy = { usage: chatUsage(1, 1) };
+  const large = fc.constantFrom('"\\'.repeat(50_000), Array(20_000).fill(0.12345), Array(2000).fill(decoy), decoy, 'x');
+  const members = fc.array(large, { maxLength: 3 });
+  const named = (values, prefix) => Object.fromEntries(values.map((value, index) => [prefix + index, value]));
+  const property = fc.property(members, members, fc.array(fc.nat(), { maxLength: 9 }), (before, after, cuts) => {
+    const text = JSON.stringify({ ...named(before, 'a'), usage: chatUsage(20, 30), ...named(after, 'z') });
+    expect(counts(readInPieces(text, cuts).usage())).toEqual([20, 30]);
+  });
+  fc.assert(property, { seed: 1, numRuns: 150 });
+});
+
+test('the output of a long stream without usage is estimated from a sample', () => {
+  const text = Array.from({ length: 20_000 }, (_, index) => chatChunk(words(1 + ((index * index) % 7)))).join('');
+  const exact = text.split(' word').length - 1;
+  expect(Math.abs(readInPieces(text, []).outputTokens() / exact - 1)).toBeLessThan(0.05);
+});

@@ -1,0 +1,36 @@
+import http from 'node:http';
+import { expect, test } from 'vitest';
+import { chatReply, chatRequest } from '../support/chat.js';
+import { startExample } from '../support/processes.js';
+import { host, send } from '../support/serve.js';
+
+const urlOf = async (example) => (await example.printed(/Listening on (\S+)/))[1];
+
+test.each([
+  ['express', '/v1/chat/completions', chatRequest()],
+  ['koa', '/v1/chat/completions', chatRequest()],
+  ['fastify', '/ask', { question: 'Why?' }],
+])('the %s example answers under its limit', async (name, path, body) => {
+  const { headers, bytes } = await send((await urlOf(startExample(name))) + path, body).whole();
+  expect([headers['x-ratelimit-limit-tokens'], String(bytes)]).toEqual(['40000', expect.stringContaining('weir')]);
+});
+
+test('the demo contains a noisy tenant, and its curl line works', async () => {
+  const demo = startExample('demo');
+  const [, url, body] = await demo.printed(/curl -i (\S+) .* -d '(.*)'/);
+  expect(demo.output()).toMatch(/noisy\D+[1-9]\d*\D+[1-9]\d*\D+[1-9]/);
+  expect(demo.output()).toMatch(/quiet\D+3\D+0\D+0\D/);
+  expect(demo.output()).toContain('provider refused 0 calls');
+  expect((await send(url, body).whole()).status).toBe(200);
+});
+
+test('the demo fronts the provider that the environment names, and sends it nothing unasked', async () => {
+  const seen = [];
+  const provider = http.createServer((req, res) => {
+    seen.push([req.url, req.headers.authorization]);
+    res.setHeader('content-type', 'application/json').end(JSON.stringify(chatReply(1, 2)));
+  });
+  const demo = startExample('demo', { PROVIDER_BASE_URL: `${await host(provider)}/v1`, PROVIDER_API_KEY: 'sk-real-1' });
+  const { json } = await send(`${await urlOf(demo)}/v1/chat/completions`, chatRequest()).whole();
+  expect([json(), seen]).toEqual([chatReply(1, 2), [['/v1/chat/completions', 'Bearer sk-real-1']]]);
+});

@@ -1,0 +1,76 @@
+import { execFile } from 'node:child_process';
+import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { chatRequest } from '../support/chat.js';
+import { root, startNode } from '../support/processes.js';
+import { send } from '../support/serve.js';
+
+const scratch = mkdtempSync(join(tmpdir(), 'tokenweir-'));
+const checkout = join(scratch, 'checkout');
+const sources = { git: `git+file://${checkout}`, tarball: '' };
+
+async function run(cwd, command, ...args) {
+  return (await promisify(execFile)(command, args, { cwd })).stdout;
+}
+
+beforeAll(async () => {
+  // The working tree rather than HEAD, so that uncommitted changes are tested too.
+  for (const file of (await run(root, 'git', 'ls-files', '-co', '--exclude-standard')).trim().split('\n')) {
+    if (existsSync(join(root, file))) cpSync(join(root, file), join(checkout, file));
+  }
+  await run(checkout, 'git', 'init');
+  await run(checkout, 'git', 'add', '.');
+  await run(checkout, 'git', '-c', 'user.name=test', '-c', 'user.email=test@example.com', 'commit', '-m', 'Snapshot');
+  const [{ filename }] = JSON.parse(
+    await run(root, 'npm', 'pack', '--json', '--pack-destination', scratch, '--foreground-scripts=false'),
+  );
+  sources.tarball = join(scratch, filename);
+});
+afterAll(() => rmSync(scratch, { recursive: true, force: true }));
+
+async function install(source, ...packages) {
+  const app = mkdtempSync(join(scratch, 'app-'));
+  writeFileSync(join(app, 'package.json'), '{ "type": "module" }');
+  await run(app, 'npm', 'install', '--prefer-offline', sources[source], '@types/node@20', ...packages);
+  return app;
+}
+
+async function compile(app, file, code) {
+  writeFileSync(join(app, file), code);
+  const flags = ['--strict', '--module', 'nodenext', '--target', 'es2022', '--types', 'node'];
+  await run(app, join(root, 'node_modules/.bin/tsc'), ...flags, file).catch(({ stdout }) => expect.fail(stdout));
+}
+
+test.each(['tarball', 'git'])(
+  "installed from a %s with only Express, the README's first example type-checks and runs",
+  { timeout: 240_000 },
+  async (source) => {
+    const app = await install(source, 'express', '@types/express');
+    const [, example] = readFileSync(join(root, 'README.md'), 'utf8').match(/```ts\n(.*?)```/s);
+    const listen = `
+      app.post('/v1/chat', (req, res) => void res.json({ aborted: req.tokenweir.signal.aborted }));
+      const server = app.listen(0, '127.0.0.1', () => console.log(JSON.stringify(server.address())));`;
+    await compile(app, 'app.ts', example + listen);
+    const [, port] = await startNode(['app.js'], { cwd: app }).printed(/"port":(\d+)/);
+    const { headers, json } = await send(`http://127.0.0.1:${port}/v1/chat`, chatRequest()).whole();
+    expect([headers['x-ratelimit-limit-tokens'], json()]).toEqual(['40000', { aborted: false }]);
+    expect(['koa', 'fastify'].filter((name) => existsSync(join(app, 'node_modules', name)))).toEqual([]);
+  },
+);
+
+test.each([
+  ['koa', '@types/koa'],
+  ['fastify', 'fastify'],
+])('CommonJS with only %s gets one copy of core', { timeout: 240_000 }, async (framework, types) => {
+  const app = await install('tarball', framework, types);
+  const code = `
+    import { createLimiter } from 'tokenweir';
+    import { rateLimit } from 'tokenweir/${framework}';
+    const limiter = createLimiter({ limits: [{ tokens: 100 }] });
+    console.log(rateLimit({ limiter }).limiter === limiter, limiter.tryAcquire().ok);`;
+  await compile(app, 'app.cts', code);
+  expect(await run(app, process.execPath, 'app.cjs')).toBe('true true\n');
+});

@@ -1,0 +1,34 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
+import { onTestFinished, vi } from 'vitest';
+
+export const root = fileURLToPath(new URL('../..', import.meta.url));
+
+/** Runs Node with `args` until it exits or the test ends. */
+export function startNode(args, { cwd = root, env = {} } = {}) {
+  const child = spawn(process.execPath, args, { cwd, env: { ...process.env, PORT: '0', ...env } });
+  const exited = once(child, 'close');
+  let output = '';
+  for (const stream of [child.stdout, child.stderr]) stream.on('data', (data) => (output += data));
+  async function kill(signal = 'SIGKILL') {
+    child.kill(signal);
+    await exited;
+  }
+  onTestFinished(() => kill());
+  return {
+    child,
+    kill,
+    output: () => output,
+    exitCode: async () => (await exited)[0],
+    /** The match, once the output has one. */
+    printed: (pattern) =>
+      vi.waitFor(() => output.match(pattern) ?? Promise.reject(new Error(`no ${pattern} in: ${output}`)), {
+        interval: 5,
+        timeout: 45_000,
+      }),
+  };
+}
+
+export const startExample = (name, env = {}) =>
+  startNode(['--import', 'tsx', `examples/${name}.ts`], { env: { PROVIDER_BASE_URL: '', ...env } });

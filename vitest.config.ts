@@ -1,0 +1,15 @@
+import { defineConfig } from 'vitest/config';
+
+export default defineConfig({
+  test: {
+    include: ['test/**/*.test.ts'],
+    // Tests import the built package by its public names, and Node loads it as it would for a user.
+    server: { deps: { external: [/\/packages\/[^/]+\/dist\//] } },
+    reporters: ['default', './test/support/totals-reporter.ts'],
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
+    // Loading the tokenizer once per worker, not per file.
+    isolate: false,
+    maxWorkers: 2,
+  },
+});
