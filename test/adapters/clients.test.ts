@@ -1,9 +1,11 @@
 import { Readable } from 'node:stream';
 import OpenAI from 'openai';
 import { describe, expect, test } from 'vitest';
-import { chatChunk, chatEnd, chatRequest } from '../support/chat.js';
+import { chatRequest } from '../support/chat.js';
+import { clients } from '../support/clients.js';
 import { frameworks } from '../support/frameworks.js';
-import { collect } from '../support/limiter.js';
+import { collect, leftOf } from '../support/limiter.js';
+import { providerReply } from '../support/providers.js';
 import { serve } from '../support/serve.js';
 
 const events = (...chunks) => ({ headers: { 'content-type': 'text/event-stream' }, body: Readable.from(chunks) });
@@ -32,15 +34,22 @@ describe.each(frameworks)('$name', (framework) => {
       });
       expect(app.limiter.stats().refused).toBe(1);
     });
+  });
 
-    test('is charged exactly the usage of a stream', async () => {
-      const handler = () => events(chatChunk('Hel'), chatChunk('lo'), chatEnd(123, 45));
-      const app = await serve(framework, { limits: [{ tokens: 1000 }] }, { handler });
-      let text = '';
-      for await (const chunk of await clientOf(app).chat.completions.create(chatRequest('hi', { stream: true }))) {
-        text += chunk.choices[0]?.delta.content ?? '';
-      }
-      expect([text, await app.left()]).toEqual(['Hello', [1000 - 168]]);
+  test.each(clients)('the $name client is charged exactly, streamed or not, and then refused', async (client) => {
+    function handler({ url, body }) {
+      const reply = providerReply(url, body);
+      return Array.isArray(reply) ? events(...reply) : { body: reply };
+    }
+    const limits = [{ name: 'own', requests: 2, tokens: 10_000, when: { model: client.model } }];
+    const app = await serve(framework, { limits, maxWait: 0 }, { handler });
+    const { whole, streamed } = client.connect(app.url);
+    expect([await whole(), await streamed()]).toEqual(['Hello', 'Hello']);
+    await app.idle();
+    expect(await leftOf(app.limiter, { key: '127.0.0.1', model: client.model })).toEqual([0, 9900]);
+    await expect(whole()).rejects.toMatchObject({
+      status: 429,
+      message: expect.stringContaining('reached for requests'),
     });
   });
 });

@@ -12,9 +12,8 @@ function* inPieces(bytes, size) {
 
 test.for(frameworks)('$name: recorded exchanges pass unchanged and are charged their usage', async (framework, t) => {
   t.skip(exchanges.length === 0, NEEDS_TRAFFIC);
-  const rows = exchanges.filter(({ api }) => api === 'openai-chat');
   function handler({ headers }) {
-    const { responseBody, responseHeaders, stream } = rows[headers.row];
+    const { responseBody, responseHeaders, stream } = exchanges[headers.row];
     const bytes = Buffer.from(responseBody);
     return { headers: responseHeaders, body: stream ? Readable.from(inPieces(bytes, 997)) : bytes };
   }
@@ -22,7 +21,7 @@ test.for(frameworks)('$name: recorded exchanges pass unchanged and are charged t
   const app = await serve(framework, { limits, key: (request) => request.headers.row }, { handler });
 
   const wrong = [];
-  for (const [row, { id, path, request, responseBody, usage }] of rows.entries()) {
+  for (const [row, { id, path, request, responseBody, usage }] of exchanges.entries()) {
     const { bytes } = await app.post(request, { path, headers: { row } });
     const [input, output] = (await app.left(String(row))).map((left) => CAPACITY - left);
     const isCharged = usage ? input === usage.input && output === usage.output : input > 0;

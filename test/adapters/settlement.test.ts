@@ -8,6 +8,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { chatChunk, chatEnd, chatReply, chatRequest, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
 import { collect } from '../support/limiter.js';
+import { anthropicEvents } from '../support/providers.js';
 import { latch, serve, until } from '../support/serve.js';
 
 const limits = [{ tokens: 10_000 }];
@@ -59,6 +60,16 @@ describe.each(frameworks)('$name', (framework) => {
       for (const path of ['/chat/1', '/chat/2', '/other']) await app.post(undefined, { path });
       expect(await app.left()).toEqual([10_000 - 3 * 1040]);
       expect(app.warnings.map(({ code }) => code)).toEqual(['usage_not_reported', 'usage_not_reported']);
+    });
+
+    test('a stream that breaks off after its opening usage is charged the output seen', async () => {
+      const broken = anthropicEvents(...Array(40).fill(words(5))).slice(0, -3);
+      expect(await charged(() => streamed(Readable.from(broken)))).toBe(220);
+    });
+
+    test('an allowance for unseen input never makes a request too large', async () => {
+      const app = await serve(framework, { limits: [{ tokens: 1000 }] });
+      expect((await app.post(chatRequest('hi', { web_search_options: {} }))).status).toBe(200);
     });
 
     test('output in an unknown format counts up to the hold', async () => {

@@ -42,7 +42,12 @@ test.each([
   expect(Math.abs(Math.log2(ratio))).toBeLessThan(0.5);
 });
 
-test('a base64 image is not counted as text', () => {
+test('a body with cycles and buffers, as upload parsers leave, has its strings counted', () => {
+  const body = { note: words(5), file: Buffer.alloc(1_000_000) };
+  expect(tokens(Object.assign(body, { fields: [body, body] }))).toBe(5);
+});
+
+test('base64 that is labelled an image, and is not text, costs an image', () => {
   const image = { type: 'image_url', image_url: { url: `data:image/png;base64,${'QUJD'.repeat(500_000)}` } };
   expect(tokens(chatRequest([image]))).toBeLessThan(2000);
 });

@@ -19,7 +19,7 @@ import * as forKoa from 'tokenweir/koa';
  * One way to describe an app, built on each framework in that framework's own idiom.
  *
  *   options   for rateLimit()
- *   handler   ({ lease, body, headers }) => ({ status, headers, body }), where body is JSON, text, bytes or a stream
+ *   handler   ({ lease, body, headers, url }) => ({ status, headers, body }), where body is JSON, text, bytes or a stream
  *   routes    { '/path': route options }, besides a catch-all route
  *   appWide   false to limit only `routes`
  *   parser    'before' (default) or 'after' the limiter
@@ -43,7 +43,7 @@ const expressApp = (express) => async (app) => {
 
   async function handle(req, res, next) {
     try {
-      const reply = await app.handler({ lease: req.tokenweir, body: req.body, headers: req.headers });
+      const reply = await app.handler({ lease: req.tokenweir, body: req.body, headers: req.headers, url: req.url });
       res.status(reply.status ?? 200).set(reply.headers ?? {});
       if (reply.body?.pipe) reply.body.pipe(res);
       else res.send(reply.body);
@@ -73,7 +73,12 @@ const koaApp = (Koa) => async (app) => {
   if (app.compress === 'after') koa.use(compressor);
 
   async function handle(ctx) {
-    const reply = await app.handler({ lease: ctx.state.tokenweir, body: ctx.request.body, headers: ctx.headers });
+    const reply = await app.handler({
+      lease: ctx.state.tokenweir,
+      body: ctx.request.body,
+      headers: ctx.headers,
+      url: ctx.url,
+    });
     ctx.status = reply.status ?? 200;
     ctx.set(reply.headers ?? {});
     ctx.body = reply.body;
@@ -95,7 +100,12 @@ async function fastifyApp(app) {
   const limit = fastify.tokenweir ?? forFastify.rateLimit(app.options);
 
   async function handle(request, reply) {
-    const result = await app.handler({ lease: request.tokenweir, body: request.body, headers: request.headers });
+    const result = await app.handler({
+      lease: request.tokenweir,
+      body: request.body,
+      headers: request.headers,
+      url: request.url,
+    });
     reply.code(result.status ?? 200).headers(result.headers ?? {});
     return result.body;
   }

@@ -1,4 +1,11 @@
-export { type Estimate, type EstimateOptions, estimate, readUsage, type Usage } from '../../llm/dist/index.js';
+export {
+  type Estimate,
+  type EstimateOptions,
+  estimate,
+  readUsage,
+  type TokenCounter,
+  type Usage,
+} from '../../llm/dist/index.js';
 export type { Call, Caller, Labels, Priority } from './call.js';
 export type { Clock } from './clock.js';
 export type { LimiterOptions } from './engine.js';

@@ -10,6 +10,6 @@ export type { Limit } from './limits/limit.js';
 export { countsTokens, type LimitOptions } from './limits/options.js';
 export { type MaybePromise, then } from './maybe-promise.js';
 export { LimitError, type Refusal, refusal } from './refusal.js';
-export type { Ticket } from './ticket.js';
+export type { Size, Ticket } from './ticket.js';
 export { NO_USAGE, type UsageReport } from './usage.js';
 export { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from './validate.js';

@@ -10,6 +10,14 @@ export interface Cover {
   readonly limits: readonly Limit[];
 }
 
+/** A call's size, with what an estimate can know beyond the public fields. */
+export interface Size extends Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens'> {
+  /** The part of `inputTokens` that is an allowance for unseen input. It never makes a call too large. */
+  guessedTokens?: number;
+  /** How many replies share `maxOutputTokens`. */
+  replies?: number;
+}
+
 /** Follow-ups, then the four priorities. */
 export const RANKS = PRIORITIES.length + 1;
 
@@ -23,6 +31,8 @@ export class Ticket {
   readonly caller: Caller;
   readonly inputTokens: number;
   readonly maxOutputTokens: number | undefined;
+  readonly guessedTokens: number;
+  readonly replies: number;
   readonly priority: Priority;
   readonly weight: number;
   readonly bytes: number;
@@ -32,11 +42,13 @@ export class Ticket {
   readonly isFollowUp: boolean;
   claims: Claim[] = [];
 
-  constructor(call: Call, covers: readonly Cover[], arrivedAt: number, deadline: number, isFollowUp = false) {
+  constructor(call: Call & Size, covers: readonly Cover[], arrivedAt: number, deadline: number, isFollowUp = false) {
     this.covers = covers;
     this.caller = covers[covers.length - 1]!.caller;
     this.inputTokens = quantity('inputTokens', call.inputTokens) ?? 0;
     this.maxOutputTokens = quantity('maxOutputTokens', call.maxOutputTokens);
+    this.guessedTokens = call.guessedTokens ?? 0;
+    this.replies = call.replies ?? 1;
     this.priority = priorityOf(call.priority);
     this.weight = weightOf(call.weight);
     this.bytes = quantity('bytes', call.bytes) ?? 0;
@@ -46,6 +58,11 @@ export class Ticket {
     for (const { caller, limits } of covers) {
       for (const limit of limits) if (limit.covers?.(caller) ?? true) this.#claim(limit, caller);
     }
+  }
+
+  get size(): Size {
+    const { inputTokens, maxOutputTokens, guessedTokens, replies } = this;
+    return { model: this.caller.model, inputTokens, maxOutputTokens, guessedTokens, replies };
   }
 
   /** Lower goes first. */
@@ -72,9 +89,11 @@ export class Ticket {
     const { unit, size } = quota;
     if (unit === 'requests') return new Draw(quota, 1, 0, 0);
     if (unit === 'concurrency') return new Draw(quota, 0, 1, 0);
-    if (unit === 'inputTokens') return new Draw(quota, this.inputTokens, 0, 0);
 
-    const input = unit === 'tokens' ? this.inputTokens : 0;
+    const seenInput = this.inputTokens - this.guessedTokens;
+    const input = unit === 'outputTokens' ? 0 : Math.min(this.inputTokens, Math.max(seenInput, Math.floor(size)));
+    if (unit === 'inputTokens') return new Draw(quota, input, 0, 0);
+
     const cap = Math.min(this.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, Math.max(Math.floor(size - input), 0));
     if (limit.chargeCap) return new Draw(quota, input + cap, 0, cap);
     const hold = limit.reach === Reach.everyone ? Math.min(cap, Math.ceil(size * SHARED_HOLD_SHARE)) : cap;

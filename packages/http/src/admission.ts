@@ -2,8 +2,8 @@ import type { Engine, NextCall, Reservation, UsageReport } from '../../core/dist
 import type { RawRequest, RawResponse, RequestLease } from './adapter.js';
 import { type HeaderStyle, limitHeaders, PROVIDER_HEADERS } from './headers.js';
 import type { Inspection } from './inspection.js';
-import { type OnEnding, ResponseWatch } from './response-watch.js';
-import { settleBy } from './settlement.js';
+import { ResponseWatch } from './response-watch.js';
+import { type Ending, settleBy } from './settlement.js';
 import { tapHead } from './tap.js';
 
 const ADMISSION = Symbol('tokenweir.admission');
@@ -82,11 +82,9 @@ export class Admission implements RequestLease {
     for (const name in headers) this.#response.setHeader(name, headers[name]!);
   }
 
-  #settleBy({ status, wasCut, reader }: Parameters<OnEnding>[0]): void {
-    const isKnownFormat = this.inspection?.isKnownFormat ?? false;
-    const countsTokens = this.inspection?.countsTokens ?? false;
+  #settleBy(ending: Ending): void {
     for (const lease of this.leases) {
-      if (lease.hasEnded || settleBy({ status, wasCut, reader, isKnownFormat, countsTokens }, lease)) continue;
+      if (lease.hasEnded || settleBy(ending, this.inspection, lease)) continue;
       const route = this.#nameRoute();
       const message =
         `${route} reported no usage, so an estimate was charged. Report it with the lease's settle(), ` +

@@ -10,6 +10,7 @@ import {
   type Refusal,
   Reservation,
   refusal,
+  type Size,
   type Ticket,
   toMilliseconds,
 } from '../../core/dist/internal.js';
@@ -68,7 +69,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     this.#countsTokens = this.#limits.some(({ units }) => units.some(countsTokens));
     this.#readsModel = this.#limits.some(({ readsModel }) => readsModel);
     this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
-    if (this.#countsTokens) loadTokenizer();
+    if (this.#countsTokens && !options.countTokens) loadTokenizer();
   }
 
   /** A gate on the same limiter, with further limits and other options. */
@@ -150,19 +151,31 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const { adapter } = this;
     const maxBytes = this.#options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES;
     const body = await bodyOf(adapter.rawRequest(request), adapter.body(request), maxBytes);
-    return new Inspection(body, request.originalUrl);
+    return new Inspection(body, request.originalUrl, this.#options.countTokens);
   }
 
-  #callFor(description: Description, inspection: Inspection | undefined, earlier: Ticket | undefined): Call {
+  #callFor(description: Description, inspection: Inspection | undefined, earlier: Ticket | undefined): Call & Size {
     const { key, labels, priority, weight, estimate: given } = description;
     const isEstimated = earlier && !given && inspection?.countsTokens && earlier.inputTokens > 0;
     if (inspection) inspection.countsTokens ||= this.#countsTokens;
-    const { model, inputTokens, maxOutputTokens } = isEstimated
-      ? { model: earlier.caller.model, inputTokens: earlier.inputTokens, maxOutputTokens: earlier.maxOutputTokens }
-      : (inspection?.estimate(given) ?? given ?? {});
+    const size: Size = isEstimated ? earlier.size : (inspection?.estimate(given) ?? given ?? {});
+    const { model, inputTokens, maxOutputTokens, guessedTokens, replies } = size;
     // A compressed or chunked body is larger than its stated length.
     const bytes = Math.max(inspection?.bytes ?? 0, (inputTokens ?? 0) * BYTES_PER_TOKEN);
-    return { key, labels, priority, weight, model, inputTokens, maxOutputTokens, bytes, maxWait: this.#maxWait };
+    const maxWait = this.#maxWait;
+    return {
+      key,
+      labels,
+      priority,
+      weight,
+      model,
+      inputTokens,
+      maxOutputTokens,
+      guessedTokens,
+      replies,
+      bytes,
+      maxWait,
+    };
   }
 
   async #refuse(request: Request, reply: Reply, admission: Admission, decision: NonNullable<Decision>): Promise<void> {

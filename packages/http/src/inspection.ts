@@ -1,4 +1,5 @@
-import { type Estimate, LlmRequest } from '../../llm/dist/index.js';
+import type { Size } from '../../core/dist/internal.js';
+import { type Estimate, LlmRequest, type ResponseReader, type TokenCounter, totalOf } from '../../llm/dist/index.js';
 import type { Body } from './body.js';
 
 /** What one request's body shows. It is worked out once, however many limiters and routes ask. */
@@ -8,11 +9,13 @@ export class Inspection {
   countsTokens = false;
   readonly #request: LlmRequest;
   readonly #body: Body;
-  #inputTokens: number | undefined;
+  readonly #counter: TokenCounter | undefined;
+  #counted: { model: string | undefined; inputTokens: number; guessedTokens: number } | undefined;
 
-  constructor(body: Body, path: string) {
+  constructor(body: Body, path: string, counter: TokenCounter | undefined) {
     this.bytes = body.bytes;
     this.#body = body;
+    this.#counter = counter;
     this.#request = new LlmRequest(body.content, path);
   }
 
@@ -21,15 +24,37 @@ export class Inspection {
   }
 
   /** `given` is the app's own estimate, which wins field by field. */
-  estimate(given: Partial<Estimate> | undefined): Estimate {
-    const model = given?.model ?? this.#request.model;
-    const { content, uncountedTokens } = this.#body;
-    if (this.countsTokens && given?.inputTokens === undefined) {
-      this.#inputTokens ??= this.#request.countInput() + uncountedTokens;
-    }
-    const inputTokens = given?.inputTokens ?? this.#inputTokens ?? 0;
+  estimate(given: Partial<Estimate> | undefined): Size {
+    const request = this.#request;
+    const model = given?.model ?? request.model;
+    const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;
+    const inputTokens = given?.inputTokens ?? counted?.inputTokens ?? 0;
     // With no body there is no output either, unless there turns out to be input after all.
-    const cap = content === undefined && inputTokens > 0 ? undefined : this.#request.maxOutputTokens;
-    return { model, inputTokens, maxOutputTokens: given?.maxOutputTokens ?? cap };
+    const cap = this.#body.content === undefined && inputTokens > 0 ? undefined : request.maxOutputTokens;
+    const maxOutputTokens = given?.maxOutputTokens ?? cap;
+    return { model, inputTokens, maxOutputTokens, guessedTokens: counted?.guessedTokens, replies: request.replies };
+  }
+
+  /** The output that went by, or 0 if no limit counts tokens. */
+  outputIn(reader: ResponseReader): number {
+    const counter = this.#counter;
+    if (!this.countsTokens) return 0;
+    try {
+      return reader.outputTokens(
+        counter && ((texts) => Math.max(counter(texts.join(''), this.#request.model), 0) || 0),
+      );
+    } catch {
+      // There is no request left to fail. With no output seen, the caller falls back on its estimate.
+      return 0;
+    }
+  }
+
+  #count(model: string | undefined): { inputTokens: number; guessedTokens: number } {
+    if (!this.#counted || this.#counted.model !== model) {
+      const tally = this.#request.tally(model);
+      const inputTokens = Math.round(totalOf(tally, model, this.#counter)) + this.#body.uncountedTokens;
+      this.#counted = { model, inputTokens, guessedTokens: Math.ceil(tally.guessedTokens) };
+    }
+    return this.#counted;
   }
 }

@@ -16,7 +16,7 @@ import {
   weightOf,
   wholeNumber,
 } from '../../core/dist/internal.js';
-import type { Estimate } from '../../llm/dist/index.js';
+import type { Estimate, TokenCounter } from '../../llm/dist/index.js';
 
 /** A value, or a function of the request that gives one, at once or as a promise. */
 export type PerRequest<Request, Value> = Value | ((request: Request) => Value | PromiseLike<Value>);
@@ -33,6 +33,8 @@ export interface RequestOptions<Request, Reply> {
   weight?: PerRequest<Request, number | undefined>;
   /** Any of the estimate's fields. The rest are worked out from the body. */
   estimate?: PerRequest<Request, Partial<Estimate> | undefined>;
+  /** Counts text in place of tiktoken, which is then not loaded. */
+  countTokens?: TokenCounter;
   maxWait?: Duration;
   /** `true` (the default) sends `x-ratelimit-*`, `'ietf'` adds the `RateLimit` fields, and `false` sends neither. */
   headers?: boolean | 'ietf';
@@ -59,6 +61,7 @@ const REQUEST_FIELDS: readonly (keyof RequestOptions<unknown, unknown>)[] = [
   'priority',
   'weight',
   'estimate',
+  'countTokens',
   'maxWait',
   'headers',
   'onRefused',
@@ -89,6 +92,7 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   if (typeof estimate !== 'function') checkEstimate(estimate);
   if (maxWait !== undefined) toMilliseconds('maxWait', maxWait);
   if (![undefined, true, false, 'ietf'].includes(headers)) throw invalid('headers', "true, false or 'ietf'", headers);
+  checkType('countTokens', options.countTokens, 'function');
   checkType('onRefused', options.onRefused, 'function');
   if (maxBodyBytes !== undefined) wholeNumber('maxBodyBytes', maxBodyBytes, 1);
 }

@@ -8,7 +8,7 @@ import { type BodyObserver, tapBody } from './tap.js';
 /** How long a handler keeps its slot after the client has left. */
 const GRACE_MS = 30_000;
 
-export type OnEnding = (ending: Pick<Ending, 'status' | 'wasCut' | 'reader'>) => void;
+type OnEnding = (ending: Ending) => void;
 
 /**
  * Follows one response, and says how it ended. If the client leaves part-way and the handler still writes the rest,

@@ -1,5 +1,6 @@
 import { NO_USAGE, type Reservation } from '../../core/dist/internal.js';
 import type { ResponseReader } from '../../llm/dist/index.js';
+import type { Inspection } from './inspection.js';
 
 /** How a response went. */
 export interface Ending {
@@ -9,25 +10,26 @@ export interface Ending {
   readonly wasCut: boolean;
   /** `undefined` if it had no body, or the body was not looked at. */
   readonly reader: ResponseReader | undefined;
-  /** Whether the request was in a known format. Any other API may mean something else by "usage". */
-  readonly isKnownFormat: boolean;
-  /** Whether the request's tokens were counted. */
-  readonly countsTokens: boolean;
 }
 
 /** Ends `lease` with the best figure there is. Returns false if a good response left only a guess to go on. */
-export function settleBy(ending: Ending, lease: Reservation): boolean {
-  const { status, wasCut, reader, isKnownFormat } = ending;
+export function settleBy(
+  { status, wasCut, reader }: Ending,
+  inspection: Inspection | undefined,
+  lease: Reservation,
+): boolean {
   const { inputTokens, maxOutputTokens } = lease.ticket;
   if (lease.hasReports) {
     lease.settleProvisionally();
     return true;
   }
 
+  // Any other API may mean something else by "usage".
+  const isKnownFormat = inspection?.isKnownFormat ?? false;
   const usage = isKnownFormat ? reader?.usage() : undefined;
   const outputSeen = (): number =>
-    ending.countsTokens && reader
-      ? Math.min(reader.outputTokens(), isKnownFormat ? (maxOutputTokens ?? Infinity) : lease.ticket.outputTokens)
+    inspection && reader
+      ? Math.min(inspection.outputIn(reader), isKnownFormat ? (maxOutputTokens ?? Infinity) : lease.ticket.outputTokens)
       : 0;
 
   if (usage) {
@@ -44,5 +46,5 @@ export function settleBy(ending: Ending, lease: Reservation): boolean {
   }
   const outputTokens = outputSeen();
   lease.settleProvisionally(wasCut && outputTokens === 0 ? undefined : { ...NO_USAGE, inputTokens, outputTokens });
-  return wasCut || !ending.countsTokens || inputTokens + outputTokens === 0;
+  return wasCut || !inspection?.countsTokens || inputTokens + outputTokens === 0;
 }

@@ -1,6 +1,10 @@
-import type { Format } from './formats/format.js';
+import { endpointOf } from './endpoint.js';
+import { MIN_STRAY_LENGTH } from './formats/content.js';
+import { DEFAULT_OUTPUT_TOKENS, type Format, type OutputCap } from './formats/format.js';
 import { detectFormat } from './formats/index.js';
+import { tallyUnknown } from './formats/unknown.js';
 import { fields, textOf } from './json.js';
+import { factsOf, NEWEST, PARTS } from './models.js';
 import { Tally } from './tally.js';
 import { countTokens } from './text/count.js';
 
@@ -12,35 +16,85 @@ export interface Estimate {
   maxOutputTokens: number | undefined;
 }
 
+/** Counts the tokens of one text, in place of tiktoken and the model's ratio to it. */
+export type TokenCounter = (text: string, model: string | undefined) => number;
+
 export interface EstimateOptions {
   /** The request's URL path, which tells formats apart and names the model for Gemini and Azure. */
   path?: string;
+  countTokens?: TokenCounter;
 }
 
-/** What a request says of itself. Only `countInput` does real work, so callers that need no count can skip it. */
+const NO_OUTPUT: OutputCap = { tokens: 0, replies: 1 };
+const NO_CAP: OutputCap = { tokens: undefined, replies: 1 };
+
+/** The tokens of everything gathered in `tally`. */
+export function totalOf(tally: Tally, model: string | undefined, counter: TokenCounter | undefined): number {
+  const { facts, parts, texts } = tally;
+  let total = tally.tokens;
+  for (const part of PARTS) if (parts[part] > 0) total += parts[part] * (facts.overhead[part] ?? 0);
+  if (!counter) return total + countTokens(texts, facts.encoding) * facts.textRatio;
+  for (const text of texts) {
+    const tokens = counter(text, model);
+    if (!(Number.isFinite(tokens) && tokens >= 0)) {
+      throw new TypeError(
+        `tokenweir: countTokens must return a number of at least 0, but gave ${typeof tokens === 'number' ? tokens : typeof tokens}`,
+      );
+    }
+    total += tokens;
+  }
+  return total;
+}
+
+/** What a request says of itself. Only `tally` does real work, so callers that need no count can skip it. */
 export class LlmRequest {
   readonly format: Format | undefined;
   readonly model: string | undefined;
-  readonly maxOutputTokens: number | undefined;
   readonly #body: unknown;
+  readonly #cap: OutputCap;
+  readonly #isFree: boolean;
 
-  constructor(body: unknown, _path = '') {
+  constructor(body: unknown, path = '') {
+    const endpoint = endpointOf(path);
     this.#body = body;
-    this.format = detectFormat(body);
-    this.model = textOf(fields(body).model);
-    this.maxOutputTokens = body === undefined || body === null ? 0 : this.format?.outputCap(fields(body));
+    this.#isFree = endpoint.isFree;
+    this.format = detectFormat(body, endpoint.format);
+    this.model = endpoint.model ?? textOf(fields(body).model);
+    const isEmpty = body === undefined || body === null || endpoint.isFree;
+    this.#cap = isEmpty ? NO_OUTPUT : (this.format?.outputCap(fields(body)) ?? NO_CAP);
   }
 
-  countInput(): number {
-    const tally = new Tally();
-    if (this.format) this.format.tallyInput(fields(this.#body), tally);
-    else tally.strings(this.#body);
-    return Math.round(tally.tokens + countTokens(tally.texts, 'o200k_base'));
+  /** How many replies it asks for. */
+  get replies(): number {
+    return this.#cap.replies;
+  }
+
+  get maxOutputTokens(): number | undefined {
+    const { tokens, replies } = this.#cap;
+    if (tokens === undefined && replies === 1) return undefined;
+    return Math.min((tokens ?? DEFAULT_OUTPUT_TOKENS) * replies, Number.MAX_SAFE_INTEGER);
+  }
+
+  /** Gathers its input, as `model` would see it. */
+  tally(model = this.model): Tally {
+    const { format } = this;
+    const tally = new Tally(factsOf(model) ?? format?.defaultFacts ?? NEWEST.openai);
+    if (this.#isFree) return tally;
+    if (!format) {
+      tallyUnknown(this.#body, tally, 0, new Set());
+      return tally;
+    }
+    const body = fields(this.#body);
+    format.tallyInput(body, tally);
+    // An app may take a known format with further input of its own.
+    for (const name in body) if (!format.inputFields.has(name)) tally.strings(body[name], 0, MIN_STRAY_LENGTH);
+    return tally;
   }
 }
 
 /** Estimates a parsed request body. One in no known format has its strings counted as input. */
-export function estimate(body: unknown, { path }: EstimateOptions = {}): Estimate {
+export function estimate(body: unknown, { path, countTokens }: EstimateOptions = {}): Estimate {
   const request = new LlmRequest(body, path);
-  return { model: request.model, inputTokens: request.countInput(), maxOutputTokens: request.maxOutputTokens };
+  const { model, maxOutputTokens } = request;
+  return { model, inputTokens: Math.round(totalOf(request.tally(), model, countTokens)), maxOutputTokens };
 }

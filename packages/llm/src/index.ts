@@ -1,10 +1,11 @@
-export { type Estimate, type EstimateOptions, estimate, LlmRequest } from './estimate.js';
+export { type Estimate, type EstimateOptions, estimate, LlmRequest, type TokenCounter, totalOf } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS } from './formats/format.js';
 export { isObject, parseJson } from './json.js';
 export { canonicalModel } from './model-name.js';
+export { factsOf } from './models.js';
 export type { Chunk } from './response/framing.js';
 export { BYTES_PER_TOKEN } from './response/output-sample.js';
 export { ResponseReader, readUsage } from './response/reader.js';
 export { BodyLimitError } from './tally.js';
 export { loadTokenizer } from './text/count.js';
-export type { Usage } from './usage.js';
+export { USAGE_DETAILS, type Usage } from './usage.js';

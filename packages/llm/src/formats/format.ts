@@ -1,22 +1,39 @@
-import type { JsonObject } from '../json.js';
+import { countOf, type JsonObject } from '../json.js';
+import type { ModelFacts } from '../models.js';
 import type { Tally } from '../tally.js';
 import type { Usage } from '../usage.js';
 
 /** The output tokens held for a reply whose request states no cap. */
 export const DEFAULT_OUTPUT_TOKENS = 1024;
 
+export interface OutputCap {
+  /** For each reply. `undefined` if the request states none. */
+  readonly tokens: number | undefined;
+  readonly replies: number;
+}
+
 /** One wire format: how to recognise its requests, what they cost, and how its responses report usage. */
 export interface Format {
   readonly name: string;
   /** Matches the URL paths at which providers serve it. */
   readonly path: RegExp;
-  /** Whether `body` has this format's input. */
-  accepts(body: JsonObject): boolean;
+  /** The top-level fields that `tallyInput` reads. A request in this format has one of them. */
+  readonly inputFields: ReadonlySet<string>;
+  /** For a model whose name tells nothing. */
+  readonly defaultFacts: ModelFacts;
+  /** Whether `body` is in this format, where the path does not tell. */
+  resembles(body: JsonObject): boolean;
   tallyInput(body: JsonObject, tally: Tally): void;
-  /** The most output the request allows, over all its replies. */
-  outputCap(body: JsonObject): number | undefined;
+  outputCap(body: JsonObject): OutputCap;
   /** The usage known after one response document (a body, or a stream event), or `undefined` if it reports none. */
-  readUsage(document: JsonObject, earlier: Usage | undefined): Usage | undefined;
+  readUsage?(document: JsonObject, earlier: Usage | undefined): Usage | undefined;
   /** Adds the output that one response document carries, and says whether the document is in this format. */
-  tallyOutput(document: JsonObject, tally: Tally): boolean;
+  tallyOutput?(document: JsonObject, tally: Tally): boolean;
+}
+
+/** The largest of the values that are positive counts, so that a bad one lowers nothing. */
+export function largest(...values: unknown[]): number | undefined {
+  let most = 0;
+  for (const value of values) most = Math.max(most, countOf(value) ?? 0);
+  return most || undefined;
 }

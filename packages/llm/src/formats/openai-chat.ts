@@ -1,59 +1,99 @@
-import { countOf, fields, isObject, items, textOf } from '../json.js';
+import { countOf, fields, items, textOf } from '../json.js';
+import { NEWEST } from '../models.js';
 import type { Tally } from '../tally.js';
-import { DEFAULT_OUTPUT_TOKENS, type Format } from './format.js';
+import { makeUsage } from '../usage.js';
+import { MIN_STRAY_LENGTH, tallyContent } from './content.js';
+import { type Format, largest } from './format.js';
+import { tallyOutputSchema, tallyToolCall, tallyToolChoice, tallyTools } from './tools.js';
 
-const TOKENS_PER_REQUEST = 3;
-const TOKENS_PER_MESSAGE = 4;
-
-function tallyMessage(value: unknown, tally: Tally): void {
-  const message = fields(value);
-  for (const part of items(message.content)) {
-    const { image_url, input_audio, file } = fields(part);
-    if (image_url ?? input_audio ?? file) tally.media();
-    else tally.strings(fields(part).text ?? part);
-  }
-  tally.text(message.name);
-  tally.text(message.refusal);
-  tally.text(message.reasoning_content ?? message.reasoning);
-  for (const call of items(message.tool_calls)) tally.strings(fields(call).function);
+function tallyCall(call: unknown, tally: Tally): void {
+  const { name, arguments: json, input } = fields(call);
+  // A stream sends the name once, and the arguments in many parts.
+  if (name === undefined) tally.text(json);
+  else tallyToolCall(name, json ?? input, tally);
 }
 
+/** One message, or one streamed part of one. */
+export function tallyChatMessage(value: unknown, tally: Tally): void {
+  if (typeof value === 'string') tally.text(value);
+  const message = fields(value);
+  for (const name in message) {
+    const field = message[name];
+    if (name === 'content' || name === 'parts') {
+      tallyContent(field, tally);
+    } else if (name === 'role') {
+      if (field === 'tool' || field === 'function') tally.parts.toolUse++;
+    } else if (name === 'tool_calls') {
+      for (const call of items(field)) tallyCall(fields(call).function ?? fields(call).custom, tally);
+    } else if (name === 'function_call') {
+      tallyCall(field, tally);
+    } else if (name === 'images') {
+      for (const source of items(field)) tally.media({ kind: 'image', source });
+    } else if (
+      name === 'name' ||
+      name === 'refusal' ||
+      name === 'thinking' ||
+      name === 'reasoning' ||
+      name === 'reasoning_content'
+    ) {
+      tally.text(field);
+    } else if (name !== 'reasoning_details') {
+      tally.strings(field, 0, MIN_STRAY_LENGTH);
+    }
+  }
+}
+
+/** Chat Completions. Its usage envelope also serves Completions and Embeddings. */
 export const openaiChat: Format = {
   name: 'openai-chat',
   path: /\/chat\/completions$/,
-  accepts: (body) => Array.isArray(body.messages),
+  inputFields: new Set(['messages', 'tools', 'functions', 'response_format']),
+  defaultFacts: NEWEST.openai,
+  resembles: (body) => Array.isArray(body.messages),
 
   tallyInput(body, tally) {
     const messages = items(body.messages);
-    tally.tokens += TOKENS_PER_REQUEST + messages.length * TOKENS_PER_MESSAGE;
-    for (const message of messages) tallyMessage(message, tally);
-    tally.strings([body.tools, body.functions, body.response_format]);
+    tally.parts.request = 1;
+    tally.parts.message = messages.length;
+    for (const message of messages) tallyChatMessage(message, tally);
+    tallyTools(body.tools, tally);
+    tallyTools(body.functions, tally);
+    if (tally.facts.family === NEWEST.openai.family) tally.parts.extraToolPrompt += tally.parts.toolPrompt;
+    tallyToolChoice(body.tool_choice, tally);
+    tallyOutputSchema(fields(body.response_format).json_schema, tally);
+    if (body.web_search_options) tally.allow('webSearch');
   },
 
-  outputCap(body) {
-    const cap = Math.max(countOf(body.max_tokens) ?? 0, countOf(body.max_completion_tokens) ?? 0);
-    const replies = countOf(body.n) || 1;
-    return cap > 0 || replies > 1 ? (cap || DEFAULT_OUTPUT_TOKENS) * replies : undefined;
-  },
+  outputCap: (body) => ({
+    tokens: largest(body.max_tokens, body.max_completion_tokens),
+    replies: largest(body.n) ?? 1,
+  }),
 
   readUsage(document) {
     const usage = fields(document.usage ?? fields(document.x_groq).usage);
-    const inputTokens = countOf(usage.prompt_tokens);
-    if (inputTokens === undefined) return undefined;
+    const input = countOf(usage.prompt_tokens);
+    if (input === undefined) return undefined;
     const details = fields(usage.prompt_tokens_details);
-    return {
-      inputTokens,
+    return makeUsage(textOf(document.model), {
+      inputTokens: input,
       // Some compatible servers report reasoning only in the total.
-      outputTokens: Math.max(countOf(usage.completion_tokens) ?? 0, (countOf(usage.total_tokens) ?? 0) - inputTokens),
-      cacheReadTokens: countOf(details.cached_tokens) ?? 0,
-      cacheWriteTokens: countOf(details.cache_write_tokens) ?? 0,
-      model: textOf(document.model),
-    };
+      outputTokens: largest(usage.completion_tokens, (countOf(usage.total_tokens) ?? 0) - input),
+      cacheReadTokens: largest(
+        details.cached_tokens,
+        usage.prompt_cache_hit_tokens,
+        usage.num_cached_tokens,
+        usage.cached_tokens,
+      ),
+      cacheWriteTokens: details.cache_write_tokens,
+      inputAudioTokens: details.audio_tokens,
+      outputAudioTokens: fields(usage.completion_tokens_details).audio_tokens,
+    });
   },
 
   tallyOutput(document, tally) {
     for (const choice of items(document.choices)) {
-      if (isObject(choice)) tallyMessage(choice.delta ?? choice.message, tally);
+      const { delta, message, text } = fields(choice);
+      tallyChatMessage(delta ?? message ?? text, tally);
     }
     return Array.isArray(document.choices);
   },

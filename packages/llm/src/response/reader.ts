@@ -1,11 +1,12 @@
 import { FORMATS } from '../formats/index.js';
 import { isObject, parseJson } from '../json.js';
+import { countTokens } from '../text/count.js';
 import type { Usage } from '../usage.js';
 import { type Chunk, type Framing, framingFor } from './framing.js';
-import { BYTES_PER_TOKEN, OutputSample } from './output-sample.js';
+import { BYTES_PER_TOKEN, type CountTexts, OutputSample } from './output-sample.js';
 
 /** Passes over nearly every stream event without parsing it. */
-const MAY_REPORT_USAGE = /"usage"\s*:\s*\{/;
+const MAY_REPORT_USAGE = /"usage(?:Metadata)?"\s*:\s*\{|eval_count"/;
 /** Running totals make earlier reports redundant. A few are kept, as a candidate may turn out to hold none. */
 const RECENT_REPORTS = 3;
 
@@ -41,7 +42,7 @@ export class ResponseReader {
       const document = parseJson(json);
       if (!isObject(document)) continue;
       for (const format of FORMATS) {
-        const reported = format.readUsage(document, usage);
+        const reported = format.readUsage?.(document, usage);
         if (reported) {
           usage = reported;
           break;
@@ -52,8 +53,8 @@ export class ResponseReader {
   }
 
   /** An estimate of the output so far. */
-  outputTokens(): number {
-    return this.#hasDocuments ? this.#output.tokens() : Math.ceil(this.#length / BYTES_PER_TOKEN);
+  outputTokens(count: CountTexts = (texts) => countTokens(texts, 'o200k_base')): number {
+    return this.#hasDocuments ? this.#output.tokens(count) : Math.ceil(this.#length / BYTES_PER_TOKEN);
   }
 
   #onDocument(json: string, skippedBytes: number): void {

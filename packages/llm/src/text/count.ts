@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { type Encoding, loadEncoder } from './encoder.js';
+import type { Encoding } from './encoder.js';
 import { PieceCounter } from './piece-counter.js';
 import { sampleWindows } from './sample.js';
 
@@ -23,39 +23,46 @@ class TextCounter {
   });
 
   constructor(encoding: Encoding) {
-    this.#pieces = new PieceCounter(loadEncoder(encoding));
+    this.#pieces = new PieceCounter(encoding);
   }
 
   count(texts: readonly string[]): number {
     let total = 0;
-    const fresh: string[] = [];
     let freshLength = 0;
-    for (const text of texts) {
+    let fresh: string[] | undefined;
+    for (let index = 0; index < texts.length; index++) {
+      const text = texts[index]!;
       const tokens = isWorthRemembering(text) ? this.#remembered.get(text) : undefined;
       if (tokens === undefined) {
-        fresh.push(text);
+        fresh?.push(text);
         freshLength += text.length;
       } else {
+        fresh ??= texts.slice(0, index);
         total += tokens;
       }
     }
-    return total + (freshLength > SCAN_LIMIT ? this.#countSample(fresh, freshLength) : this.#countWhole(fresh));
+    const isTooLong = freshLength > SCAN_LIMIT;
+    return total + (isTooLong ? this.#countSample(fresh ?? texts, freshLength) : this.#countWhole(fresh ?? texts));
   }
 
   #countWhole(texts: readonly string[]): number {
-    const { tokens, exact } = this.#pieces.count(texts);
     let total = 0;
-    for (const [index, text] of texts.entries()) {
-      total += tokens[index]!;
-      if (exact && isWorthRemembering(text)) this.#remembered.set(text, tokens[index]!);
+    for (const text of texts) {
+      const tokens = this.#pieces.count(text);
+      if (this.#pieces.isExact && isWorthRemembering(text)) this.#remembered.set(text, tokens);
+      total += tokens;
     }
-    return total;
+    return total + this.#pieces.finish();
   }
 
   #countSample(texts: readonly string[], length: number): number {
-    const windows = sampleWindows(texts, length);
-    const sampleTokens = this.#pieces.count(windows).tokens.reduce((sum, tokens) => sum + tokens, 0);
-    return (sampleTokens * length) / windows.reduce((sum, window) => sum + window.length, 0);
+    let sampleTokens = 0;
+    let sampleLength = 0;
+    for (const window of sampleWindows(texts, length)) {
+      sampleTokens += this.#pieces.count(window);
+      sampleLength += window.length;
+    }
+    return ((sampleTokens + this.#pieces.finish()) * length) / sampleLength;
   }
 }
 

@@ -1,3 +1,5 @@
+import type { Encoding } from './encoder.js';
+
 /**
  * Cuts text into word-sized pieces, only where tiktoken's own pre-tokenizer also cuts, so the tokens of the pieces add
  * up to the tokens of the text. Pieces repeat far more often than texts do, which makes their counts worth keeping.
@@ -23,17 +25,20 @@ const LETTERS = [LOWER, UPPER, CASELESS];
 const ALL = [...LETTERS, DIGIT, SPACE, NEWLINE, APOSTROPHE, SYMBOL, LEADING_SPACE];
 
 /** Indexed by `before * 16 + after`: 1 where a piece ends between characters of those classes. */
-const CUTS = new Uint8Array(256);
-function cutBetween(befores: number[], afters: number[]): void {
-  for (const before of befores) for (const after of afters) CUTS[before * 16 + after] = 1;
+export function cutsFor(encoding: Encoding): Uint8Array {
+  const cuts = new Uint8Array(256);
+  function cutBetween(befores: number[], afters: number[]): void {
+    for (const before of befores) for (const after of afters) cuts[before * 16 + after] = 1;
+  }
+  cutBetween(ALL, [DIGIT, LEADING_SPACE]);
+  cutBetween([DIGIT], ALL);
+  cutBetween(LETTERS, [SPACE, NEWLINE, SYMBOL]);
+  cutBetween([SYMBOL, APOSTROPHE], [SPACE]);
+  cutBetween([NEWLINE], LETTERS);
+  if (encoding === 'o200k_base') cutBetween([LOWER], [UPPER]);
+  cuts[DIGIT * 16 + DIGIT] = 0;
+  return cuts;
 }
-cutBetween(ALL, [DIGIT, LEADING_SPACE]);
-cutBetween([DIGIT], ALL);
-cutBetween(LETTERS, [SPACE, NEWLINE, SYMBOL]);
-cutBetween([LOWER], [UPPER]);
-cutBetween([SYMBOL, APOSTROPHE], [SPACE]);
-cutBetween([NEWLINE], LETTERS);
-CUTS[DIGIT * 16 + DIGIT] = 0;
 
 const CLASS_PATTERNS: readonly (readonly [RegExp, number])[] = [
   [/\p{Ll}/u, LOWER],
@@ -65,7 +70,7 @@ export interface PieceVisitor {
 const SEED = (Math.random() * 2 ** 32) | 0;
 
 /** Visits each piece of `text` in order. Allocates nothing. */
-export function scanPieces(text: string, visitor: PieceVisitor): void {
+export function scanPieces(text: string, cuts: Uint8Array, visitor: PieceVisitor): void {
   const length = text.length;
   let start = 0;
   let before = UNCLASSIFIED;
@@ -80,7 +85,7 @@ export function scanPieces(text: string, visitor: PieceVisitor): void {
     }
     // Numbers split into threes, and a surrogate pair is never parted.
     const isFull = index - start >= (after === DIGIT ? 3 : MAX_PIECE_LENGTH + ((code & 0xfc00) === 0xdc00 ? 1 : 0));
-    if (isFull || CUTS[before * 16 + after] === 1) {
+    if (isFull || cuts[before * 16 + after] === 1) {
       visitor.visit(text, start, index, hash, check);
       start = index;
       hash = SEED;

@@ -1,0 +1,35 @@
+import { unescape as percentDecode } from 'node:querystring';
+import { LRUCache } from 'lru-cache';
+import type { Format } from './formats/format.js';
+import { FORMATS } from './formats/index.js';
+
+/** What a request's URL tells. */
+export interface Endpoint {
+  readonly format: Format | undefined;
+  /** Gemini's model, or Azure's deployment. It is what gets served, whatever the body says. */
+  readonly model: string | undefined;
+  /** It only counts tokens, which providers do not bill. */
+  readonly isFree: boolean;
+}
+
+/** Everything that tells is at the end of a path. */
+const MAX_PATH_LENGTH = 400;
+const MODEL_IN_PATH = /\/models\/([^/]+):\w+$|\/deployments\/([^/]+)\/(?:(?:chat\/)?completions|embeddings)$/i;
+const COUNTING = /(\/messages\/count_tokens|\/responses\/input_tokens|:counttokens)$/;
+
+const endpoints = new LRUCache<string, Endpoint>({
+  max: 500,
+  memoMethod(given) {
+    const path = percentDecode(given).replace(/\/$/, '');
+    const lowerPath = `/${path.toLowerCase()}`;
+    const [, model, deployment] = MODEL_IN_PATH.exec(`/${path}`) ?? [];
+    const format = FORMATS.find((each) => each.path.test(lowerPath));
+    return { format, model: model ?? deployment, isFree: COUNTING.test(lowerPath) };
+  },
+});
+
+export function endpointOf(url: string): Endpoint {
+  const query = url.indexOf('?');
+  const path = (query === -1 ? url : url.slice(0, query)).slice(-MAX_PATH_LENGTH);
+  return endpoints.get(path) ?? endpoints.memo(path);
+}

@@ -1,0 +1,113 @@
+import { countOf, fields, isObject, items, type JsonObject, textOf } from '../json.js';
+import { kindOf } from '../media/media.js';
+import { NEWEST } from '../models.js';
+import { deeper, type Tally } from '../tally.js';
+import { makeUsage } from '../usage.js';
+import { type Format, largest } from './format.js';
+import { tallyFunction, tallyOutputSchema, tallyToolCall } from './tools.js';
+
+/** The REST API takes every name in camel case or snake case. */
+function tallyPart(value: unknown, tally: Tally, depth: number): void {
+  if (typeof value === 'string') tally.text(value);
+  const part = fields(value);
+  for (const name in part) {
+    const field = fields(part[name]);
+    switch (name) {
+      case 'parts':
+        for (const inner of items(part.parts)) tallyPart(inner, tally, deeper(depth));
+        break;
+      case 'inlineData':
+      case 'inline_data':
+      case 'fileData':
+      case 'file_data':
+        tally.media({ kind: kindOf(field.mimeType ?? field.mime_type), source: field.data });
+        break;
+      case 'functionCall':
+      case 'function_call':
+      case 'functionResponse':
+      case 'function_response':
+        tallyToolCall(field.name, field.args ?? field.response, tally, depth);
+        for (const inner of items(field.parts)) tallyPart(inner, tally, deeper(depth));
+        break;
+      case 'thoughtSignature':
+      case 'thought_signature':
+        tally.encrypted(part[name]);
+        break;
+      case 'role':
+        break;
+      default:
+        tally.strings(part[name], depth);
+    }
+  }
+}
+
+function tallyTool(tool: JsonObject, tally: Tally): void {
+  for (const name in tool) {
+    if (name !== 'functionDeclarations' && name !== 'function_declarations') tally.allow('hostedTool');
+    else for (const declaration of items(tool[name])) tallyFunction(fields(declaration), tally);
+  }
+}
+
+function tokensIn(kind: 'AUDIO' | 'IMAGE', details: unknown): unknown {
+  return items(details)
+    .map(fields)
+    .find(({ modality }) => modality === kind)?.tokenCount;
+}
+
+export const gemini: Format = {
+  name: 'gemini',
+  path: /:((stream)?generatecontent|counttokens)$/,
+  inputFields: new Set([
+    'contents',
+    'systemInstruction',
+    'system_instruction',
+    'tools',
+    'generationConfig',
+    'generation_config',
+  ]),
+  defaultFacts: NEWEST.google,
+  resembles: (body) => isObject(items(body.contents)[0]) && 'parts' in fields(items(body.contents)[0]),
+
+  tallyInput(body, tally) {
+    tally.parts.request = 1;
+    for (const content of [
+      ...items(body.systemInstruction),
+      ...items(body.system_instruction),
+      ...items(body.contents),
+    ]) {
+      tally.parts.message++;
+      tallyPart(content, tally, 0);
+    }
+    for (const tool of items(body.tools)) tallyTool(fields(tool), tally);
+    // A `responseJsonSchema` only constrains decoding, and is not billed.
+    const config = fields(body.generationConfig ?? body.generation_config);
+    tallyOutputSchema({ schema: config.responseSchema ?? config.response_schema }, tally);
+    if (body.cachedContent ?? body.cached_content) tally.allow('storedContext');
+  },
+
+  outputCap(body) {
+    const configs = [fields(body.generationConfig), fields(body.generation_config)];
+    return {
+      tokens: largest(...configs.flatMap((config) => [config.maxOutputTokens, config.max_output_tokens])),
+      replies: largest(...configs.flatMap((config) => [config.candidateCount, config.candidate_count])) ?? 1,
+    };
+  },
+
+  readUsage(document) {
+    const usage = fields(document.usageMetadata);
+    if (countOf(usage.promptTokenCount ?? usage.candidatesTokenCount) === undefined) return undefined;
+    return makeUsage(textOf(document.modelVersion), {
+      inputTokens: (countOf(usage.promptTokenCount) ?? 0) + (countOf(usage.toolUsePromptTokenCount) ?? 0),
+      outputTokens: (countOf(usage.candidatesTokenCount) ?? 0) + (countOf(usage.thoughtsTokenCount) ?? 0),
+      cacheReadTokens: usage.cachedContentTokenCount,
+      inputAudioTokens: tokensIn('AUDIO', usage.promptTokensDetails),
+      outputAudioTokens: tokensIn('AUDIO', usage.candidatesTokensDetails),
+      outputImageTokens: tokensIn('IMAGE', usage.candidatesTokensDetails),
+    });
+  },
+
+  tallyOutput(document, tally) {
+    for (const candidate of items(document.candidates)) tallyPart(fields(candidate).content, tally, 0);
+    return Array.isArray(document.candidates);
+  },
+};
