@@ -1,6 +1,7 @@
 import { type Call, callerOf } from './call.js';
 import { type Clock, systemClock } from './clock.js';
 import { type CallEvent, Events } from './events.js';
+import { Habits } from './habits.js';
 import { Reservation } from './lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
@@ -52,6 +53,7 @@ export class Engine {
   readonly store: Store;
   readonly queue: Queue;
   readonly events = new Events();
+  readonly habits = new Habits();
   /** The limits that apply to every call, as opposed to a route's. */
   readonly limits: readonly Limit[];
   admitted = 0;
@@ -72,7 +74,7 @@ export class Engine {
     this.clock = clock;
     this.store = store;
     this.#maxWaitMs = toMilliseconds('maxWait', maxWait);
-    this.queue = new Queue(store, clock, {
+    this.queue = new Queue(store, clock, this.habits, {
       maxQueue: wholeNumber('maxQueue', options.maxQueue ?? 10_000, 0),
       maxQueueBytes: wholeNumber('maxQueueBytes', options.maxQueueBytes ?? 256 * 1024 * 1024, 1),
     });
@@ -97,7 +99,7 @@ export class Engine {
 
   ticketFor(call: Call, limits: readonly Limit[], patienceMs: number): Ticket {
     const now = this.clock.now();
-    return new Ticket(call, [{ caller: callerOf(call), limits }], now, now + patienceMs);
+    return new Ticket(call, [{ caller: callerOf(call), limits }], now, now + patienceMs, this.habits);
   }
 
   /** Rejects only with the reason of an abort. */
@@ -136,7 +138,7 @@ export class Engine {
         const covers = lease.covers.map(({ caller, limits }) => ({ caller: { ...caller, model }, limits }));
         const deadline =
           call.maxWait === undefined ? first.deadline : Math.min(first.deadline, now + this.patienceOf(call));
-        const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline);
+        const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this.habits);
         lease.cancel();
         this.admitted--;
         return then(this.admit(ticket, abortable, this.clock.now()), (result) => ({ ticket, result }));
@@ -160,7 +162,7 @@ export class Engine {
     this.active++;
     this.waitedMs += now - ticket.arrivedAt;
     if (this.events.listeners.admit.length > 0) this.events.emit('admit', this.#describe(ticket, now));
-    return new Reservation(this, ticket);
+    return new Reservation(this, ticket, now);
   }
 
   #describe({ caller, priority, inputTokens, arrivedAt }: Ticket, now: number): CallEvent {

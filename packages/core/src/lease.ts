@@ -47,6 +47,7 @@ export class Reservation implements Lease {
   /** Taken at admission. */
   claims: readonly Claim[];
   readonly engine: Engine;
+  readonly #admittedAt: number;
   /** On meters that only further calls touched, such as another model's. */
   #laterClaims: Claim[] | undefined;
   #earmarks: Earmark[] | undefined;
@@ -55,7 +56,8 @@ export class Reservation implements Lease {
   #state: 'open' | 'provisional' | 'ended' = 'open';
   #provisionalEvent: SettleEvent | undefined;
 
-  constructor(engine: Engine, ticket: Ticket) {
+  constructor(engine: Engine, ticket: Ticket, admittedAt: number) {
+    this.#admittedAt = admittedAt;
     this.engine = engine;
     this.ticket = ticket;
     this.covers = ticket.covers;
@@ -168,7 +170,14 @@ export class Reservation implements Lease {
     const covers = this.covers.map(({ caller, limits }) => ({ caller: model ? { ...caller, model } : caller, limits }));
     const { priority, weight } = this.ticket;
     const now = this.engine.clock.now();
-    return new Ticket({ ...call, priority, weight }, covers, now, now + this.engine.patienceOf(call), true);
+    return new Ticket(
+      { ...call, priority, weight },
+      covers,
+      now,
+      now + this.engine.patienceOf(call),
+      this.engine.habits,
+      true,
+    );
   }
 
   /** This lease's claims on the same meters as `claims`, with empty ones begun where it has none. */
@@ -247,12 +256,29 @@ export class Reservation implements Lease {
     usage: Usage | undefined,
     source: SettleEvent['source'],
   ): void {
-    if (this.#state === 'open') this.engine.active--;
+    const now = this.engine.clock.now();
+    if (this.#state === 'open') this.#leave(usage ?? NO_USAGE, source, now);
     this.#state = state;
     const claims = this.#laterClaims ? [...this.claims, ...this.#laterClaims] : this.claims;
     closeOut(claims, due);
-    this.engine.queue.apply(claims);
+    this.engine.queue.apply(claims, now);
     if (usage) this.#announce(usage, source);
+  }
+
+  #leave(usage: Usage, source: SettleEvent['source'], now: number): void {
+    const { engine, ticket } = this;
+    engine.active--;
+    ticket.onUsed?.(usage.inputTokens + usage.outputTokens);
+    // A call that failed or was cut short says nothing of how long replies are.
+    if (source === 'reported' && (usage.outputTokens > 0 || ticket.maxOutputTokens === 0) && ticket.isUnderPressure) {
+      const observation = {
+        estimatedInput: ticket.inputTokens,
+        usage,
+        durationMs: now - this.#admittedAt,
+        endedAt: now,
+      };
+      engine.habits.learn(ticket.caller, ticket.maxOutputTokens, observation);
+    }
   }
 
   #announce(usage: Usage, source: SettleEvent['source']): void {

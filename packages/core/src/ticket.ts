@@ -1,8 +1,10 @@
 import { DEFAULT_OUTPUT_TOKENS } from '../../llm/dist/index.js';
 import { type Call, type Caller, PRIORITIES, type Priority, priorityOf, quantity, weightOf } from './call.js';
 import { Claim, Draw } from './claim.js';
+import type { Habit, Habits } from './habits.js';
 import { Reach } from './limits/by.js';
 import type { Limit, Quota } from './limits/limit.js';
+import { countsTokens } from './limits/options.js';
 
 /** Limits, and the caller that they apply to. A route's limits may know the caller by another key than the app's. */
 export interface Cover {
@@ -24,6 +26,9 @@ export const RANKS = PRIORITIES.length + 1;
 /** A token hold takes at most this share of a limit that everyone uses, so that one call cannot stall the rest. */
 const SHARED_HOLD_SHARE = 1 / 4;
 
+/** Holds are learned only once a limit has less than this share of its size left. Until then it would be wasted work. */
+const PRESSURE_ROOM = 0.95;
+
 /** A checked call and what it claims, from its arrival until it is admitted or refused. */
 export class Ticket {
   /** The last is the caller's latest identity. */
@@ -41,8 +46,18 @@ export class Ticket {
   /** A further call under a lease. It takes no request or slot, and goes ahead of other waiters. */
   readonly isFollowUp: boolean;
   claims: Claim[] = [];
+  /** Set if it had to wait: corrects its key's share of the line by the tokens that it really used. */
+  onUsed: ((tokens: number) => void) | undefined;
+  #habit: Habit | undefined;
 
-  constructor(call: Call & Size, covers: readonly Cover[], arrivedAt: number, deadline: number, isFollowUp = false) {
+  constructor(
+    call: Call & Size,
+    covers: readonly Cover[],
+    arrivedAt: number,
+    deadline: number,
+    habits: Habits,
+    isFollowUp = false,
+  ) {
     this.covers = covers;
     this.caller = covers[covers.length - 1]!.caller;
     this.inputTokens = quantity('inputTokens', call.inputTokens) ?? 0;
@@ -55,6 +70,7 @@ export class Ticket {
     this.arrivedAt = arrivedAt;
     this.deadline = deadline;
     this.isFollowUp = isFollowUp;
+    this.#habit = isFollowUp ? undefined : habits.of(this.caller, this.maxOutputTokens, arrivedAt);
     for (const { caller, limits } of covers) {
       for (const limit of limits) if (limit.covers?.(caller) ?? true) this.#claim(limit, caller);
     }
@@ -77,6 +93,33 @@ export class Ticket {
     return output;
   }
 
+  /** The best guess at what it will use, which a hold is not. */
+  get expectedTokens(): number {
+    const output = Math.round(this.#habit?.outputTokens ?? DEFAULT_OUTPUT_TOKENS);
+    return this.inputTokens + Math.min(output, this.maxOutputTokens ?? Infinity);
+  }
+
+  /** Whether it found a token limit so well used that the size of holds matters. */
+  get isUnderPressure(): boolean {
+    for (const { draws } of this.claims) {
+      for (const { room, quota } of draws)
+        if (room < quota.size * PRESSURE_ROOM && countsTokens(quota.unit)) return true;
+    }
+    return false;
+  }
+
+  /** Sizes its holds again, as a waiter's may have been set before there was anything to learn from. */
+  relearn(habits: Habits, now: number): void {
+    this.#habit = this.isFollowUp ? undefined : habits.of(this.caller, this.maxOutputTokens, now);
+    if (!this.#habit) return;
+    for (const { limit, draws } of this.claims) {
+      for (const draw of draws) {
+        if (!countsTokens(draw.quota.unit)) continue;
+        ({ hold: draw.hold, output: draw.output } = this.#draw(limit, draw.quota));
+      }
+    }
+  }
+
   #claim(limit: Limit, caller: Caller): void {
     let quotas = limit.quotasFor(caller);
     if (this.isFollowUp) quotas = quotas.filter(({ unit }) => unit !== 'requests' && unit !== 'concurrency');
@@ -92,11 +135,25 @@ export class Ticket {
 
     const seenInput = this.inputTokens - this.guessedTokens;
     const input = unit === 'outputTokens' ? 0 : Math.min(this.inputTokens, Math.max(seenInput, Math.floor(size)));
-    if (unit === 'inputTokens') return new Draw(quota, input, 0, 0);
+    const fit = Math.max(Math.floor(size - input), 0);
+    const isShared = limit.reach === Reach.everyone;
+    // A shared limit stands for a provider's quota, which an underestimate would pass.
+    const margin = isShared ? (this.#habit?.marginFor(input) ?? 0) : 0;
+    const most = isShared ? Math.min(fit, Math.ceil(size * SHARED_HOLD_SHARE)) : fit;
+    if (unit === 'inputTokens') return new Draw(quota, input, Math.min(margin, most), 0);
+    if (limit.chargeCap) {
+      const cap = Math.min(this.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, fit);
+      return new Draw(quota, input + cap, Math.min(margin, most, fit - cap), cap);
+    }
+    const output = Math.min(this.#outputHold(limit), most);
+    return new Draw(quota, input, Math.min(output + margin, most), output);
+  }
 
-    const cap = Math.min(this.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, Math.max(Math.floor(size - input), 0));
-    if (limit.chargeCap) return new Draw(quota, input + cap, 0, cap);
-    const hold = limit.reach === Reach.everyone ? Math.min(cap, Math.ceil(size * SHARED_HOLD_SHARE)) : cap;
-    return new Draw(quota, input, hold, hold);
+  #outputHold(limit: Limit): number {
+    const habit = this.#habit;
+    if (!habit) return this.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS;
+    // With no cap stated, the default is no ceiling on calls that are known to use more.
+    const cap = this.maxOutputTokens ?? Math.max(DEFAULT_OUTPUT_TOKENS, Math.ceil(2 * habit.outputTokens));
+    return Math.min(habit.holdFor(limit.period), cap);
   }
 }

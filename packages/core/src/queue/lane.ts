@@ -53,6 +53,13 @@ export class Lane {
     this.#ends.set(key, (this.#ends.get(key) ?? this.#now) + length);
   }
 
+  /** For a waiter that was served: a function that sets its turn right, once its real use is known. */
+  corrector(key: string, { cost, ticket: { weight } }: Waiter): (tokens: number) => void {
+    return (tokens) => {
+      if (this.#ends.has(key)) this.charge(key, (Math.max(tokens, 1) - cost) / weight);
+    };
+  }
+
   #book(flow: Flow, turn: number, toFront: boolean): void {
     flow.turn = toFront ? -Infinity : turn;
     this.#ends.set(flow.party.key, turn + lengthOf(flow.first!));

@@ -72,7 +72,8 @@ export class Line implements Appointment {
     if (unit !== 'requests' && !countsTokens(unit)) return 0;
     const need = draw.charge + draw.hold;
     // Waiters' costs are in tokens. For input or output alone, they are taken to divide as this call's do.
-    const share = need / Math.max(ticket.inputTokens + ticket.outputTokens, 1);
+    const inputShare = ticket.inputTokens / Math.max(ticket.expectedTokens, 1);
+    const share = unit === 'tokens' ? 1 : unit === 'inputTokens' ? inputShare : 1 - inputShare;
     let ahead = 0;
     for (const lane of this.#lanes.slice(0, ticket.rank + 1)) {
       if (lane) ahead += unit === 'requests' ? lane.size : lane.cost * share;

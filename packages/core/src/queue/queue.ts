@@ -1,5 +1,6 @@
 import { book, type Claim, closeOut } from '../claim.js';
 import type { Clock } from '../clock.js';
+import type { Habits } from '../habits.js';
 import { type MaybePromise, then } from '../maybe-promise.js';
 import { type Refusal, refusal, refuseAsShort } from '../refusal.js';
 import type { Outcome, Store } from '../store.js';
@@ -27,6 +28,7 @@ const CLOSED = refusal('store_unavailable', 'The limiter has been closed.');
 export class Queue {
   readonly #store: Store;
   readonly #clock: Clock;
+  readonly #habits: Habits;
   readonly #parties: Parties;
   readonly #lines = new Lines();
   readonly #agenda: Agenda<Line | Waiter>;
@@ -39,7 +41,8 @@ export class Queue {
   #arrivals = 0;
   #isClosed = false;
 
-  constructor(store: Store, clock: Clock, bounds: QueueBounds) {
+  constructor(store: Store, clock: Clock, habits: Habits, bounds: QueueBounds) {
+    this.#habits = habits;
     this.#store = store;
     this.#clock = clock;
     this.#parties = new Parties(bounds);
@@ -67,8 +70,8 @@ export class Queue {
   }
 
   /** Applies the changes set up on `claims`, and lets waiters have what that frees. */
-  apply(claims: readonly Claim[]): void {
-    this.#store.apply(claims, this.#clock.now());
+  apply(claims: readonly Claim[], now = this.#clock.now()): void {
+    this.#store.apply(claims, now);
     book(claims);
     if (this.#lines.size === 0) return;
     for (const claim of claims) this.#wake(this.#lines.find(claim));
@@ -180,6 +183,7 @@ export class Queue {
     lane.size--;
     lane.cost -= waiter.cost;
     if (wasFirst) lane.advance(flow, waiter, wasServed);
+    if (wasServed) waiter.ticket.onUsed = lane.corrector(flow.party.key, waiter);
     if (wasServed && waiter.passed) {
       for (const line of new Set(waiter.passed)) {
         if (line !== flow.line) line.lane(waiter.ticket.rank).charge(flow.party.key, lengthOf(waiter));
@@ -221,8 +225,10 @@ export class Queue {
       if (line.absentees.length === 0) this.#lines.close(line);
       return;
     }
+    const now = this.#clock.now();
+    waiter.ticket.relearn(this.#habits, now);
     const blocked = this.#lines.blocked(waiter.ticket, waiter);
-    const outcome = this.#ask(waiter.ticket, blocked, this.#clock.now());
+    const outcome = this.#ask(waiter.ticket, blocked, now);
     if (typeof outcome === 'string') {
       this.#conclude(line, waiter, blocked, outcome);
       return;

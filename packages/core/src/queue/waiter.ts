@@ -33,7 +33,7 @@ export class Waiter implements Appointment {
   constructor(ticket: Ticket, order: number, resolve: Waiter['resolve'], reject: Waiter['reject']) {
     this.ticket = ticket;
     this.order = order;
-    this.cost = Math.max(ticket.inputTokens + ticket.outputTokens, 1);
+    this.cost = Math.max(ticket.expectedTokens, 1);
     this.resolve = resolve;
     this.reject = reject;
   }

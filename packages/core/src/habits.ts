@@ -1,0 +1,116 @@
+import { LRUCache } from 'lru-cache';
+import type { Usage } from '../../llm/dist/index.js';
+import type { Caller } from './call.js';
+import { shorten } from './limits/by.js';
+import type { Period } from './limits/limit.js';
+
+// The values here were chosen on the workloads of `npm run bench:quota`, with other seeds than it reports on.
+
+/** Calls needed before a habit is trusted. */
+const MIN_CALLS = 3;
+/** A habit reflects about this many of the latest calls. */
+const MEMORY = 30;
+const STALE_MS = 3 * 60_000;
+/** Bounds on a learned hold, in mean outputs. */
+const LEAST_HOLD = 0.7;
+const MOST_HOLD = 10;
+/** The margin on input, in typical errors of its estimate. */
+const ERRORS_HELD = 5;
+/** The share of a fully used limit that holds should take up. A bucket needs some left over, or its refill is lost. */
+const HELD_SHARE = { bucket: 0.8, sliding: 1 };
+
+/** One finished call. */
+export interface Observation {
+  readonly estimatedInput: number;
+  readonly usage: Usage;
+  readonly durationMs: number;
+  readonly endedAt: number;
+}
+
+/** What like calls have used lately, as moving averages. */
+export class Habit {
+  calls = 0;
+  outputTokens = 0;
+  #tokens = 0;
+  #durationMs = 0;
+  #updatedAt = 0;
+
+  /** The mean square of the input estimate's relative error. */
+  #squaredError = 0;
+
+  learn({ estimatedInput, usage: { inputTokens, outputTokens }, durationMs, endedAt }: Observation): void {
+    this.#doubt(endedAt);
+    this.#updatedAt = endedAt;
+    const weight = 1 / Math.min(++this.calls, MEMORY);
+    // An overestimate shows that estimates are inexact too, but a large one, as from an allowance, is no risk.
+    const error = Math.min(Math.max(inputTokens / Math.max(estimatedInput, 1) - 1, -0.1), 1);
+    this.#squaredError += (error ** 2 - this.#squaredError) * weight;
+    this.outputTokens += (outputTokens - this.outputTokens) * weight;
+    this.#tokens += (inputTokens + outputTokens - this.#tokens) * weight;
+    this.#durationMs += (durationMs - this.#durationMs) * weight;
+  }
+
+  /** After a pause the traffic may be different, so a habit falls back to the least trust. */
+  #doubt(now: number): void {
+    if (now - this.#updatedAt > STALE_MS) this.calls = Math.min(this.calls, MIN_CALLS);
+  }
+
+  isTrusted(now: number): boolean {
+    this.#doubt(now);
+    return this.calls >= MIN_CALLS;
+  }
+
+  /** What to hold against an input estimate that turns out too low. 0 while estimates are exact. */
+  marginFor(inputTokens: number): number {
+    return Math.ceil(inputTokens * Math.min(ERRORS_HELD * Math.sqrt(this.#squaredError), 1));
+  }
+
+  /**
+   * The largest hold that does not keep a limit from being used in full. By Little's law, a limit at its full rate has
+   * `amount / period × duration / tokens` calls in flight, and between them they may hold `HELD_SHARE` of the amount.
+   * Quick calls thus hold several times what they use, which is the margin for when the traffic changes.
+   */
+  holdFor({ kind, ms }: Period): number {
+    const affordable = (HELD_SHARE[kind] * ms * this.#tokens) / Math.max(this.#durationMs, 1);
+    const hold = Math.min(Math.max(affordable, LEAST_HOLD * this.outputTokens), MOST_HOLD * this.outputTokens);
+    // More while there are few calls to go on.
+    return Math.ceil(hold * (1 + 2 / this.calls));
+  }
+}
+
+/** A habit that many keys share. No key is heard again until others have been, so none can sway it alone. */
+class CommonHabit extends Habit {
+  readonly #latestKeys: string[] = [];
+
+  learnFrom(key: string, observation: Observation): void {
+    if (this.#latestKeys.includes(key)) return;
+    if (this.#latestKeys.push(key) === MIN_CALLS) this.#latestKeys.shift();
+    this.learn(observation);
+  }
+}
+
+/** Learns what calls with the same model and output cap really use: for each key, and for keys that are new. */
+export class Habits {
+  #own: LRUCache<string, Habit> | undefined;
+  #common: LRUCache<string, CommonHabit> | undefined;
+
+  of(caller: Caller, cap: number | undefined, now: number): Habit | undefined {
+    if (!this.#own) return undefined;
+    const kind = `${cap} ${caller.model}`;
+    const own = this.#own.get(`${kind} ${shorten(caller.key)}`);
+    const common = this.#common?.get(kind);
+    const isOwnTrusted = own?.isTrusted(now);
+    if (!common?.isTrusted(now)) return isOwnTrusted ? own : undefined;
+    // The better founded of the two, unless this key's replies are much longer than most.
+    return own && (own.calls > common.calls || own.outputTokens > 3 * common.outputTokens) ? own : common;
+  }
+
+  learn(caller: Caller, cap: number | undefined, observation: Observation): void {
+    this.#own ??= new LRUCache({ max: 10_000, memoMethod: () => new Habit() });
+    this.#common ??= new LRUCache({ max: 1000, memoMethod: () => new CommonHabit() });
+    const kind = `${cap} ${caller.model}`;
+    const key = shorten(caller.key);
+    this.#own.memo(`${kind} ${key}`).learn(observation);
+    this.#common.memo(kind).learnFrom(key, observation);
+  }
+}
