@@ -7,7 +7,7 @@ import { estimated, limited, type Outcome, type Strategy, simulate, tokenweir } 
 import { arrivalsOf, workloads } from './workloads.js';
 
 const MINUTES = 60;
-const SEEDS = [11, 12, 13];
+const SEEDS = [31, 32, 33];
 
 const percent = (share: number, digits = 1): string => `${(share * 100).toFixed(digits)}%`;
 

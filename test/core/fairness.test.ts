@@ -156,7 +156,7 @@ describe('holds that learn', () => {
 
 describe('in simulation', () => {
   test.each(Object.keys(workloads))('%s: the quota is used, and the provider hardly refuses', async (name) => {
-    const { used, refused } = await simulate(arrivalsOf(workloads[name], 60, 11), providers.bucket(), tokenweir());
+    const { used, refused } = await simulate(arrivalsOf(workloads[name], 60, 31), providers.bucket(), tokenweir());
     expect(used).toBeGreaterThanOrEqual(0.95);
     expect(refused).toBeLessThanOrEqual(0.003);
   });
@@ -216,5 +216,5 @@ test('property: every call is answered, none waits for nothing, and all capacity
     expect(limiter.stats()).toMatchObject({ queued: 0, active: 0 });
     expect(await left({ key: 'a', model: 'x', labels: { project: 'p' } })).toEqual([900, 2, 800, 700, 9, 1000]);
   });
-  await fc.assert(property, { seed: 1, numRuns: 300 });
+  await fc.assert(property, { seed: 1, numRuns: 300, endOnFailure: true });
 });

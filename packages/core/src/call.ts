@@ -1,7 +1,7 @@
 import { canonicalModel } from '../../llm/dist/index.js';
 import { type Duration, invalid, oneOf } from './validate.js';
 
-export const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
+const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
 export type Priority = (typeof PRIORITIES)[number];
 
 export type Labels = Readonly<Record<string, string | number | boolean | null | undefined>>;
@@ -62,7 +62,8 @@ export function quantity(name: string, value: unknown): number | undefined {
   throw invalid(name, 'a finite number of at least 0', value);
 }
 
-export function priorityOf(priority: unknown = 'normal'): Priority {
+export function priorityOf(priority: unknown): Priority {
+  if (priority === undefined) return 'normal';
   return PRIORITIES.includes(priority as Priority) ? (priority as Priority) : oneOf('priority', priority, PRIORITIES);
 }
 

@@ -11,6 +11,9 @@ export class Draw {
   /** Set aside beside the meter. Negative for a release. */
   hold: number;
 
+  /** Room that a reservation has to leave free. */
+  spare = 0;
+
   // The meter as the store last saw it.
   /** Its size less what is used and held. Negative in debt. */
   room = 0;
@@ -40,6 +43,11 @@ export class Draw {
     this.hold = hold;
     this.output = output;
   }
+
+  /** The room that it takes to fit. At least 1, so that a spent limit refuses even a call that is estimated at 0. */
+  get need(): number {
+    return Math.max(this.charge + this.hold, 1) + this.spare;
+  }
 }
 
 /** What one call takes from one limit. */
@@ -53,7 +61,7 @@ export class Claim {
   /** How many of those reservations are this claim's. */
   opened = 0;
   /** The store's own, for finding the meters again. */
-  handle: unknown;
+  handle: unknown = undefined;
 
   constructor(limit: Limit, scope: string, draws: Draw[]) {
     this.limit = limit;
@@ -73,7 +81,7 @@ export class Claim {
   }
 
   isFor(other: Claim): boolean {
-    return this.limit.name === other.limit.name && this.scope === other.scope;
+    return this.limit.id === other.limit.id && this.scope === other.scope;
   }
 }
 

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { type Call, callerOf } from './call.js';
 import { type Clock, systemClock } from './clock.js';
 import { type CallEvent, Events } from './events.js';
@@ -8,8 +9,8 @@ import type { LimitOptions } from './limits/options.js';
 import { LimitRegistry } from './limits/registry.js';
 import { type MaybePromise, then } from './maybe-promise.js';
 import { type Abortable, Queue } from './queue/queue.js';
-import type { Verdict } from './queue/waiter.js';
-import { type Refusal, refuseIfTooLarge } from './refusal.js';
+import type { Conclude } from './queue/waiter.js';
+import type { Refusal } from './refusal.js';
 import type { Store } from './store.js';
 import { memoryStore } from './stores/memory.js';
 import { Ticket } from './ticket.js';
@@ -102,17 +103,25 @@ export class Engine {
     return new Ticket(call, [{ caller: callerOf(call), limits }], now, now + patienceMs, this.habits);
   }
 
-  /** Rejects only with the reason of an abort. */
-  admit(ticket: Ticket, abortable: Abortable, now = ticket.arrivedAt): MaybePromise<Reservation | Refusal> {
-    const verdict = refuseIfTooLarge(ticket.claims) ?? this.queue.enter(ticket, now, abortable);
-    if (!(verdict instanceof Promise)) return this.#conclude(ticket, verdict, now);
-    return verdict.then((known) => this.#conclude(ticket, known, this.clock.now()));
-  }
+  /** Counts and announces a verdict, and gives the lease or the refusal. */
+  readonly conclude: Conclude<Reservation | Refusal> = (ticket, verdict, now) => {
+    if (verdict) return this.refuse(ticket, verdict);
+    this.admitted++;
+    this.active++;
+    this.waitedMs += now - ticket.arrivedAt;
+    if (this.events.listeners.admit.length > 0) this.events.emit('admit', this.#describe(ticket, now));
+    return new Reservation(this, ticket, now);
+  };
 
-  /** Like `admit`, for a caller that needs the ticket's readings too. */
+  readonly #answer: Conclude<Answer> = (ticket, verdict, now) => ({
+    ticket,
+    result: this.conclude(ticket, verdict, now),
+  });
+
+  /** Admits or refuses a call under `limits`. Rejects only with the reason of an abort. */
   request(call: Call, limits: readonly Limit[], abortable: Abortable): MaybePromise<Answer> {
     const ticket = this.ticketFor(call, limits, this.patienceOf(call));
-    return then(this.admit(ticket, abortable), (result) => ({ ticket, result }));
+    return this.queue.enter(ticket, ticket.arrivedAt, abortable, this.#answer);
   }
 
   /**
@@ -123,27 +132,21 @@ export class Engine {
     const first = lease.ticket;
     const addition = this.ticketFor(call, limits, 0);
     const now = addition.arrivedAt;
-    const isSameSize = addition.inputTokens === first.inputTokens && addition.maxOutputTokens === first.maxOutputTokens;
-    const isSameModel = addition.caller.model === first.caller.model;
-    const mayJoin = isSameSize && isSameModel;
+    const mayJoin = isDeepStrictEqual(addition.size, first.size);
 
-    return then(
-      mayJoin ? (refuseIfTooLarge(addition.claims) ?? this.queue.enter(addition, now, {})) : false,
-      (verdict) => {
-        if (verdict === undefined) {
-          lease.join(addition);
-          return { ticket: first, result: lease };
-        }
-        const { model } = addition.caller;
-        const covers = lease.covers.map(({ caller, limits }) => ({ caller: { ...caller, model }, limits }));
-        const deadline =
-          call.maxWait === undefined ? first.deadline : Math.min(first.deadline, now + this.patienceOf(call));
-        const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this.habits);
-        lease.cancel();
-        this.admitted--;
-        return then(this.admit(ticket, abortable, this.clock.now()), (result) => ({ ticket, result }));
-      },
-    );
+    return then(mayJoin && this.queue.enter(addition, now, {}, (_ticket, verdict) => !verdict), (hasJoined) => {
+      if (hasJoined) {
+        lease.join(addition);
+        return { ticket: first, result: lease };
+      }
+      const { model } = addition.caller;
+      const covers = lease.covers.map(({ caller, limits }) => ({ caller: { ...caller, model }, limits }));
+      const deadline = Math.min(first.deadline, call.maxWait === undefined ? Infinity : now + this.patienceOf(call));
+      const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this.habits);
+      lease.cancel();
+      this.admitted--;
+      return this.queue.enter(ticket, this.clock.now(), abortable, this.#answer);
+    });
   }
 
   /** Counts and announces a refusal. */
@@ -154,15 +157,6 @@ export class Engine {
       this.events.emit('refuse', { ...this.#describe(ticket, this.clock.now()), code, status, limit, retryAfterMs });
     }
     return refusal;
-  }
-
-  #conclude(ticket: Ticket, verdict: Verdict, now: number): Reservation | Refusal {
-    if (verdict) return this.refuse(ticket, verdict);
-    this.admitted++;
-    this.active++;
-    this.waitedMs += now - ticket.arrivedAt;
-    if (this.events.listeners.admit.length > 0) this.events.emit('admit', this.#describe(ticket, now));
-    return new Reservation(this, ticket, now);
   }
 
   #describe({ caller, priority, inputTokens, arrivedAt }: Ticket, now: number): CallEvent {

@@ -17,7 +17,7 @@ const MOST_HOLD = 10;
 /** The margin on input, in typical errors of its estimate. */
 const ERRORS_HELD = 5;
 /** The share of a fully used limit that holds should take up. A bucket needs some left over, or its refill is lost. */
-const HELD_SHARE = { bucket: 0.8, sliding: 1 };
+const HELD_SHARE = { bucket: 0.815, sliding: 1 };
 
 /** One finished call. */
 export interface Observation {

@@ -131,7 +131,7 @@ export class Reservation implements Lease {
     let verdict = refuseIfTooLarge(ticket.claims);
     try {
       if (!verdict && this.#earmarkSpare(ticket, earmark)) {
-        verdict = await this.engine.queue.enter(ticket, ticket.arrivedAt, call);
+        verdict = await this.engine.queue.enter(ticket, ticket.arrivedAt, call, (_ticket, given) => given);
       }
       if (verdict) throw new LimitError(this.engine.refuse(ticket, verdict));
     } catch (error) {
@@ -143,8 +143,7 @@ export class Reservation implements Lease {
       this.#earmarks = [...(this.#earmarks ?? []), earmark];
     } else {
       // Nothing would release it later. The limits have still had their say.
-      closeOut(ticket.claims, dueNothing);
-      this.engine.queue.apply(ticket.claims);
+      this.engine.queue.giveBack(ticket.claims);
     }
     return earmark;
   }
@@ -203,7 +202,7 @@ export class Reservation implements Lease {
     for (const [index, claim] of ticket.claims.entries()) {
       for (const draw of [...claim.draws]) {
         const own = owned[index]!.drawOn(draw.quota.unit)!;
-        const need = Math.max(draw.charge + draw.hold, 1);
+        const { need } = draw;
         const spare = this.isOpen ? Math.max(own.charged + own.held - own.spent - own.promised, 0) : 0;
         const part = Math.min(need, spare);
         own.output = draw.output;

@@ -3,7 +3,8 @@ import { Engine, type LimiterOptions } from './engine.js';
 import type { LimiterEvents } from './events.js';
 import { type Lease, Reservation } from './lease.js';
 import type { Unit } from './limits/options.js';
-import { then } from './maybe-promise.js';
+import type { MaybePromise } from './maybe-promise.js';
+import type { Conclude } from './queue/waiter.js';
 import { LimitError, type Refusal, refusal } from './refusal.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
@@ -34,10 +35,6 @@ export interface Stats {
 /** The workings of a limiter, for the other packages. */
 export let engineOf: (limiter: Limiter) => Engine;
 
-function attemptOf(result: Reservation | Refusal): Attempt {
-  return result instanceof Reservation ? { ok: true, lease: result } : result;
-}
-
 export class Limiter<Remote extends boolean = boolean> {
   readonly #engine: Engine;
 
@@ -50,23 +47,21 @@ export class Limiter<Remote extends boolean = boolean> {
   }
 
   /** Reserves capacity, waiting its turn if need be. Rejects with a `LimitError`, or with the reason of an abort. */
-  async acquire(call: Call = {}): Promise<Lease> {
-    const engine = this.#engine;
-    call.signal?.throwIfAborted();
-    const pending = engine.admit(engine.ticketFor(call, engine.limits, engine.patienceOf(call)), call);
-    const result = pending instanceof Promise ? await pending : pending;
-    if (!(result instanceof Reservation)) throw new LimitError(result);
-    if (call.signal?.aborted) result.cancel();
-    call.signal?.throwIfAborted();
-    return result;
+  acquire(call: Call = {}): Promise<Lease> {
+    // Not an async function, whose suspended frame would double what each waiter weighs.
+    try {
+      call.signal?.throwIfAborted();
+      return Promise.resolve(this.#enter(call, this.#engine.patienceOf(call), this.#toLease));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** Reserves capacity only if there is room now. It is synchronous unless the store is remote. */
   tryAcquire(call?: Call): Remote extends true ? Promise<Attempt> : Attempt;
   tryAcquire(call: Call = {}): Attempt | Promise<Attempt> {
-    const engine = this.#engine;
-    const attempt = then(engine.admit(engine.ticketFor(call, engine.limits, 0), call), attemptOf);
-    return engine.store.isRemote ? Promise.resolve(attempt) : attempt;
+    const attempt = this.#enter(call, 0, this.#toAttempt);
+    return this.#engine.store.isRemote ? Promise.resolve(attempt) : attempt;
   }
 
   /** What is left of the limits that cover `call`. */
@@ -102,6 +97,23 @@ export class Limiter<Remote extends boolean = boolean> {
     this.#engine.queue.close();
     await this.#engine.store.close();
   }
+
+  #enter<Result>(call: Call, patienceMs: number, conclude: Conclude<Result>): MaybePromise<Result> {
+    const engine = this.#engine;
+    const ticket = engine.ticketFor(call, engine.limits, patienceMs);
+    return engine.queue.enter(ticket, ticket.arrivedAt, call, conclude);
+  }
+
+  readonly #toLease: Conclude<Lease> = (ticket, verdict, now) => {
+    const result = this.#engine.conclude(ticket, verdict, now);
+    if (result instanceof Reservation) return result;
+    throw new LimitError(result);
+  };
+
+  readonly #toAttempt: Conclude<Attempt> = (ticket, verdict, now) => {
+    const result = this.#engine.conclude(ticket, verdict, now);
+    return result instanceof Reservation ? { ok: true, lease: result } : result;
+  };
 }
 
 export function createLimiter<Remote extends boolean = false>(options: LimiterOptions<Remote>): Limiter<Remote> {

@@ -66,8 +66,7 @@ const UNIT_NAMES: Readonly<Record<Unit, string>> = {
 /** The refusal for claims that would not fit even an unused limit. */
 export function refuseIfTooLarge(claims: readonly Claim[]): Refusal | undefined {
   for (const { limit, draws } of claims) {
-    for (const { quota, charge, hold } of draws) {
-      const need = Math.max(charge + hold, 1);
+    for (const { quota, need } of draws) {
       if (need <= quota.size) continue;
       const reason = `This request needs ${need} ${UNIT_NAMES[quota.unit]}, but limit "${limit.name}" allows ${quota.size}.`;
       return refusal('request_too_large', reason, limit.name);

@@ -1,5 +1,5 @@
 import { DEFAULT_OUTPUT_TOKENS } from '../../llm/dist/index.js';
-import { type Call, type Caller, PRIORITIES, type Priority, priorityOf, quantity, weightOf } from './call.js';
+import { type Call, type Caller, type Priority, priorityOf, quantity, weightOf } from './call.js';
 import { Claim, Draw } from './claim.js';
 import type { Habit, Habits } from './habits.js';
 import { Reach } from './limits/by.js';
@@ -21,13 +21,16 @@ export interface Size extends Pick<Call, 'model' | 'inputTokens' | 'maxOutputTok
 }
 
 /** Follow-ups, then the four priorities. */
-export const RANKS = PRIORITIES.length + 1;
+export const RANKS = 5;
+const RANK_OF: Readonly<Record<Priority, number>> = { critical: 1, high: 2, normal: 3, low: 4 };
 
 /** A token hold takes at most this share of a limit that everyone uses, so that one call cannot stall the rest. */
 const SHARED_HOLD_SHARE = 1 / 4;
 
 /** Holds are learned only once a limit has less than this share of its size left. Until then it would be wasted work. */
 const PRESSURE_ROOM = 0.95;
+
+const isUsage = ({ unit }: Quota): boolean => unit !== 'requests' && unit !== 'concurrency';
 
 /** A checked call and what it claims, from its arrival until it is admitted or refused. */
 export class Ticket {
@@ -38,6 +41,8 @@ export class Ticket {
   readonly maxOutputTokens: number | undefined;
   readonly guessedTokens: number;
   readonly replies: number;
+  /** Lower goes first. */
+  readonly rank: number;
   readonly priority: Priority;
   readonly weight: number;
   readonly bytes: number;
@@ -45,9 +50,9 @@ export class Ticket {
   readonly deadline: number;
   /** A further call under a lease. It takes no request or slot, and goes ahead of other waiters. */
   readonly isFollowUp: boolean;
-  claims: Claim[] = [];
+  claims: Claim[];
   /** Set if it had to wait: corrects its key's share of the line by the tokens that it really used. */
-  onUsed: ((tokens: number) => void) | undefined;
+  onUsed: ((tokens: number) => void) | undefined = undefined;
   #habit: Habit | undefined;
 
   constructor(
@@ -65,25 +70,19 @@ export class Ticket {
     this.guessedTokens = call.guessedTokens ?? 0;
     this.replies = call.replies ?? 1;
     this.priority = priorityOf(call.priority);
+    this.rank = isFollowUp ? 0 : RANK_OF[this.priority];
     this.weight = weightOf(call.weight);
     this.bytes = quantity('bytes', call.bytes) ?? 0;
     this.arrivedAt = arrivedAt;
     this.deadline = deadline;
     this.isFollowUp = isFollowUp;
     this.#habit = isFollowUp ? undefined : habits.of(this.caller, this.maxOutputTokens, arrivedAt);
-    for (const { caller, limits } of covers) {
-      for (const limit of limits) if (limit.covers?.(caller) ?? true) this.#claim(limit, caller);
-    }
+    this.claims = covers.length === 1 ? this.#claimsOn(covers[0]!) : covers.flatMap((each) => this.#claimsOn(each));
   }
 
   get size(): Size {
     const { inputTokens, maxOutputTokens, guessedTokens, replies } = this;
     return { model: this.caller.model, inputTokens, maxOutputTokens, guessedTokens, replies };
-  }
-
-  /** Lower goes first. */
-  get rank(): number {
-    return this.isFollowUp ? 0 : PRIORITIES.indexOf(this.priority) + 1;
   }
 
   /** The output that is reserved, after trimming. */
@@ -120,12 +119,19 @@ export class Ticket {
     }
   }
 
-  #claim(limit: Limit, caller: Caller): void {
-    let quotas = limit.quotasFor(caller);
-    if (this.isFollowUp) quotas = quotas.filter(({ unit }) => unit !== 'requests' && unit !== 'concurrency');
-    if (quotas.length === 0) return;
-    const draws = quotas.map((quota) => this.#draw(limit, quota));
-    this.claims.push(new Claim(limit, limit.scopeOf(caller), draws));
+  // Every call passes here, so the arrays are made at their size: one that grows takes room for 17 items.
+  #claimsOn({ caller, limits }: Cover): Claim[] {
+    const claims = new Array<Claim>(limits.length);
+    let count = 0;
+    for (let index = 0; index < limits.length; index++) {
+      const limit = limits[index]!;
+      if (limit.covers?.(caller) === false) continue;
+      const quotas = this.isFollowUp ? limit.quotasFor(caller).filter(isUsage) : limit.quotasFor(caller);
+      const draws = new Array<Draw>(quotas.length);
+      for (let at = 0; at < quotas.length; at++) draws[at] = this.#draw(limit, quotas[at]!);
+      if (draws.length > 0) claims[count++] = new Claim(limit, limit.scopeOf(caller), draws);
+    }
+    return count === claims.length ? claims : claims.slice(0, count);
   }
 
   #draw(limit: Limit, quota: Quota): Draw {

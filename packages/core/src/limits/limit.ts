@@ -13,15 +13,21 @@ export interface Period {
 /** One amount of a limit, as it stands for one caller. */
 export interface Quota {
   readonly unit: Unit;
+  /** The unit's place in the limit's `units`. */
+  readonly index: number;
   /** Allowed per period. */
   readonly amount: number;
   /** The most that can be in use at once: the burst, or else the amount. */
   readonly size: number;
+  /** The amount per millisecond. */
+  readonly rate: number;
 }
 
 /** A checked limit, ready to apply to calls. */
 export class Limit {
   readonly name: string;
+  /** Its place among the limits of its limiter, for stores and the queue to index by. */
+  readonly id: number;
   readonly options: LimitOptions;
   readonly units: readonly Unit[];
   readonly period: Period;
@@ -38,14 +44,15 @@ export class Limit {
   readonly #fixedQuotas: readonly Quota[] | undefined;
 
   /** `path` locates the limit in error messages. */
-  constructor(options: LimitOptions, path: string, defaultName: string) {
+  constructor(options: LimitOptions, path: string, id: number) {
     checkFields(path, options, LIMIT_FIELDS);
-    const { name = defaultName, by = 'key', when, chargeCap = false, countCached = true } = options;
+    const { name = `limit-${id + 1}`, by = 'key', when, chargeCap = false, countCached = true } = options;
     if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
     checkType(`${path}.chargeCap`, chargeCap, 'boolean');
     checkType(`${path}.countCached`, countCached, 'boolean');
 
     this.name = name;
+    this.id = id;
     this.options = { ...options };
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
     if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
@@ -67,11 +74,12 @@ export class Limit {
 
   #quotasOf(caller: Caller): Quota[] {
     const quotas: Quota[] = [];
-    for (const unit of this.units) {
+    for (const [index, unit] of this.units.entries()) {
       const amount = this.#evaluate(unit, this.options[unit]!, caller);
       if (amount === Infinity) continue;
       const burst = unit === 'concurrency' || amount === 0 ? undefined : this.options.burst?.[unit];
-      quotas.push({ unit, amount, size: burst === undefined ? amount : this.#evaluate(unit, burst, caller) });
+      const size = burst === undefined ? amount : this.#evaluate(unit, burst, caller);
+      quotas.push({ unit, index, amount, size, rate: amount / this.period.ms });
     }
     return quotas;
   }

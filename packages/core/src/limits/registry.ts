@@ -6,13 +6,14 @@ import type { LimitOptions } from './options.js';
 /** Every limit of one limiter, its routes' included. A name stands for one limit. */
 export class LimitRegistry {
   readonly #byName = new Map<string, Limit>();
+  #nextId = 0;
 
   /** Routes that repeat a named limit share it. */
   compile(list: readonly LimitOptions[]): Limit[] {
     if (!Array.isArray(list)) throw invalid('limits', 'a list such as [{ requests: 60, tokens: 40_000 }]', list);
     const limits: Limit[] = [];
     for (const [index, options] of list.entries()) {
-      const limit = new Limit(options, `limits[${index}]`, `limit-${this.#byName.size + index + 1}`);
+      const limit = new Limit(options, `limits[${index}]`, this.#nextId++);
       const known = this.#byName.get(limit.name);
       const isTaken = limits.some(({ name }) => name === limit.name);
       if (isTaken || (known && !isDeepStrictEqual(known.options, limit.options))) {

@@ -1,5 +1,5 @@
 import type { Claim, Draw } from '../claim.js';
-import type { Limit, Period } from '../limits/limit.js';
+import type { Limit } from '../limits/limit.js';
 import type { Unit } from '../limits/options.js';
 import {
   type Account,
@@ -21,14 +21,12 @@ import type { Window } from './window.js';
 export class Table {
   readonly accounts = new Map<string, Account>();
   readonly #units: readonly Unit[];
-  readonly #period: Period;
   readonly #window: Window;
   /** Stands in for the account of a scope that has none. Never changed. */
   readonly #blank: Account;
 
   constructor({ units, period }: Pick<Limit, 'units' | 'period'>) {
     this.#units = units;
-    this.#period = period;
     this.#window = period.kind === 'bucket' ? new Bucket() : new SlidingWindow(period.ms, units.length);
     // Begun with a fraction, so that V8 stores it and its copies as unboxed doubles.
     this.#blank = Array.from({ length: FIRST_METER + units.length * METER_CELLS }, () => 0.5).fill(0);
@@ -56,8 +54,8 @@ export class Table {
 
   fits(claim: Claim, account: Account = this.#blank): boolean {
     for (const draw of claim.draws) {
-      const meter = this.#meterOf(draw);
-      if (account[meter + USED]! + account[meter + HELD]! + needOf(draw) > draw.quota.size + TOLERANCE) return false;
+      const meter = meterOf(draw);
+      if (account[meter + USED]! + account[meter + HELD]! + draw.need > draw.quota.size + TOLERANCE) return false;
     }
     return true;
   }
@@ -66,8 +64,8 @@ export class Table {
   inspect(claim: Claim, account: Account = this.#blank): void {
     this.read(claim, account);
     for (const draw of claim.draws) {
-      const meter = this.#meterOf(draw);
-      const level = draw.quota.size - needOf(draw);
+      const meter = meterOf(draw);
+      const level = draw.quota.size - draw.need;
       draw.leastWaitMs = this.#msUntil(account, meter, level, draw);
       draw.waitMs = this.#msUntil(account, meter, level - account[meter + HELD]!, draw);
     }
@@ -76,7 +74,7 @@ export class Table {
   /** Fills in each draw's room and reset time. */
   read(claim: Claim, account: Account): void {
     for (const draw of claim.draws) {
-      const meter = this.#meterOf(draw);
+      const meter = meterOf(draw);
       draw.room = Math.floor(draw.quota.size - account[meter + USED]! - account[meter + HELD]! + TOLERANCE);
       draw.resetMs = this.#msUntil(account, meter, 0, draw);
     }
@@ -85,8 +83,8 @@ export class Table {
   apply(claim: Claim, account: Account): void {
     account[OPEN]! += claim.opens;
     for (const draw of claim.draws) {
-      const meter = this.#meterOf(draw);
-      account[meter + RATE] = this.#rateOf(draw);
+      const meter = meterOf(draw);
+      account[meter + RATE] = draw.quota.rate;
       account[meter + HELD]! += draw.hold;
       if (draw.charge > 0) this.#charge(account, meter, draw);
       else if (draw.charge < 0) this.#refund(account, meter, draw);
@@ -125,21 +123,10 @@ export class Table {
     const excess = account[meter + USED]! - level;
     if (excess <= TOLERANCE) return 0;
     if (level < 0) return Infinity;
-    return Math.max(Math.ceil(this.#window.msToDrain(account, meter, excess, this.#rateOf(draw)) - TOLERANCE), 1);
-  }
-
-  #rateOf(draw: Draw): number {
-    return draw.quota.amount / this.#period.ms;
-  }
-
-  #meterOf(draw: Draw): number {
-    let index = 0;
-    while (index < this.#units.length && this.#units[index] !== draw.quota.unit) index++;
-    return FIRST_METER + index * METER_CELLS;
+    return Math.max(Math.ceil(this.#window.msToDrain(account, meter, excess, draw.quota.rate) - TOLERANCE), 1);
   }
 }
 
-/** At least 1, so that a spent limit refuses even a call that is estimated at 0. */
-function needOf(draw: Draw): number {
-  return Math.max(draw.charge + draw.hold, 1);
+function meterOf(draw: Draw): number {
+  return FIRST_METER + draw.quota.index * METER_CELLS;
 }

@@ -1,15 +1,14 @@
 import { Heap } from '../heap.js';
 import type { Flow, Waiter } from './waiter.js';
 
-/** Puts a newcomer just ahead of the flows whose turn ties with the one last served. */
-const HEAD_START = 1e-3;
-
 /**
- * The flows of one priority in one line, in start-time fair order. Virtual time counts tokens per unit of weight. A
- * key's turn begins where its last one ended, or at the present if it has been away, and the earliest turn goes first.
+ * The flows of one priority in one line, in fair order. Virtual time counts tokens per unit of weight, and a key's turn
+ * begins where its last one ended, or at the present if it has been away. A newcomer is placed by when its turn begins,
+ * so small calls cannot starve it. A flow with a backlog is placed by when its turn ends, so a quiet key never waits
+ * behind its large calls.
  */
 export class Lane {
-  readonly #flows = new Heap<Flow>((a, b) => a.turn < b.turn || (a.turn === b.turn && a.first!.order < b.first!.order));
+  readonly #flows = new Heap<Flow>((a, b) => a.place < b.place || (a.place === b.place && a.order < b.order));
   /** Where each key's latest turn ends. */
   readonly #ends = new Map<string, number>();
   #pruneAt = 64;
@@ -22,11 +21,15 @@ export class Lane {
     return this.#flows.first?.first;
   }
 
-  /** A flow whose first waiter already had its turn here goes to the front. */
-  join(flow: Flow, hadTurn: boolean): void {
+  /** Whether more than one key has waited here lately. */
+  get isContested(): boolean {
+    return this.#ends.size > 1;
+  }
+
+  join(flow: Flow): void {
     this.size += flow.size;
     this.cost += flow.cost;
-    this.#book(flow, Math.max(this.#now, this.#ends.get(flow.party.key) ?? 0), hadTurn);
+    this.#book(flow, Math.max(this.#now, this.#ends.get(flow.party.key) ?? 0), true);
   }
 
   leave(flow: Flow): void {
@@ -40,9 +43,9 @@ export class Lane {
   advance(flow: Flow, waiter: Waiter, wasServed: boolean): void {
     const { key } = flow.party;
     if (!wasServed) this.charge(key, -lengthOf(waiter));
-    else if (flow.turn > this.#now) this.#now = Math.max(this.#now, flow.turn - HEAD_START);
+    else if (flow.turn > this.#now) this.#now = flow.turn;
     // Time has to pass even if only newcomers are served, or a stream of new keys would starve the rest.
-    else this.#now += lengthOf(waiter) / (this.#flows.size + 1);
+    else if (flow.place <= flow.turn) this.#now += lengthOf(waiter) / (this.#flows.size + 1);
 
     if (flow.first) this.#book(flow, this.#ends.get(key) ?? this.#now, false);
     else this.#flows.remove(flow);
@@ -60,9 +63,14 @@ export class Lane {
     };
   }
 
-  #book(flow: Flow, turn: number, toFront: boolean): void {
-    flow.turn = toFront ? -Infinity : turn;
-    this.#ends.set(flow.party.key, turn + lengthOf(flow.first!));
+  #book(flow: Flow, turn: number, isNewcomer: boolean): void {
+    const waiter = flow.first!;
+    const end = turn + lengthOf(waiter);
+    flow.turn = turn;
+    // Others wait for an insistent waiter, so it must never wait for them.
+    flow.place = waiter.isInsistent ? -Infinity : isNewcomer ? turn : end;
+    flow.order = waiter.order;
+    this.#ends.set(flow.party.key, end);
     this.#flows.place(flow);
     if (this.#ends.size < this.#pruneAt) return;
     for (const [key, end] of this.#ends) if (end <= this.#now) this.#ends.delete(key);

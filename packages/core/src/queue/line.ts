@@ -1,10 +1,14 @@
 import type { Claim, Draw } from '../claim.js';
+import { Reach } from '../limits/by.js';
 import type { Limit } from '../limits/limit.js';
 import { countsTokens, type Unit } from '../limits/options.js';
 import type { Ticket } from '../ticket.js';
 import type { Appointment } from './agenda.js';
 import { Lane } from './lane.js';
 import type { Waiter } from './waiter.js';
+
+const FLOOD_SIZE = 32;
+const HEADROOM = 0.04;
 
 /** The calls that wait for one limit's meters in one scope. Its appointment is when the first of them should fit. */
 export class Line implements Appointment {
@@ -14,14 +18,16 @@ export class Line implements Appointment {
   readonly order = -1;
   dueAt = 0;
   heapIndex = -1;
+  earlier: Appointment | undefined = undefined;
+  later: Appointment | undefined = undefined;
   /** The meters that its waiters have been short of. A call that takes nothing from these may pass. */
   readonly shortOf: Unit[] = [];
   /** Insistent waiters that stand in another line, and keep their place in this one. */
   readonly absentees: Waiter[] = [];
   /** By then, everyone now in line has left. */
   lastDeadline = 0;
-  /** It is on the list of lines to serve, or a remote store is deciding on its first waiter. */
-  isBusy = false;
+  /** `'due'` to be served; `'asking'` a remote store; or `'outdated'`, if capacity has come back during that. */
+  state: 'idle' | 'due' | 'asking' | 'outdated' = 'idle';
   /** By rank. */
   readonly #lanes: (Lane | undefined)[] = [];
 
@@ -41,7 +47,22 @@ export class Line implements Appointment {
   }
 
   isFor(claim: Claim): boolean {
-    return this.limit.name === claim.limit.name && this.scope === claim.scope;
+    return this.limit.id === claim.limit.id && this.scope === claim.scope;
+  }
+
+  claimOf({ ticket }: Waiter): Claim {
+    return ticket.claims.find((claim) => this.isFor(claim))!;
+  }
+
+  /** Has a key with a long backlog leave a little of the bucket free, so that other keys' calls need not wait at all. */
+  keepHeadroom(waiter: Waiter): void {
+    if (this.limit.reach === Reach.key || this.limit.period.kind !== 'bucket') return;
+    const isFlooding = waiter.flow!.size >= FLOOD_SIZE && this.lane(waiter.ticket.rank).isContested;
+    for (const draw of this.claimOf(waiter).draws) {
+      const { size, unit } = draw.quota;
+      const most = size - Math.max(draw.charge + draw.hold, 1);
+      draw.spare = isFlooding && countsTokens(unit) ? Math.floor(Math.min(size * HEADROOM, most)) : 0;
+    }
   }
 
   noteShortages(claim: Claim): void {
@@ -59,7 +80,8 @@ export class Line implements Appointment {
     const first = this.first;
     if (!first || first === waiter || first.ticket.rank > ticket.rank) return false;
     if (first.ticket.rank === ticket.rank && waiter?.passed?.includes(this)) return false;
-    return claim.draws.some((draw) => this.isContested(draw));
+    for (const draw of claim.draws) if (this.isContested(draw)) return true;
+    return false;
   }
 
   isContested(draw: Draw): boolean {

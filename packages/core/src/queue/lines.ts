@@ -6,25 +6,25 @@ import type { Waiter } from './waiter.js';
 /** The lines that exist now, by limit and scope. */
 export class Lines {
   size = 0;
-  readonly #byLimit = new Map<string, Map<string, Line>>();
+  readonly #byLimit: Map<string, Line>[] = [];
 
   find(claim: Claim): Line | undefined {
-    return this.#byLimit.get(claim.limit.name)?.get(claim.scope);
+    return this.#byLimit[claim.limit.id]?.get(claim.scope);
   }
 
   open(claim: Claim): Line {
     let line = this.find(claim);
     if (!line) {
       line = new Line(claim);
-      const byScope = this.#byLimit.get(claim.limit.name) ?? new Map<string, Line>();
-      this.#byLimit.set(claim.limit.name, byScope.set(claim.scope, line));
+      const byScope = this.#byLimit[claim.limit.id] ?? new Map<string, Line>();
+      this.#byLimit[claim.limit.id] = byScope.set(claim.scope, line);
       this.size++;
     }
     return line;
   }
 
   close(line: Line): void {
-    const byScope = this.#byLimit.get(line.limit.name);
+    const byScope = this.#byLimit[line.limit.id];
     if (byScope?.get(line.scope) !== line) return;
     byScope.delete(line.scope);
     this.size--;

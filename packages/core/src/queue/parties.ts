@@ -1,5 +1,6 @@
+import type { Claim } from '../claim.js';
 import { Heap } from '../heap.js';
-import { shorten } from '../limits/by.js';
+import { Reach, shorten } from '../limits/by.js';
 import { RANKS } from '../ticket.js';
 import { Flow, type Waiter } from './waiter.js';
 
@@ -7,15 +8,45 @@ import { Flow, type Waiter } from './waiter.js';
 export class Party {
   readonly key: string;
   readonly rank: number;
-  readonly flows = new Map<string, Flow>();
   size = 0;
   bytes = 0;
   heapIndex = -1;
+  /** Most parties have one flow, and a map for each would double the queue's memory. */
+  #flow: Flow | undefined;
+  #otherFlows: Map<string, Flow> | undefined;
 
   constructor(key: string, rank: number) {
     this.key = key;
     this.rank = rank;
   }
+
+  get anyFlow(): Flow | undefined {
+    return this.#flow ?? this.#otherFlows?.values().next().value;
+  }
+
+  open(id: string): Flow {
+    const known = this.#flow?.id === id ? this.#flow : this.#otherFlows?.get(id);
+    if (known) return known;
+    const flow = new Flow(this, id);
+    if (this.#flow) this.#otherFlows = (this.#otherFlows ?? new Map()).set(id, flow);
+    else this.#flow = flow;
+    return flow;
+  }
+
+  close(flow: Flow): void {
+    if (this.#flow === flow) this.#flow = undefined;
+    else this.#otherFlows?.delete(flow.id);
+  }
+}
+
+/** Tells apart the sets of meters that one key can claim. */
+function flowIdOf(claims: readonly Claim[]): string {
+  let id = '';
+  for (const { limit, scope } of claims) {
+    const isSameForKey = limit.by.length === 0 || (limit.by.length === 1 && limit.reach === Reach.key);
+    id += isSameForKey ? String.fromCharCode(limit.id + 1) : `\0${limit.id} ${scope}\0`;
+  }
+  return id;
 }
 
 export interface QueueBounds {
@@ -29,10 +60,8 @@ export class Parties {
   #bytes = 0;
   readonly #bounds: QueueBounds;
   readonly #byRankAndKey = Array.from({ length: RANKS }, () => new Map<string, Party>());
-  /** The lowest priority first, and within it the party that takes up most of the queue. */
-  readonly #shedOrder = new Heap<Party>((a, b) =>
-    a.rank === b.rank ? this.#load(a) > this.#load(b) : a.rank > b.rank,
-  );
+  /** The lowest priority first, and within it the party that takes up most. Kept only once there has been shedding. */
+  #shedOrder: Heap<Party> | undefined;
 
   constructor(bounds: QueueBounds) {
     this.#bounds = bounds;
@@ -52,13 +81,7 @@ export class Parties {
       party = new Party(key, rank);
       byKey.set(key, party);
     }
-    let id = '';
-    for (const { limit, scope } of claims) id += `${limit.name}\0${scope}\0`;
-    let flow = party.flows.get(id);
-    if (!flow) {
-      flow = new Flow(party, id);
-      party.flows.set(id, flow);
-    }
+    const flow = party.open(flowIdOf(claims));
     flow.push(waiter);
     this.#resize(party, 1, bytes);
     return flow;
@@ -66,17 +89,21 @@ export class Parties {
 
   remove(waiter: Waiter, flow: Flow): void {
     flow.remove(waiter);
-    if (flow.size === 0) flow.party.flows.delete(flow.id);
+    if (flow.size === 0) flow.party.close(flow);
     this.#resize(flow.party, -1, -waiter.ticket.bytes);
   }
 
   /** The waiter to shed. On a tie it is the `newcomer`, which has not yet spent any time waiting. */
   victim(newcomer?: Waiter): Waiter | undefined {
+    if (!this.#shedOrder) {
+      this.#shedOrder = new Heap((a, b) => (a.rank === b.rank ? this.#load(a) > this.#load(b) : a.rank > b.rank));
+      for (const byKey of this.#byRankAndKey) for (const party of byKey.values()) this.#shedOrder.place(party);
+    }
     const party = this.#shedOrder.first;
     if (!party) return undefined;
     const rival = newcomer?.flow?.party;
     if (rival?.rank === party.rank && this.#load(rival) >= this.#load(party)) return newcomer;
-    return party.flows.values().next().value?.last;
+    return party.anyFlow?.last;
   }
 
   #resize(party: Party, waiters: number, bytes: number): void {
@@ -85,10 +112,11 @@ export class Parties {
     party.size += waiters;
     party.bytes += bytes;
     if (party.size > 0) {
-      this.#shedOrder.place(party);
+      this.#shedOrder?.place(party);
     } else {
-      this.#shedOrder.remove(party);
+      this.#shedOrder?.remove(party);
       this.#byRankAndKey[party.rank]!.delete(party.key);
+      if (this.size === 0) this.#shedOrder = undefined;
     }
   }
 

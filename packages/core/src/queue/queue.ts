@@ -1,8 +1,8 @@
 import { book, type Claim, closeOut } from '../claim.js';
 import type { Clock } from '../clock.js';
 import type { Habits } from '../habits.js';
-import { type MaybePromise, then } from '../maybe-promise.js';
-import { type Refusal, refusal, refuseAsShort } from '../refusal.js';
+import { deferred, type MaybePromise, then } from '../maybe-promise.js';
+import { type Refusal, refusal, refuseAsShort, refuseIfTooLarge } from '../refusal.js';
 import type { Outcome, Store } from '../store.js';
 import type { Ticket } from '../ticket.js';
 import { Aborts } from './aborts.js';
@@ -11,7 +11,7 @@ import { lengthOf } from './lane.js';
 import { Line } from './line.js';
 import { bottleneck, Lines } from './lines.js';
 import { Parties, type QueueBounds } from './parties.js';
-import { type Verdict, Waiter } from './waiter.js';
+import { type Conclude, Waiter } from './waiter.js';
 
 /** Read only if the call has to wait, since making a signal is costly. */
 export interface Abortable {
@@ -34,11 +34,12 @@ export class Queue {
   readonly #agenda: Agenda<Line | Waiter>;
   readonly #aborts = new Aborts((waiters, reason) => {
     for (const waiter of waiters) this.#remove(waiter, false).reject(reason);
-    this.#serve();
+    this.#serve(this.#clock.now());
   });
   /** Lines whose first waiter is worth trying. */
   readonly #toServe: Line[] = [];
   #arrivals = 0;
+  #isServing = false;
   #isClosed = false;
 
   constructor(store: Store, clock: Clock, habits: Habits, bounds: QueueBounds) {
@@ -47,9 +48,10 @@ export class Queue {
     this.#clock = clock;
     this.#parties = new Parties(bounds);
     this.#agenda = new Agenda(clock, (item) => {
+      const now = clock.now();
       if (item instanceof Line) this.#wake(item);
-      else this.#expire(item);
-      this.#serve();
+      else this.#expire(item, now);
+      this.#serve(now);
     });
   }
 
@@ -57,16 +59,14 @@ export class Queue {
     return this.#parties.size;
   }
 
-  /** Takes the ticket's claims now, or by its deadline. Rejects only with the reason of an abort. */
-  enter(ticket: Ticket, now: number, abortable: Abortable): MaybePromise<Verdict> {
-    if (this.#isClosed) return CLOSED;
+  /** Takes the ticket's claims now, or by its deadline, and gives what `conclude` makes of that. An abort rejects. */
+  enter<Result>(ticket: Ticket, now: number, abortable: Abortable, conclude: Conclude<Result>): MaybePromise<Result> {
+    const obstacle = this.#isClosed ? CLOSED : refuseIfTooLarge(ticket.claims);
+    if (obstacle) return conclude(ticket, obstacle, now);
     const blocked = this.#lines.blocked(ticket);
     const outcome = this.#ask(ticket, blocked, now);
-    if (outcome === 'taken') return this.#booked(ticket);
-    return then(outcome, (known) => {
-      if (known === 'taken') return this.#booked(ticket);
-      return this.#refuseIfHopeless(ticket, known) ?? this.#wait(ticket, blocked, abortable.signal);
-    });
+    if (typeof outcome === 'string') return this.#receive(ticket, blocked, outcome, now, abortable, conclude);
+    return outcome.then((known) => this.#receive(ticket, blocked, known, this.#clock.now(), abortable, conclude));
   }
 
   /** Applies the changes set up on `claims`, and lets waiters have what that frees. */
@@ -75,65 +75,77 @@ export class Queue {
     book(claims);
     if (this.#lines.size === 0) return;
     for (const claim of claims) this.#wake(this.#lines.find(claim));
-    this.#serve();
+    this.#serve(now);
+  }
+
+  /** Undoes a reservation that no lease has taken over. */
+  giveBack(claims: readonly Claim[]): void {
+    closeOut(claims, () => 0);
+    this.apply(claims);
   }
 
   close(): void {
+    const now = this.#clock.now();
     this.#isClosed = true;
     for (let waiter = this.#parties.victim(); waiter; waiter = this.#parties.victim()) {
-      this.#remove(waiter, false).resolve(CLOSED);
+      this.#remove(waiter, false).answer(CLOSED, now);
     }
-    this.#serve();
+    this.#serve(now);
   }
 
   #ask({ claims }: Ticket, blocked: Claim | undefined, now: number): MaybePromise<Outcome> {
     return blocked ? this.#store.inspect(claims, now) : this.#store.reserve(claims, now);
   }
 
-  #booked(ticket: Ticket): undefined {
-    book(ticket.claims);
-    return undefined;
+  #receive<Result>(
+    ticket: Ticket,
+    blocked: Claim | undefined,
+    outcome: Outcome,
+    now: number,
+    abortable: Abortable,
+    conclude: Conclude<Result>,
+  ): MaybePromise<Result> {
+    if (outcome === 'taken') {
+      book(ticket.claims);
+      return conclude(ticket, undefined, now);
+    }
+    if (this.#isClosed || isHopeless(ticket, outcome, now))
+      return conclude(ticket, this.#refuse(ticket, outcome, now), now);
+    const { promise, resolve, reject } = deferred<Result>();
+    this.#wait(new Waiter(ticket, this.#arrivals++, conclude, resolve, reject), blocked, abortable.signal, now);
+    return promise;
   }
 
-  #refuseIfHopeless(ticket: Ticket, outcome: Outcome): Verdict {
+  #refuse(ticket: Ticket, outcome: Outcome, now: number): Refusal {
+    if (this.#isClosed) return CLOSED;
     if (outcome === 'unavailable') return UNAVAILABLE;
-    const patienceMs = ticket.deadline - this.#clock.now();
-    // A follow-up holds capacity itself, so two that waited for each other's holds would never end.
-    const isHopeless = ticket.claims.some(({ draws }) =>
-      draws.some(({ waitMs, leastWaitMs }) =>
-        ticket.isFollowUp ? waitMs > patienceMs || waitMs === Infinity : leastWaitMs > patienceMs,
-      ),
-    );
-    return isHopeless || patienceMs <= 0 ? this.#refuse(ticket) : undefined;
-  }
-
-  #refuse(ticket: Ticket): Refusal {
-    const now = this.#clock.now();
     return refuseAsShort(ticket.claims, (claim, draw) => {
       const line = this.#lines.find(claim);
       return line?.blocks(claim, ticket) && line.isContested(draw) ? line.waitMsBehind(draw, ticket, now) : undefined;
     });
   }
 
-  #wait(ticket: Ticket, blocked: Claim | undefined, signal: AbortSignal | undefined): MaybePromise<Verdict> {
-    if (this.#isClosed) return CLOSED;
-    return new Promise((resolve, reject) => {
-      signal?.throwIfAborted();
-      const waiter = new Waiter(ticket, this.#arrivals++, resolve, reject);
-      const flow = this.#parties.add(waiter);
-      if (flow.size === 1) {
-        this.#stand(waiter, bottleneck(ticket.claims, blocked));
-      } else {
-        const lane = flow.line.lane(ticket.rank);
-        lane.size++;
-        lane.cost += waiter.cost;
-      }
-      flow.line.lastDeadline = Math.max(flow.line.lastDeadline, ticket.deadline);
-      this.#agenda.set(waiter, ticket.deadline);
-      if (signal) this.#aborts.watch(waiter, signal);
-      while (this.#parties.isOverfull) this.#shed(this.#parties.victim(waiter)!);
-      this.#serve();
-    });
+  #wait(waiter: Waiter, blocked: Claim | undefined, signal: AbortSignal | undefined, now: number): void {
+    if (signal?.aborted) {
+      waiter.reject(signal.reason);
+      return;
+    }
+    const { ticket } = waiter;
+    const flow = this.#parties.add(waiter);
+    if (flow.size === 1) {
+      this.#stand(waiter, bottleneck(ticket.claims, blocked));
+    } else {
+      const lane = flow.line.lane(ticket.rank);
+      lane.size++;
+      lane.cost += waiter.cost;
+    }
+    flow.line.lastDeadline = Math.max(flow.line.lastDeadline, ticket.deadline);
+    this.#agenda.set(waiter, ticket.deadline);
+    if (signal) this.#aborts.watch(waiter, signal);
+    // Served first, as the newcomer may run at once and then needs no place.
+    this.#serve(now);
+    while (this.#parties.isOverfull) this.#shed(this.#parties.victim(waiter)!, now);
+    this.#serve(now);
   }
 
   /** Puts the flow that `waiter` leads in the line for `claim`. */
@@ -143,7 +155,7 @@ export class Queue {
     flow.line = line;
     line.noteShortages(claim);
     line.lastDeadline = Math.max(line.lastDeadline, flow.last!.ticket.deadline);
-    line.lane(waiter.ticket.rank).join(flow, waiter.isInsistent && waiter.passed!.includes(line));
+    line.lane(waiter.ticket.rank).join(flow);
     if (line.first === waiter) this.#wake(line);
   }
 
@@ -195,77 +207,90 @@ export class Queue {
     return waiter;
   }
 
-  #shed(waiter: Waiter): void {
-    const { limit, retryAfterMs } = this.#refuse(this.#remove(waiter, false).ticket);
-    waiter.resolve(refusal('queue_full', 'Too many requests are waiting.', limit, retryAfterMs));
+  #shed(waiter: Waiter, now: number): void {
+    this.#turnAway(waiter, now, ({ limit, retryAfterMs }) =>
+      refusal('queue_full', 'Too many requests are waiting.', limit, retryAfterMs),
+    );
   }
 
-  #expire(waiter: Waiter): void {
+  #expire(waiter: Waiter, now: number): void {
     // The answer that is on its way decides.
-    if (waiter.isBeingTried) return;
+    if (!waiter.isBeingTried) this.#turnAway(waiter, now, (shortage) => shortage);
+  }
+
+  /** Refuses a waiter by a fresh reading of its meters. */
+  #turnAway(waiter: Waiter, now: number, explain: (shortage: Refusal) => Refusal): void {
     const { ticket } = this.#remove(waiter, false);
-    then(this.#store.inspect(ticket.claims, this.#clock.now()), () => waiter.resolve(this.#refuse(ticket)));
+    const reading = waiter.isBeingTried ? 'short' : this.#store.inspect(ticket.claims, now);
+    then(reading, (outcome: Outcome) => waiter.answer(explain(this.#refuse(ticket, outcome, now)), now));
   }
 
   #wake(line: Line | undefined): void {
-    if (!line || line.isBusy) return;
-    line.isBusy = true;
-    this.#toServe.push(line);
+    if (line?.state === 'idle') {
+      line.state = 'due';
+      this.#toServe.push(line);
+    } else if (line?.state === 'asking') {
+      line.state = 'outdated';
+    }
   }
 
-  #serve(): void {
-    for (let line = this.#toServe.pop(); line; line = this.#toServe.pop()) this.#tryFirst(line);
+  /** Answering a waiter runs listeners, which may come back here. The outer loop then does their work. */
+  #serve(now: number): void {
+    if (this.#isServing) return;
+    this.#isServing = true;
+    for (let line = this.#toServe.pop(); line; line = this.#toServe.pop()) this.#tryFirst(line, now);
+    this.#isServing = false;
   }
 
-  #tryFirst(line: Line): void {
+  #tryFirst(line: Line, now: number): void {
     const waiter = line.first;
+    line.state = 'idle';
     if (!waiter) {
-      line.isBusy = false;
       this.#agenda.cancel(line);
       if (line.absentees.length === 0) this.#lines.close(line);
       return;
     }
-    const now = this.#clock.now();
     waiter.ticket.relearn(this.#habits, now);
+    line.keepHeadroom(waiter);
     const blocked = this.#lines.blocked(waiter.ticket, waiter);
     const outcome = this.#ask(waiter.ticket, blocked, now);
-    if (typeof outcome === 'string') {
-      this.#conclude(line, waiter, blocked, outcome);
-      return;
-    }
-    waiter.isBeingTried = true;
-    outcome.then((known) => {
-      waiter.isBeingTried = false;
-      this.#conclude(line, waiter, blocked, known);
-      this.#serve();
-    });
+    if (typeof outcome === 'string') this.#decide(line, waiter, blocked, outcome, now);
+    else void this.#decideLater(line, waiter, blocked, outcome);
   }
 
-  #conclude(line: Line, waiter: Waiter, blocked: Claim | undefined, outcome: Outcome): void {
+  async #decideLater(line: Line, waiter: Waiter, blocked: Claim | undefined, pending: Promise<Outcome>): Promise<void> {
+    line.state = 'asking' as Line['state'];
+    waiter.isBeingTried = true;
+    const outcome = await pending;
+    const isOutdated = line.state === 'outdated';
+    waiter.isBeingTried = false;
+    line.state = 'idle';
+    const now = this.#clock.now();
+    this.#decide(line, waiter, blocked, outcome, now);
+    if (isOutdated) this.#wake(line);
+    this.#serve(now);
+  }
+
+  #decide(line: Line, waiter: Waiter, blocked: Claim | undefined, outcome: Outcome, now: number): void {
     const { ticket } = waiter;
-    line.isBusy = false;
     if (outcome === 'taken') book(ticket.claims);
 
     if (!waiter.flow) {
       // It left while a remote store was deciding.
-      if (outcome === 'taken') {
-        closeOut(ticket.claims, () => 0);
-        this.apply(ticket.claims);
-      }
+      if (outcome === 'taken') this.giveBack(ticket.claims);
     } else if (outcome === 'taken') {
-      this.#remove(waiter, true).resolve(undefined);
-    } else if (this.#refuseIfHopeless(ticket, outcome)) {
-      // Worked out again once it is out of the line, where it would count itself as ahead.
-      this.#remove(waiter, false).resolve(this.#refuseIfHopeless(ticket, outcome));
-    } else if (this.#keepWaiting(line, waiter, blocked) && line.first === waiter) {
+      this.#remove(waiter, true).answer(undefined, now);
+    } else if (isHopeless(ticket, outcome, now)) {
+      this.#remove(waiter, false).answer(this.#refuse(ticket, outcome, now), now);
+    } else if (this.#keepWaiting(line, waiter, blocked, now) && line.first === waiter) {
       return;
     }
     this.#wake(line);
   }
 
   /** Says whether the waiter stays in `line`. */
-  #keepWaiting(line: Line, waiter: Waiter, blocked: Claim | undefined): boolean {
-    const own = waiter.ticket.claims.find((claim) => line.isFor(claim))!;
+  #keepWaiting(line: Line, waiter: Waiter, blocked: Claim | undefined, now: number): boolean {
+    const own = line.claimOf(waiter);
     const claim = bottleneck(waiter.ticket.claims, blocked);
     const staysPut = claim === own || (claim.limit.reach === own.limit.reach && own.waitMs > 0);
     if (!staysPut) {
@@ -273,7 +298,19 @@ export class Queue {
       return false;
     }
     line.noteShortages(own);
-    this.#agenda.set(line, this.#clock.now() + (own.waitMs || Infinity));
+    this.#agenda.set(line, now + (own.waitMs || Infinity));
     return true;
   }
+}
+
+/** Whether the ticket cannot be served by its deadline, going by the store's last reading. */
+function isHopeless({ claims, deadline, isFollowUp }: Ticket, outcome: Outcome, now: number): boolean {
+  if (outcome === 'unavailable' || deadline <= now) return true;
+  for (const { draws } of claims) {
+    for (const { waitMs, leastWaitMs } of draws) {
+      // A follow-up holds capacity itself, so two that waited for each other's holds would never end.
+      if (isFollowUp ? waitMs > deadline - now || waitMs === Infinity : leastWaitMs > deadline - now) return true;
+    }
+  }
+  return false;
 }

@@ -9,6 +9,7 @@ export class MemoryStore implements Store<false> {
   readonly isRemote = false;
   /** By limit name. */
   protected readonly tables = new Map<string, Table>();
+  readonly #tablesById: Table[] = [];
   #sweeper!: Sweeper;
   #maxKeys = 0;
 
@@ -18,7 +19,11 @@ export class MemoryStore implements Store<false> {
   }
 
   define(limits: readonly Limit[]): void {
-    for (const limit of limits) if (!this.tables.has(limit.name)) this.tables.set(limit.name, new Table(limit));
+    for (const limit of limits) {
+      const table = this.tables.get(limit.name) ?? new Table(limit);
+      this.tables.set(limit.name, table);
+      this.#tablesById[limit.id] = table;
+    }
   }
 
   reserve(claims: readonly Claim[], now: number): Outcome {
@@ -63,7 +68,7 @@ export class MemoryStore implements Store<false> {
   }
 
   #tableOf(claim: Claim): Table {
-    return this.tables.get(claim.limit.name)!;
+    return this.#tablesById[claim.limit.id]!;
   }
 }
 
