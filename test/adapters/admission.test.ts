@@ -1,4 +1,4 @@
-import { createLimiter, fakeClock } from 'tokenweir';
+import { createLimiter, fakeClock, memoryStore } from 'tokenweir';
 import { keys } from 'tokenweir/express';
 import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest, words } from '../support/chat.js';
@@ -49,6 +49,16 @@ describe.each(frameworks)('$name', (framework) => {
       expect([status, json().error.code]).toEqual([413, 'request_too_large']);
       expect([headers['retry-after'], headers['x-should-retry']]).toEqual([undefined, 'false']);
       expect((await app.post(chatRequest(words(10)))).status).toBe(200);
+    });
+
+    test('a spent budget gives 402 until it resets, and is charged at the price of the model that served', async () => {
+      const options = { limits: [{ usd: 0.001, per: 'day' }], store: memoryStore() };
+      const app = await serve(framework, options);
+      await app.post();
+      expect(await app.left()).toEqual([0.00072]);
+      const { status, headers, json } = await app.post();
+      expect([status, json().error.code]).toEqual([402, 'insufficient_quota']);
+      expect(headers).toMatchObject({ 'retry-after': '86400', 'x-should-retry': 'false' });
     });
 
     test('a full queue gives 503', async () => {

@@ -1,14 +1,10 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { input, setUp as setUpLimiter } from '../support/limiter.js';
-import { stores } from '../support/stores.js';
+import { input } from '../support/limiter.js';
+import { setUpOn, stores } from '../support/stores.js';
 
 describe.each(stores)('$name store', (store) => {
-  const setUp = (limits, options = {}) =>
-    setUpLimiter(
-      limits.map((limit, index) => ({ name: `limit-${index + 1}`, ...limit })),
-      { store: store.create(), ...options },
-    );
+  const setUp = setUpOn(store);
 
   test('a bucket refills continuously, up to its burst', async () => {
     const { limiter, clock, left } = setUp([{ requests: 60, burst: { requests: 2 } }]);

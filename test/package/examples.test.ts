@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
 import { startExample } from '../support/processes.js';
 import { host, send } from '../support/serve.js';
+import { scratchFile } from '../support/stores.js';
 
 const urlOf = async (example) => (await example.printed(/Listening on (\S+)/))[1];
 
@@ -33,4 +34,22 @@ test('the demo fronts the provider that the environment names, and sends it noth
   const demo = startExample('demo', { PROVIDER_BASE_URL: `${await host(provider)}/v1`, PROVIDER_API_KEY: 'sk-real-1' });
   const { json } = await send(`${await urlOf(demo)}/v1/chat/completions`, chatRequest()).whole();
   expect([json(), seen]).toEqual([chatReply(1, 2), [['/v1/chat/completions', 'Bearer sk-real-1']]]);
+});
+
+test('the plans example gives each tenant its budget', async () => {
+  const url = await urlOf(startExample('plans', { STATE_FILE: scratchFile() }));
+  const as = (key) => ({ headers: { authorization: `Bearer ${key}` } });
+  const ask = async (key, max_tokens) =>
+    (await send(`${url}/v1/chat/completions`, chatRequest('hi', { max_tokens }), as(key)).whole()).status;
+  expect([
+    await ask('demo-free', 100),
+    await ask('demo-free', 30_000),
+    await ask('demo-pro', 30_000),
+    await ask('other', 1),
+  ]).toEqual([200, 413, 200, 401]);
+  const { json } = await send(`${url}/usage`, undefined, { method: 'GET', ...as('demo-free') }).whole();
+  expect(json().find(({ unit }) => unit === 'usd')).toMatchObject({
+    capacity: 0.1,
+    remaining: expect.closeTo(0.0998, 3),
+  });
 });

@@ -1,3 +1,4 @@
+import type { Caller } from './call.js';
 import type { Limit, Quota } from './limits/limit.js';
 import type { Unit } from './limits/options.js';
 
@@ -11,7 +12,7 @@ export class Draw {
   /** Set aside beside the meter. Negative for a release. */
   hold: number;
 
-  /** Room that a reservation has to leave free. */
+  /** Room that a reservation has to leave free. `-Infinity` lets it in however full the meter is. */
   spare = 0;
 
   // The meter as the store last saw it.
@@ -53,6 +54,7 @@ export class Draw {
 /** What one call takes from one limit. */
 export class Claim {
   readonly limit: Limit;
+  readonly caller: Caller;
   /** Whose meters: the key, model or labels that the limit is shared by. */
   readonly scope: string;
   readonly draws: Draw[];
@@ -60,11 +62,14 @@ export class Claim {
   opens = 1;
   /** How many of those reservations are this claim's. */
   opened = 0;
+  /** An operator's change, whose credits are not bounded as refunds are. */
+  isAdjustment = false;
   /** The store's own, for finding the meters again. */
   handle: unknown = undefined;
 
-  constructor(limit: Limit, scope: string, draws: Draw[]) {
+  constructor(limit: Limit, caller: Caller, draws: Draw[], scope = limit.scopeOf(caller)) {
     this.limit = limit;
+    this.caller = caller;
     this.scope = scope;
     this.draws = draws;
   }

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { loadPriceList, type Price } from '../../llm/dist/index.js';
 import { type Call, callerOf } from './call.js';
 import { type Clock, systemClock } from './clock.js';
 import { type CallEvent, Events } from './events.js';
@@ -8,11 +9,14 @@ import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
 import { LimitRegistry } from './limits/registry.js';
 import { type MaybePromise, then } from './maybe-promise.js';
+import { Pricing } from './pricing.js';
 import { type Abortable, Queue } from './queue/queue.js';
 import type { Conclude } from './queue/waiter.js';
 import type { Refusal } from './refusal.js';
+import type { Sizing } from './sizing.js';
 import type { Store } from './store.js';
 import { memoryStore } from './stores/memory.js';
+import { thresholdEvents } from './thresholds.js';
 import { Ticket } from './ticket.js';
 import { checkFields, type Duration, invalid, toMilliseconds, wholeNumber } from './validate.js';
 
@@ -28,6 +32,8 @@ export interface LimiterOptions<Remote extends boolean = boolean> {
   maxQueueBytes?: number;
   /** How many keys each limit tracks in this process. Further ones are refused. Default 1,000,000. */
   maxKeys?: number;
+  /** USD per million tokens, by model, in place of the price list's. */
+  prices?: Readonly<Record<string, Price>>;
   clock?: Clock;
 }
 
@@ -38,6 +44,7 @@ export const LIMITER_FIELDS: readonly (keyof LimiterOptions)[] = [
   'maxQueue',
   'maxQueueBytes',
   'maxKeys',
+  'prices',
   'clock',
 ];
 
@@ -49,19 +56,22 @@ export interface Answer {
 const storesInUse = new WeakSet<Store>();
 
 /** The workings behind a `Limiter`, which the other packages use directly. */
-export class Engine {
+export class Engine implements Sizing {
   readonly clock: Clock;
   readonly store: Store;
   readonly queue: Queue;
   readonly events = new Events();
   readonly habits = new Habits();
+  readonly pricing: Pricing;
+  readonly registry: LimitRegistry;
+  /** Whether any limit, a route's included, is in dollars. */
+  countsMoney = false;
   /** The limits that apply to every call, as opposed to a route's. */
   readonly limits: readonly Limit[];
   admitted = 0;
   refused = 0;
   active = 0;
   waitedMs = 0;
-  readonly #registry = new LimitRegistry();
   readonly #maxWaitMs: number;
 
   constructor(options: LimiterOptions) {
@@ -75,22 +85,31 @@ export class Engine {
     this.clock = clock;
     this.store = store;
     this.#maxWaitMs = toMilliseconds('maxWait', maxWait);
-    this.queue = new Queue(store, clock, this.habits, {
+    this.queue = new Queue(store, clock, this, {
       maxQueue: wholeNumber('maxQueue', options.maxQueue ?? 10_000, 0),
       maxQueueBytes: wholeNumber('maxQueueBytes', options.maxQueueBytes ?? 256 * 1024 * 1024, 1),
     });
     const maxKeys = wholeNumber('maxKeys', options.maxKeys ?? 1_000_000, 1);
-    this.limits = this.#registry.compile(options.limits);
+    this.pricing = new Pricing(options.prices ?? {}, clock, this.events);
+    this.registry = new LimitRegistry(options.store);
+    this.limits = this.registry.compile(options.limits);
 
-    store.open({ clock, maxKeys });
+    store.open({
+      clock,
+      maxKeys,
+      warn: (warning) => this.events.warn(warning),
+      onCrossing: (crossing) => {
+        for (const event of thresholdEvents(crossing, clock.now())) this.events.emit('threshold', event);
+      },
+    });
     storesInUse.add(store);
-    store.define(this.limits);
+    this.#prepare(this.limits);
   }
 
   /** Prepares limits that only some calls are put under. */
   defineLimits(options: readonly LimitOptions[]): Limit[] {
-    const limits = this.#registry.compile(options);
-    this.store.define(limits);
+    const limits = this.registry.compile(options);
+    this.#prepare(limits);
     return limits;
   }
 
@@ -100,7 +119,7 @@ export class Engine {
 
   ticketFor(call: Call, limits: readonly Limit[], patienceMs: number): Ticket {
     const now = this.clock.now();
-    return new Ticket(call, [{ caller: callerOf(call), limits }], now, now + patienceMs, this.habits);
+    return new Ticket(call, [{ caller: callerOf(call), limits }], now, now + patienceMs, this);
   }
 
   /** Counts and announces a verdict, and gives the lease or the refusal. */
@@ -142,7 +161,7 @@ export class Engine {
       const { model } = addition.caller;
       const covers = lease.covers.map(({ caller, limits }) => ({ caller: { ...caller, model }, limits }));
       const deadline = Math.min(first.deadline, call.maxWait === undefined ? Infinity : now + this.patienceOf(call));
-      const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this.habits);
+      const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this);
       lease.cancel();
       this.admitted--;
       return this.queue.enter(ticket, this.clock.now(), abortable, this.#answer);
@@ -157,6 +176,12 @@ export class Engine {
       this.events.emit('refuse', { ...this.#describe(ticket, this.clock.now()), code, status, limit, retryAfterMs });
     }
     return refusal;
+  }
+
+  #prepare(limits: readonly Limit[]): void {
+    this.store.define(limits);
+    this.countsMoney ||= limits.some(({ units }) => units.includes('usd'));
+    if (this.countsMoney) loadPriceList();
   }
 
   #describe({ caller, priority, inputTokens, arrivedAt }: Ticket, now: number): CallEvent {

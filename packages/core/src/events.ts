@@ -1,5 +1,6 @@
 import type { Usage } from '../../llm/dist/index.js';
 import type { Caller, Priority } from './call.js';
+import type { Unit } from './limits/options.js';
 import type { RefusalCode } from './refusal.js';
 import { invalid } from './validate.js';
 
@@ -17,14 +18,41 @@ export interface RefuseEvent extends CallEvent {
   readonly retryAfterMs: number | undefined;
 }
 
-export interface SettleEvent extends Caller {
+/** One call to a model, and what it cost. */
+export interface Charge {
+  readonly model: string | undefined;
   readonly usage: Usage;
+  readonly usd: number;
+}
+
+export interface SettleEvent extends Caller, Charge {
+  /** Unique, so that a billing system can tell a repeat. */
+  readonly id: string;
+  readonly at: Date;
+  /** What `usage` and `usd` are the sums of. */
+  readonly calls: readonly Charge[];
   /** Whether `usage` came from the provider or the handler, or is the limiter's own estimate. */
   readonly source: 'reported' | 'estimated';
   /** What was reserved. */
   readonly estimate: { readonly inputTokens: number; readonly outputTokens: number };
   /** The provisional settlement that this one takes the place of. */
   readonly replaces: SettleEvent | undefined;
+}
+
+/** The caller is the one whose call reached the threshold. */
+export interface ThresholdEvent extends Caller {
+  /** The same for the same meter, threshold and period. */
+  readonly id: string;
+  readonly limit: string;
+  /** Whose meter it is: the key, model or label that the limit is shared by, or `''` for everyone's. */
+  readonly scope: string;
+  readonly unit: Unit;
+  readonly threshold: number;
+  readonly used: number;
+  readonly capacity: number;
+  readonly resetsAt: Date;
+  /** At the period's average pace so far. `undefined` if it will last until it resets. */
+  readonly runsOutAt: Date | undefined;
 }
 
 export interface WarningEvent {
@@ -38,6 +66,7 @@ export interface LimiterEvents {
   admit: CallEvent;
   refuse: RefuseEvent;
   settle: SettleEvent;
+  threshold: ThresholdEvent;
   warning: WarningEvent;
 }
 
@@ -49,7 +78,7 @@ const MAX_WARNINGS = 100;
 /** Unlike Node's emitter, it keeps a failing listener from the request and from the other listeners. */
 export class Events {
   /** Each list is replaced rather than changed, so listeners can come and go during an event. */
-  readonly listeners: Listeners = { admit: [], refuse: [], settle: [], warning: [] };
+  readonly listeners: Listeners = { admit: [], refuse: [], settle: [], threshold: [], warning: [] };
   readonly #warned = new Map<string, Set<string>>();
 
   on<Name extends keyof LimiterEvents>(name: Name, listener: (event: LimiterEvents[Name]) => unknown): () => void {

@@ -2,7 +2,6 @@ import { LRUCache } from 'lru-cache';
 import type { Usage } from '../../llm/dist/index.js';
 import type { Caller } from './call.js';
 import { shorten } from './limits/by.js';
-import type { Period } from './limits/limit.js';
 
 // The values here were chosen on the workloads of `npm run bench:quota`, with other seeds than it reports on.
 
@@ -70,7 +69,7 @@ export class Habit {
    * `amount / period × duration / tokens` calls in flight, and between them they may hold `HELD_SHARE` of the amount.
    * Quick calls thus hold several times what they use, which is the margin for when the traffic changes.
    */
-  holdFor({ kind, ms }: Period): number {
+  holdFor(kind: keyof typeof HELD_SHARE, ms: number): number {
     const affordable = (HELD_SHARE[kind] * ms * this.#tokens) / Math.max(this.#durationMs, 1);
     const hold = Math.min(Math.max(affordable, LEAST_HOLD * this.outputTokens), MOST_HOLD * this.outputTokens);
     // More while there are few calls to go on.

@@ -1,3 +1,4 @@
+export type { Price } from '../../llm/dist/index.js';
 export {
   type Estimate,
   type EstimateOptions,
@@ -16,5 +17,6 @@ export { type Attempt, createLimiter, type Limiter, type Remaining, type Stats }
 export type { LimitOptions } from './limits/options.js';
 export { LimitError, type RefusalCode } from './refusal.js';
 export type { Store } from './store.js';
+export { fileStore } from './stores/file.js';
 export { memoryStore } from './stores/memory.js';
 export type { UsageReport } from './usage.js';

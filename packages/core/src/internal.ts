@@ -4,6 +4,7 @@ export { type Call, type Labels, type Priority, priorityOf, quantity, weightOf }
 export type { Claim, Draw } from './claim.js';
 export type { Clock } from './clock.js';
 export { type Engine, LIMITER_FIELDS, type LimiterOptions } from './engine.js';
+export type { ThresholdEvent } from './events.js';
 export { type Lease, type NextCall, Reservation } from './lease.js';
 export { engineOf, Limiter } from './limiter.js';
 export type { Limit } from './limits/limit.js';

@@ -1,12 +1,14 @@
-import type { Usage } from '../../llm/dist/index.js';
+import { randomUUID } from 'node:crypto';
+import { costOf, type Usage } from '../../llm/dist/index.js';
 import { type Call, modelOf } from './call.js';
 import { Claim, closeOut, Draw } from './claim.js';
 import type { Engine } from './engine.js';
 import type { SettleEvent } from './events.js';
 import type { Limit } from './limits/limit.js';
+import { inOwnUnits } from './limits/options.js';
 import { LimitError, refuseIfTooLarge } from './refusal.js';
 import { type Cover, Ticket } from './ticket.js';
-import { measure, NO_USAGE, sumOf, type UsageReport, usageOf } from './usage.js';
+import { measure, NO_USAGE, type PricedCall, totalOf, type UsageReport, usageOf } from './usage.js';
 
 /** A further call under a lease. Its key, labels and priority are the lease's, and so is its model by default. */
 export type NextCall = Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens' | 'maxWait' | 'signal'>;
@@ -51,7 +53,7 @@ export class Reservation implements Lease {
   /** On meters that only further calls touched, such as another model's. */
   #laterClaims: Claim[] | undefined;
   #earmarks: Earmark[] | undefined;
-  #reported: Usage | undefined;
+  #reported: PricedCall[] | undefined;
   /** A provisional ending has freed the holds, but can still be corrected once. */
   #state: 'open' | 'provisional' | 'ended' = 'open';
   #provisionalEvent: SettleEvent | undefined;
@@ -78,7 +80,12 @@ export class Reservation implements Lease {
 
   settle(report?: UsageReport): void {
     if (this.#state === 'ended') return;
-    if (report !== undefined) this.#record(usageOf(report, this.#reported ? 0 : this.ticket.inputTokens), this.claims);
+    if (report !== undefined)
+      this.#record(
+        usageOf(report, this.#reported ? 0 : this.ticket.inputTokens),
+        this.claims,
+        this.ticket.caller.model,
+      );
     else if (this.#state === 'provisional') return;
     this.#endAs('ended', undefined);
   }
@@ -91,7 +98,7 @@ export class Reservation implements Lease {
   cancel(): void {
     if (this.#state === 'ended') return;
     if (this.#reported) this.#endAs('ended', undefined);
-    else this.#end('ended', dueNothing, this.#state === 'provisional' ? NO_USAGE : undefined, 'reported');
+    else this.#end('ended', dueNothing, this.#state === 'provisional' ? [] : undefined, 'reported');
   }
 
   add(report: UsageReport): void {
@@ -105,7 +112,7 @@ export class Reservation implements Lease {
     const usage = { ...report, model: report.model ?? earmark?.model };
     const claims = this.#ownClaims(this.#ticketFor({ model: usage.model }).claims);
     if (earmark) this.dropEarmark(earmark);
-    this.#record(usage, claims);
+    const call = this.#record(usage, claims, earmark?.model ?? usage.model ?? this.ticket.caller.model);
     if (this.#state === 'provisional') {
       this.#endAs('ended', undefined);
       return;
@@ -117,7 +124,7 @@ export class Reservation implements Lease {
       }
     }
     this.engine.queue.apply(claims);
-    if (this.#state === 'ended') this.#announce(usage, 'reported');
+    if (this.#state === 'ended') this.#announce([call], 'reported');
   }
 
   async extend(call: NextCall = {}): Promise<void> {
@@ -174,7 +181,7 @@ export class Reservation implements Lease {
       covers,
       now,
       now + this.engine.patienceOf(call),
-      this.engine.habits,
+      this.engine,
       true,
     );
   }
@@ -185,7 +192,7 @@ export class Reservation implements Lease {
       const isSame = (other: Claim): boolean => other.isFor(claim);
       let own = this.claims.find(isSame) ?? this.#laterClaims?.find(isSame);
       if (!own) {
-        own = new Claim(claim.limit, claim.scope, []);
+        own = new Claim(claim.limit, claim.caller, [], claim.scope);
         own.opens = 0;
         this.#laterClaims = [...(this.#laterClaims ?? []), own];
       }
@@ -202,7 +209,7 @@ export class Reservation implements Lease {
     for (const [index, claim] of ticket.claims.entries()) {
       for (const draw of [...claim.draws]) {
         const own = owned[index]!.drawOn(draw.quota.unit)!;
-        const { need } = draw;
+        const need = Math.max(draw.need, 0);
         const spare = this.isOpen ? Math.max(own.charged + own.held - own.spent - own.promised, 0) : 0;
         const part = Math.min(need, spare);
         own.output = draw.output;
@@ -231,37 +238,55 @@ export class Reservation implements Lease {
     }
   }
 
-  #record(usage: Usage, claims: readonly Claim[]): void {
-    for (const claim of claims) for (const draw of claim.draws) draw.spent += measure(usage, draw, claim);
-    this.#reported = this.#reported ? sumOf(this.#reported, usage) : usage;
+  #record(usage: Usage, claims: readonly Claim[], requestedModel: string | undefined): PricedCall {
+    const call = this.#price(usage, requestedModel);
+    for (const claim of claims) for (const draw of claim.draws) draw.spent += measure(usage, call.cost, draw, claim);
+    if (this.#reported) this.#reported.push(call);
+    else this.#reported = [call];
+    return call;
+  }
+
+  /** The price list is not even loaded unless something depends on the cost. */
+  #price(usage: Usage, requestedModel: string | undefined): PricedCall {
+    const { engine } = this;
+    const isPriced =
+      (engine.countsMoney || engine.events.listeners.settle.length > 0) && usage.inputTokens + usage.outputTokens > 0;
+    return { usage, cost: isPriced ? costOf(usage, engine.pricing.tariffOf(requestedModel, usage.model)) : 0 };
   }
 
   #endAs(state: 'provisional' | 'ended', guess: Usage | undefined): void {
+    const { ticket } = this;
     if (this.#reported) {
       this.#end(state, dueAsReported, this.#reported, 'reported');
     } else if (guess) {
+      const call = this.#price(guess, ticket.caller.model);
       const due = (draw: Draw, claim: Claim): number =>
-        this.claims.includes(claim) ? measure(guess, draw, claim) + requestsOn(draw) : 0;
-      this.#end(state, due, guess, 'estimated');
+        this.claims.includes(claim) ? measure(guess, call.cost, draw, claim) + requestsOn(draw) : 0;
+      this.#end(state, due, [call], 'estimated');
     } else {
-      const { inputTokens, outputTokens } = this.ticket;
-      this.#end(state, dueAsReserved, { ...NO_USAGE, inputTokens, outputTokens }, 'estimated');
+      const reserved = { ...NO_USAGE, inputTokens: ticket.inputTokens, outputTokens: ticket.outputTokens };
+      const call = this.#price(reserved, ticket.caller.model);
+      const money = this.engine.countsMoney
+        ? this.claims.find((claim) => claim.drawOn('usd'))?.drawOn('usd')
+        : undefined;
+      this.#end(state, dueAsReserved, [money ? { usage: reserved, cost: dueAsReserved(money) } : call], 'estimated');
     }
   }
 
+  /** With no `calls` there is nothing to announce. */
   #end(
     state: 'provisional' | 'ended',
     due: (draw: Draw, claim: Claim) => number,
-    usage: Usage | undefined,
+    calls: readonly PricedCall[] | undefined,
     source: SettleEvent['source'],
   ): void {
     const now = this.engine.clock.now();
-    if (this.#state === 'open') this.#leave(usage ?? NO_USAGE, source, now);
+    if (this.#state === 'open') this.#leave(totalOf(calls ?? []), source, now);
     this.#state = state;
     const claims = this.#laterClaims ? [...this.claims, ...this.#laterClaims] : this.claims;
     closeOut(claims, due);
     this.engine.queue.apply(claims, now);
-    if (usage) this.#announce(usage, source);
+    if (calls) this.#announce(calls, source);
   }
 
   #leave(usage: Usage, source: SettleEvent['source'], now: number): void {
@@ -280,16 +305,24 @@ export class Reservation implements Lease {
     }
   }
 
-  #announce(usage: Usage, source: SettleEvent['source']): void {
-    const { events } = this.engine;
+  #announce(calls: readonly PricedCall[], source: SettleEvent['source']): void {
+    const { events, clock } = this.engine;
     if (events.listeners.settle.length === 0) return;
     const { key, labels, model } = this.covers[this.covers.length - 1]!.caller;
     const { inputTokens, outputTokens } = this.ticket;
+    const usage = totalOf(calls);
     const event: SettleEvent = {
+      id: randomUUID(),
+      at: new Date(clock.now()),
       key,
       model: usage.model ?? model,
       labels,
       usage,
+      usd: inOwnUnits(
+        'usd',
+        calls.reduce((sum, { cost }) => sum + cost, 0),
+      ),
+      calls: calls.map(({ usage, cost }) => ({ model: usage.model ?? model, usage, usd: inOwnUnits('usd', cost) })),
       source,
       estimate: { inputTokens, outputTokens },
       replaces: this.#provisionalEvent,

@@ -1,11 +1,14 @@
+import { type Amounts, adjustment, clearance } from './adjustments.js';
 import type { Call } from './call.js';
+import type { Claim } from './claim.js';
 import { Engine, type LimiterOptions } from './engine.js';
 import type { LimiterEvents } from './events.js';
 import { type Lease, Reservation } from './lease.js';
-import type { Unit } from './limits/options.js';
+import { inOwnUnits, type Unit } from './limits/options.js';
 import type { MaybePromise } from './maybe-promise.js';
 import type { Conclude } from './queue/waiter.js';
 import { LimitError, type Refusal, refusal } from './refusal.js';
+import { invalid } from './validate.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
 
@@ -39,7 +42,10 @@ export class Limiter<Remote extends boolean = boolean> {
   readonly #engine: Engine;
 
   static {
-    engineOf = (limiter) => limiter.#engine;
+    engineOf = (limiter) => {
+      if (limiter instanceof Limiter) return limiter.#engine;
+      throw invalid('limiter', 'the result of createLimiter()', limiter);
+    };
   }
 
   constructor(options: LimiterOptions<Remote>) {
@@ -67,19 +73,28 @@ export class Limiter<Remote extends boolean = boolean> {
   /** What is left of the limits that cover `call`. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
     const engine = this.#engine;
-    const { claims, arrivedAt } = engine.ticketFor(call, engine.limits, 0);
-    if ((await engine.store.inspect(claims, arrivedAt)) === 'unavailable') {
-      throw new LimitError(refusal('store_unavailable', 'The store of limits is down.'));
-    }
+    const { claims } = engine.ticketFor({ ...call, inputTokens: 0, maxOutputTokens: 0 }, engine.limits, 0);
+    const outcome = await engine.store.inspect(claims, engine.clock.now());
+    if (outcome === 'unavailable') throw new LimitError(refusal('store_unavailable', 'The store of limits is down.'));
     return claims.flatMap(({ limit, draws }) =>
       draws.map(({ quota, room, resetMs }) => ({
         limit: limit.name,
         unit: quota.unit,
-        capacity: quota.size,
-        remaining: Math.max(room, 0),
+        capacity: inOwnUnits(quota.unit, quota.size),
+        remaining: inOwnUnits(quota.unit, Math.max(room, 0)),
         resetMs,
       })),
     );
+  }
+
+  /** Imports spend, or credits it with negative amounts, on every limit that covers `call` and has that unit. */
+  async adjust(call: Call, amounts: Amounts): Promise<void> {
+    await this.#change(adjustment(call, amounts, this.#engine.limits));
+  }
+
+  /** Clears what the key or labels in `call` have used. With neither, it clears the limits that everyone shares. */
+  async reset(call: Call = {}): Promise<void> {
+    await this.#change(clearance(call, this.#engine.registry.all));
   }
 
   stats(): Stats {
@@ -96,6 +111,12 @@ export class Limiter<Remote extends boolean = boolean> {
   async close(): Promise<void> {
     this.#engine.queue.close();
     await this.#engine.store.close();
+  }
+
+  /** A remote store that is down keeps the change for later, so that is no failure, and must not invite a repeat. */
+  async #change(claims: readonly Claim[]): Promise<void> {
+    this.#engine.queue.apply(claims);
+    await this.#engine.store.inspect(claims, this.#engine.clock.now());
   }
 
   #enter<Result>(call: Call, patienceMs: number, conclude: Conclude<Result>): MaybePromise<Result> {

@@ -1,10 +1,12 @@
+import ms from 'ms';
 import type { Claim, Draw } from './claim.js';
 import { Reach } from './limits/by.js';
-import type { Unit } from './limits/options.js';
+import { inOwnUnits, type Unit } from './limits/options.js';
 
 /** In order of precedence, where several apply. */
 const STATUSES = {
   request_too_large: 413,
+  insufficient_quota: 402,
   rate_limit_exceeded: 429,
   rate_limit_local_timeout: 503,
   queue_full: 503,
@@ -49,9 +51,13 @@ export class LimitError extends Error implements Refusal {
   }
 }
 
+function spell(waitMs: number): string {
+  return waitMs <= 120_000 ? `${Math.ceil(waitMs / 1000)} s` : `about ${ms(waitMs, { long: true })}`;
+}
+
 export function refusal(code: RefusalCode, reason: string, limit?: string, waitMs = UNKNOWN_WAIT_MS): Refusal {
-  const retryAfterMs = code === 'request_too_large' ? undefined : Math.ceil(waitMs);
-  const message = retryAfterMs === undefined ? reason : `${reason} Try again in ${Math.ceil(retryAfterMs / 1000)} s.`;
+  const retryAfterMs = code === 'request_too_large' || waitMs === Infinity ? undefined : Math.ceil(waitMs);
+  const message = retryAfterMs === undefined ? reason : `${reason} Try again in ${spell(retryAfterMs)}.`;
   return { ok: false, code, status: STATUSES[code], message, limit, retryAfterMs };
 }
 
@@ -60,6 +66,7 @@ const UNIT_NAMES: Readonly<Record<Unit, string>> = {
   tokens: 'tokens',
   inputTokens: 'input tokens',
   outputTokens: 'output tokens',
+  usd: 'USD',
   concurrency: 'concurrent requests',
 };
 
@@ -68,7 +75,10 @@ export function refuseIfTooLarge(claims: readonly Claim[]): Refusal | undefined 
   for (const { limit, draws } of claims) {
     for (const { quota, need } of draws) {
       if (need <= quota.size) continue;
-      const reason = `This request needs ${need} ${UNIT_NAMES[quota.unit]}, but limit "${limit.name}" allows ${quota.size}.`;
+      if (quota.size === 0 && quota.unit === 'usd')
+        return refusal('insufficient_quota', `Budget "${limit.name}" is 0.`, limit.name, Infinity);
+      const [needed, allowed] = [need, quota.size].map((amount) => inOwnUnits(quota.unit, amount));
+      const reason = `This request needs ${needed} ${UNIT_NAMES[quota.unit]}, but limit "${limit.name}" allows ${allowed}.`;
       return refusal('request_too_large', reason, limit.name);
     }
   }
@@ -89,20 +99,32 @@ export function refuseAsShort(
     for (const draw of claim.draws) {
       const queueWaitMs = queueWaitOf(claim, draw);
       if (draw.waitMs === 0 && queueWaitMs === undefined) continue;
-      const ownWaitMs = draw.waitMs === Infinity ? Math.max(draw.leastWaitMs, UNKNOWN_WAIT_MS) : draw.waitMs;
+      const waitsForHolds = draw.waitMs === Infinity || (draw.waitMs > 0 && claim.limit.period.kind === 'calendar');
+      const ownWaitMs = waitsForHolds ? Math.max(draw.leastWaitMs, UNKNOWN_WAIT_MS) : draw.waitMs;
       const waitMs = Math.max(ownWaitMs, queueWaitMs ?? 0) || UNKNOWN_WAIT_MS;
-      const code = claim.limit.reach === Reach.everyone ? 'rate_limit_local_timeout' : 'rate_limit_exceeded';
+      const code = codeFor(claim, draw);
       const order = chosen ? PRECEDENCE.indexOf(code) - PRECEDENCE.indexOf(chosen.code) : -1;
       if (order < 0 || (order === 0 && waitMs > chosen!.waitMs)) chosen = { code, claim, draw, waitMs };
       longestMs = Math.max(longestMs, waitMs);
     }
   }
   if (!chosen) return refusal('rate_limit_local_timeout', 'The wait for capacity ran out.');
-  const { name, reach } = chosen.claim.limit;
+  const { name } = chosen.claim.limit;
   const unit = UNIT_NAMES[chosen.draw.quota.unit];
-  const reason =
-    reach === Reach.everyone
-      ? `The shared limit "${name}" has no room for more ${unit}.`
-      : `Rate limit "${name}" reached for ${unit}.`;
-  return refusal(chosen.code, reason, name, longestMs);
+  const reasons: Partial<Record<RefusalCode, string>> = {
+    insufficient_quota: `Budget "${name}" has too little left for this request.`,
+    rate_limit_exceeded: `Rate limit "${name}" reached for ${unit}.`,
+    rate_limit_local_timeout: `The shared limit "${name}" has no room for more ${unit}.`,
+  };
+  return refusal(chosen.code, reasons[chosen.code]!, name, longestMs);
+}
+
+/** Whether settled spend alone leaves too little of a budget. */
+export function isOutOfBudget({ limit }: Claim, draw: Draw): boolean {
+  return draw.leastWaitMs > 0 && draw.quota.unit === 'usd' && limit.period.kind === 'calendar';
+}
+
+function codeFor(claim: Claim, draw: Draw): RefusalCode {
+  if (isOutOfBudget(claim, draw)) return 'insufficient_quota';
+  return claim.limit.reach === Reach.everyone ? 'rate_limit_local_timeout' : 'rate_limit_exceeded';
 }

@@ -1,15 +1,27 @@
-import type { Claim } from './claim.js';
+import type { Claim, Draw } from './claim.js';
 import type { Clock } from './clock.js';
+import type { WarningEvent } from './events.js';
 import type { Limit } from './limits/limit.js';
 import type { MaybePromise } from './maybe-promise.js';
 
 /** `'unavailable'`: the store is down, or has no room for another key. */
 export type Outcome = 'taken' | 'short' | 'unavailable';
 
+/** A calendar meter has reached the thresholds above `from`, up to `to`, for the first time in its period. */
+export interface Crossing {
+  readonly claim: Claim;
+  readonly draw: Draw;
+  readonly used: number;
+  readonly from: number;
+  readonly to: number;
+}
+
 /** What a limiter lends its store. */
 export interface StoreHost {
   readonly clock: Clock;
   readonly maxKeys: number;
+  onCrossing(crossing: Crossing): void;
+  warn(warning: WarningEvent): void;
 }
 
 /**
@@ -18,6 +30,8 @@ export interface StoreHost {
  */
 export interface Store<Remote extends boolean = boolean> {
   readonly isRemote: Remote;
+  /** Whether its meters outlast the process, so that limits need names to be found again by. */
+  readonly isLasting: boolean;
   /** Called once, before anything else. */
   open(host: StoreHost): void;
   /** Called before any claim on these limits. */

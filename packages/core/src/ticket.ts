@@ -1,10 +1,10 @@
 import { DEFAULT_OUTPUT_TOKENS } from '../../llm/dist/index.js';
 import { type Call, type Caller, type Priority, priorityOf, quantity, weightOf } from './call.js';
-import { Claim, Draw } from './claim.js';
-import type { Habit, Habits } from './habits.js';
-import { Reach } from './limits/by.js';
+import { Claim, type Draw } from './claim.js';
+import type { Habit } from './habits.js';
 import type { Limit, Quota } from './limits/limit.js';
 import { countsTokens } from './limits/options.js';
+import { drawFor, type Sizing, tokenDraw } from './sizing.js';
 
 /** Limits, and the caller that they apply to. A route's limits may know the caller by another key than the app's. */
 export interface Cover {
@@ -23,9 +23,6 @@ export interface Size extends Pick<Call, 'model' | 'inputTokens' | 'maxOutputTok
 /** Follow-ups, then the four priorities. */
 export const RANKS = 5;
 const RANK_OF: Readonly<Record<Priority, number>> = { critical: 1, high: 2, normal: 3, low: 4 };
-
-/** A token hold takes at most this share of a limit that everyone uses, so that one call cannot stall the rest. */
-const SHARED_HOLD_SHARE = 1 / 4;
 
 /** Holds are learned only once a limit has less than this share of its size left. Until then it would be wasted work. */
 const PRESSURE_ROOM = 0.95;
@@ -53,14 +50,14 @@ export class Ticket {
   claims: Claim[];
   /** Set if it had to wait: corrects its key's share of the line by the tokens that it really used. */
   onUsed: ((tokens: number) => void) | undefined = undefined;
-  #habit: Habit | undefined;
+  habit: Habit | undefined;
 
   constructor(
     call: Call & Size,
     covers: readonly Cover[],
     arrivedAt: number,
     deadline: number,
-    habits: Habits,
+    sizing: Sizing,
     isFollowUp = false,
   ) {
     this.covers = covers;
@@ -76,8 +73,9 @@ export class Ticket {
     this.arrivedAt = arrivedAt;
     this.deadline = deadline;
     this.isFollowUp = isFollowUp;
-    this.#habit = isFollowUp ? undefined : habits.of(this.caller, this.maxOutputTokens, arrivedAt);
-    this.claims = covers.length === 1 ? this.#claimsOn(covers[0]!) : covers.flatMap((each) => this.#claimsOn(each));
+    this.habit = isFollowUp ? undefined : sizing.habits.of(this.caller, this.maxOutputTokens, arrivedAt);
+    this.claims =
+      covers.length === 1 ? this.#claimsOn(covers[0]!, sizing) : covers.flatMap((each) => this.#claimsOn(each, sizing));
   }
 
   get size(): Size {
@@ -94,7 +92,7 @@ export class Ticket {
 
   /** The best guess at what it will use, which a hold is not. */
   get expectedTokens(): number {
-    const output = Math.round(this.#habit?.outputTokens ?? DEFAULT_OUTPUT_TOKENS);
+    const output = Math.round(this.habit?.outputTokens ?? DEFAULT_OUTPUT_TOKENS);
     return this.inputTokens + Math.min(output, this.maxOutputTokens ?? Infinity);
   }
 
@@ -108,19 +106,19 @@ export class Ticket {
   }
 
   /** Sizes its holds again, as a waiter's may have been set before there was anything to learn from. */
-  relearn(habits: Habits, now: number): void {
-    this.#habit = this.isFollowUp ? undefined : habits.of(this.caller, this.maxOutputTokens, now);
-    if (!this.#habit) return;
+  relearn(sizing: Sizing, now: number): void {
+    this.habit = this.isFollowUp ? undefined : sizing.habits.of(this.caller, this.maxOutputTokens, now);
+    if (!this.habit) return;
     for (const { limit, draws } of this.claims) {
       for (const draw of draws) {
         if (!countsTokens(draw.quota.unit)) continue;
-        ({ hold: draw.hold, output: draw.output } = this.#draw(limit, draw.quota));
+        ({ hold: draw.hold, output: draw.output } = tokenDraw(this, limit, draw.quota));
       }
     }
   }
 
   // Every call passes here, so the arrays are made at their size: one that grows takes room for 17 items.
-  #claimsOn({ caller, limits }: Cover): Claim[] {
+  #claimsOn({ caller, limits }: Cover, sizing: Sizing): Claim[] {
     const claims = new Array<Claim>(limits.length);
     let count = 0;
     for (let index = 0; index < limits.length; index++) {
@@ -128,38 +126,9 @@ export class Ticket {
       if (limit.covers?.(caller) === false) continue;
       const quotas = this.isFollowUp ? limit.quotasFor(caller).filter(isUsage) : limit.quotasFor(caller);
       const draws = new Array<Draw>(quotas.length);
-      for (let at = 0; at < quotas.length; at++) draws[at] = this.#draw(limit, quotas[at]!);
-      if (draws.length > 0) claims[count++] = new Claim(limit, limit.scopeOf(caller), draws);
+      for (let at = 0; at < quotas.length; at++) draws[at] = drawFor(this, limit, quotas[at]!, sizing);
+      if (draws.length > 0) claims[count++] = new Claim(limit, caller, draws);
     }
     return count === claims.length ? claims : claims.slice(0, count);
-  }
-
-  #draw(limit: Limit, quota: Quota): Draw {
-    const { unit, size } = quota;
-    if (unit === 'requests') return new Draw(quota, 1, 0, 0);
-    if (unit === 'concurrency') return new Draw(quota, 0, 1, 0);
-
-    const seenInput = this.inputTokens - this.guessedTokens;
-    const input = unit === 'outputTokens' ? 0 : Math.min(this.inputTokens, Math.max(seenInput, Math.floor(size)));
-    const fit = Math.max(Math.floor(size - input), 0);
-    const isShared = limit.reach === Reach.everyone;
-    // A shared limit stands for a provider's quota, which an underestimate would pass.
-    const margin = isShared ? (this.#habit?.marginFor(input) ?? 0) : 0;
-    const most = isShared ? Math.min(fit, Math.ceil(size * SHARED_HOLD_SHARE)) : fit;
-    if (unit === 'inputTokens') return new Draw(quota, input, Math.min(margin, most), 0);
-    if (limit.chargeCap) {
-      const cap = Math.min(this.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, fit);
-      return new Draw(quota, input + cap, Math.min(margin, most, fit - cap), cap);
-    }
-    const output = Math.min(this.#outputHold(limit), most);
-    return new Draw(quota, input, Math.min(output + margin, most), output);
-  }
-
-  #outputHold(limit: Limit): number {
-    const habit = this.#habit;
-    if (!habit) return this.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS;
-    // With no cap stated, the default is no ceiling on calls that are known to use more.
-    const cap = this.maxOutputTokens ?? Math.max(DEFAULT_OUTPUT_TOKENS, Math.ceil(2 * habit.outputTokens));
-    return Math.min(habit.holdFor(limit.period), cap);
   }
 }

@@ -1,4 +1,4 @@
-import type { Usage } from '../../llm/dist/index.js';
+import { USAGE_DETAILS, type Usage } from '../../llm/dist/index.js';
 import { modelOf, quantity } from './call.js';
 import type { Claim, Draw } from './claim.js';
 import { invalid } from './validate.js';
@@ -22,16 +22,30 @@ export function usageOf(report: UsageReport, defaultInputTokens: number): Usage 
   const inputTokens = quantity('inputTokens', report.inputTokens) ?? defaultInputTokens;
   const cacheReadTokens = Math.min(quantity('cacheReadTokens', report.cacheReadTokens) ?? 0, inputTokens);
   const cacheWriteTokens = quantity('cacheWriteTokens', report.cacheWriteTokens) ?? 0;
-  return {
+  const usage: Usage = {
     inputTokens,
     outputTokens: quantity('outputTokens', report.outputTokens) ?? 0,
     cacheReadTokens,
     cacheWriteTokens: Math.min(cacheWriteTokens, inputTokens - cacheReadTokens),
     model: modelOf(report.model),
   };
+  if (report.cacheWrite1hTokens || report.inputAudioTokens || report.outputAudioTokens || report.outputImageTokens) {
+    for (const name of USAGE_DETAILS) if (report[name]) usage[name] = quantity(name, report[name]);
+  }
+  return usage;
 }
 
-export function sumOf(earlier: Usage, later: Usage): Usage {
+export interface PricedCall {
+  readonly usage: Usage;
+  /** In picodollars. */
+  readonly cost: number;
+}
+
+export function totalOf(calls: readonly PricedCall[]): Usage {
+  return calls.length === 1 ? calls[0]!.usage : calls.reduce((sum, { usage }) => sumOf(sum, usage), NO_USAGE);
+}
+
+function sumOf(earlier: Usage, later: Usage): Usage {
   return {
     inputTokens: earlier.inputTokens + later.inputTokens,
     outputTokens: earlier.outputTokens + later.outputTokens,
@@ -41,10 +55,11 @@ export function sumOf(earlier: Usage, later: Usage): Usage {
   };
 }
 
-/** What one call's usage comes to on a draw's meter. Requests and slots are not usage. */
-export function measure(usage: Usage, draw: Draw, { limit }: Claim): number {
+/** What one call's usage comes to on a draw's meter. `cost` is its price. Requests and slots are not usage. */
+export function measure(usage: Usage, cost: number, draw: Draw, { limit }: Claim): number {
   const { unit } = draw.quota;
   if (unit === 'requests' || unit === 'concurrency') return 0;
+  if (unit === 'usd') return cost;
   const input = limit.countCached ? usage.inputTokens : usage.inputTokens - usage.cacheReadTokens;
   const chargesCap = limit.chargeCap && usage.inputTokens + usage.outputTokens > 0;
   const output = chargesCap ? Math.max(usage.outputTokens, draw.output) : usage.outputTokens;

@@ -66,7 +66,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     this.#options = options;
     this.#routeLimits = routeLimits;
     this.#limits = [...new Set([...this.#engine.limits, ...routeLimits])];
-    this.#countsTokens = this.#limits.some(({ units }) => units.some(countsTokens));
+    this.#countsTokens = this.#limits.some(({ units }) => units.some((unit) => unit === 'usd' || countsTokens(unit)));
     this.#readsModel = this.#limits.some(({ readsModel }) => readsModel);
     this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
     if (this.#countsTokens && !options.countTokens) loadTokenizer();

@@ -29,6 +29,7 @@ function describeForIetf(headers: Record<string, string>, claims: readonly Claim
   for (const { limit, draws } of claims) {
     for (const { quota, room, resetMs } of draws) {
       const { unit } = quota;
+      if (unit === 'usd') continue;
       const name = quoted(unit === 'requests' ? limit.name : `${limit.name}-${unit}`);
       const window = unit === 'concurrency' ? '' : `;w=${Math.ceil(limit.period.ms / 1000)}`;
       const counted = unit === 'requests' ? '' : `;qu="${unit === 'concurrency' ? 'concurrent-requests' : 'tokens'}"`;

@@ -107,8 +107,7 @@ export function limiterFrom<Request, Reply>(options: RateLimitOptions<Request, R
   const isGiven = options?.limiter !== undefined;
   checkFields('options', options, ['limiter', ...new Set([...REQUEST_FIELDS, ...(isGiven ? [] : LIMITER_FIELDS)])]);
   checkValues(options);
-  if (options.limiter instanceof Limiter) return options.limiter;
-  if (isGiven) throw invalid('limiter', 'the result of createLimiter()', options.limiter);
+  if (options.limiter !== undefined) return options.limiter;
   const entries = Object.entries(options).filter(([name]) => LIMITER_FIELDS.includes(name as keyof LimiterOptions));
   return new Limiter(Object.fromEntries(entries) as unknown as LimiterOptions);
 }

@@ -5,6 +5,7 @@ const LONGEST_RETRY_MS = 60_000;
 
 /** In Anthropic's vocabulary, as OpenAI's clients go by `code`. */
 const ERROR_TYPES: Readonly<Record<number, string>> = {
+  402: 'billing_error',
   413: 'request_too_large',
   429: 'rate_limit_error',
   503: 'overloaded_error',

@@ -2,7 +2,8 @@ export { type Estimate, type EstimateOptions, estimate, LlmRequest, type TokenCo
 export { DEFAULT_OUTPUT_TOKENS } from './formats/format.js';
 export { isObject, parseJson } from './json.js';
 export { canonicalModel } from './model-name.js';
-export { factsOf } from './models.js';
+export { maxOutputOf } from './models.js';
+export { costOf, flatTariff, listedTariff, loadPriceList, PRICE_FIELDS, type Price, type Tariff } from './prices.js';
 export type { Chunk } from './response/framing.js';
 export { BYTES_PER_TOKEN } from './response/output-sample.js';
 export { ResponseReader, readUsage } from './response/reader.js';

@@ -48,6 +48,9 @@ export interface ModelFacts {
   readonly maxOutputTokens: number;
 }
 
+/** For models of which nothing better is known. */
+const LONGEST_OUTPUT = 400_000;
+
 const tiles = (base: number, perTile: number): ImageRule => ({ kind: 'tiles', base, perTile });
 const patches = (side: number, most: number, perPatch = 1): ImageRule => ({ kind: 'patches', side, most, perPatch });
 const flat = (tokens: number): ImageRule => ({ kind: 'flat', tokens });
@@ -206,7 +209,7 @@ const OPEN: ModelFacts = {
     schemaKeyword: 19,
   },
   image: patches(28, 4784),
-  maxOutputTokens: Infinity,
+  maxOutputTokens: LONGEST_OUTPUT,
 };
 
 /** By canonical name. The first match wins, so each vendor ends with its newest family, which unknown models get. */
@@ -225,8 +228,10 @@ const MODELS: readonly (readonly [RegExp, ModelFacts])[] = [
   [/^gpt-5(\.1)?($|-)/, { ...GPT_5, image: tiles(70, 140) }],
   [/^gpt-oss/, OPEN],
   [/^(gpt|o\d)/, GPT_5],
-  [/^claude-([23]|instant|(opus|sonnet)-4(\.[01])?$|4-)/, CLAUDE_3],
-  [/^claude-.*4\.[56]/, CLAUDE_4_5],
+  [/^claude-(2|3-|3\.5|instant)/, { ...CLAUDE_3, maxOutputTokens: 8192 }],
+  [/^claude-.*4\.5/, { ...CLAUDE_4_5, maxOutputTokens: 64_000 }],
+  [/^claude-(3|(opus|sonnet)-4(\.[01])?$|4-)/, CLAUDE_3],
+  [/^claude-.*4\.6/, CLAUDE_4_5],
   [/^claude-.*4\.7/, CLAUDE_4_7],
   [/^claude/, CLAUDE_5],
   [/^gemini-(1|2\.0)/, GEMINI_2],
@@ -248,4 +253,8 @@ export function factsOf(model: string | undefined): ModelFacts | undefined {
     found.set(name, MODELS.find(([pattern]) => pattern.test(name))?.[1]);
   }
   return found.get(name);
+}
+
+export function maxOutputOf(model: string | undefined): number {
+  return factsOf(model)?.maxOutputTokens ?? LONGEST_OUTPUT;
 }

@@ -1,14 +1,9 @@
 import type { Caller } from '../call.js';
-import { checkFields, checkType, invalid, oneOf, toMilliseconds } from '../validate.js';
+import { checkFields, checkType, invalid } from '../validate.js';
 import { compileBy, type Reach } from './by.js';
-import { type Amount, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
+import { type Amount, inMeterUnits, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
+import { type Period, periodOf } from './period.js';
 import { compileWhen } from './when.js';
-
-/** How a limit forgets what was used. */
-export interface Period {
-  readonly kind: 'bucket' | 'sliding';
-  readonly ms: number;
-}
 
 /** One amount of a limit, as it stands for one caller. */
 export interface Quota {
@@ -31,6 +26,8 @@ export class Limit {
   readonly options: LimitOptions;
   readonly units: readonly Unit[];
   readonly period: Period;
+  /** In ascending order. Empty unless the period is a calendar's. */
+  readonly alertAt: readonly number[];
   readonly by: readonly string[];
   readonly reach: Reach;
   readonly chargeCap: boolean;
@@ -57,6 +54,7 @@ export class Limit {
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
     if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
     this.period = periodOf(options, path);
+    this.alertAt = this.period.kind === 'calendar' ? thresholdsOf(options, path) : [];
     ({ by: this.by, reach: this.reach, scopeOf: this.scopeOf } = compileBy(`${path}.by`, by));
     this.covers = when === undefined ? undefined : compileWhen(`${path}.when`, when);
     this.chargeCap = chargeCap;
@@ -64,7 +62,7 @@ export class Limit {
 
     const isFixed = checkAmounts(options, this.units, this.period, path).every((amount) => typeof amount === 'number');
     this.#fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
-    this.readsModel = !isFixed || this.by.includes('model') || when?.model !== undefined;
+    this.readsModel = !isFixed || this.units.includes('usd') || this.by.includes('model') || when?.model !== undefined;
   }
 
   /** Its amounts for `caller`, leaving out the unlimited ones. */
@@ -86,23 +84,23 @@ export class Limit {
 
   #evaluate(unit: Unit, amount: Amount, caller: Caller): number {
     const value = typeof amount === 'function' ? amount(caller) : amount;
-    if (typeof value === 'number' && value >= 0) return value;
+    if (typeof value === 'number' && value >= 0) return inMeterUnits(unit, value);
     throw invalid(`the result of the ${unit} function of limit "${this.name}"`, 'a number of at least 0', value);
   }
 }
 
-function periodOf({ per = '1m', window = 'bucket' }: LimitOptions, path: string): Period {
-  const expected = "a duration above 0, such as '10s', '1m' or '1h'";
-  const ms = toMilliseconds(`${path}.per`, per, expected);
-  if (ms === 0 || ms === Infinity) throw invalid(`${path}.per`, expected, per);
-  return { kind: oneOf(`${path}.window`, window, ['bucket', 'sliding']), ms };
+function thresholdsOf({ alertAt = [0.5, 0.8, 0.95, 1] }: LimitOptions, path: string): number[] {
+  if (Array.isArray(alertAt) && alertAt.every((share) => typeof share === 'number' && share > 0 && share <= 1)) {
+    return [...new Set(alertAt)].sort((a, b) => a - b);
+  }
+  throw invalid(`${path}.alertAt`, 'a list of shares above 0 and up to 1, such as [0.8, 1]', alertAt);
 }
 
 /** Returns every amount and burst size. */
 function checkAmounts(options: LimitOptions, units: readonly Unit[], period: Period, path: string): Amount[] {
   const { burst = {} } = options;
   if (options.burst !== undefined && period.kind !== 'bucket') {
-    throw invalid(`${path}.burst`, "left out unless window is 'bucket'", burst);
+    throw invalid(`${path}.burst`, 'left out unless the limit is a bucket', burst);
   }
   const refilled = units.filter((unit) => unit !== 'concurrency');
   checkFields(`${path}.burst`, burst, refilled);
@@ -113,7 +111,13 @@ function checkAmounts(options: LimitOptions, units: readonly Unit[], period: Per
   ];
   return amounts.flatMap(([field, amount]) => {
     if (amount === undefined) return [];
-    if (typeof amount === 'function' || (typeof amount === 'number' && amount >= 1)) return [amount];
-    throw invalid(`${path}.${field}`, 'a number of at least 1, or a function of the call', amount);
+    const isMoney = field.endsWith('usd');
+    if (typeof amount === 'function' || (typeof amount === 'number' && (isMoney ? amount > 0 : amount >= 1)))
+      return [amount];
+    throw invalid(
+      `${path}.${field}`,
+      `a number ${isMoney ? 'above 0' : 'of at least 1'}, or a function of the call`,
+      amount,
+    );
   });
 }

@@ -1,7 +1,7 @@
 import type { Caller } from '../call.js';
 import type { Duration } from '../validate.js';
 
-export const UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens', 'concurrency'] as const;
+export const UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens', 'usd', 'concurrency'] as const;
 /** What an amount counts. */
 export type Unit = (typeof UNITS)[number];
 
@@ -12,17 +12,22 @@ export type Amount = number | ((call: Caller) => number);
 export type Pattern = string | number | boolean | readonly (string | number | boolean)[];
 
 export interface LimitOptions {
-  /** Its identity in stores, headers and metrics. */
+  /** Its identity in stores, headers and metrics. Required with a file or Redis store. */
   name?: string;
   requests?: Amount;
   /** Input plus output. */
   tokens?: Amount;
   inputTokens?: Amount;
   outputTokens?: Amount;
+  usd?: Amount;
   /** Calls in flight at once. `per` does not apply to it. */
   concurrency?: Amount;
-  /** Default `'1m'`. */
+  /** A duration (default `'1m'`), or the calendar period `'day'`, `'week'` or `'month'`. */
   per?: Duration;
+  /** For a calendar period. Default `'UTC'`. */
+  timeZone?: string;
+  /** Shares of a calendar limit that raise a `threshold` event. Default `[0.5, 0.8, 0.95, 1]`. */
+  alertAt?: readonly number[];
   /** `'bucket'` (the default) refills continuously. `'sliding'` admits no more than the amount in any span of `per`. */
   window?: 'bucket' | 'sliding';
   /** Bucket sizes, where they differ from the amounts. */
@@ -41,6 +46,8 @@ export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
   'name',
   ...UNITS,
   'per',
+  'timeZone',
+  'alertAt',
   'window',
   'burst',
   'by',
@@ -51,4 +58,15 @@ export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
 
 export function countsTokens(unit: Unit): boolean {
   return unit === 'tokens' || unit === 'inputTokens' || unit === 'outputTokens';
+}
+
+const PICODOLLARS_PER_USD = 1e12;
+
+/** Meters count money in whole picodollars. */
+export function inMeterUnits(unit: Unit, amount: number): number {
+  return unit === 'usd' ? Math.round(amount * PICODOLLARS_PER_USD) : amount;
+}
+
+export function inOwnUnits(unit: Unit, amount: number): number {
+  return unit === 'usd' ? amount / PICODOLLARS_PER_USD : amount;
 }

@@ -4,7 +4,8 @@
  *
  *     [updatedAt, open, ...one meter per unit, ...whatever the window logs]
  *
- * where a meter is `[used, held, rate, outflow]`. A `meter` parameter is the index of its first cell.
+ * where a meter is `[used, held, rate, outflow]`. State files hold accounts in this form, so a change to it needs a new
+ * format version. A `meter` parameter is the index of its first cell.
  */
 export type Account = number[];
 
@@ -18,9 +19,14 @@ export const USED = 0;
 export const HELD = 1;
 /** The amount per millisecond, as of the last change. */
 export const RATE = 2;
-/** Everything that has ever left `USED`, by draining or by refund. */
+/** In a bucket: everything that has ever left `USED`, by draining or by refund. */
 export const OUTFLOW = 3;
+/** In a calendar period, the same cell: the highest threshold that has been announced. */
+export const ALERTED = 3;
 export const METER_CELLS = 4;
 
 /** Rounding error that is forgiven when amounts are compared. */
 export const TOLERANCE = 1e-8;
+
+/** The share from which a budget that refuses a call counts as used up. */
+export const NEARLY_SPENT = 0.95;

@@ -1,6 +1,6 @@
 import type { Draw } from '../claim.js';
 import { type Account, FIRST_METER, METER_CELLS, OUTFLOW, RATE, UPDATED_AT, USED } from './account.js';
-import type { Window } from './window.js';
+import { asOneCharge, type Window } from './window.js';
 
 /** What was used drains at a steady rate. */
 export class Bucket implements Window {
@@ -15,11 +15,14 @@ export class Bucket implements Window {
 
   noteCharge(): void {}
 
+  readonly chargesOn = asOneCharge;
+
   /**
    * A charge is still on the meter up to the lowest level that the meter has had since. That level is not kept, but
    * it has two lower bounds: the charge less all draining since, and the level just after it less all outflow since.
    */
-  takeBack(account: Account, meter: number, amount: number, draw: Draw): number {
+  takeBack(account: Account, meter: number, amount: number, draw?: Draw): number {
+    if (!draw) return amount;
     const undrained = draw.charged - (account[UPDATED_AT]! - draw.chargedAt) * account[meter + RATE]!;
     return Math.min(amount, Math.max(undrained, draw.mark - account[meter + OUTFLOW]!, 0));
   }

@@ -1,6 +1,6 @@
 import type { Draw } from '../claim.js';
 import { type Account, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
-import type { Window } from './window.js';
+import type { Charge, Window } from './window.js';
 
 /** Charges in the same 1/120 of the period share a log entry, and leave with the last of them. */
 const SLOTS = 120;
@@ -39,8 +39,9 @@ export class SlidingWindow implements Window {
     account[entry + column(meter)]! += amount;
   }
 
-  takeBack(account: Account, meter: number, amount: number, { chargedAt }: Draw): number {
-    if (chargedAt + this.#periodMs <= account[UPDATED_AT]!) return 0;
+  takeBack(account: Account, meter: number, amount: number, draw?: Draw): number {
+    const chargedAt = draw?.chargedAt ?? -Infinity;
+    if (draw && chargedAt + this.#periodMs <= account[UPDATED_AT]!) return 0;
     let taken = 0;
     for (let entry = this.#logStart; entry < account.length && taken < amount; entry += this.#entryCells) {
       if (account[entry]! < chargedAt) continue;
@@ -49,6 +50,14 @@ export class SlidingWindow implements Window {
       taken += part;
     }
     return taken;
+  }
+
+  chargesOn(account: Account, meter: number): Charge[] {
+    const charges: Charge[] = [];
+    for (let entry = this.#logStart; entry < account.length; entry += this.#entryCells) {
+      charges.push({ at: account[entry]!, amount: account[entry + column(meter)]! });
+    }
+    return charges;
   }
 
   msToDrain(account: Account, meter: number, excess: number): number {

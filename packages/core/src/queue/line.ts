@@ -61,7 +61,7 @@ export class Line implements Appointment {
     for (const draw of this.claimOf(waiter).draws) {
       const { size, unit } = draw.quota;
       const most = size - Math.max(draw.charge + draw.hold, 1);
-      draw.spare = isFlooding && countsTokens(unit) ? Math.floor(Math.min(size * HEADROOM, most)) : 0;
+      if (countsTokens(unit)) draw.spare = isFlooding ? Math.floor(Math.min(size * HEADROOM, most)) : 0;
     }
   }
 
@@ -91,7 +91,7 @@ export class Line implements Appointment {
   /** About how long until the meter has served the calls ahead of `ticket`, and has room for its draw too. */
   waitMsBehind(draw: Draw, ticket: Ticket, now: number): number {
     const { unit, amount } = draw.quota;
-    if (unit !== 'requests' && !countsTokens(unit)) return 0;
+    if (this.limit.period.kind === 'calendar' || (unit !== 'requests' && !countsTokens(unit))) return 0;
     const need = draw.charge + draw.hold;
     // Waiters' costs are in tokens. For input or output alone, they are taken to divide as this call's do.
     const inputShare = ticket.inputTokens / Math.max(ticket.expectedTokens, 1);

@@ -1,8 +1,8 @@
 import { book, type Claim, closeOut } from '../claim.js';
 import type { Clock } from '../clock.js';
-import type { Habits } from '../habits.js';
 import { deferred, type MaybePromise, then } from '../maybe-promise.js';
-import { type Refusal, refusal, refuseAsShort, refuseIfTooLarge } from '../refusal.js';
+import { isOutOfBudget, type Refusal, refusal, refuseAsShort, refuseIfTooLarge } from '../refusal.js';
+import type { Sizing } from '../sizing.js';
 import type { Outcome, Store } from '../store.js';
 import type { Ticket } from '../ticket.js';
 import { Aborts } from './aborts.js';
@@ -28,7 +28,7 @@ const CLOSED = refusal('store_unavailable', 'The limiter has been closed.');
 export class Queue {
   readonly #store: Store;
   readonly #clock: Clock;
-  readonly #habits: Habits;
+  readonly #sizing: Sizing;
   readonly #parties: Parties;
   readonly #lines = new Lines();
   readonly #agenda: Agenda<Line | Waiter>;
@@ -42,8 +42,8 @@ export class Queue {
   #isServing = false;
   #isClosed = false;
 
-  constructor(store: Store, clock: Clock, habits: Habits, bounds: QueueBounds) {
-    this.#habits = habits;
+  constructor(store: Store, clock: Clock, sizing: Sizing, bounds: QueueBounds) {
+    this.#sizing = sizing;
     this.#store = store;
     this.#clock = clock;
     this.#parties = new Parties(bounds);
@@ -250,7 +250,7 @@ export class Queue {
       if (line.absentees.length === 0) this.#lines.close(line);
       return;
     }
-    waiter.ticket.relearn(this.#habits, now);
+    waiter.ticket.relearn(this.#sizing, now);
     line.keepHeadroom(waiter);
     const blocked = this.#lines.blocked(waiter.ticket, waiter);
     const outcome = this.#ask(waiter.ticket, blocked, now);
@@ -306,8 +306,10 @@ export class Queue {
 /** Whether the ticket cannot be served by its deadline, going by the store's last reading. */
 function isHopeless({ claims, deadline, isFollowUp }: Ticket, outcome: Outcome, now: number): boolean {
   if (outcome === 'unavailable' || deadline <= now) return true;
-  for (const { draws } of claims) {
-    for (const { waitMs, leastWaitMs } of draws) {
+  for (const claim of claims) {
+    for (const draw of claim.draws) {
+      const { waitMs, leastWaitMs } = draw;
+      if (isOutOfBudget(claim, draw)) return true;
       // A follow-up holds capacity itself, so two that waited for each other's holds would never end.
       if (isFollowUp ? waitMs > deadline - now || waitMs === Infinity : leastWaitMs > deadline - now) return true;
     }

@@ -1,45 +1,47 @@
 import type { Claim } from '../claim.js';
 import type { Limit } from '../limits/limit.js';
 import type { Account } from '../meters/account.js';
-import { Table } from '../meters/table.js';
-import type { Outcome, Store, StoreHost } from '../store.js';
+import { type Shape, Table } from '../meters/table.js';
+import type { Crossing, Outcome, Store, StoreHost } from '../store.js';
 import { Sweeper } from './sweeper.js';
 
 export class MemoryStore implements Store<false> {
   readonly isRemote = false;
+  readonly isLasting: boolean = false;
   /** By limit name. */
   protected readonly tables = new Map<string, Table>();
+  /** Thresholds reached by the operation under way. They are announced when it is complete. */
+  protected readonly crossings: Crossing[] = [];
+  protected host!: StoreHost;
+  protected sweeper!: Sweeper;
   readonly #tablesById: Table[] = [];
-  #sweeper!: Sweeper;
-  #maxKeys = 0;
 
-  open({ clock, maxKeys }: StoreHost): void {
-    this.#sweeper = new Sweeper(this.tables, clock);
-    this.#maxKeys = maxKeys;
+  open(host: StoreHost): void {
+    this.host = host;
+    this.sweeper = new Sweeper(this.tables, host.clock);
   }
 
   define(limits: readonly Limit[]): void {
-    for (const limit of limits) {
-      const table = this.tables.get(limit.name) ?? new Table(limit);
-      this.tables.set(limit.name, table);
-      this.#tablesById[limit.id] = table;
-    }
+    for (const limit of limits) this.#tablesById[limit.id] = this.tableFor(limit.name, limit);
   }
 
   reserve(claims: readonly Claim[], now: number): Outcome {
-    for (const claim of claims) {
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index]!;
       const table = this.#tableOf(claim);
       const account = table.find(claim.scope, now);
-      if (!table.fits(claim, account)) return this.inspect(claims, now);
-      if (!account && table.accounts.size >= this.#maxKeys) return 'unavailable';
+      if (!table.fits(claim, account)) return this.#refuse(claims, now);
+      if (!account && table.accounts.size >= this.host.maxKeys) return 'unavailable';
       claim.handle = account;
     }
-    for (const claim of claims) {
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index]!;
       const table = this.#tableOf(claim);
       claim.handle ??= table.create(claim.scope, now);
-      table.apply(claim, claim.handle as Account);
+      table.apply(claim, claim.handle as Account, this.crossings);
       table.read(claim, claim.handle as Account);
     }
+    if (this.crossings.length > 0) this.announce();
     return 'taken';
   }
 
@@ -52,19 +54,40 @@ export class MemoryStore implements Store<false> {
   }
 
   apply(claims: readonly Claim[], now: number): void {
-    for (const claim of claims) {
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index]!;
       const table = this.#tableOf(claim);
       // An account is never dropped while a reservation is open on it. Spend is recorded even past `maxKeys`.
       const known = claim.opened > 0 ? (claim.handle as Account) : table.accounts.get(claim.scope);
       const account = known ?? table.create(claim.scope, now);
       table.advance(account, now);
-      table.apply(claim, account);
+      table.apply(claim, account, this.crossings);
     }
-    this.#sweeper.expect(now);
+    this.sweeper.expect(now);
+    if (this.crossings.length > 0) this.announce();
   }
 
   close(): void | Promise<void> {
-    this.#sweeper.stop();
+    this.sweeper.stop();
+  }
+
+  /** The table of that name, brought to `shape` with what it has used. */
+  protected tableFor(name: string, shape: Shape): Table {
+    const table = this.tables.get(name) ?? new Table(shape);
+    table.reshape(shape);
+    this.tables.set(name, table);
+    return table;
+  }
+
+  protected announce(): void {
+    for (const crossing of this.crossings.splice(0)) this.host.onCrossing(crossing);
+  }
+
+  #refuse(claims: readonly Claim[], now: number): Outcome {
+    this.inspect(claims, now);
+    for (const claim of claims) this.#tableOf(claim).noteRefusal(claim, this.crossings);
+    if (this.crossings.length > 0) this.announce();
+    return 'short';
   }
 
   #tableOf(claim: Claim): Table {

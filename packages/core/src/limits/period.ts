@@ -1,0 +1,60 @@
+import { createRequire } from 'node:module';
+import type * as Luxon from 'luxon';
+import { invalid, oneOf, toMilliseconds } from '../validate.js';
+import type { LimitOptions } from './options.js';
+
+const DAY_MS = 86_400_000;
+const USUAL_LENGTHS = { day: DAY_MS, week: 7 * DAY_MS, month: 30 * DAY_MS };
+
+export interface CalendarPeriod {
+  readonly kind: 'calendar';
+  /** Its usual length. */
+  readonly ms: number;
+  readonly unit: keyof typeof USUAL_LENGTHS;
+  readonly timeZone: string;
+}
+
+/** How a limit forgets what was used. Plain data, as stores save it. */
+export type Period = { readonly kind: 'bucket' | 'sliding'; readonly ms: number } | CalendarPeriod;
+
+export interface Span {
+  readonly start: number;
+  readonly end: number;
+}
+
+/** Loaded only by those who have a calendar limit. */
+const luxon = (): typeof Luxon => createRequire(import.meta.url)('luxon');
+
+const latestSpans = new WeakMap<CalendarPeriod, Span>();
+
+/** The day, week (from Monday) or month that `time` is in. */
+export function spanAt(period: CalendarPeriod, time: number): Span {
+  let span = latestSpans.get(period);
+  if (!span || time < span.start || time >= span.end) {
+    const local = luxon().DateTime.fromMillis(time, { zone: period.timeZone });
+    span = { start: local.startOf(period.unit).toMillis(), end: local.endOf(period.unit).toMillis() + 1 };
+    latestSpans.set(period, span);
+  }
+  return span;
+}
+
+export function periodOf({ per = '1m', window, timeZone, alertAt }: LimitOptions, path: string): Period {
+  const unit = typeof per === 'string' ? per.trim().toLowerCase() : '';
+  if (unit === 'day' || unit === 'week' || unit === 'month') {
+    if (window !== undefined) throw invalid(`${path}.window`, 'left out with a calendar period', window);
+    const zone = timeZone ?? 'UTC';
+    if (typeof zone !== 'string' || !luxon().IANAZone.isValidZone(zone.trim())) {
+      throw invalid(`${path}.timeZone`, "a time zone such as 'Asia/Tokyo'", zone);
+    }
+    return { kind: 'calendar', ms: USUAL_LENGTHS[unit], unit, timeZone: zone.trim() };
+  }
+
+  for (const [name, value] of Object.entries({ timeZone, alertAt })) {
+    if (value !== undefined) throw invalid(`${path}.${name}`, "left out unless per is 'day', 'week' or 'month'", value);
+  }
+  const expected = "a duration above 0 such as '10s', '1m' or '1h', or 'day', 'week' or 'month'";
+  const ms = toMilliseconds(`${path}.per`, per, expected);
+  // '1M' could be meant as a month, and would be read as a minute.
+  if (ms === 0 || ms === Infinity || /\d\s*M$/.test(String(per).trim())) throw invalid(`${path}.per`, expected, per);
+  return { kind: oneOf(`${path}.window`, window ?? 'bucket', ['bucket', 'sliding']), ms };
+}

@@ -1,0 +1,215 @@
+import { existsSync, realpathSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import type { Claim } from '../claim.js';
+import type { Account } from '../meters/account.js';
+import type { Shape } from '../meters/table.js';
+import type { Outcome, Store, StoreHost } from '../store.js';
+import { invalid } from '../validate.js';
+import { lock } from './file-lock.js';
+import { Journal } from './journal.js';
+import { MemoryStore } from './memory.js';
+
+const SAVE_DELAY_MS = 200;
+/** Accounts written out before other work gets a turn, about 2 ms. */
+const SLICE = 1000;
+/** The journal is rewritten once it is twice what it was after the last time, and at least this long. */
+const MIN_REWRITE_BYTES = 1024 * 1024;
+
+/** One line of the journal. A later account replaces an earlier one of the same limit and scope. */
+interface Entry extends Shape {
+  readonly limit: string;
+  readonly accounts: [scope: string, account: Account][];
+}
+
+/** Of the stores that are open. They share one listener, as Node warns of more than ten. */
+const lastSaves = new Set<() => void>();
+
+function saveAll(): void {
+  for (const save of lastSaves) save();
+}
+
+/** Meters in memory, with each change saved to a journal soon after. */
+class FileStore extends MemoryStore {
+  override readonly isLasting = true;
+  readonly #path: string;
+  #journal!: Journal;
+  #unlock!: () => void;
+  /** Accounts that have changed since they were last written out, by limit name and scope. */
+  readonly #changed = new Map<string, Map<string, Account>>();
+  /** Lines that have been written out but not committed. */
+  #unsaved: Buffer[] = [];
+  /** A fresh journal that will replace the old one, and the lines that it still lacks. */
+  #rewrite: { readonly journal: Journal; readonly lines: Iterator<Buffer> } | undefined;
+  #rewriteAt = MIN_REWRITE_BYTES;
+  #timer: NodeJS.Timeout | undefined;
+  #saving: Promise<void> = Promise.resolve();
+  #closing: Promise<void> | undefined;
+
+  constructor(path: string) {
+    super();
+    this.#path = path;
+  }
+
+  override open(host: StoreHost): void {
+    super.open(host);
+    this.#unlock = lock(this.#path);
+    try {
+      this.#journal = Journal.open(this.#path, (line) => this.#load(JSON.parse(line)));
+    } catch (error) {
+      this.#unlock();
+      throw error;
+    }
+    for (const table of this.tables.values()) table.forfeitHolds();
+    this.sweeper.expect(host.clock.now());
+    if (lastSaves.size === 0) process.on('exit', saveAll);
+    lastSaves.add(this.#onExit);
+  }
+
+  override reserve(claims: readonly Claim[], now: number): Outcome {
+    const outcome = super.reserve(claims, now);
+    if (outcome === 'taken') for (const claim of claims) this.#note(claim);
+    return outcome;
+  }
+
+  override apply(claims: readonly Claim[], now: number): void {
+    super.apply(claims, now);
+    for (const claim of claims) this.#note(claim);
+  }
+
+  override close(): Promise<void> {
+    super.close();
+    clearTimeout(this.#timer);
+    this.#closing ??= this.#saving
+      .then(() => this.#save())
+      .finally(() => {
+        lastSaves.delete(this.#onExit);
+        if (lastSaves.size === 0) process.off('exit', saveAll);
+        this.#journal.close();
+        this.#unlock();
+      });
+    return this.#closing;
+  }
+
+  protected override announce(): void {
+    // An alert can be raised by a refusal, which changes nothing else.
+    for (const { claim } of this.crossings) this.#note(claim);
+    super.announce();
+  }
+
+  #load({ limit, accounts, ...shape }: Entry): void {
+    const table = this.tableFor(limit, shape);
+    for (const [scope, account] of accounts) table.accounts.set(scope, account);
+  }
+
+  #note({ limit, scope }: Claim): void {
+    const account = this.tables.get(limit.name)!.accounts.get(scope);
+    if (!account || this.#closing) return;
+    const changed = this.#changed.get(limit.name);
+    if (changed) changed.set(scope, account);
+    else this.#changed.set(limit.name, new Map([[scope, account]]));
+    this.#saveSoon();
+  }
+
+  /** On the real clock, whatever the limiter's: what is at stake is real time. */
+  #saveSoon(): void {
+    this.#timer ??= setTimeout(() => {
+      this.#saving = this.#save().then(
+        () => this.#afterSave(),
+        (cause: Error) => {
+          const message = `Could not write ${this.#path}, and will keep trying: ${cause.message}`;
+          this.host.warn({ code: 'store_write_failed', message, cause });
+          this.#afterSave();
+        },
+      );
+    }, SAVE_DELAY_MS).unref();
+  }
+
+  #afterSave(): void {
+    this.#timer = undefined;
+    if (!this.#closing && (this.#changed.size > 0 || this.#unsaved.length > 0)) this.#saveSoon();
+  }
+
+  async #save(): Promise<void> {
+    try {
+      do {
+        // Changes are saved between the steps of a rewrite, so that a long one does not let them fall behind.
+        for (const line of this.#changedLines()) {
+          this.#unsaved.push(line);
+          await nextTurn();
+        }
+        const lines = Buffer.concat(this.#unsaved);
+        await this.#journal.append(lines);
+        this.#unsaved = [];
+        await this.#continueRewrite(lines);
+      } while (this.#rewrite);
+    } finally {
+      this.#rewrite?.journal.close();
+      this.#rewrite = undefined;
+    }
+  }
+
+  async #continueRewrite(saved: Buffer): Promise<void> {
+    if (!this.#rewrite && (this.#journal.length < this.#rewriteAt || this.#closing)) return;
+    const lines = this.#rewrite ? [saved] : [];
+    this.#rewrite ??= { journal: Journal.draft(this.#path), lines: this.#allLines() };
+    let isWhole = false;
+    for (const stopAt = Date.now() + SAVE_DELAY_MS; !isWhole && Date.now() < stopAt; await nextTurn()) {
+      const next = this.#rewrite.lines.next();
+      if (next.done) isWhole = true;
+      else lines.push(next.value);
+    }
+    await this.#rewrite.journal.append(Buffer.concat(lines));
+    if (!isWhole) return;
+    const old = this.#journal;
+    this.#journal = this.#rewrite.journal.publish(this.#path);
+    this.#rewrite = undefined;
+    this.#rewriteAt = Math.max(2 * this.#journal.length, MIN_REWRITE_BYTES);
+    old.close();
+  }
+
+  /** Takes as many changes as there are now, however many more come meanwhile. */
+  *#changedLines(): Generator<Buffer> {
+    for (const [limit, changed] of [...this.#changed]) {
+      for (let left = changed.size; left > 0 && changed.size > 0; left -= SLICE) {
+        const accounts = take(changed.entries());
+        for (const [scope] of accounts) changed.delete(scope);
+        if (changed.size === 0) this.#changed.delete(limit);
+        yield this.#lineOf(limit, accounts);
+      }
+    }
+  }
+
+  *#allLines(): Generator<Buffer> {
+    for (const [limit, table] of this.tables) {
+      const entries = table.accounts.entries();
+      for (let accounts = take(entries); accounts.length > 0; accounts = take(entries))
+        yield this.#lineOf(limit, accounts);
+    }
+  }
+
+  #lineOf(limit: string, accounts: Entry['accounts']): Buffer {
+    const entry: Entry = { limit, ...this.tables.get(limit)!.shape, accounts };
+    return Buffer.from(`${JSON.stringify(entry)}\n`);
+  }
+
+  readonly #onExit = (): void => {
+    const lines = Buffer.concat([...this.#unsaved, ...this.#changedLines()]);
+    if (lines.length > 0) this.#journal.appendLast(lines);
+    this.#unlock();
+  };
+}
+
+function take<Item>(items: Iterator<Item>): Item[] {
+  const taken: Item[] = [];
+  for (let next = items.next(); !next.done; next = items.next()) if (taken.push(next.value) === SLICE) break;
+  return taken;
+}
+
+/** Keeps the meters in this process and in a file, so that budgets outlast restarts. One process at a time may use it. */
+export function fileStore(path: string | URL): Store<false> {
+  const given = path instanceof URL ? fileURLToPath(path) : path;
+  if (typeof given !== 'string' || given.trim() === '') throw invalid('the path of fileStore()', 'a file path', path);
+  return new FileStore(existsSync(given) ? realpathSync(given) : resolve(given));
+}

@@ -1,0 +1,138 @@
+import { execFileSync } from 'node:child_process';
+import { appendFileSync, copyFileSync, mkdirSync, readFileSync, statSync, utimesSync, writeFileSync } from 'node:fs';
+import { setTimeout as pause } from 'node:timers/promises';
+import { createLimiter, fakeClock, fileStore } from 'tokenweir';
+import { expect, test } from 'vitest';
+import { seeded } from '../../bench/support/random.js';
+import { collect, input, setUp } from '../support/limiter.js';
+import { root, startNode } from '../support/processes.js';
+import { until } from '../support/serve.js';
+import { scratchFile } from '../support/stores.js';
+
+const budget = { name: 'spend', usd: 10, per: 'month' };
+const prices = { flat: { input: 1000, output: 1000 } };
+const open = (path, limits = [budget], clock = fakeClock()) => setUp(limits, { store: fileStore(path), prices, clock });
+
+async function fileWithSpend(usd) {
+  const path = scratchFile();
+  const { limiter } = open(path);
+  await limiter.adjust({}, { usd });
+  await limiter.close();
+  return path;
+}
+
+test('spend and alerts outlast a restart, a change of amount or units, and a run without the limit', async () => {
+  const path = await fileWithSpend(6);
+  await open(path, [{ name: 'other', requests: 1 }]).limiter.close();
+  const { limiter, left } = open(path, [{ ...budget, requests: 5, usd: 11 }]);
+  const alerts = collect(limiter, 'threshold');
+  await limiter.adjust({}, { usd: 3 });
+  expect([await left(), alerts.map(({ threshold }) => threshold)]).toEqual([[5, 2], [0.8]]);
+});
+
+test('a file in format 1 opens whole', async () => {
+  const path = scratchFile();
+  copyFileSync(`${root}test/fixtures/state-format-1.txt`, path);
+  const limits = [
+    budget,
+    { name: 'bucket', requests: 60, tokens: 6000 },
+    { name: 'sliding', tokens: 6000, window: 'sliding' },
+  ];
+  const { left } = open(path, limits, fakeClock('2027-01-01T00:00:01Z'));
+  expect(await left({ key: 'acme' })).toEqual([7, 59, 3100, 3000]);
+});
+
+test('holds that were open when the process ended count as spent, and its slots are free', async () => {
+  const path = scratchFile();
+  const limits = [{ ...budget, concurrency: 1 }];
+  const script = `
+    const { createLimiter, fileStore, fakeClock } = require('tokenweir');
+    const options = { ...${JSON.stringify({ limits, prices })}, store: fileStore(process.argv[1]), clock: fakeClock() };
+    createLimiter(options).tryAcquire({ model: 'flat', inputTokens: 1000, maxOutputTokens: 2000 });`;
+  execFileSync(process.execPath, ['-e', script, path], { cwd: root });
+  expect(await open(path, limits).left()).toEqual([7, 1]);
+});
+
+test.each([
+  ['cut short', (bytes) => bytes.subarray(0, -5)],
+  ['cut to its header', (bytes) => bytes.subarray(0, bytes.indexOf('\n') + 1)],
+  ['emptied', () => Buffer.alloc(0)],
+  ['altered', (bytes) => Buffer.from(String(bytes).replace('6000000000000', '1000000000000'))],
+  ['something else', () => Buffer.from('{}')],
+])('a file that is %s is an error, and is left untouched', async (_name, damage) => {
+  const path = await fileWithSpend(6);
+  const damaged = damage(readFileSync(path));
+  writeFileSync(path, damaged);
+  for (let round = 0; round < 2; round++) expect(() => open(path)).toThrow('is damaged');
+  expect(readFileSync(path)).toEqual(damaged);
+});
+
+test('a write that never finished is ignored, and a newer format is refused', async () => {
+  const path = await fileWithSpend(6);
+  appendFileSync(path, '{"limit":"spe');
+  const { limiter, left } = open(path);
+  expect(await left()).toEqual([4]);
+  await limiter.close();
+  writeFileSync(path, String(readFileSync(path)).replace('state 1', 'state 2'));
+  expect(() => open(path)).toThrow('from a newer tokenweir');
+});
+
+test('limits need names', () => {
+  expect(() => createLimiter({ limits: [{ requests: 1 }], store: fileStore(scratchFile()) })).toThrow(
+    'limits[0].name must be given',
+  );
+});
+
+test('a second live process is refused, and a lock from a container that has gone is not', async () => {
+  const path = scratchFile();
+  const spender = startNode(['test/fixtures/spender.js', path]);
+  await spender.printed(/@/);
+  expect(() => open(path)).toThrow(`in use by process ${spender.child.pid}`);
+
+  const other = scratchFile();
+  mkdirSync(`${other}.lock`);
+  writeFileSync(`${other}.lock/elsewhere_1_1_1`, '');
+  utimesSync(`${other}.lock/elsewhere_1_1_1`, 1, 1);
+  open(other);
+  expect(() => open(other)).toThrow('in use');
+});
+
+test('100,000 keys are saved and rewritten while changes go on, and nothing is lost', async () => {
+  const path = scratchFile();
+  const limits = [{ name: 'tenant', tokens: 1000, per: 'month' }];
+  const { limiter } = open(path, limits);
+  const original = statSync(path).ino;
+  for (let key = 0; key < 100_000; key++) limiter.tryAcquire(input(1, { key })).lease.settle();
+  let changes = 0;
+  await until(() => limiter.tryAcquire(input(7, { key: changes++ })).lease.settle() ?? statSync(path).ino !== original);
+  await limiter.close();
+  const { left } = open(path, limits);
+  for (let key = 0; key < 100_000; key += key <= changes ? 1 : 997)
+    expect(await left({ key })).toEqual([key < changes ? 992 : 999]);
+});
+
+const KILLS = Number(process.env.TOKENWEIR_KILLS ?? 12);
+
+test(`killed at ${KILLS} random moments, it always opens and misses at most a second`, {
+  timeout: 600_000,
+}, async () => {
+  const random = seeded(5);
+  const lanes = Array.from({ length: 2 }, async () => {
+    const path = scratchFile();
+    let bounds = [0, 0];
+    for (let kill = 0; kill <= KILLS / 2; kill++) {
+      const spender = startNode(['test/fixtures/spender.js', path]);
+      const found = Number((await spender.printed(/^(\d+)@/))[1]);
+      expect(found).toSatisfy((total) => total >= bounds[0] && total <= bounds[1] + 200);
+      await pause(random() * 1600);
+      const killedAt = Date.now();
+      await spender.kill();
+      const reports = [...spender.output().matchAll(/(\d+)@(\d+)\n/g)].map(([, total, at]) => [
+        Number(total),
+        Number(at),
+      ]);
+      bounds = [reports.findLast(([, at]) => at <= killedAt - 1000)?.[0] ?? found, reports.at(-1)[0]];
+    }
+  });
+  await Promise.all(lanes);
+});
