@@ -1,9 +1,12 @@
+import { randomUUID } from 'node:crypto';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileStore, memoryStore } from 'tokenweir';
+import { redisStore } from 'tokenweir/redis';
 import { onTestFinished } from 'vitest';
 import { setUp } from './limiter.js';
+import { hasRedis, sharedClients } from './redis.js';
 
 /** A path in a folder that is removed when the test ends. */
 export function scratchFile() {
@@ -16,6 +19,10 @@ export function scratchFile() {
 export const stores = [
   { name: 'memory', create: () => memoryStore() },
   { name: 'file', create: () => fileStore(scratchFile()) },
+  ...(hasRedis ? Object.keys(sharedClients) : []).map((kind) => ({
+    name: `Redis (${kind})`,
+    create: () => redisStore(sharedClients[kind](), { prefix: randomUUID(), time: 'limiter', timeout: '10s' }),
+  })),
 ];
 
 /** `setUp` on that store, which needs names on the limits. */

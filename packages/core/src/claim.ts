@@ -64,6 +64,8 @@ export class Claim {
   opened = 0;
   /** An operator's change, whose credits are not bounded as refunds are. */
   isAdjustment = false;
+  /** Its call stands in line for these meters. A shared store then keeps other processes from always getting in first. */
+  isAwaited = false;
   /** The store's own, for finding the meters again. */
   handle: unknown = undefined;
 

@@ -1,13 +1,14 @@
 import { randomUUID } from 'node:crypto';
 import { costOf, type Usage } from '../../llm/dist/index.js';
 import { type Call, modelOf } from './call.js';
-import { Claim, closeOut, Draw } from './claim.js';
+import { type Claim, closeOut, type Draw } from './claim.js';
 import type { Engine } from './engine.js';
 import type { SettleEvent } from './events.js';
+import { type Earmark, FollowUps } from './follow-ups.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits } from './limits/options.js';
 import { LimitError, refuseIfTooLarge } from './refusal.js';
-import { type Cover, Ticket } from './ticket.js';
+import { type Cover, type Size, Ticket } from './ticket.js';
 import { measure, NO_USAGE, type PricedCall, totalOf, type UsageReport, usageOf } from './usage.js';
 
 /** A further call under a lease. Its key, labels and priority are the lease's, and so is its model by default. */
@@ -31,12 +32,6 @@ export interface Lease {
   extend(call?: NextCall): Promise<void>;
 }
 
-/** The room that `extend` earmarked for one call. */
-export interface Earmark {
-  readonly model: string | undefined;
-  readonly parts: Map<Draw, number>;
-}
-
 const requestsOn = (draw: Draw): number => (draw.quota.unit === 'requests' ? Math.min(draw.charged, 1) : 0);
 const dueAsReported = (draw: Draw): number => draw.spent + requestsOn(draw);
 const dueAsReserved = (draw: Draw): number => (draw.quota.unit === 'concurrency' ? 0 : draw.charged + draw.held);
@@ -50,9 +45,7 @@ export class Reservation implements Lease {
   claims: readonly Claim[];
   readonly engine: Engine;
   readonly #admittedAt: number;
-  /** On meters that only further calls touched, such as another model's. */
-  #laterClaims: Claim[] | undefined;
-  #earmarks: Earmark[] | undefined;
+  #followUps: FollowUps | undefined;
   #reported: PricedCall[] | undefined;
   /** A provisional ending has freed the holds, but can still be corrected once. */
   #state: 'open' | 'provisional' | 'ended' = 'open';
@@ -80,13 +73,10 @@ export class Reservation implements Lease {
 
   settle(report?: UsageReport): void {
     if (this.#state === 'ended') return;
+    if (report === undefined && this.#state === 'provisional') return;
+    const { inputTokens, caller } = this.ticket;
     if (report !== undefined)
-      this.#record(
-        usageOf(report, this.#reported ? 0 : this.ticket.inputTokens),
-        this.claims,
-        this.ticket.caller.model,
-      );
-    else if (this.#state === 'provisional') return;
+      this.#record(usageOf(report, this.#reported ? 0 : inputTokens), this.claims, caller.model);
     this.#endAs('ended', undefined);
   }
 
@@ -103,62 +93,45 @@ export class Reservation implements Lease {
 
   add(report: UsageReport): void {
     const usage = usageOf(report, 0);
-    const earmarks = this.#earmarks ?? [];
-    this.addFor(earmarks.find(({ model }) => model === usage.model) ?? earmarks[0], usage);
+    const earmark = this.#followUps?.earmarkFor(usage.model);
+    this.#addTo(usage.model ?? earmark?.model, earmark, usage);
   }
 
-  /** Records the call that `earmark` was made for. */
-  addFor(earmark: Earmark | undefined, report: Usage): void {
-    const usage = { ...report, model: report.model ?? earmark?.model };
-    const claims = this.#ownClaims(this.#ticketFor({ model: usage.model }).claims);
-    if (earmark) this.dropEarmark(earmark);
-    const call = this.#record(usage, claims, earmark?.model ?? usage.model ?? this.ticket.caller.model);
-    if (this.#state === 'provisional') {
-      this.#endAs('ended', undefined);
-      return;
-    }
-    for (const { draws } of claims) {
-      for (const draw of draws) {
-        draw.charge = Math.max(draw.spent - draw.charged, 0);
-        draw.hold = 0 - Math.min(draw.charge, draw.held);
-      }
-    }
-    this.engine.queue.apply(claims);
-    if (this.#state === 'ended') this.#announce([call], 'reported');
+  /** Records the call that `earmark` was made for, against the limits of the model that it named. */
+  addFor(earmark: Earmark, report: UsageReport): void {
+    this.#addTo(earmark.model, earmark, usageOf(report, 0));
   }
 
   async extend(call: NextCall = {}): Promise<void> {
     await this.earmark(call);
   }
 
-  async earmark(call: NextCall): Promise<Earmark> {
+  async earmark(call: NextCall & Size): Promise<Earmark> {
     call.signal?.throwIfAborted();
     const ticket = this.#ticketFor(call);
-    const earmark: Earmark = { model: ticket.caller.model, parts: new Map() };
-    let verdict = refuseIfTooLarge(ticket.claims);
+    const tooLarge = refuseIfTooLarge(ticket.claims);
+    if (tooLarge) throw new LimitError(this.engine.refuse(ticket, tooLarge));
+    this.#followUps ??= new FollowUps();
+    const earmark = this.#followUps.earmark(ticket, this.claims, this.isOpen);
     try {
-      if (!verdict && this.#earmarkSpare(ticket, earmark)) {
-        verdict = await this.engine.queue.enter(ticket, ticket.arrivedAt, call, (_ticket, given) => given);
-      }
+      const verdict =
+        ticket.claims.length > 0 &&
+        (await this.engine.queue.enter(ticket, ticket.arrivedAt, call, (_ticket, given) => given));
       if (verdict) throw new LimitError(this.engine.refuse(ticket, verdict));
     } catch (error) {
       this.dropEarmark(earmark);
       throw error;
     }
-    if (this.isOpen) {
-      this.#absorb(ticket.claims, earmark);
-      this.#earmarks = [...(this.#earmarks ?? []), earmark];
-    } else {
-      // Nothing would release it later. The limits have still had their say.
-      this.engine.queue.giveBack(ticket.claims);
-    }
+    earmark.claims = ticket.claims;
+    // Once the lease has ended, nothing would release it later. The limits have still had their say.
+    if (this.isOpen) this.#followUps.earmarks.add(earmark);
+    else this.dropEarmark(earmark);
     return earmark;
   }
 
   dropEarmark(earmark: Earmark): void {
-    for (const [draw, amount] of earmark.parts) draw.promised -= amount;
-    earmark.parts.clear();
-    this.#earmarks = this.#earmarks?.filter((other) => other !== earmark);
+    const claims = this.#followUps!.drop(earmark);
+    if (claims.length > 0) this.engine.queue.giveBack(claims);
   }
 
   isUnder(limit: Limit): boolean {
@@ -186,56 +159,28 @@ export class Reservation implements Lease {
     );
   }
 
-  /** This lease's claims on the same meters as `claims`, with empty ones begun where it has none. */
-  #ownClaims(claims: readonly Claim[]): Claim[] {
-    return claims.map((claim) => {
-      const isSame = (other: Claim): boolean => other.isFor(claim);
-      let own = this.claims.find(isSame) ?? this.#laterClaims?.find(isSame);
-      if (!own) {
-        own = new Claim(claim.limit, claim.caller, [], claim.scope);
-        own.opens = 0;
-        this.#laterClaims = [...(this.#laterClaims ?? []), own];
-      }
-      for (const { quota, output } of claim.draws) {
-        if (!own.drawOn(quota.unit)) own.draws.push(new Draw(quota, 0, 0, output));
-      }
-      return own;
-    });
-  }
-
-  /** Earmarks what is spare, leaves the rest on the ticket as holds, and says whether there is any. */
-  #earmarkSpare(ticket: Ticket, earmark: Earmark): boolean {
-    const owned = this.#ownClaims(ticket.claims);
-    for (const [index, claim] of ticket.claims.entries()) {
-      for (const draw of [...claim.draws]) {
-        const own = owned[index]!.drawOn(draw.quota.unit)!;
-        const need = Math.max(draw.need, 0);
-        const spare = this.isOpen ? Math.max(own.charged + own.held - own.spent - own.promised, 0) : 0;
-        const part = Math.min(need, spare);
-        own.output = draw.output;
-        own.promised += part;
-        earmark.parts.set(own, part);
-        draw.charge = 0;
-        draw.hold = need - part;
-        if (draw.hold === 0) claim.draws.splice(claim.draws.indexOf(draw), 1);
+  #addTo(model: string | undefined, earmark: Earmark | undefined, reported: Usage): void {
+    const usage = { ...reported, model: reported.model ?? model };
+    this.#followUps ??= new FollowUps();
+    const claims = this.#followUps.claimsLike(
+      this.#ticketFor({ model, maxOutputTokens: this.ticket.maxOutputTokens }).claims,
+      this.claims,
+    );
+    const call = this.#record(usage, claims, model ?? this.ticket.caller.model);
+    if (this.#state === 'provisional') {
+      this.#endAs('ended', undefined);
+      return;
+    }
+    for (const { draws } of claims) {
+      for (const draw of draws) {
+        draw.charge = Math.max(draw.spent - draw.charged, 0);
+        draw.hold = 0 - Math.min(draw.charge, draw.held);
       }
     }
-    ticket.claims = ticket.claims.filter(({ draws }) => draws.length > 0);
-    return ticket.claims.length > 0;
-  }
-
-  #absorb(claims: readonly Claim[], earmark: Earmark): void {
-    for (const [index, own] of this.#ownClaims(claims).entries()) {
-      const claim = claims[index]!;
-      own.opened += claim.opened;
-      own.handle = claim.handle;
-      for (const { quota, held } of claim.draws) {
-        const draw = own.drawOn(quota.unit)!;
-        draw.held += held;
-        draw.promised += held;
-        earmark.parts.set(draw, earmark.parts.get(draw)! + held);
-      }
-    }
+    // Charged before its holds go, so that no waiter gets in between.
+    this.engine.queue.apply(claims);
+    if (earmark) this.dropEarmark(earmark);
+    if (this.#state === 'ended') this.#announce([call], 'reported');
   }
 
   #record(usage: Usage, claims: readonly Claim[], requestedModel: string | undefined): PricedCall {
@@ -283,9 +228,10 @@ export class Reservation implements Lease {
     const now = this.engine.clock.now();
     if (this.#state === 'open') this.#leave(totalOf(calls ?? []), source, now);
     this.#state = state;
-    const claims = this.#laterClaims ? [...this.claims, ...this.#laterClaims] : this.claims;
+    const claims = this.#followUps ? [...this.claims, ...this.#followUps.claims] : this.claims;
     closeOut(claims, due);
     this.engine.queue.apply(claims, now);
+    if (this.#followUps) for (const earmark of this.#followUps.earmarks) this.dropEarmark(earmark);
     if (calls) this.#announce(calls, source);
   }
 

@@ -32,6 +32,8 @@ export interface Store<Remote extends boolean = boolean> {
   readonly isRemote: Remote;
   /** Whether its meters outlast the process, so that limits need names to be found again by. */
   readonly isLasting: boolean;
+  /** False while it cannot reach or write to where the meters are kept. */
+  readonly isHealthy: boolean;
   /** Called once, before anything else. */
   open(host: StoreHost): void;
   /** Called before any claim on these limits. */

@@ -196,7 +196,7 @@ export class Table {
     this.#add(account, meter, draw.charge);
     if (draw.charged > 0) return;
     draw.chargedAt = account[UPDATED_AT]!;
-    draw.mark = account[meter + OUTFLOW]! + account[meter + USED]!;
+    draw.mark = Math.floor(account[meter + OUTFLOW]! + account[meter + USED]!);
   }
 
   #refund(account: Account, meter: number, draw: Draw, isCredit: boolean): void {

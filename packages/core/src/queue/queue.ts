@@ -18,6 +18,8 @@ export interface Abortable {
   readonly signal?: AbortSignal | undefined;
 }
 
+const RECHECK_MS = 40;
+
 const UNAVAILABLE = refusal('store_unavailable', 'The store of limits is down, or has no room for another key.');
 const CLOSED = refusal('store_unavailable', 'The limiter has been closed.');
 
@@ -252,6 +254,7 @@ export class Queue {
     }
     waiter.ticket.relearn(this.#sizing, now);
     line.keepHeadroom(waiter);
+    if (this.#store.isRemote) for (const claim of waiter.ticket.claims) claim.isAwaited = line.isFor(claim);
     const blocked = this.#lines.blocked(waiter.ticket, waiter);
     const outcome = this.#ask(waiter.ticket, blocked, now);
     if (typeof outcome === 'string') this.#decide(line, waiter, blocked, outcome, now);
@@ -298,8 +301,15 @@ export class Queue {
       return false;
     }
     line.noteShortages(own);
-    this.#agenda.set(line, now + (own.waitMs || Infinity));
+    this.#agenda.set(line, now + Math.min(own.waitMs || Infinity, this.#recheckMs()));
     return true;
+  }
+
+  /** Nothing tells a process that another has freed capacity, so it asks again: less often, the more lines it has. */
+  #recheckMs(): number {
+    return this.#store.isRemote
+      ? Math.ceil(RECHECK_MS * (0.5 + Math.random()) * Math.ceil(this.#lines.size / 100))
+      : Infinity;
   }
 }
 

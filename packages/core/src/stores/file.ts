@@ -116,17 +116,18 @@ class FileStore extends MemoryStore {
   #saveSoon(): void {
     this.#timer ??= setTimeout(() => {
       this.#saving = this.#save().then(
-        () => this.#afterSave(),
+        () => this.#afterSave(true),
         (cause: Error) => {
           const message = `Could not write ${this.#path}, and will keep trying: ${cause.message}`;
           this.host.warn({ code: 'store_write_failed', message, cause });
-          this.#afterSave();
+          this.#afterSave(false);
         },
       );
     }, SAVE_DELAY_MS).unref();
   }
 
-  #afterSave(): void {
+  #afterSave(isHealthy: boolean): void {
+    this.isHealthy = isHealthy;
     this.#timer = undefined;
     if (!this.#closing && (this.#changed.size > 0 || this.#unsaved.length > 0)) this.#saveSoon();
   }

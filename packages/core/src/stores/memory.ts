@@ -8,6 +8,7 @@ import { Sweeper } from './sweeper.js';
 export class MemoryStore implements Store<false> {
   readonly isRemote = false;
   readonly isLasting: boolean = false;
+  isHealthy = true;
   /** By limit name. */
   protected readonly tables = new Map<string, Table>();
   /** Thresholds reached by the operation under way. They are announced when it is complete. */

@@ -1,0 +1,39 @@
+import { hash } from 'node:crypto';
+import { invalid } from '../../core/dist/internal.js';
+import { SCRIPT } from './script.js';
+
+/** An `ioredis` or `redis` client, for one server, Sentinel or a cluster. */
+export interface RedisClient {
+  eval(...args: never[]): unknown;
+}
+
+export type Argument = string | Buffer;
+export type RunScript = (keys: string[], args: Argument[]) => Promise<unknown>;
+
+type Evaluate = (script: string, keys: string[], args: Argument[]) => Promise<unknown>;
+
+const SHA = hash('sha1', SCRIPT);
+
+export function scriptRunner(client: RedisClient): RunScript {
+  const methods = client as unknown as Record<string, (...args: unknown[]) => Promise<unknown>> | undefined;
+  const isNodeRedis = typeof methods?.evalSha === 'function';
+  if (!methods || (!isNodeRedis && typeof methods.evalsha !== 'function')) {
+    // Only the type is shown, as a URL given by mistake may hold a password.
+    throw invalid('the client of redisStore()', 'an ioredis or redis client', typeof client);
+  }
+  const evaluate = (method: string): Evaluate =>
+    isNodeRedis
+      ? (script, keys, args) => methods[method]!(script, { keys, arguments: args })
+      : (script, keys, args) => methods[method]!(script, keys.length, ...keys, ...args);
+  const byHash = evaluate(isNodeRedis ? 'evalSha' : 'evalsha');
+  const bySource = evaluate('eval');
+
+  return async (keys, args) => {
+    try {
+      return await byHash(SHA, keys, args);
+    } catch (error) {
+      if (!String(error).includes('NOSCRIPT')) throw error;
+      return await bySource(SCRIPT, keys, args);
+    }
+  };
+}

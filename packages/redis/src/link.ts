@@ -1,0 +1,222 @@
+import { Claim, Draw, type Limit, type Outcome, type StoreHost } from '../../core/dist/internal.js';
+import { Batch } from './batch.js';
+import type { RunScript } from './client.js';
+import { Action } from './script.js';
+
+/** The timeout is checked in this many steps. A step counts once however late it comes, so a busy process cannot trip it. */
+const TIMEOUT_STEPS = 5;
+/** While the store is down, the oldest batch is sent again after a pause that grows to this many steps. */
+const MAX_RETRY_STEPS = 40;
+
+export interface LinkOptions {
+  readonly run: RunScript;
+  readonly host: StoreHost;
+  /** The start of every key, with its hash tag. */
+  readonly keyStart: string;
+  readonly processId: string;
+  readonly timeoutMs: number;
+  readonly leaseMs: number;
+  readonly usesServerTime: boolean;
+  readonly onDown: (cause: unknown) => void;
+  readonly onUp: () => void;
+}
+
+/** The change that gives back what `claim` is about to take. */
+export function undoing({ limit, caller, scope, draws, opens, handle }: Claim): Claim {
+  const reversed = draws.map(({ quota, charge, hold, chargedAt, mark }) =>
+    Object.assign(new Draw(quota, -charge, -hold, 0), { charged: charge, chargedAt, mark }),
+  );
+  return Object.assign(new Claim(limit, caller, reversed, scope), { opens: -opens, opened: opens, handle });
+}
+
+/**
+ * This process's line to one hash slot. The operations of a tick go as one numbered batch, which is sent until it is
+ * answered. The script applies each number once and in order, so nothing is lost or doubled however the connection fails.
+ */
+export class Link {
+  isDown = false;
+  readonly #options: LinkOptions;
+  readonly #ownKeys: string[];
+  readonly #keyStarts = new WeakMap<Limit, string>();
+  /** Not yet sent, oldest first. The last is still being filled. */
+  #unsent: Batch[] = [];
+  /** Sent but not answered, oldest first. */
+  readonly #unanswered = new Set<Batch>();
+  #sequence = 0;
+  #isFlushDue = false;
+  #watchdog: NodeJS.Timeout | undefined;
+  #retryAtAge = 0;
+  /** The server's clock less the limiter's. */
+  #clockOffset = 0;
+  #open = 0;
+  #cancelRenewal: (() => void) | undefined;
+  #onIdle: (() => void) | undefined;
+  #isClosed = false;
+
+  constructor(options: LinkOptions) {
+    this.#options = options;
+    this.#ownKeys = [`${options.keyStart}receipts:${options.processId}`, `${options.keyStart}processes`];
+  }
+
+  /** Batches that the store has yet to confirm. */
+  get backlog(): number {
+    return this.#unsent.length + this.#unanswered.size;
+  }
+
+  /** Resolves to `undefined` if the store does not answer in time. */
+  ask(action: Action, claims: readonly Claim[]): Promise<Outcome | undefined> {
+    const batch = this.#batch();
+    let draws = 0;
+    for (const claim of claims) {
+      batch.write(action, claim, this.#keyOf(claim), claims.length);
+      draws += claim.draws.length;
+    }
+    return new Promise((resolve) => {
+      batch.questions.push({ claims, draws, resolve, undo: undefined });
+    });
+  }
+
+  apply(claim: Claim): void {
+    this.#batch().write(claim.isAdjustment ? Action.adjust : Action.apply, claim, this.#keyOf(claim), 1);
+    for (const draw of claim.draws) {
+      if (draw.charge > 0 && draw.charged === 0) draw.chargedAt = this.#now();
+      if (claim.opened + claim.opens === 0) draw.mark = 0;
+    }
+  }
+
+  /** While any reservation is open, the process keeps telling the store that it is alive. */
+  countOpen(change: number): void {
+    this.#open += change;
+    if (this.#open === 0 || this.#cancelRenewal || this.#isClosed) return;
+    const renew = (): void => {
+      this.#cancelRenewal = undefined;
+      if (this.#open > 0 && !this.isDown) this.#batch();
+      this.countOpen(0);
+    };
+    this.#cancelRenewal = this.#options.host.clock.setTimer(renew, this.#options.leaseMs / 3, { background: true });
+  }
+
+  /** Resolves once everything has been confirmed, or `patienceMs` has passed. */
+  async close(patienceMs: number): Promise<void> {
+    if (this.backlog > 0) {
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, patienceMs);
+        this.#onIdle = () => resolve(clearTimeout(timer));
+      });
+    }
+    this.#isClosed = true;
+    this.#cancelRenewal?.();
+    clearInterval(this.#watchdog);
+    this.#giveUp();
+  }
+
+  #now(): number {
+    return this.#options.host.clock.now() + this.#clockOffset;
+  }
+
+  #keyOf({ limit, scope }: Claim): string {
+    let start = this.#keyStarts.get(limit);
+    if (start === undefined) {
+      // Encoded, so that no name and scope can pass for another pair.
+      start = `${this.#options.keyStart}limit:${encodeURIComponent(limit.name)}:`;
+      this.#keyStarts.set(limit, start);
+    }
+    return start + scope;
+  }
+
+  #batch(): Batch {
+    const time = this.#options.usesServerTime ? undefined : this.#now();
+    let batch = this.#unsent[this.#unsent.length - 1];
+    if (!batch || batch.isFull || batch.time !== time) {
+      if (batch) this.#flush();
+      batch = new Batch(time);
+      this.#unsent.push(batch);
+    }
+    if (!this.#isFlushDue) {
+      this.#isFlushDue = true;
+      setImmediate(() => {
+        this.#isFlushDue = false;
+        this.#flush();
+      });
+    }
+    return batch;
+  }
+
+  #flush(): void {
+    if (this.isDown) return;
+    for (const batch of this.#unsent.splice(0)) {
+      batch.sequence = ++this.#sequence;
+      this.#unanswered.add(batch);
+      this.#send(batch);
+    }
+    if (!this.#isClosed)
+      this.#watchdog ??= setInterval(() => this.#check(), this.#options.timeoutMs / TIMEOUT_STEPS).unref();
+  }
+
+  #send(batch: Batch): void {
+    const { run, processId, leaseMs } = this.#options;
+    const numbers = [batch.sequence, this.#oldest!.sequence - 1, leaseMs, batch.time ?? ''].map(String);
+    run([...this.#ownKeys, ...batch.keys], [processId, ...numbers, batch.limitsJson(this.#now()), batch.bytes]).then(
+      (reply) => this.#receive(batch, reply),
+      (error: unknown) => this.#fail(batch, error),
+    );
+  }
+
+  get #oldest(): Batch | undefined {
+    return this.#unanswered.values().next().value;
+  }
+
+  #receive(batch: Batch, reply: unknown): void {
+    if (!this.#unanswered.delete(batch)) return;
+    const { host, usesServerTime, onUp } = this.#options;
+    const { now, undo } = batch.read(reply, host);
+    // A late reply says little about the time.
+    if (usesServerTime && now !== undefined && !this.isDown) this.#clockOffset = now - host.clock.now();
+    for (const other of this.#unanswered) other.age = 0;
+    if (this.isDown) {
+      this.isDown = false;
+      for (const other of this.#unanswered) this.#send(other);
+      this.#flush();
+      onUp();
+    }
+    for (const claim of undo) this.apply(claim);
+    if (this.backlog === 0) this.#onIdle?.();
+  }
+
+  #fail(batch: Batch, error: unknown): void {
+    if (!this.#unanswered.has(batch) || this.#isClosed) return;
+    // It overtook a batch that had to load the script, or was redirected.
+    if (!String(error).includes('TOKENWEIR_GAP')) this.#goDown(error);
+    else if (!this.isDown) this.#send(batch);
+  }
+
+  #check(): void {
+    const oldest = this.#oldest;
+    if (!oldest) {
+      clearInterval(this.#watchdog);
+      this.#watchdog = undefined;
+    } else if (++oldest.age > TIMEOUT_STEPS && !this.isDown) {
+      this.#goDown(new Error(`Redis did not answer within ${this.#options.timeoutMs} ms.`));
+    } else if (this.isDown && oldest.age >= this.#retryAtAge) {
+      this.#retryAtAge = oldest.age + Math.min(Math.ceil(oldest.age / 2), MAX_RETRY_STEPS);
+      this.#send(oldest);
+    }
+  }
+
+  #goDown(cause: unknown): void {
+    if (this.isDown) return;
+    this.isDown = true;
+    this.#retryAtAge = 0;
+    this.#giveUp();
+    this.#options.onDown(cause);
+  }
+
+  #giveUp(): void {
+    for (const { questions } of [...this.#unanswered, ...this.#unsent]) {
+      for (const question of questions) {
+        question.undo ??= question.claims.map(undoing);
+        question.resolve(undefined);
+      }
+    }
+  }
+}

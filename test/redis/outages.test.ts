@@ -1,0 +1,131 @@
+import net from 'node:net';
+import { setTimeout as pause } from 'node:timers/promises';
+import { createLimiter } from 'tokenweir';
+import { redisStore } from 'tokenweir/redis';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { collect, input, leftOf } from '../support/limiter.js';
+import { connect, hasRedis, ownServer } from '../support/redis.js';
+import { host } from '../support/serve.js';
+
+const prices = { flat: { input: 1, output: 1 } };
+const rate = { name: 'rate', requests: 2, concurrency: 5, per: '1d', when: { key: 'rated' } };
+const budget = { name: 'budget', usd: 1000, concurrency: 1000, per: 'month', when: { key: 'budgeted' } };
+const rated = { key: 'rated' };
+const budgeted = { key: 'budgeted', model: 'flat' };
+const eventually = (check) => vi.waitFor(check, { timeout: 20_000, interval: 50 });
+
+describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
+  async function limiterOn(port, options = {}, limits = [rate, budget]) {
+    const client = connect[kind](port);
+    await client.ping();
+    const limiter = createLimiter({ limits, prices, store: redisStore(client, options) });
+    onTestFinished(() => limiter.close());
+    return Object.assign(limiter, { warnings: collect(limiter, 'warning') });
+  }
+
+  test.each([
+    ['fallback', ['ok', 'ok', 'rate_limit_exceeded', 'store_unavailable'], [0, 5], [1000, 1000]],
+    ['refuse', Array(4).fill('store_unavailable'), [2, 5], [1000, 1000]],
+    ['allow', Array(4).fill('ok'), [0, 5], [999, 1000]],
+  ])(
+    "paused, onStoreError: '%s' decides, and a reservation that lands late is released",
+    async (onStoreError, outcomes, ...left) => {
+      const server = await ownServer();
+      const [limiter, observer] = [
+        await limiterOn(server.port, { onStoreError }),
+        await limiterOn(server.port, { timeout: '10s' }),
+      ];
+      await limiter.remaining(rated);
+      server.signal('SIGSTOP');
+      const attempts = await Promise.all(
+        [rated, rated, rated, input(1e6, budgeted)].map((call) => limiter.tryAcquire(call)),
+      );
+      for (const { lease } of attempts) lease?.settle();
+      server.signal('SIGCONT');
+      expect(attempts.map(({ code = 'ok' }) => code)).toEqual(outcomes);
+      expect(limiter.warnings.map(({ code }) => code)).toEqual(['store_unavailable']);
+      await limiter.close();
+      expect([await leftOf(observer, rated), await leftOf(observer, budgeted)]).toEqual(left);
+    },
+  );
+
+  test('a busy event loop does not trip the timeout', async () => {
+    const limiter = await limiterOn((await ownServer()).port);
+    const attempt = limiter.tryAcquire(budgeted);
+    for (let turn = 0; turn < 2; turn++) {
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 400);
+      await new Promise(setImmediate);
+    }
+    expect([(await attempt).ok, limiter.warnings]).toEqual([true, []]);
+  });
+
+  test('flushed scripts, or a restart with no data between reserve and settle, create no capacity', async () => {
+    const server = await ownServer();
+    const limiter = await limiterOn(server.port, { timeout: '10s' }, [{ name: 'tokens', tokens: 1000, per: '1d' }]);
+    const lease = await limiter.acquire({ inputTokens: 500, maxOutputTokens: 300 });
+    await connect.ioredis(server.port).script('FLUSH');
+    expect(
+      (await Promise.all(Array.from({ length: 300 }, () => limiter.tryAcquire(input(1))))).filter(({ ok }) => ok),
+    ).toHaveLength(200);
+    await server.kill();
+    await server.start();
+    lease.settle({ inputTokens: 100, outputTokens: 0 });
+    await eventually(async () => expect(await leftOf(limiter)).toEqual([1000]));
+    expect((await limiter.tryAcquire(input(1000))).ok).toBe(true);
+  });
+
+  test('a process that was silent for longer than its lease is not charged twice', async () => {
+    const server = await ownServer();
+    const options = { leasePeriod: 150, timeout: '10s' };
+    const [limiter, other] = [await limiterOn(server.port, options), await limiterOn(server.port, options)];
+    const lease = await limiter.acquire(input(5e6, budgeted));
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+    await other.adjust(budgeted, { usd: 1 });
+    lease.settle({ inputTokens: 2e6 });
+    await limiter.close();
+    expect(await leftOf(other, budgeted)).toEqual([997, 1000]);
+  });
+
+  /** Forwards to Redis, and can lose replies and then cut every connection. */
+  async function unreliableProxy(port) {
+    const cuts = new Set();
+    const proxy = net.createServer((near) => {
+      const far = net.connect(port, '127.0.0.1');
+      for (const socket of [near, far]) socket.on('error', () => {}).on('close', () => near.destroy() && far.destroy());
+      near.pipe(far).pipe(near);
+      cuts.add(() => far.unpipe(near) && pause(20).then(() => near.destroy()));
+    });
+    return {
+      port: Number(new URL(await host(proxy)).port),
+      cut: () => Promise.all([...cuts].map((cut) => cuts.delete(cut) && cut())),
+    };
+  }
+
+  test.each([
+    ['pausing Redis', ({ server }) => server.signal('SIGSTOP') ?? pause(500).then(() => server.signal('SIGCONT'))],
+    ['killing and restarting it', ({ server }) => server.kill().then(() => server.start())],
+    ['dropping connections', ({ proxy }) => proxy.cut()],
+  ])('%s under load loses and doubles no spend', async (_name, disrupt) => {
+    const server = await ownServer('--appendonly', 'yes', '--appendfsync', 'always');
+    const proxy = await unreliableProxy(server.port);
+    const limiter = await limiterOn(proxy.port);
+    let tokens = 0;
+    let isRunning = true;
+    const callers = Array.from({ length: 50 }, async (_, caller) => {
+      while (isRunning) {
+        const { lease } = await limiter.tryAcquire({ ...budgeted, inputTokens: 100, maxOutputTokens: 100 });
+        await pause(caller % 10);
+        lease?.settle({ inputTokens: 90, outputTokens: caller });
+        if (lease) tokens += 90 + caller;
+      }
+    });
+    for (let round = 0; round < 3; round++) {
+      const before = tokens;
+      await eventually(() => expect(tokens).toBeGreaterThan(before + 20_000));
+      await disrupt({ server, proxy });
+    }
+    isRunning = false;
+    await Promise.all(callers);
+    await eventually(async () => expect(await leftOf(limiter, budgeted)).toEqual([(1e9 - tokens) / 1e6, 1000]));
+  });
+});
