@@ -50,7 +50,7 @@ async function serverSeconds(): Promise<number> {
 try {
   for (const [callers, calls] of [
     [200, 20_000],
-    [1, 3000],
+    [1, 10_000],
   ] as const) {
     const { tokenweir, peer } = await compare(
       { tokenweir: load(callers, calls, ours), peer: load(callers, calls, theirs) },

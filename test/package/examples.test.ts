@@ -1,7 +1,9 @@
+import { randomUUID } from 'node:crypto';
 import http from 'node:http';
 import { expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
 import { startExample } from '../support/processes.js';
+import { hasRedis, shared } from '../support/redis.js';
 import { host, send } from '../support/serve.js';
 import { scratchFile } from '../support/stores.js';
 
@@ -52,4 +54,12 @@ test('the plans example gives each tenant its budget', async () => {
     capacity: 0.1,
     remaining: expect.closeTo(0.0998, 3),
   });
+});
+
+test.runIf(hasRedis)('the workers example holds its workers to one limit', async () => {
+  const env = { REDIS_URL: `redis://127.0.0.1:${shared.port}`, PREFIX: randomUUID() };
+  const url = `${await urlOf(startExample('workers', env))}/v1/chat/completions`;
+  const responses = await Promise.all(Array.from({ length: 30 }, () => send(url, chatRequest()).whole()));
+  const workers = responses.filter(({ status }) => status === 200).map(({ json }) => json().worker);
+  expect([workers.length, new Set(workers).size > 1]).toEqual([10, true]);
 });

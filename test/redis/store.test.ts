@@ -83,7 +83,7 @@ describe.runIf(hasRedis)('the Redis store', () => {
     for (const { lease } of attempts) lease.settle();
     await limiter.close();
     const keys = await client.keys(`{${prefix}}:v1:*`);
-    expect([keys.length, await client.ttl(`{${prefix}}:v1:limit:a%3Ab:7`)]).toEqual([52, expect.closeTo(3610, -2)]);
+    expect([keys.length, await client.ttl(`{${prefix}}:v1:limit:a%3Ab:7`)]).toEqual([52, expect.closeTo(3615, -2)]);
     for (const key of keys) expect(await client.ttl(key)).toBeGreaterThan(0);
   });
 

@@ -7,12 +7,10 @@ import {
   spanAt,
   UNITS,
 } from '../../core/dist/internal.js';
-import { type Action, KIND_CODES } from './script.js';
+import { Action, KIND_CODES } from './script.js';
 
-const CLAIM_BYTES = 18;
-const DRAW_BYTES = 65;
 /** Keeps each script call short, and lets the server work on one batch while this process reads another. */
-const MAX_CLAIMS = 100;
+const MAX_CELLS = 2400;
 
 /** A reservation or inspection that awaits its readings. */
 export interface Question {
@@ -59,6 +57,8 @@ export class Batch {
   sequence = 0;
   /** Checks of the timeout that it has been through unanswered. */
   age = 0;
+  /** Whether it tells the store that this process is alive. */
+  renews = false;
   /** Set to run it at that time, in place of the server's. */
   readonly time: number | undefined;
   readonly questions: Question[] = [];
@@ -66,17 +66,14 @@ export class Batch {
   readonly #limits: Limit[] = [];
   /** By position, the draws that can reach a threshold. */
   #watched: Map<number, { claim: Claim; draw: Draw }> | undefined;
-  #bytes = Buffer.allocUnsafe(1024);
-  #view = new DataView(this.#bytes.buffer, this.#bytes.byteOffset);
-  #length = 0;
-  #claims = 0;
+  readonly #cells: number[] = [];
 
   constructor(time: number | undefined) {
     this.time = time;
   }
 
   get isFull(): boolean {
-    return this.#claims >= MAX_CLAIMS;
+    return this.#cells.length >= MAX_CELLS;
   }
 
   get keys(): Iterable<string> {
@@ -84,7 +81,11 @@ export class Batch {
   }
 
   get bytes(): Buffer {
-    return this.#bytes.subarray(0, this.#length);
+    const cells = this.#cells;
+    const bytes = Buffer.allocUnsafe(cells.length * 8);
+    const view = new DataView(bytes.buffer, bytes.byteOffset);
+    for (let index = 0; index < cells.length; index++) view.setFloat64(index * 8, cells[index]!, true);
+    return bytes;
   }
 
   limitsJson(now: number): string {
@@ -94,32 +95,22 @@ export class Batch {
   /** `claimsInAll` says how many claims, from this one on, stand or fall together. */
   write(action: Action, claim: Claim, key: string, claimsInAll: number): void {
     const { limit, draws } = claim;
-    const view = this.#reserve(CLAIM_BYTES + draws.length * DRAW_BYTES);
-    if (!this.#keys.has(key)) this.#keys.set(key, this.#keys.size + 1);
-    let at = this.#length;
-    view.setUint8(at, action);
-    view.setUint8(at + 1, claim.isAwaited ? 1 : 0);
-    view.setUint16(at + 2, claimsInAll, true);
-    view.setUint16(at + 4, this.#keys.get(key)!, true);
-    view.setUint16(at + 6, this.#limits.indexOf(limit) + 1 || this.#limits.push(limit), true);
-    view.setUint16(at + 8, draws.length, true);
-    view.setFloat64(at + 10, claim.opens, true);
-    at += CLAIM_BYTES;
-    for (const draw of draws) {
-      if (limit.alertAt.length > 0) this.#watched = (this.#watched ?? new Map()).set(at + 1, { claim, draw });
-      view.setUint8(at, UNITS.indexOf(draw.quota.unit));
-      view.setFloat64(at + 1, draw.quota.size, true);
-      view.setFloat64(at + 9, draw.need, true);
-      view.setFloat64(at + 17, draw.quota.rate, true);
-      view.setFloat64(at + 25, draw.charge, true);
-      view.setFloat64(at + 33, draw.hold, true);
-      view.setFloat64(at + 41, draw.charged, true);
-      view.setFloat64(at + 49, draw.chargedAt, true);
-      view.setFloat64(at + 57, draw.mark, true);
-      at += DRAW_BYTES;
+    const cells = this.#cells;
+    let keyNumber = this.#keys.get(key);
+    if (keyNumber === undefined) {
+      keyNumber = this.#keys.size + 1;
+      this.#keys.set(key, keyNumber);
     }
-    this.#length = at;
-    this.#claims++;
+    const limitNumber = this.#limits.indexOf(limit) + 1 || this.#limits.push(limit);
+    const drawCount =
+      cells.push(action, claimsInAll, keyNumber, limitNumber, 0, claim.opens, claim.isAwaited ? 1 : 0) - 3;
+    for (const draw of draws) {
+      const { quota, need, charge, hold, charged, chargedAt, mark } = draw;
+      if (action === Action.apply && charge === 0 && hold === 0) continue;
+      cells[drawCount]!++;
+      if (limit.alertAt.length > 0) this.#watched = (this.#watched ?? new Map()).set(cells.length + 1, { claim, draw });
+      cells.push(UNITS.indexOf(quota.unit), quota.size, need, quota.rate, charge, hold, charged, chargedAt, mark);
+    }
   }
 
   /** Answers the questions. Returns the server's time, and the changes that undo reservations which landed too late. */
@@ -142,16 +133,6 @@ export class Batch {
       host.onCrossing({ claim, draw, used, from: alertAt[from - 1] ?? 0, to: alertAt[to - 1]! });
     }
     return { now, undo };
-  }
-
-  #reserve(bytes: number): DataView {
-    if (this.#length + bytes > this.#bytes.length) {
-      const grown = Buffer.allocUnsafe(4 * (this.#length + bytes));
-      this.#bytes.copy(grown, 0, 0, this.#length);
-      this.#bytes = grown;
-      this.#view = new DataView(grown.buffer, grown.byteOffset);
-    }
-    return this.#view;
   }
 }
 

@@ -1,7 +1,7 @@
 import { Claim, Draw, type Limit, type Outcome, type StoreHost } from '../../core/dist/internal.js';
 import { Batch } from './batch.js';
 import type { RunScript } from './client.js';
-import { Action } from './script.js';
+import { Action, MAX_UNANSWERED } from './script.js';
 
 /** The timeout is checked in this many steps. A step counts once however late it comes, so a busy process cannot trip it. */
 const TIMEOUT_STEPS = 5;
@@ -48,6 +48,7 @@ export class Link {
   #retryAtAge = 0;
   /** The server's clock less the limiter's. */
   #clockOffset = 0;
+  #renewedAt = -Infinity;
   #open = 0;
   #cancelRenewal: (() => void) | undefined;
   #onIdle: (() => void) | undefined;
@@ -144,7 +145,11 @@ export class Link {
 
   #flush(): void {
     if (this.isDown) return;
-    for (const batch of this.#unsent.splice(0)) {
+    const now = this.#now();
+    const room = MAX_UNANSWERED - (this.#oldest ? this.#sequence - this.#oldest.sequence + 1 : 0);
+    for (const batch of this.#unsent.splice(0, room)) {
+      batch.renews = Math.abs(now - this.#renewedAt) >= this.#options.leaseMs / 6;
+      if (batch.renews) this.#renewedAt = now;
       batch.sequence = ++this.#sequence;
       this.#unanswered.add(batch);
       this.#send(batch);
@@ -155,7 +160,13 @@ export class Link {
 
   #send(batch: Batch): void {
     const { run, processId, leaseMs } = this.#options;
-    const numbers = [batch.sequence, this.#oldest!.sequence - 1, leaseMs, batch.time ?? ''].map(String);
+    const numbers = [
+      batch.sequence,
+      this.#oldest!.sequence - 1,
+      leaseMs,
+      batch.renews ? 'renew' : '',
+      batch.time ?? '',
+    ].map(String);
     run([...this.#ownKeys, ...batch.keys], [processId, ...numbers, batch.limitsJson(this.#now()), batch.bytes]).then(
       (reply) => this.#receive(batch, reply),
       (error: unknown) => this.#fail(batch, error),
@@ -176,9 +187,11 @@ export class Link {
     if (this.isDown) {
       this.isDown = false;
       for (const other of this.#unanswered) this.#send(other);
-      this.#flush();
+      this.#renewedAt = -Infinity;
+      this.#batch();
       onUp();
     }
+    if (this.#unsent.length > 0 && !this.#isFlushDue) this.#flush();
     for (const claim of undo) this.apply(claim);
     if (this.backlog === 0) this.#onIdle?.();
   }

@@ -6,6 +6,13 @@ export type Action = (typeof Action)[keyof typeof Action];
 
 export const KIND_CODES = { bucket: 0, sliding: 1, calendar: 2 } as const;
 
+/** A claim is `action, claims that go together, key, limit, draws, opens, isAwaited`, and then its draws. */
+const CLAIM_CELLS = 7;
+/** A draw is `unit, size, need, rate, charge, hold, charged, chargedAt, mark`. */
+const DRAW_CELLS = 9;
+/** The script keeps this many replies for batches that may be sent again, so no more may be unanswered. */
+export const MAX_UNANSWERED = 32;
+
 /** How long the holds of a silent process are kept apart, in case it comes back and settles them. */
 const DORMANT_MS = 3_600_000;
 /** How long a waiting process keeps its turn without asking again. */
@@ -15,7 +22,7 @@ const TURN_MS = 250;
  * The meter arithmetic of core's `Table` and windows, once more, for the server. One test suite covers both.
  *
  * KEYS: this process's receipts, the set of live processes, then the accounts.
- * ARGV: see `Batch`, which also reads the reply.
+ * ARGV: process, batch number, last number answered, lease in ms, 'renew' or not, the time or '', limits as JSON, claims.
  *
  * An account, in format 1, is little-endian doubles and then an optional MessagePack map:
  *
@@ -23,33 +30,35 @@ const TURN_MS = 250;
  *     { log = { time, amount per unit, ... }, turns = { { process, until, need per unit }, ... } }
  *
  * `units` is a bit set, in the order of core's UNITS. Holds are kept per process, so that a crash forfeits only its own.
+ * An entry with nothing open is free for any process to take.
  */
 export const SCRIPT = `
 local RESERVE, INSPECT, ADJUST = ${Action.reserve}, ${Action.inspect}, ${Action.adjust}
 local BUCKET, SLIDING, CALENDAR = ${KIND_CODES.bucket}, ${KIND_CODES.sliding}, ${KIND_CODES.calendar}
 local UNITS, SLOTS, TOLERANCE = ${UNITS.length}, ${UNITS.indexOf('concurrency')}, ${TOLERANCE}
-local CLAIM, CLAIM_BYTES, DRAW, DRAW_BYTES = '<BBHHHHd', 18, '<Bdddddddd', 65
+local CLAIM_CELLS, DRAW_CELLS = ${CLAIM_CELLS}, ${DRAW_CELLS}
 local call, decode, encode, unpack, ceil, floor = redis.call, struct.unpack, struct.pack, unpack, math.ceil, math.floor
 
 -- Batches apply once and in order, however often and however late they are sent.
 local sequence, acknowledged = tonumber(ARGV[2]), tonumber(ARGV[3])
-local receipt = call('HMGET', KEYS[1], 'last', 'acknowledged', ARGV[2])
+local receiptField = string.char(65 + sequence % ${MAX_UNANSWERED})
+local receipt = call('HMGET', KEYS[1], 'last', receiptField)
 local last = math.max(tonumber(receipt[1]) or 0, acknowledged)
-if sequence <= last then return receipt[3] and cmsgpack.unpack(receipt[3]) or {} end
+if sequence <= last then return receipt[2] and cmsgpack.unpack(receipt[2]) or {} end
 if sequence > last + 1 then return redis.error_reply('TOKENWEIR_GAP an earlier batch has not arrived') end
 
-local me, now, limits, input = tonumber(ARGV[1]), tonumber(ARGV[5]), cjson.decode(ARGV[6]), ARGV[7]
+local me, now, limits = tonumber(ARGV[1]), tonumber(ARGV[6]), cjson.decode(ARGV[7])
+local inputCells = #ARGV[8] / 8
+local input = { decode('<' .. string.rep('d', inputCells), ARGV[8]) }
 if not now then
   local time = call('TIME')
   now = time[1] * 1000 + floor(time[2] / 1000)
 end
--- The first write, which is where a server that is out of memory or read-only refuses the whole batch.
-call('ZADD', KEYS[2], now + ARGV[4], ARGV[1])
 
 local function memo(make)
   return setmetatable({}, { __index = function(known, key) known[key] = make(key) return known[key] end })
 end
-local aliveUntil = memo(function(process) return tonumber(call('ZSCORE', KEYS[2], string.format('%d', process))) or 0 end)
+local aliveUntil = {}
 local doubles = memo(function(count) return '<' .. string.rep('d', count) end)
 -- For a set of units: each one's place among them, counting from 1, and how many there are.
 local places = memo(function(units)
@@ -122,14 +131,21 @@ local function sumHolds(account, limit, count, place)
   local entry = 5 + count * 4
   while entry <= account[1] do
     local process = account[entry]
-    local silentMs = process == me and -1 or now - aliveUntil[process]
+    local isFree, silentMs = account[entry + 1] <= 0, -1
+    if process ~= me and not isFree then
+      aliveUntil[process] = aliveUntil[process] or tonumber(call('ZSCORE', KEYS[2], string.format('%d', process))) or 0
+      silentMs = now - aliveUntil[process]
+    end
     local isGone = silentMs > ${DORMANT_MS}
-    if silentMs < 0 then
-      if process == me then account.own = entry end
+    if isFree then
+      if not account.own then account.own = entry end
+    elseif silentMs < 0 then
+      if process == me then account.own = entry else account.isOpen = true end
       for p = 1, count do account[p * 4 + 2] = account[p * 4 + 2] + account[entry + 1 + p] end
     elseif limit.kind == CALENDAR and account.isNewPeriod then
       isGone = true
     elseif limit.kind == CALENDAR then
+      account.isOpen = account.isOpen or not isGone
       account.lent = account.lent or {}
       for p = 1, count do
         local amount = p == place[SLOTS] and 0 or account[entry + 1 + p]
@@ -149,7 +165,7 @@ local function load(key, limit)
   local bytes, account, extra = stored[key], nil, nil
   if bytes then
     local cells = decode('<d', bytes)
-    account = { decode(doubles[cells], bytes) }
+    account = { own = false, decode(doubles[cells], bytes) }
     if #bytes > cells * 8 then extra = cmsgpack.unpack(string.sub(bytes, cells * 8 + 1)) end
   else
     account = { 4 + places[limit.units].count * 4, now, limit.kind, limit.units }
@@ -179,13 +195,20 @@ local function load(key, limit)
   end
   if kind == SLIDING then advanceLog(account, count, limit.ms) end
   account[2] = account[2] + elapsed
-  if account[1] > 4 + count * 4 then sumHolds(account, limit, count, place) end
+  local entry = 5 + count * 4
+  if account[1] == entry + 1 + count and (account[entry] == me or account[entry + 1] == 0) then
+    -- The usual case, which is worth its short cut: no other process has anything open.
+    account.own = entry
+    for p = 1, count do account[p * 4 + 2] = account[entry + 1 + p] end
+  elseif account[1] >= entry then
+    sumHolds(account, limit, count, place)
+  end
   accounts[key] = account
   return account
 end
 
-local function msToDrain(account, limit, place, excess, rate)
-  if limit.kind == BUCKET then return excess / rate end
+-- For a sliding window or a calendar period. A bucket's is excess / rate.
+local function msToDrain(account, limit, place, excess)
   if limit.kind == CALENDAR then return limit.finish - account[2] end
   local log = account.log
   for entry = 1, #log, 1 + places[account[4]].count do
@@ -200,7 +223,7 @@ local function msUntil(account, limit, place, level, rate)
   local excess = account[place * 4 + 1] - level
   if excess <= TOLERANCE then return 0 end
   if level < 0 or rate == 0 then return -1 end
-  local ms = ceil(msToDrain(account, limit, place, excess, rate) - TOLERANCE)
+  local ms = ceil((limit.kind == BUCKET and excess / rate or msToDrain(account, limit, place, excess)) - TOLERANCE)
   return ms > 1 and ms or 1
 end
 
@@ -273,16 +296,16 @@ end
 
 local function fits(position, claims)
   for _ = 1, claims do
-    local _, _, _, key, limit, draws = decode(CLAIM, input, position)
-    local account = accounts[key] or load(key, limits[limit])
+    local key, draws = input[position + 2], input[position + 4]
+    local account = accounts[key] or load(key, limits[input[position + 3]])
     local place = places[account[4]]
-    position = position + CLAIM_BYTES
+    position = position + CLAIM_CELLS
     for _ = 1, draws do
-      local unit, size, need = decode('<Bdd', input, position)
+      local unit, size, need = input[position], input[position + 1], input[position + 2]
       local meter = place[unit] * 4
       if account.turns then need = need + neededAhead(account, place[unit]) end
       if account[meter + 1] + account[meter + 2] + need > size + TOLERANCE then return false end
-      position = position + DRAW_BYTES
+      position = position + DRAW_CELLS
     end
   end
   return true
@@ -290,14 +313,13 @@ end
 
 -- Adds the claim's readings, and returns the position after it.
 local function inspect(position, isRefused)
-  local _, isAwaited, _, key, limit, draws = decode(CLAIM, input, position)
-  limit = limits[limit]
+  local key, limit, draws, isAwaited = input[position + 2], limits[input[position + 3]], input[position + 4], input[position + 6]
   local account = accounts[key] or load(key, limit)
   local placeOf, needs, isShort = places[account[4]], {}, false
   for p = 1, placeOf.count do needs[p] = 0 end
-  position = position + CLAIM_BYTES
+  position = position + CLAIM_CELLS
   for _ = 1, draws do
-    local unit, size, need, rate = decode(DRAW, input, position)
+    local unit, size, need, rate = unpack(input, position, position + 3)
     local place = placeOf[unit]
     local used, held = account[place * 4 + 1], account[place * 4 + 2]
     local wait = msUntil(account, limit, place, size - need - held - (account.turns and neededAhead(account, place) or 0), rate)
@@ -307,7 +329,7 @@ local function inspect(position, isRefused)
     needs[place], isShort = math.max(need, 0), isShort or wait ~= 0
     local isUsedUp = isRefused and limit.alertAt and leastWait ~= 0 and used >= ${NEARLY_SPENT} * size and size > 0
     if isUsedUp and alert(account, limit, place * 4, size, 1, position) then changed[key] = limit end
-    position = position + DRAW_BYTES
+    position = position + DRAW_CELLS
   end
   if isRefused and isShort and isAwaited == 1 then
     setTurn(account, needs)
@@ -318,8 +340,7 @@ end
 
 -- Applies the claim, and returns the position after it.
 local function apply(position)
-  local action, isAwaited, _, key, limit, draws, opens = decode(CLAIM, input, position)
-  limit = limits[limit]
+  local action, key, limit, opens = input[position], input[position + 2], limits[input[position + 3]], input[position + 5]
   local account = accounts[key] or load(key, limit)
   local placeOf, own, kind = places[account[4]], account.own, limit.kind
   changed[key] = limit
@@ -328,75 +349,78 @@ local function apply(position)
     account.own, account[1], account[own] = own, own + 1 + placeOf.count, me
     for cell = own + 1, account[1] do account[cell] = 0 end
   end
-  if own then account[own + 1] = account[own + 1] + opens end
-  if isAwaited == 1 and action == RESERVE and account.turns then setTurn(account, nil) end
+  if own then account[own], account[own + 1] = me, account[own + 1] + opens end
+  local isClosed = own and account[own + 1] <= 0
+  if isClosed then account[own + 1] = 0 end
+  if account.turns and action == RESERVE and input[position + 6] == 1 then setTurn(account, nil) end
 
-  position = position + CLAIM_BYTES
+  local draws, isReserving = input[position + 4], action == RESERVE
+  position = position + CLAIM_CELLS
   for _ = 1, draws do
-    local unit, size, _, rate, charge, hold, charged, chargedAt, mark = decode(DRAW, input, position)
-    local place = placeOf[unit]
+    local place, rate, charge, hold = placeOf[input[position]], input[position + 3], input[position + 4], input[position + 5]
     local meter = place * 4
     local used = account[meter + 1]
     account[meter + 3] = rate
     if own then
       local held = account[own + 1 + place]
-      if account[own + 1] <= 0 or hold < -held then hold = -held end
+      if isClosed or hold < -held then hold = -held end
       account[own + 1 + place], account[meter + 2] = held + hold, account[meter + 2] + hold
     end
     if charge > 0 then
       account[meter + 1] = used + charge
       if kind == SLIDING then logCharge(account, limit, place, charge) end
-      if limit.alertAt then alert(account, limit, meter, size, 0, position) end
+      if limit.alertAt then alert(account, limit, meter, input[position + 1], 0, position) end
     elseif charge < 0 then
-      local refund = takeBack(account, limit, place, -charge < used and -charge or used, charged, action ~= ADJUST and chargedAt, mark)
+      local most, chargedAt = -charge < used and -charge or used, action ~= ADJUST and input[position + 7]
+      local refund = takeBack(account, limit, place, most, input[position + 6], chargedAt, input[position + 8])
       account[meter + 1] = used - refund
       if kind == BUCKET then account[meter + 4] = account[meter + 4] + refund
       elseif refund == used then account[meter + 4] = 0 end
     end
-    if action == RESERVE then
+    if isReserving then
       used = account[meter + 1]
       readings[length + 1], readings[length + 2] = ceil(used + account[meter + 2] - TOLERANCE), msUntil(account, limit, place, 0, rate)
       readings[length + 3], length = account[meter + 4] + used, length + 3
     end
-    position = position + DRAW_BYTES
+    position = position + DRAW_CELLS
   end
   return position
 end
 
 local position = 1
-while position <= #input do
-  local action, _, claims = decode(CLAIM, input, position)
+while position <= inputCells do
+  local action, claims = input[position], input[position + 1]
   local isTaken = action > INSPECT or (action == RESERVE and fits(position, claims))
   if action <= INSPECT then length = length + 1 readings[length] = isTaken and 1 or 0 end
   for _ = 1, claims do position = isTaken and apply(position) or inspect(position, action == RESERVE) end
 end
 
+-- In seconds, by tens and with some to spare.
+local lifetimes = memo(function(tens) return string.format('%d', tens * 10 + 10) end)
 for key, limit in pairs(changed) do
   local account = accounts[key]
   local count, own, lent, lifeMs = places[account[4]].count, account.own, account.lent, 0
-  if own and account[own + 1] <= 0 then removeEntry(account, own, count) end
   for place = 1, count do
     local used = account[place * 4 + 1]
-    local ms = used > TOLERANCE and msToDrain(account, limit, place, used, account[place * 4 + 3]) or 0
+    local ms = used <= TOLERANCE and 0 or limit.kind == BUCKET and used / account[place * 4 + 3] or msToDrain(account, limit, place, used)
     if ms > lifeMs then lifeMs = ms end
     if lent then account[place * 4 + 1] = used - (lent[place] or 0) end
   end
   -- A reservation may stay open for long without a write, and a calendar's holds may yet turn into spend.
-  if account[1] > 4 + count * 4 then lifeMs = lifeMs + 86400000 + (limit.finish or now) - now end
+  if account.isOpen or (own and account[own + 1] > 0) then lifeMs = lifeMs + 86400000 + (limit.finish or now) - now end
   if lifeMs == 0 and not account.turns then
     call('DEL', KEYS[key + 2])
   else
     local bytes = encode(doubles[account[1]], unpack(account, 1, account[1]))
     if account.log or account.turns then bytes = bytes .. cmsgpack.pack({ log = account.log, turns = account.turns }) end
-    call('SET', KEYS[key + 2], bytes, 'EX', string.format('%d', math.min(lifeMs / 1000 + 10, 1e11)))
+    call('SETEX', KEYS[key + 2], lifetimes[lifeMs < 1e14 and ceil(lifeMs / 10000) or 1e10], bytes)
   end
 end
 
 local reply = { now, readings, crossings }
-for done = (tonumber(receipt[2]) or acknowledged) + 1, acknowledged do call('HDEL', KEYS[1], done) end
-call('HSET', KEYS[1], 'last', ARGV[2], 'acknowledged', ARGV[3], ARGV[2], cmsgpack.pack(reply))
--- Housekeeping need not be done every time.
-if not receipt[1] or sequence % 16 == 0 or #input == 0 or call('TTL', KEYS[2]) < 0 then
+call('HSET', KEYS[1], 'last', ARGV[2], receiptField, cmsgpack.pack(reply))
+if ARGV[5] == 'renew' or not receipt[1] then
+  call('ZADD', KEYS[2], now + ARGV[4], ARGV[1])
   call('ZREMRANGEBYSCORE', KEYS[2], 0, now - ${DORMANT_MS})
   call('EXPIRE', KEYS[2], 604800)
   call('EXPIRE', KEYS[1], 604800)
