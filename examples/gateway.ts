@@ -3,15 +3,16 @@ import { pipeline } from 'node:stream/promises';
 import express from 'express';
 import { createLimiter } from 'tokenweir';
 import { keys, rateLimit } from 'tokenweir/express';
+import { createUpstream } from 'tokenweir/upstream';
 import { provider } from './support/environment.js';
 
 export const limiter = createLimiter({
-  limits: [
-    { name: 'tenant', requests: 120, tokens: 30_000, burst: { tokens: 6000 } },
-    { name: 'provider', by: 'all', tokens: 120_000 },
-  ],
+  limits: [{ name: 'tenant', requests: 120, tokens: 30_000, burst: { tokens: 6000 } }],
   maxWait: '3s',
 });
+
+// No quota is set for the provider, so it is learned from the provider's headers.
+export const upstream = createUpstream({ targets: [{ name: 'provider', ...provider }] });
 
 export const gateway = express();
 
@@ -19,13 +20,14 @@ gateway.use(express.json({ limit: '10mb' }));
 // A real gateway takes the tenant from its authentication, not from a header that anyone can set.
 gateway.use('/v1', rateLimit({ limiter, key: keys.header('x-tenant'), fallback: 'ip' }));
 
-gateway.post('/v1/*path', async (req, res) => {
-  const answer = await fetch(provider.baseURL + req.url.slice('/v1'.length), {
+gateway.post(['/v1/chat/completions', '/v1/responses', '/v1/embeddings'], async (req, res) => {
+  const answer = await upstream.fetch(provider.baseURL + req.url.slice('/v1'.length), {
     method: 'POST',
-    headers: { authorization: `Bearer ${provider.apiKey}`, 'content-type': 'application/json' },
+    headers: { 'content-type': 'application/json' },
     body: JSON.stringify(req.body),
     signal: req.tokenweir.signal,
   });
   res.status(answer.status).type(answer.headers.get('content-type') ?? 'json');
+  for (const [name, value] of answer.headers) if (/retry/.test(name)) res.set(name, value);
   await pipeline(answer.body ?? [], res);
 });

@@ -4,6 +4,7 @@ import { chart } from './chart.js';
 import { type Job, type Provider, providers, TOKENS_PER_MINUTE } from './provider.js';
 import { bursts, flood, shares } from './scenarios.js';
 import { estimated, limited, type Outcome, type Strategy, simulate, tokenweir } from './simulate.js';
+import { throughUpstream } from './through-upstream.js';
 import { arrivalsOf, workloads } from './workloads.js';
 
 const MINUTES = 60;
@@ -13,7 +14,7 @@ const percent = (share: number, digits = 1): string => `${(share * 100).toFixed(
 
 interface Column {
   readonly provider: () => Provider;
-  readonly strategy: (phases: Job[]) => Strategy;
+  readonly strategy: (phases: Job[], provider: Provider) => Strategy;
 }
 
 async function table(columns: Record<string, Column>): Promise<Record<string, Record<string, Outcome>>> {
@@ -24,8 +25,10 @@ async function table(columns: Record<string, Column>): Promise<Record<string, Re
     const row: Record<string, Outcome> = {};
     for (const [name, { provider, strategy }] of Object.entries(columns)) {
       const runs: Outcome[] = [];
-      for (const seed of SEEDS)
-        runs.push(await simulate(arrivalsOf(phases, MINUTES, seed), provider(), strategy(phases)));
+      for (const seed of SEEDS) {
+        const quota = provider();
+        runs.push(await simulate(arrivalsOf(phases, MINUTES, seed), quota, strategy(phases, quota)));
+      }
       const mean = (field: keyof Outcome): number => runs.reduce((sum, run) => sum + run[field], 0) / runs.length;
       row[name] = { used: mean('used'), refused: mean('refused'), served: mean('served') };
     }
@@ -68,6 +71,18 @@ await table({
     provider: chargingTheCap,
     strategy: () => tokenweir({ chargeCap: true, burst: { tokens: 0.95 * TOKENS_PER_MINUTE } }),
   },
+});
+
+const learning = (provider: () => Provider): Column => ({
+  provider,
+  strategy: (_phases, quota) => throughUpstream(quota),
+});
+await table({
+  '`upstream`, no limits set: bucket': learning(bucket),
+  'Debited as generated': learning(streamingBucket),
+  'Sliding minute': learning(slidingMinute),
+  'Charging the cap': learning(chargingTheCap),
+  'Half used by others': learning(providers.sharedBucket),
 });
 
 console.log('\n| Scenario | tokenweir | First in, first out |\n|---|---|---|');

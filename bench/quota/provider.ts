@@ -15,24 +15,24 @@ export interface Provider {
   accept(job: Job, now: number): boolean;
   /** The tokens that it would grant now. */
   room(now: number): number;
-  /** What it counts against its quota for a job. */
+  /** What a job counts for, where `TOKENS_PER_MINUTE` is all that there is to be had. */
   costOf(job: Job): number;
 }
 
 const realCost = ({ input, output }: Job): number => input + output;
 
-/** A bucket that takes `costOf` a job when it arrives. */
-function bucket(costOf: Provider['costOf']): Provider {
+/** A bucket that takes `costOf` a job when it arrives. Something else steadily uses all but `share` of it. */
+function bucket(costOf: Provider['costOf'], share = 1): Provider {
   let level = TOKENS_PER_MINUTE;
   let updatedAt = 0;
   function room(now: number): number {
-    level = Math.min(TOKENS_PER_MINUTE, level + ((now - updatedAt) * TOKENS_PER_MINUTE) / MINUTE);
+    level = Math.min(TOKENS_PER_MINUTE, level + ((now - updatedAt) * share * TOKENS_PER_MINUTE) / MINUTE);
     updatedAt = now;
     return level;
   }
   return {
     room,
-    costOf,
+    costOf: (job) => costOf(job) / share,
     accept(job, now) {
       if (room(now) < costOf(job) - 1e-6) return false;
       level -= costOf(job);
@@ -84,6 +84,7 @@ function slidingMinute(): Provider {
 
 export const providers = {
   bucket: () => bucket(realCost),
+  sharedBucket: () => bucket(realCost, 0.5),
   streamingBucket,
   slidingMinute,
   chargingTheCap: () => bucket(({ input, cap }) => input + cap),

@@ -42,6 +42,8 @@ export async function startSimulatedProvider(tokensPerMinute = 120_000): Promise
     const input = text.split(/\s+/).length + 4 * request.messages.length;
     const output = Math.min(request.max_tokens ?? Infinity, 20 + (input % 40));
     const waitMs = take(input + output);
+    res.setHeader('x-ratelimit-limit-tokens', tokensPerMinute);
+    res.setHeader('x-ratelimit-remaining-tokens', Math.floor(available));
     if (waitMs > 0) {
       provider.refused++;
       res.writeHead(429, { 'content-type': 'application/json', 'retry-after': String(Math.ceil(waitMs / 1000)) });

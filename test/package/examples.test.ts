@@ -63,3 +63,11 @@ test.runIf(hasRedis)('the workers example holds its workers to one limit', async
   const workers = responses.filter(({ status }) => status === 200).map(({ json }) => json().worker);
   expect([workers.length, new Set(workers).size > 1]).toEqual([10, true]);
 });
+
+test.each([
+  ['routing', /Routed by task: +\$0\.\d+ \([5-9]\d% less\)/],
+  ['batch', /60\/60\n60 of 60 succeeded/],
+])('the %s example runs to its end', async (name, output) => {
+  const example = startExample(name);
+  expect([await example.exitCode(), example.output()]).toEqual([0, expect.stringMatching(output)]);
+});

@@ -4,7 +4,7 @@ import type { Unit } from './limits/options.js';
 
 /** What one call takes from one meter. The limiter and its store talk to each other through these fields. */
 export class Draw {
-  readonly quota: Quota;
+  quota: Quota;
 
   // The next change, which the limiter sets and the store applies.
   /** Added to the meter. Negative for a refund, of which the store returns only what has not drained away. */

@@ -158,8 +158,7 @@ export class Engine implements Sizing {
         lease.join(addition);
         return { ticket: first, result: lease };
       }
-      const { model } = addition.caller;
-      const covers = lease.covers.map(({ caller, limits }) => ({ caller: { ...caller, model }, limits }));
+      const covers = lease.coversFor(call.model);
       const deadline = Math.min(first.deadline, call.maxWait === undefined ? Infinity : now + this.patienceOf(call));
       const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this);
       lease.cancel();

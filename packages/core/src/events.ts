@@ -55,6 +55,16 @@ export interface ThresholdEvent extends Caller {
   readonly runsOutAt: Date | undefined;
 }
 
+/** One try at a provider, on the limiter of an upstream. */
+export interface AttemptEvent {
+  readonly target: string;
+  readonly model: string | undefined;
+  /** A retry goes where the last try did, and a failover elsewhere. */
+  readonly kind: 'first' | 'retry' | 'failover';
+  /** `undefined` if the connection failed. */
+  readonly status: number | undefined;
+}
+
 export interface WarningEvent {
   /** Stable, for filtering. */
   readonly code: string;
@@ -67,6 +77,7 @@ export interface LimiterEvents {
   refuse: RefuseEvent;
   settle: SettleEvent;
   threshold: ThresholdEvent;
+  attempt: AttemptEvent;
   warning: WarningEvent;
 }
 
@@ -78,7 +89,7 @@ const MAX_WARNINGS = 100;
 /** Unlike Node's emitter, it keeps a failing listener from the request and from the other listeners. */
 export class Events {
   /** Each list is replaced rather than changed, so listeners can come and go during an event. */
-  readonly listeners: Listeners = { admit: [], refuse: [], settle: [], threshold: [], warning: [] };
+  readonly listeners: Listeners = { admit: [], refuse: [], settle: [], threshold: [], attempt: [], warning: [] };
   readonly #warned = new Map<string, Set<string>>();
 
   on<Name extends keyof LimiterEvents>(name: Name, listener: (event: LimiterEvents[Name]) => unknown): () => void {

@@ -1,20 +1,23 @@
 /** What the other packages of tokenweir use. It is not public. */
 
+export { type Amounts, adjustment } from './adjustments.js';
 export { type Call, type Labels, type Priority, priorityOf, quantity, weightOf } from './call.js';
 export { Claim, Draw } from './claim.js';
 export type { Clock } from './clock.js';
-export { type Engine, LIMITER_FIELDS, type LimiterOptions } from './engine.js';
+export { Engine, LIMITER_FIELDS, type LimiterOptions } from './engine.js';
 export type { ThresholdEvent } from './events.js';
+export type { Earmark } from './follow-ups.js';
 export { type Lease, type NextCall, Reservation } from './lease.js';
 export { engineOf, Limiter } from './limiter.js';
 export type { Limit } from './limits/limit.js';
 export { countsTokens, type LimitOptions, UNITS } from './limits/options.js';
 export { spanAt } from './limits/period.js';
+export { compileWhen } from './limits/when.js';
 export { deferred, type MaybePromise, then } from './maybe-promise.js';
 export { NEARLY_SPENT, TOLERANCE } from './meters/account.js';
 export { LimitError, type Refusal, refusal } from './refusal.js';
 export type { Outcome, Store, StoreHost } from './store.js';
 export { MemoryStore } from './stores/memory.js';
-export type { Size, Ticket } from './ticket.js';
+export { type Size, Ticket } from './ticket.js';
 export { NO_USAGE, type UsageReport } from './usage.js';
 export { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from './validate.js';

@@ -44,7 +44,9 @@ export class Reservation implements Lease {
   /** Taken at admission. */
   claims: readonly Claim[];
   readonly engine: Engine;
-  readonly #admittedAt: number;
+  readonly admittedAt: number;
+  /** Calls under way whose usage will be recorded without fail. */
+  reportsDue = 0;
   #followUps: FollowUps | undefined;
   #reported: PricedCall[] | undefined;
   /** A provisional ending has freed the holds, but can still be corrected once. */
@@ -52,7 +54,7 @@ export class Reservation implements Lease {
   #provisionalEvent: SettleEvent | undefined;
 
   constructor(engine: Engine, ticket: Ticket, admittedAt: number) {
-    this.#admittedAt = admittedAt;
+    this.admittedAt = admittedAt;
     this.engine = engine;
     this.ticket = ticket;
     this.covers = ticket.covers;
@@ -67,8 +69,9 @@ export class Reservation implements Lease {
     return this.#state === 'ended';
   }
 
+  /** Whether usage has been recorded, or is sure to be. */
   get hasReports(): boolean {
-    return this.#reported !== undefined;
+    return this.#reported !== undefined || this.reportsDue > 0;
   }
 
   settle(report?: UsageReport): void {
@@ -144,9 +147,14 @@ export class Reservation implements Lease {
     this.claims = [...this.claims, ...ticket.claims];
   }
 
+  /** Its covers, for a call to another model if one is named. */
+  coversFor(name: string | undefined): Cover[] {
+    const model = modelOf(name);
+    return this.covers.map(({ caller, limits }) => ({ caller: model ? { ...caller, model } : caller, limits }));
+  }
+
   #ticketFor(call: NextCall): Ticket {
-    const model = modelOf(call.model);
-    const covers = this.covers.map(({ caller, limits }) => ({ caller: model ? { ...caller, model } : caller, limits }));
+    const covers = this.coversFor(call.model);
     const { priority, weight } = this.ticket;
     const now = this.engine.clock.now();
     return new Ticket(
@@ -244,7 +252,7 @@ export class Reservation implements Lease {
       const observation = {
         estimatedInput: ticket.inputTokens,
         usage,
-        durationMs: now - this.#admittedAt,
+        durationMs: now - this.admittedAt,
         endedAt: now,
       };
       engine.habits.learn(ticket.caller, ticket.maxOutputTokens, observation);

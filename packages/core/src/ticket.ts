@@ -105,14 +105,16 @@ export class Ticket {
     return false;
   }
 
-  /** Sizes its holds again, as a waiter's may have been set before there was anything to learn from. */
-  relearn(sizing: Sizing, now: number): void {
+  /** Brings a waiter's claims up to date with the caller's amounts, and with what has been learned since it came. */
+  refresh(sizing: Sizing, now: number): void {
     this.habit = this.isFollowUp ? undefined : sizing.habits.of(this.caller, this.maxOutputTokens, now);
-    if (!this.habit) return;
-    for (const { limit, draws } of this.claims) {
+    for (const { limit, caller, draws } of this.claims) {
+      if (limit.isFixed && !this.habit) continue;
+      const quotas = limit.quotasIfAny(caller);
       for (const draw of draws) {
-        if (!countsTokens(draw.quota.unit)) continue;
-        ({ hold: draw.hold, output: draw.output } = tokenDraw(this, limit, draw.quota));
+        draw.quota = quotas.find(({ unit }) => unit === draw.quota.unit) ?? draw.quota;
+        if (this.habit && countsTokens(draw.quota.unit))
+          ({ charge: draw.charge, hold: draw.hold, output: draw.output } = tokenDraw(this, limit, draw.quota));
       }
     }
   }

@@ -2,7 +2,7 @@ import { IncomingMessage } from 'node:http';
 import type { NextFunction, Request, Response } from 'express';
 import * as http from '../../http/dist/index.js';
 
-export { keys, type RequestLease } from '../../http/dist/index.js';
+export { keys, type RequestLease, refusalOf } from '../../http/dist/index.js';
 
 declare global {
   namespace Express {
@@ -18,8 +18,6 @@ export type RouteOptions = http.RouteOptions<Request, Response>;
 
 export interface RateLimit extends http.Controls<Request, Response, RateLimit> {
   <Params>(req: Request<Params>, res: Response, next: NextFunction): void;
-  /** For guards. Resolves to whether the handler should run; if not, the request has been answered. */
-  admit(req: Request, res: Response): Promise<boolean>;
 }
 
 const adapter: http.Adapter<Request, Response> = {
@@ -46,9 +44,9 @@ const adapter: http.Adapter<Request, Response> = {
 
 function middlewareFor(gate: http.Gate<Request, Response>): RateLimit {
   function tokenweir<Params>(req: Request<Params>, res: Response, next: NextFunction): void {
-    gate.admit(req as Request, res).then((isAdmitted) => isAdmitted && next(), next);
+    gate.admit(req as Request, res).then((isAdmitted) => isAdmitted && gate.proceed(req as Request, next), next);
   }
-  return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor), { admit: gate.admit.bind(gate) });
+  return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor));
 }
 
 /**

@@ -7,8 +7,6 @@ export type Gate = http.Gate<FastifyRequest, FastifyReply>;
 
 export interface RateLimit extends http.Controls<FastifyRequest, FastifyReply, RateLimit> {
   (request: FastifyRequest, reply: FastifyReply, done: HookHandlerDoneFunction): void;
-  /** For guards. Resolves to whether the handler should run; if not, the request has been answered. */
-  admit(request: FastifyRequest, reply: FastifyReply): Promise<boolean>;
 }
 
 const adapter: http.Adapter<FastifyRequest, FastifyReply> = {
@@ -37,9 +35,9 @@ export function gateFor(options: RateLimitOptions): Gate {
 
 export function hookFor(gate: Gate): RateLimit {
   function tokenweir(request: FastifyRequest, reply: FastifyReply, done: HookHandlerDoneFunction): void {
-    gate.admit(request, reply).then((isAdmitted) => isAdmitted && done(), done);
+    gate.admit(request, reply).then((isAdmitted) => isAdmitted && gate.proceed(request, done), done);
   }
-  return Object.assign(tokenweir, http.controlsOf(gate, hookFor), { admit: gate.admit.bind(gate) });
+  return Object.assign(tokenweir, http.controlsOf(gate, hookFor));
 }
 
 /** A `preHandler` hook, for limiting single routes without the plugin, and for decorators and guards. */

@@ -3,7 +3,7 @@ import fastifyPlugin from 'fastify-plugin';
 import type { RequestLease } from '../../http/dist/index.js';
 import { type Gate, gateFor, hookFor, type RateLimit, type RateLimitOptions, type RouteOptions } from './hook.js';
 
-export { keys, type RequestLease } from '../../http/dist/index.js';
+export { keys, type RequestLease, refusalOf } from '../../http/dist/index.js';
 export { type RateLimit, type RateLimitOptions, type RouteOptions, rateLimit } from './hook.js';
 
 declare module 'fastify' {

@@ -28,7 +28,7 @@ function guard<Request extends FrameworkRequest, Reply>(gate: Gate<Request, Repl
       throw new TypeError(`tokenweir: ${method.name}() is decorated, so it must take the request as an argument`);
     try {
       if (!(await gate.admit(...found))) return gate.adapter.handled?.(found[1]);
-      const result = method.apply(this, args);
+      const result = gate.proceed(found[0], () => method.apply(this, args));
       // A method that returns no promise may still be at work.
       if (result instanceof Promise) return await result.finally(() => gate.handlerDone(found[0]));
       return result;

@@ -19,6 +19,7 @@ import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
 import { Admission } from './admission.js';
 import { bodyOf } from './body.js';
 import { type Description, describe, valueFor } from './caller.js';
+import { runWith } from './context.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
 import {
@@ -28,7 +29,7 @@ import {
   type RequestOptions,
   type RouteOptions,
 } from './options.js';
-import { refusalJson, retryHeaders } from './refusal.js';
+import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 
@@ -100,10 +101,23 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     if (!decision && !admission.watch.isOver) return true;
 
     admission.cancel();
-    if (decision && !admission.watch.isOver) await this.#refuse(request, reply, admission, decision);
+    if (decision && !admission.watch.isOver) await this.#refuse(request, reply, decision);
     else this.adapter.abandon?.(reply);
     admission.watch.onHandlerDone();
     return false;
+  }
+
+  /** Runs what comes after the gate, with the request's lease as the current one. */
+  proceed<Result>(request: Request, next: () => Result): Result {
+    return runWith({ lease: Admission.of(this.adapter.rawRequest(request)) }, next);
+  }
+
+  /** Answers the client with the refusal behind `error`. Resolves to false if there is none, or it is too late. */
+  async answer(error: unknown, request: Request, reply: Reply): Promise<boolean> {
+    const refusal = refusalOf(error);
+    if (!refusal || this.adapter.rawResponse(reply).headersSent) return false;
+    await this.#refuse(request, reply, { refusal, claims: [] });
+    return true;
   }
 
   /** Frees the slot of a request whose client has left, for frameworks that can tell when a handler has finished. */
@@ -178,11 +192,11 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     };
   }
 
-  async #refuse(request: Request, reply: Reply, admission: Admission, decision: NonNullable<Decision>): Promise<void> {
+  async #refuse(request: Request, reply: Reply, decision: NonNullable<Decision>): Promise<void> {
     const { refusal, claims } = decision;
     const { onRefused, headers = true } = this.#options;
     const hasReadings = refusal.code !== 'request_too_large' && refusal.code !== 'store_unavailable';
-    admission.dropHeaders();
+    Admission.of(this.adapter.rawRequest(request))?.dropHeaders();
     this.adapter.prepare(reply, refusal.status, {
       ...limitHeaders(hasReadings ? claims : [], headers),
       ...retryHeaders(refusal),

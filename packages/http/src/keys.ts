@@ -32,8 +32,8 @@ function ip(options: { ipv6Subnet?: number } = {}): KeyExtractor {
 }
 
 /** In the order that `apiKey` looks at them. */
-const CREDENTIAL_HEADERS = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
-const SECRET_HEADER = /authorization|api-?key|token|secret|cookie/;
+export const CREDENTIAL_HEADERS = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
+export const SECRET_HEADER = /auth(orization)?$|api-?key|token|secret|cookie/;
 
 function digest(credential: string): string | undefined {
   const secret = credential.replace(/^bearer(\s+|$)/i, '');

@@ -4,6 +4,9 @@ import { decoratorFor, type HandlerDecorator } from './decorate.js';
 import type { Gate } from './gate.js';
 import type { RouteOptions } from './options.js';
 
+/** Koa's context is its request and its reply in one. */
+type ReplyArgument<Request, Reply> = [Request] extends [Reply] ? [] : [reply: Reply];
+
 /** What the middleware of every framework offers besides being called. */
 export interface Controls<Request, Reply, Self> {
   readonly limiter: Limiter;
@@ -11,6 +14,10 @@ export interface Controls<Request, Reply, Self> {
   route(options?: RouteOptions<Request, Reply>): Self;
   /** Like `route`, for a class method that is a handler. */
   decorate(options?: RouteOptions<Request, Reply>): HandlerDecorator;
+  /** For guards. Resolves to whether the handler should run; if not, the request has been answered. */
+  admit(request: Request, ...reply: ReplyArgument<Request, Reply>): Promise<boolean>;
+  /** For error handlers. If a refusal caused `error`, answers the client with it and resolves to true. */
+  answer(error: unknown, request: Request, ...reply: ReplyArgument<Request, Reply>): Promise<boolean>;
 }
 
 export function controlsOf<Request extends FrameworkRequest, Reply, Self>(
@@ -21,5 +28,7 @@ export function controlsOf<Request extends FrameworkRequest, Reply, Self>(
     limiter: gate.limiter,
     route: (options) => middlewareFor(gate.route(options)),
     decorate: (options) => decoratorFor(gate.route(options)),
+    admit: (request, ...[reply]) => gate.admit(request, (reply ?? request) as Reply),
+    answer: (error, request, ...[reply]) => gate.answer(error, request, (reply ?? request) as Reply),
   };
 }

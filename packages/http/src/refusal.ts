@@ -1,4 +1,5 @@
-import type { Refusal } from '../../core/dist/internal.js';
+import { LimitError, type Refusal } from '../../core/dist/internal.js';
+import { fields, parseJson } from '../../llm/dist/index.js';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */
 const LONGEST_RETRY_MS = 60_000;
@@ -20,6 +21,39 @@ export function retryHeaders({ retryAfterMs }: Refusal): Record<string, string> 
   };
 }
 
-export function refusalJson({ message, status, code, limit }: Refusal): string {
-  return JSON.stringify({ error: { message, type: ERROR_TYPES[status], code, limit: limit ?? null } });
+function errorOf({ message, status, code, limit }: Refusal): object {
+  return { message, type: ERROR_TYPES[status], code, limit: limit ?? null };
+}
+
+export function refusalJson(refusal: Refusal): string {
+  return JSON.stringify({ error: errorOf(refusal) });
+}
+
+/** A refusal as a provider's client receives it. Some clients keep only the body, so that holds all of it. */
+export function refusalResponse(refusal: Refusal): Response {
+  const { status, retryAfterMs } = refusal;
+  const body = { error: { ...errorOf(refusal), tokenweir: { status, retryAfterMs } } };
+  return Response.json(body, { status, headers: retryHeaders(refusal) });
+}
+
+/** Where the official clients, and wrappers around them, keep a response's body or an earlier error. */
+const NESTED = ['error', 'cause', 'lastError', 'responseBody', 'message'];
+
+function findRefusal(value: unknown, depth: number): LimitError | undefined {
+  if (value instanceof LimitError) return value;
+  const found = fields(typeof value === 'string' && value.startsWith('{') ? parseJson(value) : value);
+  if (typeof fields(found.tokenweir).status === 'number') {
+    const { code, message, limit } = found;
+    return new LimitError({ ...fields(found.tokenweir), code, message, limit: limit ?? undefined } as Refusal);
+  }
+  for (const name of depth > 0 ? NESTED : []) {
+    const refusal = found[name] === undefined ? undefined : findRefusal(found[name], depth - 1);
+    if (refusal) return refusal;
+  }
+  return undefined;
+}
+
+/** The refusal behind an error that a provider's client threw, or `undefined` if tokenweir did not cause it. */
+export function refusalOf(error: unknown): LimitError | undefined {
+  return findRefusal(error, 5);
 }

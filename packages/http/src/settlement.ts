@@ -1,5 +1,5 @@
 import { NO_USAGE, type Reservation } from '../../core/dist/internal.js';
-import type { ResponseReader } from '../../llm/dist/index.js';
+import type { ResponseReader, Usage } from '../../llm/dist/index.js';
 import type { Inspection } from './inspection.js';
 
 /** How a response went. */
@@ -10,6 +10,17 @@ export interface Ending {
   readonly wasCut: boolean;
   /** `undefined` if it had no body, or the body was not looked at. */
   readonly reader: ResponseReader | undefined;
+}
+
+/** The output seen, if the stream broke off and `usage` is only its opening figures. */
+export function outputBeyond(
+  usage: Usage,
+  reader: ResponseReader,
+  wasCut: boolean,
+  outputSeen: () => number,
+): number | undefined {
+  const seen = reader.hasOutrunUsage || (wasCut && usage.outputTokens === 0) ? outputSeen() : 0;
+  return seen > usage.outputTokens * 2 ? seen : undefined;
 }
 
 /** Ends `lease` with the best figure there is. Returns false if a good response left only a guess to go on. */
@@ -33,10 +44,9 @@ export function settleBy(
       : 0;
 
   if (usage) {
-    // A stream that broke off may have reported only its opening figures.
-    const seen = reader?.hasOutrunUsage || (wasCut && usage.outputTokens === 0) ? outputSeen() : 0;
-    if (seen > usage.outputTokens * 2) lease.settleProvisionally({ ...usage, outputTokens: seen });
-    else lease.settle(usage);
+    const outputTokens = outputBeyond(usage, reader!, wasCut, outputSeen);
+    if (outputTokens === undefined) lease.settle(usage);
+    else lease.settleProvisionally({ ...usage, outputTokens });
     return true;
   }
   if (status === undefined || status >= 400) {

@@ -1,7 +1,7 @@
 import type { Context, Next } from 'koa';
 import * as http from '../../http/dist/index.js';
 
-export { keys, type RequestLease } from '../../http/dist/index.js';
+export { keys, type RequestLease, refusalOf } from '../../http/dist/index.js';
 
 declare module 'koa' {
   interface DefaultState {
@@ -15,8 +15,6 @@ export type RouteOptions = http.RouteOptions<Context, Context>;
 
 export interface RateLimit extends http.Controls<Context, Context, RateLimit> {
   (ctx: Context, next: Next): Promise<void>;
-  /** For guards. Resolves to whether the handler should run; if not, the request has been answered. */
-  admit(ctx: Context): Promise<boolean>;
 }
 
 const adapter: http.Adapter<Context, Context> = {
@@ -43,16 +41,15 @@ const adapter: http.Adapter<Context, Context> = {
 };
 
 function middlewareFor(gate: http.Gate<Context, Context>): RateLimit {
-  const admit = (ctx: Context): Promise<boolean> => gate.admit(ctx, ctx);
   async function tokenweir(ctx: Context, next: Next): Promise<void> {
-    if (!(await admit(ctx))) return;
+    if (!(await gate.admit(ctx, ctx))) return;
     try {
-      await next();
+      await gate.proceed(ctx, next);
     } finally {
       gate.handlerDone(ctx);
     }
   }
-  return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor), { admit });
+  return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor));
 }
 
 /**

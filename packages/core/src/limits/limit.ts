@@ -70,6 +70,19 @@ export class Limit {
     return this.#fixedQuotas ?? this.#quotasOf(caller);
   }
 
+  /** For when there is no caller to throw to. */
+  quotasIfAny(caller: Caller): readonly Quota[] {
+    try {
+      return this.quotasFor(caller);
+    } catch {
+      return [];
+    }
+  }
+
+  get isFixed(): boolean {
+    return this.#fixedQuotas !== undefined;
+  }
+
   #quotasOf(caller: Caller): Quota[] {
     const quotas: Quota[] = [];
     for (const [index, unit] of this.units.entries()) {

@@ -252,7 +252,7 @@ export class Queue {
       if (line.absentees.length === 0) this.#lines.close(line);
       return;
     }
-    waiter.ticket.relearn(this.#sizing, now);
+    waiter.ticket.refresh(this.#sizing, now);
     line.keepHeadroom(waiter);
     if (this.#store.isRemote) for (const claim of waiter.ticket.claims) claim.isAwaited = line.isFor(claim);
     const blocked = this.#lines.blocked(waiter.ticket, waiter);

@@ -1,0 +1,156 @@
+import { type Clock, LimitError, type Refusal } from '../../core/dist/internal.js';
+import { refusalResponse } from '../../http/dist/index.js';
+import { attempt, type Candidate, type Outcome } from './attempt.js';
+import type { Failure } from './failure.js';
+import type { Bill, Payer } from './payer.js';
+import { type Permit, permitFor } from './quota.js';
+import type { ProviderRequest } from './request.js';
+import type { Settings } from './settings.js';
+
+const FIRST_BACKOFF_MS = 500;
+const LONGEST_BACKOFF_MS = 8000;
+/** A provider that asks for a longer wait is taken to be out for now. */
+const LONGEST_WAIT_MS = 60_000;
+
+interface Ready {
+  readonly candidate: Candidate;
+  readonly permit: Permit;
+  readonly bill: Bill;
+}
+
+function sleep(clock: Clock, delayMs: number, signal: AbortSignal | undefined): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const cancel = clock.setTimer(() => resolve(signal?.removeEventListener('abort', onAbort)), delayMs);
+    function onAbort(): void {
+      cancel();
+      reject(signal?.reason);
+    }
+    signal?.addEventListener('abort', onAbort, { once: true });
+  });
+}
+
+/** Sees one call through: chooses where to send it, waits for room, and retries or fails over. */
+export class ProviderCall {
+  readonly #settings: Settings;
+  readonly #request: ProviderRequest;
+  readonly #payer: Payer;
+  readonly #candidates: Set<Candidate>;
+  /** Waiting for room ends then. Once the call has been sent, it is the deadline for retries. */
+  #deadline: number;
+  #refusal: Refusal | undefined;
+
+  constructor(settings: Settings, request: ProviderRequest, payer: Payer, candidates: readonly Candidate[]) {
+    this.#settings = settings;
+    this.#request = request;
+    this.#payer = payer;
+    this.#candidates = new Set(candidates);
+    this.#deadline = settings.clock.now() + payer.patienceMs;
+  }
+
+  async run(): Promise<Response> {
+    const { clock, maxAttempts, deadlineMs, engine } = this.#settings;
+    let failed: (Outcome & { readonly candidate: Candidate }) | undefined;
+    for (let attempts = 0; attempts < maxAttempts; attempts++) {
+      const ready = await this.#next();
+      if (!ready) break;
+      const { candidate, permit, bill } = ready;
+      const { lane, model } = candidate;
+      if (attempts === 0) this.#deadline = clock.now() + deadlineMs;
+      candidate.tries++;
+      const outcome = await attempt(this.#settings, this.#request, candidate, permit, bill, this.#payer.call.signal);
+      const kind = !failed ? 'first' : failed.candidate === candidate ? 'retry' : 'failover';
+      engine.events.emit('attempt', { target: lane.target.name, model, kind, status: outcome.response?.status });
+      if (!outcome.failure) {
+        lane.noteSuccess();
+        return outcome.response;
+      }
+      this.#noteFailure(candidate, outcome.failure);
+      // That a fallback lacks the model says less than why it was needed.
+      if (!failed || outcome.response?.status !== 404) failed = { ...outcome, candidate };
+      if (clock.now() >= this.#deadline) break;
+    }
+    return failed ? finalAnswer(failed) : refusalResponse(this.#refusal!);
+  }
+
+  /** The first candidate that has room now, or else the one that will have it soonest. */
+  async #next(): Promise<Ready | undefined> {
+    const { clock } = this.#settings;
+    while (this.#candidates.size > 0) {
+      const now = clock.now();
+      const awake = [...this.#candidates].filter(({ lane }) => !lane.isResting(now));
+      const choices = (awake.length > 0 ? awake : [...this.#candidates]).sort((a, b) => a.tries - b.tries);
+      let soonest: { candidate: Candidate; at: number } | undefined;
+      for (const candidate of choices) {
+        let at = candidate.notBefore;
+        if (at <= now && choices.length > 1) {
+          const result = await this.#reserve(candidate, 0);
+          if ('permit' in result) return result;
+          at = now + (result.retryAfterMs ?? Infinity);
+        }
+        if (!soonest || at < soonest.at) soonest = { candidate, at };
+      }
+
+      const { candidate } = soonest!;
+      if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#payer.call.signal);
+      const result = await this.#reserve(candidate, Math.max(this.#deadline - clock.now(), 0));
+      if ('permit' in result) return result;
+      this.#refusal ??= result;
+      this.#candidates.delete(candidate);
+    }
+    return undefined;
+  }
+
+  /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
+  async #reserve(candidate: Candidate, patienceMs: number): Promise<Ready | Refusal> {
+    const { clock, engine } = this.#settings;
+    const size = this.#request.sizeFor(candidate.model);
+    const giveUpAt = clock.now() + patienceMs;
+    candidate.lane.noteAttempt(clock.now());
+    let bill: Bill | undefined;
+    try {
+      bill = await this.#payer.open(size, patienceMs);
+      const permit = await permitFor(
+        this.#settings,
+        candidate.lane,
+        size,
+        this.#payer.call,
+        Math.max(giveUpAt - clock.now(), 0),
+      );
+      if ('lease' in permit) return { candidate, permit, bill };
+      bill(undefined);
+      return this.#candidates.size === 1
+        ? engine.refuse(engine.ticketFor({ ...this.#payer.call, ...size }, [], 0), permit)
+        : permit;
+    } catch (error) {
+      bill?.(undefined);
+      if (error instanceof LimitError) return error;
+      throw error;
+    }
+  }
+
+  #noteFailure(candidate: Candidate, failure: Failure): void {
+    const { clock, pacer } = this.#settings;
+    const { kind, retryAfterMs } = failure;
+    const now = clock.now();
+    const isLong = (retryAfterMs ?? 0) > LONGEST_WAIT_MS;
+    const backoffMs =
+      Math.min(FIRST_BACKOFF_MS * 2 ** (candidate.tries - 1), LONGEST_BACKOFF_MS) * (0.5 + Math.random() / 2);
+    const waitMs = retryAfterMs ?? backoffMs;
+    candidate.lane.noteFailure(failure, isLong, now);
+    if (kind === 'busy' && !isLong) pacer.pause(candidate.lane, waitMs);
+    else candidate.notBefore = now + waitMs;
+
+    if (kind === 'unfit' || isLong || now + waitMs > this.#deadline) this.#candidates.delete(candidate);
+    if (kind !== 'broke') return;
+    for (const other of this.#candidates)
+      if (other.lane.target === candidate.lane.target) this.#candidates.delete(other);
+  }
+}
+
+/** The last failure, marked so that the client does not begin the retries over again, or sleep for a day. */
+function finalAnswer(outcome: Outcome): Response {
+  if (!outcome.response) throw 'error' in outcome ? outcome.error : undefined;
+  outcome.response.headers.set('x-should-retry', 'false');
+  return outcome.response;
+}

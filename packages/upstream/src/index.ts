@@ -1,0 +1,110 @@
+import { invalid, type Lease, type Limiter, refusal } from '../../core/dist/internal.js';
+import { type Context, currentContext, enableContext, refusalResponse } from '../../http/dist/index.js';
+import { BodyLimitError, loadTokenizer } from '../../llm/dist/index.js';
+import type { Candidate } from './attempt.js';
+import { batch, batchEmbeddings } from './batch.js';
+import { ProviderCall } from './call.js';
+import { Payer, reservationsOf } from './payer.js';
+import { ProviderRequest } from './request.js';
+import { Settings, type UpstreamOptions } from './settings.js';
+
+export { refusalOf } from '../../http/dist/index.js';
+export type { BatchOptions, BatchResult } from './batch.js';
+export type { UpstreamOptions } from './settings.js';
+
+export interface Upstream {
+  /** For a provider's client. Inside a limited request, it charges that request's lease. */
+  readonly fetch: typeof fetch;
+  /** A `fetch` that charges `lease` wherever it is called from. Use it for work that goes through a queue. */
+  fetchFor(lease: Lease): typeof fetch;
+  readonly batch: typeof batch;
+  readonly batchEmbeddings: typeof batchEmbeddings;
+  /** The limiter of the targets' quotas, for its events and for monitoring. */
+  readonly limiter: Limiter;
+  close(): Promise<void>;
+}
+
+async function candidatesFor(settings: Settings, request: ProviderRequest, payer: Payer): Promise<Candidate[]> {
+  const { targets, downgrade, pacer } = settings;
+  const { origin, model: asked, dialect } = request;
+  if (!request.isModelCall || asked === undefined) {
+    return origin ? [{ lane: pacer.laneFor(origin, undefined), model: undefined, tries: 0, notBefore: 0 }] : [];
+  }
+  const isDowngraded = downgrade && request.generates && (await payer.hasSpent(downgrade.at));
+  const speakers = targets
+    .filter((target) => target === origin || (target.dialect ?? dialect) === dialect)
+    .sort((a, b) => Number(b === origin) - Number(a === origin));
+  const servedBy = (name: string): Candidate[] =>
+    settings
+      .modelsFor(name)
+      .flatMap((model) =>
+        speakers
+          .filter((target) => target.serves(model))
+          .map((target) => ({ lane: pacer.laneFor(target, model), model, tries: 0, notBefore: 0 })),
+      );
+  const cheaper = isDowngraded ? servedBy(downgrade.to) : [];
+  return cheaper.length > 0 ? cheaper : servedBy(asked);
+}
+
+function unservable({ isModelCall, model, url }: ProviderRequest): Response {
+  const what = isModelCall
+    ? `the model ${JSON.stringify(model?.slice(0, 200))} in this wire format`
+    : new URL(url).origin;
+  const error = { message: `No target serves ${what}.`, type: 'invalid_request_error', code: 'no_target' };
+  return Response.json({ error }, { status: 404, headers: { 'x-should-retry': 'false' } });
+}
+
+async function send(
+  settings: Settings,
+  context: Context | undefined,
+  input: string | URL | Request,
+  init: RequestInit = {},
+): Promise<Response> {
+  const request = await ProviderRequest.from(input, init, settings.targets);
+  const signal =
+    request.signal && context?.signal
+      ? AbortSignal.any([request.signal, context.signal])
+      : (request.signal ?? context?.signal);
+  signal?.throwIfAborted();
+  const payer = new Payer(context, settings.engine.patienceOf({}), signal);
+  const candidates = await candidatesFor(settings, request, payer);
+  try {
+    return candidates.length === 0
+      ? unservable(request)
+      : await new ProviderCall(settings, request, payer, candidates).run();
+  } catch (error) {
+    if (error instanceof BodyLimitError) return refusalResponse(refusal('request_too_large', error.message));
+    throw error;
+  }
+}
+
+/** A `fetch` for the providers' own clients that keeps within quotas, retries, fails over and charges the caller. */
+export function createUpstream(options: UpstreamOptions): Upstream {
+  const settings = new Settings(options);
+  enableContext();
+  loadTokenizer();
+  return {
+    fetch: (input, init) => send(settings, currentContext(), input, init),
+    fetchFor(lease) {
+      if (lease === undefined) throw invalid('the lease', "a request's lease, or one from acquire()", lease);
+      reservationsOf(lease);
+      return (input, init) => {
+        // A batch's priority still applies, but not one from another caller's context.
+        const context = currentContext();
+        return send(
+          settings,
+          context?.lease === undefined || context.lease === lease ? { ...context, lease } : { lease },
+          input,
+          init,
+        );
+      };
+    },
+    batch,
+    batchEmbeddings,
+    limiter: settings.limiter,
+    close() {
+      settings.pacer.engine.queue.close();
+      return settings.limiter.close();
+    },
+  };
+}

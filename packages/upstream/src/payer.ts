@@ -1,0 +1,107 @@
+import {
+  type Call,
+  Claim,
+  Draw,
+  invalid,
+  type Lease,
+  LimitError,
+  NO_USAGE,
+  Reservation,
+  type Size,
+  Ticket,
+} from '../../core/dist/internal.js';
+import { Admission, type Context } from '../../http/dist/index.js';
+import type { Usage } from '../../llm/dist/index.js';
+
+/** Room on the caller's limits for one call. It ends once, with the call's usage or with none. */
+export type Bill = (usage: Usage | undefined) => void;
+
+export function reservationsOf(lease: Lease | undefined): readonly Reservation[] {
+  if (lease === undefined) return [];
+  if (lease instanceof Admission) return lease.leases;
+  if (lease instanceof Reservation) return [lease];
+  throw invalid('the lease', "a request's lease, or one from acquire()", typeof lease);
+}
+
+async function extend(lease: Reservation, call: Size & Call): Promise<Bill> {
+  const earmark = await lease.earmark(call);
+  lease.reportsDue++;
+  return (usage) => {
+    lease.reportsDue--;
+    if (usage) lease.addFor(earmark, usage);
+    else lease.dropEarmark(earmark);
+  };
+}
+
+/** For a call that is made after its request has ended. */
+async function admitAnew(ended: Reservation, call: Size & Call): Promise<Bill> {
+  const { engine } = ended;
+  const now = engine.clock.now();
+  const ticket = new Ticket(call, ended.coversFor(call.model), now, now + engine.patienceOf(call), engine);
+  const lease = await engine.queue.enter(ticket, now, call, engine.conclude);
+  if (!(lease instanceof Reservation)) throw new LimitError(lease);
+  return (usage) => {
+    if (usage) lease.settle(usage);
+    else lease.cancel();
+    // What the request was charged for want of a report stood for this work.
+    if (usage && !ended.hasReports) ended.settle(NO_USAGE);
+  };
+}
+
+/** Whoever a provider call is made for: the leases of a request, or nobody. */
+export class Payer {
+  /** Its identity and rank in the providers' queues. */
+  readonly call: Call;
+  readonly patienceMs: number;
+  readonly #leases: readonly Reservation[];
+
+  constructor(context: Context | undefined, defaultPatienceMs: number, signal: AbortSignal | undefined) {
+    this.#leases = reservationsOf(context?.lease);
+    const lease = this.#leases.at(-1);
+    const { key, labels } = lease?.covers.at(-1)?.caller ?? {};
+    this.call = {
+      key,
+      labels,
+      priority: context?.priority ?? lease?.ticket.priority,
+      weight: lease?.ticket.weight,
+      signal,
+    };
+    // What the request had left of its wait. The time that its handler takes is not waiting.
+    this.patienceMs =
+      context?.maxWaitMs ?? (lease ? Math.max(lease.ticket.deadline - lease.admittedAt, 0) : defaultPatienceMs);
+  }
+
+  /** Rejects with a `LimitError` if the caller's limits have no room. */
+  async open(size: Size, maxWait: number): Promise<Bill> {
+    const bills: Bill[] = [];
+    const settle: Bill = (usage) => {
+      for (const bill of bills.splice(0)) bill(usage);
+    };
+    try {
+      const call = { ...this.call, ...size, maxWait };
+      for (const lease of this.#leases) bills.push(await (lease.isOpen ? extend(lease, call) : admitAnew(lease, call)));
+    } catch (error) {
+      settle(undefined);
+      throw error;
+    }
+    return settle;
+  }
+
+  /** Whether settled spend has reached that share of any of its budgets. */
+  async hasSpent(share: number): Promise<boolean> {
+    for (const { claims, engine } of this.#leases) {
+      // Such a budget has no room for a little over the rest of it, even if every hold came back.
+      const probes = claims.flatMap(({ limit, caller, scope, draws }) =>
+        draws
+          .filter(({ quota }) => quota.unit === 'usd')
+          .map(
+            ({ quota }) =>
+              new Claim(limit, caller, [new Draw(quota, 0, quota.size - Math.round(quota.size * share) + 1, 0)], scope),
+          ),
+      );
+      await engine.store.inspect(probes, engine.clock.now());
+      if (probes.some(({ draws }) => draws[0]!.leastWaitMs > 0)) return true;
+    }
+    return false;
+  }
+}

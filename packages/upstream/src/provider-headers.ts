@@ -1,0 +1,53 @@
+import ms from 'ms';
+
+export const GAUGE_UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens'] as const;
+export type GaugeUnit = (typeof GAUGE_UNITS)[number];
+
+/** What a provider said of one of its limits. */
+export interface Report {
+  readonly limit: number | undefined;
+  readonly remaining: number;
+  /** Until it is full again. */
+  readonly resetMs: number | undefined;
+}
+
+/** With `*` for `limit`, `remaining` or `reset`: OpenAI's names, Anthropic's, then Mistral's. */
+const NAMES: Readonly<Record<GaugeUnit, readonly string[]>> = {
+  requests: ['x-ratelimit-*-requests', 'anthropic-ratelimit-requests-*'],
+  tokens: ['x-ratelimit-*-tokens', 'anthropic-ratelimit-tokens-*', 'x-ratelimit-*-tokens-minute'],
+  inputTokens: ['anthropic-ratelimit-input-tokens-*'],
+  outputTokens: ['anthropic-ratelimit-output-tokens-*'],
+};
+
+const HEADERS = GAUGE_UNITS.flatMap((unit) =>
+  NAMES[unit].map((name) => ({ unit, names: ['limit', 'remaining', 'reset'].map((part) => name.replace('*', part)) })),
+);
+
+function amountOf(text: string | null): number | undefined {
+  return text && Number(text) >= 0 && Number(text) < 1e15 ? Number(text) : undefined;
+}
+
+/** Bare seconds, a duration such as `6m0.5s`, or a date. */
+export function waitOf(text: string | null | undefined, now: number): number | undefined {
+  if (!text) return undefined;
+  const parts = /^(?:[\d.]+(?:ms|[hms]))+$/.test(text) ? text.match(/[\d.]+[a-z]+/g) : undefined;
+  const isNumber = !Number.isNaN(Number(text));
+  const waitMs =
+    parts?.reduce((sum, part) => sum + ms(part as ms.StringValue), 0) ??
+    (isNumber ? Number(text) * 1000 : Date.parse(text) - now);
+  return waitMs >= 0 ? waitMs : undefined;
+}
+
+/** Nonsense, such as Azure's -1, is left out. */
+export function reportsIn(headers: Headers, now: number): Map<GaugeUnit, Report> {
+  const reports = new Map<GaugeUnit, Report>();
+  for (const { unit, names } of HEADERS) {
+    const remaining = amountOf(headers.get(names[1]!));
+    if (remaining === undefined) continue;
+    const stated = headers.get(names[0]!);
+    const limit = amountOf(stated);
+    if (stated !== null && !(limit && remaining <= limit)) continue;
+    reports.set(unit, { limit, remaining, resetMs: waitOf(headers.get(names[2]!), now) });
+  }
+  return reports;
+}

@@ -1,0 +1,131 @@
+import { createParser } from 'eventsource-parser';
+import type { Clock } from '../../core/dist/internal.js';
+import { fields, items, parseJson, ResponseReader } from '../../llm/dist/index.js';
+
+/** A stream that nobody has read for this long is given up, or it would keep its holds for ever. */
+const ABANDONED_MS = 5 * 60_000;
+
+export interface RelayOptions {
+  readonly clock: Clock;
+  readonly isStreamed: boolean;
+  /** Leaves out the chunk that has only usage. */
+  readonly hidesUsage: boolean;
+  readonly headers: Readonly<Record<string, string>>;
+  /** Called once, before the caller sees the end of the body. */
+  readonly onEnd: (reader: ResponseReader, wasCut: boolean) => void;
+}
+
+function isUsageChunk(data: string): boolean {
+  if (!/"choices"\s*:\s*\[\s*\]/.test(data)) return false;
+  const { usage, choices } = fields(parseJson(data));
+  return Boolean(usage) && items(choices).length === 0;
+}
+
+function withoutUsageChunk(): (bytes: Uint8Array) => Uint8Array {
+  const decoder = new TextDecoder();
+  let text = '';
+  const parser = createParser({
+    onComment(comment) {
+      text += `: ${comment}\n\n`;
+    },
+    onEvent({ event, data }) {
+      if (!isUsageChunk(data))
+        text += `${event ? `event: ${event}\n` : ''}data: ${data.replaceAll('\n', '\ndata: ')}\n\n`;
+    },
+  });
+  return (bytes) => {
+    text = '';
+    parser.feed(decoder.decode(bytes, { stream: true }));
+    return Buffer.from(text);
+  };
+}
+
+const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+
+async function streamed(
+  body: ReadableStream<Uint8Array>,
+  hidesUsage: boolean,
+  { clock, onEnd }: RelayOptions,
+): Promise<ReadableStream> {
+  const source = body.getReader();
+  const reader = new ResponseReader();
+  const filter = hidesUsage ? withoutUsageChunk() : undefined;
+  let first: Awaited<ReturnType<typeof source.read>> | undefined = await source.read();
+  let idleSince: number | undefined = clock.now();
+  let cancelWatch: (() => void) | undefined;
+
+  function finish(wasCut: boolean): void {
+    if (!cancelWatch) return;
+    cancelWatch();
+    cancelWatch = undefined;
+    if (first?.value) reader.write(asBuffer(first.value));
+    reader.end();
+    onEnd(reader, wasCut);
+  }
+  function watch(): void {
+    if (idleSince === undefined || clock.now() - idleSince < ABANDONED_MS) {
+      cancelWatch = clock.setTimer(watch, ABANDONED_MS, { background: true });
+    } else {
+      finish(true);
+      source.releaseLock();
+      body.cancel().catch(() => {});
+    }
+  }
+  watch();
+  // An abort reaches the source even while nobody is reading.
+  source.closed.catch(() => finish(true));
+
+  async function pull(controller: ReadableStreamDefaultController): Promise<void> {
+    idleSince = undefined;
+    const { value } = first ?? (await source.read());
+    first = undefined;
+    if (value === undefined) {
+      const rest = filter?.(Buffer.from('\n\n'));
+      if (rest?.length) controller.enqueue(rest);
+      finish(false);
+      return controller.close();
+    }
+    reader.write(asBuffer(value));
+    const bytes = filter ? filter(value) : value;
+    if (bytes.length === 0) return pull(controller);
+    idleSince = clock.now();
+    controller.enqueue(bytes);
+  }
+  function cancel(reason: unknown): Promise<void> {
+    finish(true);
+    return source.cancel(reason);
+  }
+  return new ReadableStream({ pull, cancel }, { highWaterMark: 0 });
+}
+
+/**
+ * The response to give the caller, whose body is read for its usage on the way. It resolves only once the first bytes
+ * of a stream, or all of any other body, have come. Until then a failure can still go to another target.
+ */
+export async function relay(response: Response, options: RelayOptions): Promise<Response> {
+  const isEventStream = /event-stream/i.test(response.headers.get('content-type') ?? '');
+  let body: ReadableStream | Buffer | null = null;
+  if (response.body && (options.isStreamed || isEventStream)) {
+    body = await streamed(response.body, options.hidesUsage && isEventStream, options);
+  } else {
+    const reader = new ResponseReader();
+    if (response.body) body = Buffer.from(await response.arrayBuffer());
+    if (body) reader.write(body);
+    reader.end();
+    options.onEnd(reader, false);
+  }
+  return copyOf(response, body, options.headers);
+}
+
+/** `fetch` has decoded the body, so the headers about its encoding no longer hold. */
+export function copyOf(
+  response: Response,
+  body: ReadableStream | Buffer | string | null,
+  extra: Readonly<Record<string, string>>,
+): Response {
+  const copy = new Response(body, response);
+  copy.headers.delete('content-encoding');
+  copy.headers.delete('content-length');
+  for (const name in extra) copy.headers.set(name, extra[name]!);
+  return copy;
+}

@@ -1,0 +1,104 @@
+import {
+  type Clock,
+  checkFields,
+  checkType,
+  type Duration,
+  type Engine,
+  engineOf,
+  invalid,
+  Limiter,
+  type LimiterOptions,
+  toMilliseconds,
+  wholeNumber,
+} from '../../core/dist/internal.js';
+import { canonicalModel, isObject } from '../../llm/dist/index.js';
+import { Pacer } from './pacer.js';
+import { Target, type TargetOptions } from './target.js';
+
+export interface UpstreamOptions extends Pick<LimiterOptions, 'store' | 'maxWait' | 'maxQueue' | 'prices' | 'clock'> {
+  targets: readonly TargetOptions[];
+  /** Names for models to try in order: a task, or a failover chain. */
+  routes?: Readonly<Record<string, readonly string[]>>;
+  /** Sends a caller's calls to the model or route `to`, once it has spent the share `at` of its budget. */
+  downgrade?: { at: number; to: string };
+  /** The hosts that base URLs may be on, such as `'api.openai.com'` or `'*.openai.azure.com'`. */
+  allowedHosts?: readonly string[];
+  /** Attempts per call, over all its targets. Default 6. */
+  maxAttempts?: number;
+  /** No retry begins later than this after the first attempt. Default `'60s'`. */
+  deadline?: Duration;
+  /** How long one attempt may take to start answering. By default only the client's own timeout applies. */
+  attemptTimeout?: Duration;
+  fetch?: typeof fetch;
+}
+
+const FIELDS =
+  'targets routes downgrade allowedHosts maxAttempts deadline attemptTimeout fetch store maxWait maxQueue prices clock';
+
+/** The checked options, and the state that all calls share. */
+export class Settings {
+  readonly limiter: Limiter;
+  readonly engine: Engine;
+  readonly clock: Clock;
+  readonly pacer: Pacer;
+  readonly targets: readonly Target[];
+  readonly downgrade: UpstreamOptions['downgrade'];
+  readonly maxAttempts: number;
+  readonly deadlineMs: number;
+  readonly attemptTimeoutMs: number;
+  readonly fetch: typeof fetch;
+  readonly #routes = new Map<string, readonly string[]>();
+
+  constructor(options: UpstreamOptions) {
+    checkFields('options', options, FIELDS.split(' '));
+    const { targets, routes = {}, downgrade, allowedHosts, store, maxWait, maxQueue, prices, clock } = options;
+    if (!Array.isArray(targets) || targets.length === 0)
+      throw invalid('targets', 'a list of at least one', typeof targets);
+    if (allowedHosts !== undefined && !isTextList(allowedHosts))
+      throw invalid('allowedHosts', 'a list of hosts', allowedHosts);
+    if (!isObject(routes)) throw invalid('routes', "an object such as { classify: ['gpt-4.1-mini'] }", routes);
+    checkType('fetch', options.fetch, 'function');
+    this.maxAttempts = wholeNumber('maxAttempts', options.maxAttempts ?? 6, 1);
+    this.deadlineMs = toMilliseconds('deadline', options.deadline ?? '60s');
+    this.attemptTimeoutMs = toMilliseconds('attemptTimeout', options.attemptTimeout ?? Infinity);
+    this.fetch = options.fetch ?? globalThis.fetch;
+
+    this.limiter = new Limiter({ limits: [], store, maxWait, maxQueue, prices, clock });
+    this.engine = engineOf(this.limiter);
+    this.clock = this.engine.clock;
+    this.pacer = new Pacer(this.clock, { maxQueue });
+    this.targets = targets.map((target, index) => {
+      const isTaken = targets.findIndex((other) => other?.name === target?.name) < index;
+      if (isTaken)
+        throw invalid(`targets[${index}].name`, 'different from the names of the other targets', target.name);
+      return new Target(target, `targets[${index}]`, allowedHosts, this.engine);
+    });
+
+    for (const [name, models] of Object.entries(routes)) {
+      if (!isTextList(models)) throw invalid(`routes['${name}']`, 'a list of at least one model', models);
+      for (const model of models) this.#checkServed(`each model of routes['${name}']`, model);
+      this.#routes.set(canonicalModel(name), models);
+    }
+    this.downgrade = downgrade;
+    if (downgrade === undefined) return;
+    checkFields('downgrade', downgrade, ['at', 'to']);
+    if (!(downgrade.at > 0 && downgrade.at <= 1))
+      throw invalid('downgrade.at', 'a share above 0 and up to 1', downgrade.at);
+    if (typeof downgrade.to !== 'string') throw invalid('downgrade.to', 'a model or a route', downgrade.to);
+    for (const model of this.modelsFor(downgrade.to)) this.#checkServed('downgrade.to', model);
+  }
+
+  /** The models that a name stands for, in the order to try them. */
+  modelsFor(name: string): readonly string[] {
+    return this.#routes.get(canonicalModel(name)) ?? [name];
+  }
+
+  #checkServed(option: string, model: string): void {
+    if (!this.targets.some((target) => target.serves(model)))
+      throw invalid(option, 'served by one of the targets', model);
+  }
+}
+
+function isTextList(value: unknown): value is string[] {
+  return Array.isArray(value) && value.length > 0 && value.every((item) => typeof item === 'string');
+}

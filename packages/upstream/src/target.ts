@@ -1,0 +1,113 @@
+import {
+  checkFields,
+  checkType,
+  compileWhen,
+  type Engine,
+  invalid,
+  type Limit,
+  type LimitOptions,
+  oneOf,
+} from '../../core/dist/internal.js';
+import { canonicalModel } from '../../llm/dist/index.js';
+
+/** A family of wire formats, which one vendor's client speaks. */
+export type Dialect = 'openai' | 'anthropic' | 'google';
+
+export interface TargetOptions {
+  name: string;
+  /** As you would give it to the provider's client. */
+  baseURL: string;
+  /** `false` for a server that needs none. */
+  apiKey: string | false | undefined;
+  /** The models that it serves, where `*` stands for anything. Default `['*']`. */
+  models?: readonly string[];
+  /** The provider's quota. Here `by` defaults to `'all'`. */
+  limits?: readonly LimitOptions[];
+  /** The only wire format that it speaks. It is known for the vendors' own hosts, and otherwise any is assumed. */
+  format?: Dialect;
+  /** `false` for a server that rejects `stream_options`. */
+  askForUsage?: boolean;
+}
+
+const FIELDS = ['name', 'baseURL', 'apiKey', 'models', 'limits', 'format', 'askForUsage'];
+
+const PLACEHOLDER =
+  /^(sk-)?(|undefined|null|none|unused|dummy|todo|change[-_ ]?me|replace[-_ ]?me|placeholder|api[-_ ]?key|x{3,}|\.{3}|…|<.*>|\$\{?\w+\}?|.*\byour[-_ ].*key.*)$/i;
+
+function dialectOf({ hostname, pathname }: URL): Dialect | undefined {
+  if (hostname === 'api.anthropic.com') return 'anthropic';
+  if (hostname === 'generativelanguage.googleapis.com') return pathname.includes('/openai') ? 'openai' : 'google';
+  return hostname === 'api.openai.com' ? 'openai' : undefined;
+}
+
+/** No error shows the key, nor a URL that may hold one. */
+function keyOf(option: string, given: unknown): string | undefined {
+  if (given === false) return undefined;
+  const expected = 'a real API key, or false for a server that needs none';
+  if (typeof given !== 'string') throw invalid(option, expected, given === undefined ? given : typeof given);
+  const key = given.trim();
+  if (PLACEHOLDER.test(key)) throw invalid(option, expected, key === '' ? '' : 'a placeholder');
+  if (/[^!-~]/.test(key)) throw invalid(option, expected, 'text with spaces or other characters that no key has');
+  return key;
+}
+
+function urlOf(option: string, given: unknown, allowedHosts: readonly string[] | undefined): URL {
+  const url = typeof given === 'string' && URL.canParse(given) ? new URL(given) : undefined;
+  if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password || url.search) {
+    throw invalid(option, 'an http or https URL without credentials or a query', url ? url.origin : given);
+  }
+  const isAllowed = (host: string): boolean =>
+    host === url.hostname || host === url.host || (host.startsWith('*.') && url.hostname.endsWith(host.slice(1)));
+  if (allowedHosts && !allowedHosts.some((host) => isAllowed(host.trim().toLowerCase()))) {
+    throw invalid(option, `on one of the allowedHosts (${allowedHosts.join(', ')})`, url.host);
+  }
+  return url;
+}
+
+/** A checked provider account. */
+export class Target {
+  readonly name: string;
+  /** Without a slash at the end. */
+  readonly baseURL: string;
+  readonly dialect: Dialect | undefined;
+  readonly limits: readonly Limit[];
+  readonly asksForUsage: boolean;
+  /** Until then it is out of credit, for all its models. */
+  restsUntil = 0;
+  readonly #apiKey: string | undefined;
+  readonly #covers: ReturnType<typeof compileWhen>;
+
+  constructor(options: TargetOptions, path: string, allowedHosts: readonly string[] | undefined, engine: Engine) {
+    checkFields(path, options, FIELDS);
+    const { name, models = ['*'], limits = [], format } = options;
+    if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
+    if (!Array.isArray(limits)) throw invalid(`${path}.limits`, 'a list', limits);
+    checkType(`${path}.askForUsage`, options.askForUsage, 'boolean');
+    const url = urlOf(`${path}.baseURL`, options.baseURL, allowedHosts);
+    this.name = name;
+    this.baseURL = url.href.replace(/\/+$/, '');
+    this.dialect =
+      format === undefined ? dialectOf(url) : oneOf(`${path}.format`, format, ['openai', 'anthropic', 'google']);
+    this.asksForUsage = options.askForUsage ?? url.hostname !== 'api.mistral.ai';
+    this.#apiKey = keyOf(`${path}.apiKey`, options.apiKey);
+    this.#covers = compileWhen(`${path}.models`, { model: models });
+    this.limits = engine.defineLimits(
+      limits.map((limit, index) => ({ by: 'all', ...limit, name: `${name}:${limit?.name ?? index + 1}` })),
+    );
+  }
+
+  serves(model: string): boolean {
+    return this.#covers({ key: '', model: canonicalModel(model), labels: {} });
+  }
+
+  /** The rest of `url`, if it is under this target's base. */
+  pathOf(url: string): string | undefined {
+    const rest = url.slice(this.baseURL.length);
+    return url.startsWith(this.baseURL) && /^([/?]|$)/.test(rest) ? rest : undefined;
+  }
+
+  /** The only way out for the key. */
+  sign(headers: Headers, header: string): void {
+    if (this.#apiKey) headers.set(header, header === 'authorization' ? `Bearer ${this.#apiKey}` : this.#apiKey);
+  }
+}
