@@ -47,10 +47,23 @@ if (simulated) {
   ]);
   console.table(totals);
   console.log(`The simulated provider refused ${simulated.refused} calls.`);
+
+  // Ten minutes more of it, for the dashboard.
+  const tenants = [
+    ['noisy', 400, 250],
+    ['quiet', 20, 1500],
+    ['support', 120, 2000],
+  ] as const;
+  for (const [tenant, words, everyMs] of tenants) {
+    const timer = setInterval(() => ask(tenant, Math.ceil(words * (0.5 + Math.random()))), everyMs);
+    setTimeout(() => clearInterval(timer), 600_000);
+  }
 }
 
 const body = { model: 'gpt-4.1-mini', messages: [{ role: 'user', content: 'Hello' }] };
 console.log(`
+Watch it: ${url}/dashboard
+
 Try it:
   curl -i ${url}/v1/chat/completions -H 'content-type: application/json' -d '${JSON.stringify(body)}'
 

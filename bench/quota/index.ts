@@ -7,9 +7,6 @@ import { estimated, limited, type Outcome, type Strategy, simulate, tokenweir } 
 import { throughUpstream } from './through-upstream.js';
 import { arrivalsOf, workloads } from './workloads.js';
 
-const MINUTES = 60;
-const SEEDS = [31, 32, 33];
-
 const percent = (share: number, digits = 1): string => `${(share * 100).toFixed(digits)}%`;
 
 interface Column {
@@ -17,7 +14,11 @@ interface Column {
   readonly strategy: (phases: Job[], provider: Provider) => Strategy;
 }
 
-async function table(columns: Record<string, Column>): Promise<Record<string, Record<string, Outcome>>> {
+async function table(
+  columns: Record<string, Column>,
+  minutes = 60,
+  seeds = [31, 32, 33],
+): Promise<Record<string, Record<string, Outcome>>> {
   const results: Record<string, Record<string, Outcome>> = {};
   const names = Object.keys(columns);
   console.log(`\n| Quota used, calls refused | ${names.join(' | ')} |\n|---|${'---|'.repeat(names.length)}`);
@@ -25,9 +26,9 @@ async function table(columns: Record<string, Column>): Promise<Record<string, Re
     const row: Record<string, Outcome> = {};
     for (const [name, { provider, strategy }] of Object.entries(columns)) {
       const runs: Outcome[] = [];
-      for (const seed of SEEDS) {
+      for (const seed of seeds) {
         const quota = provider();
-        runs.push(await simulate(arrivalsOf(phases, MINUTES, seed), quota, strategy(phases, quota)));
+        runs.push(await simulate(arrivalsOf(phases, minutes, seed), quota, strategy(phases, quota)));
       }
       const mean = (field: keyof Outcome): number => runs.reduce((sum, run) => sum + run[field], 0) / runs.length;
       row[name] = { used: mean('used'), refused: mean('refused'), served: mean('served') };
@@ -77,13 +78,17 @@ const learning = (provider: () => Provider): Column => ({
   provider,
   strategy: (_phases, quota) => throughUpstream(quota),
 });
-await table({
-  '`upstream`, no limits set: bucket': learning(bucket),
-  'Debited as generated': learning(streamingBucket),
-  'Sliding minute': learning(slidingMinute),
-  'Charging the cap': learning(chargingTheCap),
-  'Half used by others': learning(providers.sharedBucket),
-});
+await table(
+  {
+    '`upstream`, no limits set: bucket': learning(bucket),
+    'Debited as generated': learning(streamingBucket),
+    'Sliding minute': learning(slidingMinute),
+    'Charging the cap': learning(chargingTheCap),
+    'Half used by others': learning(providers.sharedBucket),
+  },
+  15,
+  [31],
+);
 
 console.log('\n| Scenario | tokenweir | First in, first out |\n|---|---|---|');
 async function row<Result>(

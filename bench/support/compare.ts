@@ -48,3 +48,7 @@ export function report(work: string, unit: string, ours: Measured, peerName: str
   console.log(`| ${work} | ${show(ours, unit)} | ${peerName} | ${show(peer, unit)} | ${ratio.toFixed(1)}x |`);
   return ratio;
 }
+
+export function geometricMean(values: readonly number[]): number {
+  return Math.exp(values.reduce((sum, value) => sum + Math.log(value), 0) / values.length);
+}

@@ -24,6 +24,7 @@ test('the demo contains a noisy tenant, and its curl line works', async () => {
   expect(demo.output()).toMatch(/noisy\D+[1-9]\d*\D+[1-9]\d*\D+[1-9]/);
   expect(demo.output()).toMatch(/quiet\D+3\D+0\D+0\D/);
   expect(demo.output()).toContain('provider refused 0 calls');
+  expect((await fetch(new URL('/dashboard', url))).status).toBe(200);
   expect((await send(url, body).whole()).status).toBe(200);
 });
 

@@ -1,7 +1,7 @@
 import { canonicalModel } from '../../llm/dist/index.js';
 import { type Duration, invalid, oneOf } from './validate.js';
 
-const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
+export const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
 export type Priority = (typeof PRIORITIES)[number];
 
 export type Labels = Readonly<Record<string, string | number | boolean | null | undefined>>;

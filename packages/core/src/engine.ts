@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { loadPriceList, type Price } from '../../llm/dist/index.js';
 import { type Call, callerOf } from './call.js';
+import { Claim, Draw } from './claim.js';
 import { type Clock, systemClock } from './clock.js';
 import { type CallEvent, Events } from './events.js';
 import { Habits } from './habits.js';
@@ -66,8 +67,9 @@ export class Engine implements Sizing {
   readonly registry: LimitRegistry;
   /** Whether any limit, a route's included, is in dollars. */
   countsMoney = false;
-  /** The limits that apply to every call, as opposed to a route's. */
-  readonly limits: readonly Limit[];
+  hasShadows = false;
+  /** Until the event loop next turns. */
+  isNewborn = true;
   admitted = 0;
   refused = 0;
   active = 0;
@@ -92,7 +94,10 @@ export class Engine implements Sizing {
     const maxKeys = wholeNumber('maxKeys', options.maxKeys ?? 1_000_000, 1);
     this.pricing = new Pricing(options.prices ?? {}, clock, this.events);
     this.registry = new LimitRegistry(options.store);
-    this.limits = this.registry.compile(options.limits);
+    this.registry.general = this.registry.compileGeneral(options.limits);
+    setImmediate(() => {
+      this.isNewborn = false;
+    }).unref();
 
     store.open({
       clock,
@@ -106,9 +111,22 @@ export class Engine implements Sizing {
     this.#prepare(this.limits);
   }
 
+  /** The limits that apply to every call, as opposed to a route's. */
+  get limits(): readonly Limit[] {
+    return this.registry.general;
+  }
+
+  setLimits(options: readonly LimitOptions[]): void {
+    const old = this.limits;
+    const limits = this.registry.compileGeneral(options);
+    this.#prepare(limits);
+    this.registry.general = limits;
+    this.queue.reconsider((ticket) => ticket.rebase(old, limits, this));
+  }
+
   /** Prepares limits that only some calls are put under. */
   defineLimits(options: readonly LimitOptions[]): Limit[] {
-    const limits = this.registry.compile(options);
+    const limits = this.registry.addForRoute(options);
     this.#prepare(limits);
     return limits;
   }
@@ -170,16 +188,42 @@ export class Engine implements Sizing {
   /** Counts and announces a refusal. */
   refuse(ticket: Ticket, refusal: Refusal): Refusal {
     this.refused++;
-    if (this.events.listeners.refuse.length > 0) {
-      const { code, status, limit, retryAfterMs } = refusal;
-      this.events.emit('refuse', { ...this.#describe(ticket, this.clock.now()), code, status, limit, retryAfterMs });
-    }
+    this.announceRefusal(ticket, refusal, false);
     return refusal;
+  }
+
+  announceRefusal(ticket: Ticket, { code, status, limit, retryAfterMs }: Refusal, shadow: boolean): void {
+    if (this.events.listeners.refuse.length === 0) return;
+    this.events.emit('refuse', {
+      ...this.#describe(ticket, this.clock.now()),
+      code,
+      status,
+      limit,
+      retryAfterMs,
+      shadow,
+    });
+  }
+
+  /** The meters of `limits` that cover `call`, shadow ones included, as they stand. `undefined` if the store is down. */
+  async read(call: Call, limits: readonly Limit[]): Promise<Claim[] | undefined> {
+    const caller = callerOf(call);
+    const claims = limits
+      .filter((limit) => limit.covers?.(caller) ?? true)
+      .map(
+        (limit) =>
+          new Claim(
+            limit,
+            caller,
+            limit.quotasFor(caller).map((quota) => new Draw(quota, 0, 0, 0)),
+          ),
+      );
+    return (await this.store.inspect(claims, this.clock.now())) === 'unavailable' ? undefined : claims;
   }
 
   #prepare(limits: readonly Limit[]): void {
     this.store.define(limits);
     this.countsMoney ||= limits.some(({ units }) => units.includes('usd'));
+    this.hasShadows ||= limits.some(({ isShadow }) => isShadow);
     if (this.countsMoney) loadPriceList();
   }
 

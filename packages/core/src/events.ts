@@ -16,6 +16,8 @@ export interface RefuseEvent extends CallEvent {
   readonly status: number;
   readonly limit: string | undefined;
   readonly retryAfterMs: number | undefined;
+  /** True if a shadow limit would have refused it. The call has gone ahead. */
+  readonly shadow: boolean;
 }
 
 /** One call to a model, and what it cost. */

@@ -1,16 +1,26 @@
 /** What the other packages of tokenweir use. It is not public. */
 
 export { type Amounts, adjustment } from './adjustments.js';
-export { type Call, type Labels, type Priority, priorityOf, quantity, weightOf } from './call.js';
+export {
+  type Call,
+  type Caller,
+  type Labels,
+  PRIORITIES,
+  type Priority,
+  priorityOf,
+  quantity,
+  weightOf,
+} from './call.js';
 export { Claim, Draw } from './claim.js';
 export type { Clock } from './clock.js';
 export { Engine, LIMITER_FIELDS, type LimiterOptions } from './engine.js';
-export type { ThresholdEvent } from './events.js';
+export type { LimiterEvents, SettleEvent, ThresholdEvent } from './events.js';
 export type { Earmark } from './follow-ups.js';
 export { type Lease, type NextCall, Reservation } from './lease.js';
 export { engineOf, Limiter } from './limiter.js';
+export { Reach, shorten } from './limits/by.js';
 export type { Limit } from './limits/limit.js';
-export { countsTokens, type LimitOptions, UNITS } from './limits/options.js';
+export { countsTokens, inOwnUnits, type LimitOptions, UNITS } from './limits/options.js';
 export { spanAt } from './limits/period.js';
 export { compileWhen } from './limits/when.js';
 export { deferred, type MaybePromise, then } from './maybe-promise.js';
@@ -18,6 +28,7 @@ export { NEARLY_SPENT, TOLERANCE } from './meters/account.js';
 export { LimitError, type Refusal, refusal } from './refusal.js';
 export type { Outcome, Store, StoreHost } from './store.js';
 export { MemoryStore } from './stores/memory.js';
+export { runsOutAt } from './thresholds.js';
 export { type Size, Ticket } from './ticket.js';
 export { NO_USAGE, type UsageReport } from './usage.js';
 export { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from './validate.js';

@@ -8,6 +8,7 @@ import { type Earmark, FollowUps } from './follow-ups.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits } from './limits/options.js';
 import { LimitError, refuseIfTooLarge } from './refusal.js';
+import { Shadow } from './shadow.js';
 import { type Cover, type Size, Ticket } from './ticket.js';
 import { measure, NO_USAGE, type PricedCall, totalOf, type UsageReport, usageOf } from './usage.js';
 
@@ -48,6 +49,7 @@ export class Reservation implements Lease {
   /** Calls under way whose usage will be recorded without fail. */
   reportsDue = 0;
   #followUps: FollowUps | undefined;
+  readonly #shadow: Shadow | undefined;
   #reported: PricedCall[] | undefined;
   /** A provisional ending has freed the holds, but can still be corrected once. */
   #state: 'open' | 'provisional' | 'ended' = 'open';
@@ -59,6 +61,8 @@ export class Reservation implements Lease {
     this.ticket = ticket;
     this.covers = ticket.covers;
     this.claims = ticket.claims;
+    this.#shadow = engine.hasShadows ? new Shadow(engine) : undefined;
+    this.#shadow?.try(ticket, ticket.covers);
   }
 
   get isOpen(): boolean {
@@ -145,6 +149,7 @@ export class Reservation implements Lease {
   join(ticket: Ticket): void {
     this.covers = [...this.covers, ...ticket.covers];
     this.claims = [...this.claims, ...ticket.claims];
+    this.#shadow?.try(ticket, ticket.covers);
   }
 
   /** Its covers, for a call to another model if one is named. */
@@ -163,7 +168,7 @@ export class Reservation implements Lease {
       now,
       now + this.engine.patienceOf(call),
       this.engine,
-      true,
+      'follow-up',
     );
   }
 
@@ -240,6 +245,7 @@ export class Reservation implements Lease {
     closeOut(claims, due);
     this.engine.queue.apply(claims, now);
     if (this.#followUps) for (const earmark of this.#followUps.earmarks) this.dropEarmark(earmark);
+    this.#shadow?.end(calls);
     if (calls) this.#announce(calls, source);
   }
 

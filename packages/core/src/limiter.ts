@@ -4,7 +4,7 @@ import type { Claim } from './claim.js';
 import { Engine, type LimiterOptions } from './engine.js';
 import type { LimiterEvents } from './events.js';
 import { type Lease, Reservation } from './lease.js';
-import { inOwnUnits, type Unit } from './limits/options.js';
+import { inOwnUnits, type LimitOptions, type Unit } from './limits/options.js';
 import type { MaybePromise } from './maybe-promise.js';
 import type { Conclude } from './queue/waiter.js';
 import { LimitError, type Refusal, refusal } from './refusal.js';
@@ -72,10 +72,8 @@ export class Limiter<Remote extends boolean = boolean> {
 
   /** What is left of the limits that cover `call`. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
-    const engine = this.#engine;
-    const { claims } = engine.ticketFor({ ...call, inputTokens: 0, maxOutputTokens: 0 }, engine.limits, 0);
-    const outcome = await engine.store.inspect(claims, engine.clock.now());
-    if (outcome === 'unavailable') throw new LimitError(refusal('store_unavailable', 'The store of limits is down.'));
+    const claims = await this.#engine.read(call, this.#engine.limits);
+    if (!claims) throw new LimitError(refusal('store_unavailable', 'The store of limits is down.'));
     return claims.flatMap(({ limit, draws }) =>
       draws.map(({ quota, room, resetMs }) => ({
         limit: limit.name,
@@ -95,6 +93,14 @@ export class Limiter<Remote extends boolean = boolean> {
   /** Clears what the key or labels in `call` have used. With neither, it clears the limits that everyone shares. */
   async reset(call: Call = {}): Promise<void> {
     await this.#change(clearance(call, this.#engine.registry.all));
+  }
+
+  /**
+   * Replaces the limits, in this process. One that keeps its name (or, without one, its place) keeps what it has used.
+   * Waiters are looked at again.
+   */
+  setLimits(limits: readonly LimitOptions[]): void {
+    this.#engine.setLimits(limits);
   }
 
   stats(): Stats {

@@ -29,10 +29,13 @@ const PRESSURE_ROOM = 0.95;
 
 const isUsage = ({ unit }: Quota): boolean => unit !== 'requests' && unit !== 'concurrency';
 
+/** A shadow ticket claims only shadow limits, and the others only real ones. */
+type TicketKind = 'call' | 'follow-up' | 'shadow';
+
 /** A checked call and what it claims, from its arrival until it is admitted or refused. */
 export class Ticket {
   /** The last is the caller's latest identity. */
-  readonly covers: readonly Cover[];
+  covers: readonly Cover[];
   readonly caller: Caller;
   readonly inputTokens: number;
   readonly maxOutputTokens: number | undefined;
@@ -51,6 +54,7 @@ export class Ticket {
   /** Set if it had to wait: corrects its key's share of the line by the tokens that it really used. */
   onUsed: ((tokens: number) => void) | undefined = undefined;
   habit: Habit | undefined;
+  readonly #isShadow: boolean;
 
   constructor(
     call: Call & Size,
@@ -58,8 +62,10 @@ export class Ticket {
     arrivedAt: number,
     deadline: number,
     sizing: Sizing,
-    isFollowUp = false,
+    kind: TicketKind = 'call',
   ) {
+    const isFollowUp = kind === 'follow-up';
+    this.#isShadow = kind === 'shadow';
     this.covers = covers;
     this.caller = covers[covers.length - 1]!.caller;
     this.inputTokens = quantity('inputTokens', call.inputTokens) ?? 0;
@@ -109,7 +115,7 @@ export class Ticket {
   refresh(sizing: Sizing, now: number): void {
     this.habit = this.isFollowUp ? undefined : sizing.habits.of(this.caller, this.maxOutputTokens, now);
     for (const { limit, caller, draws } of this.claims) {
-      if (limit.isFixed && !this.habit) continue;
+      if (limit.fixedQuotas && !this.habit) continue;
       const quotas = limit.quotasIfAny(caller);
       for (const draw of draws) {
         draw.quota = quotas.find(({ unit }) => unit === draw.quota.unit) ?? draw.quota;
@@ -119,13 +125,22 @@ export class Ticket {
     }
   }
 
+  /** Swaps the general limits `old` for `current`, and works out its claims again. */
+  rebase(old: readonly Limit[], current: readonly Limit[], sizing: Sizing): void {
+    this.covers = this.covers.map(({ caller, limits }, index) => ({
+      caller,
+      limits: [...new Set([...(index === 0 ? current : []), ...limits.filter((limit) => !old.includes(limit))])],
+    }));
+    this.claims = this.covers.flatMap((cover) => this.#claimsOn(cover, sizing));
+  }
+
   // Every call passes here, so the arrays are made at their size: one that grows takes room for 17 items.
   #claimsOn({ caller, limits }: Cover, sizing: Sizing): Claim[] {
     const claims = new Array<Claim>(limits.length);
     let count = 0;
     for (let index = 0; index < limits.length; index++) {
       const limit = limits[index]!;
-      if (limit.covers?.(caller) === false) continue;
+      if (limit.isShadow !== this.#isShadow || limit.covers?.(caller) === false) continue;
       const quotas = this.isFollowUp ? limit.quotasFor(caller).filter(isUsage) : limit.quotasFor(caller);
       const draws = new Array<Draw>(quotas.length);
       for (let at = 0; at < quotas.length; at++) draws[at] = drawFor(this, limit, quotas[at]!, sizing);

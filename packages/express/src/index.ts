@@ -25,6 +25,7 @@ const adapter: http.Adapter<Request, Response> = {
   rawResponse: (res) => res,
   body: (req) => req.body,
   route: (req) => req.route && `${req.baseUrl}${req.route.path}`,
+  trustsEveryProxy: (req) => req.app.get('trust proxy') === true,
   expose(req, lease) {
     req.tokenweir = lease;
   },

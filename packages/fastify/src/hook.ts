@@ -14,6 +14,14 @@ const adapter: http.Adapter<FastifyRequest, FastifyReply> = {
   rawResponse: (reply) => reply.raw,
   body: (request) => request.body,
   route: (request) => request.routeOptions.url,
+  // Fastify does not show its setting, so this asks what it would make of a forged header.
+  trustsEveryProxy(request) {
+    const raw = {
+      socket: request.raw.socket,
+      headers: { 'x-forwarded-for': `192.0.2.1${', 198.51.100.1'.repeat(16)}` },
+    };
+    return Reflect.get(request, 'ip', { raw, socket: raw.socket }) === '192.0.2.1';
+  },
   expose(request, lease) {
     request.tokenweir = lease;
   },

@@ -27,6 +27,8 @@ export interface Adapter<Request extends FrameworkRequest, Reply> {
   body(request: Request): unknown;
   /** The matched route's pattern, if the framework knows it. */
   route(request: Request): string | undefined;
+  /** Whether the app takes the client's address from however far back `X-Forwarded-For` goes. */
+  trustsEveryProxy(request: Request): boolean;
   expose(request: Request, lease: RequestLease): void;
   /** Sets the status and headers, without sending them. */
   prepare(reply: Reply, status: number, headers: Readonly<Record<string, string>>): void;

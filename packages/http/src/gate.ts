@@ -22,6 +22,7 @@ import { type Description, describe, valueFor } from './caller.js';
 import { runWith } from './context.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
+import { MisuseWatch } from './misuse.js';
 import {
   checkRouteOptions,
   limiterFrom,
@@ -33,6 +34,15 @@ import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 
+/** A gate's limits, and what they need to know of a request. */
+interface Plan {
+  /** The limiter's own, as of when the plan was made. */
+  readonly general: readonly Limit[];
+  readonly limits: readonly Limit[];
+  readonly countsTokens: boolean;
+  readonly readsModel: boolean;
+}
+
 /** `undefined` to go on. */
 type Decision = { readonly refusal: Refusal; readonly claims: readonly Claim[] } | undefined;
 
@@ -43,9 +53,8 @@ export class Gate<Request extends FrameworkRequest, Reply> {
   readonly #engine: Engine;
   readonly #options: RequestOptions<Request, Reply>;
   readonly #routeLimits: readonly Limit[];
-  readonly #limits: readonly Limit[];
-  readonly #countsTokens: boolean;
-  readonly #readsModel: boolean;
+  readonly #misuse: MisuseWatch;
+  #plan: Plan;
   readonly #maxWait: number | undefined;
 
   static create<Request extends FrameworkRequest, Reply>(
@@ -66,11 +75,9 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     this.#engine = engineOf(limiter);
     this.#options = options;
     this.#routeLimits = routeLimits;
-    this.#limits = [...new Set([...this.#engine.limits, ...routeLimits])];
-    this.#countsTokens = this.#limits.some(({ units }) => units.some((unit) => unit === 'usd' || countsTokens(unit)));
-    this.#readsModel = this.#limits.some(({ readsModel }) => readsModel);
+    this.#misuse = new MisuseWatch(this.#engine);
     this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
-    if (this.#countsTokens && !options.countTokens) loadTokenizer();
+    this.#plan = this.#makePlan();
   }
 
   /** A gate on the same limiter, with further limits and other options. */
@@ -87,6 +94,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const admission = Admission.of(raw) ?? this.#begin(request, reply);
     if (admission.passed.includes(this)) return true;
     admission.passed.push(this);
+    this.#misuse.checkAge();
 
     let decision: Decision;
     try {
@@ -125,6 +133,14 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     Admission.of(this.adapter.rawRequest(request))?.watch.onHandlerDone();
   }
 
+  #makePlan(): Plan {
+    const general = this.#engine.limits;
+    const limits = [...general, ...this.#routeLimits.filter(({ id }) => !general.some((limit) => limit.id === id))];
+    const needsCount = limits.some(({ units }) => units.some((unit) => unit === 'usd' || countsTokens(unit)));
+    if (needsCount && !this.#options.countTokens) loadTokenizer();
+    return { general, limits, countsTokens: needsCount, readsModel: limits.some(({ readsModel }) => readsModel) };
+  }
+
   #begin(request: Request, reply: Reply): Admission {
     const { adapter } = this;
     const raw = adapter.rawRequest(request);
@@ -136,15 +152,17 @@ export class Gate<Request extends FrameworkRequest, Reply> {
 
   async #decide(request: Request, admission: Admission): Promise<Decision> {
     const engine = this.#engine;
+    if (this.#plan.general !== engine.limits) this.#plan = this.#makePlan();
+    if (this.#options.key === undefined || this.#options.fallback) this.#misuse.checkProxies(this.adapter, request);
     const earlier = admission.leases.find((lease) => lease.engine === engine);
-    const limits = earlier ? this.#limits.filter((limit) => !earlier.isUnder(limit)) : this.#limits;
+    const limits = earlier ? this.#plan.limits.filter((limit) => !earlier.isUnder(limit)) : this.#plan.limits;
     if (earlier && limits.length === 0 && this.#options.estimate === undefined) return undefined;
 
     const description = await describe(request, this.#options);
-    const readsUsage = this.#countsTokens || engine.events.listeners.settle.length > 0;
+    const readsUsage = this.#plan.countsTokens || engine.events.listeners.settle.length > 0;
     let call: Call;
     try {
-      if (readsUsage || this.#readsModel) admission.inspection ??= await this.#inspect(request);
+      if (readsUsage || this.#plan.readsModel) admission.inspection ??= await this.#inspect(request);
       call = this.#callFor(description, admission.inspection, earlier?.ticket);
     } catch (error) {
       if (!(error instanceof BodyLimitError) || admission.watch.isOver) throw error;
@@ -171,7 +189,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
   #callFor(description: Description, inspection: Inspection | undefined, earlier: Ticket | undefined): Call & Size {
     const { key, labels, priority, weight, estimate: given } = description;
     const isEstimated = earlier && !given && inspection?.countsTokens && earlier.inputTokens > 0;
-    if (inspection) inspection.countsTokens ||= this.#countsTokens;
+    if (inspection) inspection.countsTokens ||= this.#plan.countsTokens;
     const size: Size = isEstimated ? earlier.size : (inspection?.estimate(given) ?? given ?? {});
     const { model, inputTokens, maxOutputTokens, guessedTokens, replies } = size;
     // A compressed or chunked body is larger than its stated length.

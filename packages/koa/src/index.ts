@@ -22,6 +22,7 @@ const adapter: http.Adapter<Context, Context> = {
   rawResponse: (ctx) => ctx.res,
   body: (ctx) => (ctx.request as { body?: unknown }).body,
   route: (ctx) => ctx._matchedRoute?.toString(),
+  trustsEveryProxy: ({ app }) => app.proxy && !app.maxIpsCount,
   expose(ctx, lease) {
     ctx.state.tokenweir = lease;
   },

@@ -327,6 +327,7 @@ local function inspect(position, isRefused)
     readings[length + 1], readings[length + 2] = ceil(used + held - TOLERANCE), msUntil(account, limit, place, 0, rate)
     readings[length + 3], readings[length + 4], length = wait, leastWait, length + 4
     needs[place], isShort = math.max(need, 0), isShort or wait ~= 0
+    if isRefused and used > 0 and account[place * 4 + 3] ~= rate then account[place * 4 + 3], changed[key] = rate, limit end
     local isUsedUp = isRefused and limit.alertAt and leastWait ~= 0 and used >= ${NEARLY_SPENT} * size and size > 0
     if isUsedUp and alert(account, limit, place * 4, size, 1, position) then changed[key] = limit end
     position = position + DRAW_CELLS
@@ -360,7 +361,7 @@ local function apply(position)
     local place, rate, charge, hold = placeOf[input[position]], input[position + 3], input[position + 4], input[position + 5]
     local meter = place * 4
     local used = account[meter + 1]
-    account[meter + 3] = rate
+    if opens >= 0 or account[meter + 3] == 0 then account[meter + 3] = rate end
     if own then
       local held = account[own + 1 + place]
       if isClosed or hold < -held then hold = -held end

@@ -21,7 +21,7 @@ export interface Quota {
 /** A checked limit, ready to apply to calls. */
 export class Limit {
   readonly name: string;
-  /** Its place among the limits of its limiter, for stores and the queue to index by. */
+  /** A small number that goes with its name, for stores and the queue to index by. */
   readonly id: number;
   readonly options: LimitOptions;
   readonly units: readonly Unit[];
@@ -32,24 +32,25 @@ export class Limit {
   readonly reach: Reach;
   readonly chargeCap: boolean;
   readonly countCached: boolean;
+  readonly isShadow: boolean;
   /** Whether a call's model can matter to it. */
   readonly readsModel: boolean;
   readonly scopeOf: (caller: Caller) => string;
   /** `undefined` if it covers every call. */
   readonly covers: ((caller: Caller) => boolean) | undefined;
   /** `undefined` if they depend on the caller. */
-  readonly #fixedQuotas: readonly Quota[] | undefined;
+  readonly fixedQuotas: readonly Quota[] | undefined;
 
   /** `path` locates the limit in error messages. */
-  constructor(options: LimitOptions, path: string, id: number) {
+  constructor(options: LimitOptions, path: string, defaultName: string, idOf: (name: string) => number) {
     checkFields(path, options, LIMIT_FIELDS);
-    const { name = `limit-${id + 1}`, by = 'key', when, chargeCap = false, countCached = true } = options;
+    const { name = defaultName, by = 'key', when, chargeCap = false, countCached = true } = options;
     if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
     checkType(`${path}.chargeCap`, chargeCap, 'boolean');
     checkType(`${path}.countCached`, countCached, 'boolean');
 
     this.name = name;
-    this.id = id;
+    this.id = idOf(name);
     this.options = { ...options };
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
     if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
@@ -59,15 +60,17 @@ export class Limit {
     this.covers = when === undefined ? undefined : compileWhen(`${path}.when`, when);
     this.chargeCap = chargeCap;
     this.countCached = countCached;
+    checkType(`${path}.shadow`, options.shadow, 'boolean');
+    this.isShadow = options.shadow ?? false;
 
     const isFixed = checkAmounts(options, this.units, this.period, path).every((amount) => typeof amount === 'number');
-    this.#fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
+    this.fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
     this.readsModel = !isFixed || this.units.includes('usd') || this.by.includes('model') || when?.model !== undefined;
   }
 
   /** Its amounts for `caller`, leaving out the unlimited ones. */
   quotasFor(caller: Caller): readonly Quota[] {
-    return this.#fixedQuotas ?? this.#quotasOf(caller);
+    return this.fixedQuotas ?? this.#quotasOf(caller);
   }
 
   /** For when there is no caller to throw to. */
@@ -77,10 +80,6 @@ export class Limit {
     } catch {
       return [];
     }
-  }
-
-  get isFixed(): boolean {
-    return this.#fixedQuotas !== undefined;
   }
 
   #quotasOf(caller: Caller): Quota[] {

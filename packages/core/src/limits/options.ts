@@ -40,6 +40,8 @@ export interface LimitOptions {
   chargeCap?: boolean;
   /** Whether cache reads count towards token amounts. Default `true`. */
   countCached?: boolean;
+  /** Reports what does not fit as `refuse` events with `shadow: true`, and holds up nobody. Default `false`. */
+  shadow?: boolean;
 }
 
 export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
@@ -54,6 +56,7 @@ export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
   'when',
   'chargeCap',
   'countCached',
+  'shadow',
 ];
 
 export function countsTokens(unit: Unit): boolean {

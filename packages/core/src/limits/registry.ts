@@ -6,9 +6,10 @@ import type { LimitOptions } from './options.js';
 
 /** Every limit of one limiter, its routes' included. A name stands for one limit. */
 export class LimitRegistry {
-  readonly #byName = new Map<string, Limit>();
-  #nextId = 0;
-
+  /** Those that apply to every call. */
+  general: readonly Limit[] = [];
+  readonly #ofRoutes = new Map<string, Limit>();
+  readonly #ids = new Map<string, number>();
   readonly #store: Store | undefined;
 
   /** `store` is the one that the user chose, if any. */
@@ -17,24 +18,34 @@ export class LimitRegistry {
   }
 
   get all(): Limit[] {
-    return [...this.#byName.values()];
+    return [...new Set([...this.general, ...this.#ofRoutes.values()])];
+  }
+
+  /** Checks a list that is to become `general`. Limits without names are known by their places in it. */
+  compileGeneral(list: readonly LimitOptions[]): Limit[] {
+    return this.#compile(list, (index) => `limit-${index + 1}`, [...this.#ofRoutes.values()]);
   }
 
   /** Routes that repeat a named limit share it. */
-  compile(list: readonly LimitOptions[]): Limit[] {
+  addForRoute(list: readonly LimitOptions[]): Limit[] {
+    const limits = this.#compile(list, (index) => `route-limit-${this.#ofRoutes.size + index + 1}`, this.all);
+    for (const limit of limits) if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
+    return limits;
+  }
+
+  #compile(list: readonly LimitOptions[], defaultName: (index: number) => string, others: readonly Limit[]): Limit[] {
     if (!Array.isArray(list)) throw invalid('limits', 'a list such as [{ requests: 60, tokens: 40_000 }]', list);
+    const idOf = (name: string): number => this.#ids.get(name) ?? this.#ids.set(name, this.#ids.size).size - 1;
     const limits: Limit[] = [];
     for (const [index, options] of list.entries()) {
-      const limit = new Limit(options, `limits[${index}]`, this.#nextId++);
+      const limit = new Limit(options, `limits[${index}]`, defaultName(index), idOf);
       this.#checkStore(limit, `limits[${index}]`);
-      const known = this.#byName.get(limit.name);
-      const isTaken = limits.some(({ name }) => name === limit.name);
-      if (isTaken || (known && !isDeepStrictEqual(known.options, limit.options))) {
+      const known = others.find(({ id }) => id === limit.id);
+      if (limits.some(({ id }) => id === limit.id) || (known && !isDeepStrictEqual(known.options, limit.options))) {
         throw invalid(`limits[${index}].name`, 'different from the names of the other limits', limit.name);
       }
       limits.push(known ?? limit);
     }
-    for (const limit of limits) this.#byName.set(limit.name, limit);
     return limits;
   }
 

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Claim, Draw } from '../claim.js';
+import type { Quota } from '../limits/limit.js';
 import type { Unit } from '../limits/options.js';
 import type { Period } from '../limits/period.js';
 import type { Crossing } from '../store.js';
@@ -109,7 +110,8 @@ export class Table {
     for (let index = 0; index < draws.length; index++) {
       const draw = draws[index]!;
       const meter = this.#meterOf(draw);
-      account[meter + RATE] = draw.quota.rate;
+      // A lease that is ending may be from before the limit was changed.
+      if (claim.opens >= 0) account[meter + RATE] = draw.quota.rate;
       // With nothing open nothing is held, whatever rounding has left.
       account[meter + HELD] = account[OPEN] === 0 ? 0 : account[meter + HELD]! + draw.hold;
       if (draw.charge > 0) this.#charge(account, meter, draw);
@@ -120,11 +122,18 @@ export class Table {
     }
   }
 
+  /** Has the accounts drain at the rates of `quotas` from now on. */
+  setRates(accounts: Iterable<Account>, quotas: readonly Quota[], now: number): void {
+    for (const account of accounts) {
+      this.advance(account, now);
+      for (const quota of quotas) account[this.#meterOf({ quota }) + RATE] = quota.rate;
+    }
+  }
+
   /** A budget stops short of its amount, so it counts as used up when it is nearly spent and refuses a call. */
-  noteRefusal(claim: Claim, crossings: Crossing[]): void {
-    const account = claim.limit.alertAt.length > 0 ? this.accounts.get(claim.scope) : undefined;
+  noteRefusal(claim: Claim, account: Account, crossings: Crossing[]): void {
     for (const draw of claim.draws) {
-      if (!account || draw.leastWaitMs === 0) continue;
+      if (claim.limit.alertAt.length === 0 || draw.leastWaitMs === 0) continue;
       if (account[this.#meterOf(draw) + USED]! >= NEARLY_SPENT * draw.quota.size)
         this.#alert(claim, draw, account, 1, crossings);
     }
@@ -227,7 +236,7 @@ export class Table {
   }
 
   /** A quota's index is right unless the limit has changed since its lease began. */
-  #meterOf({ quota }: Draw): number {
+  #meterOf({ quota }: Pick<Draw, 'quota'>): number {
     const { units } = this.shape;
     return FIRST_METER + (units[quota.index] === quota.unit ? quota.index : units.indexOf(quota.unit)) * METER_CELLS;
   }

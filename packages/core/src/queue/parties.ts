@@ -20,6 +20,10 @@ export class Party {
     this.rank = rank;
   }
 
+  get flows(): Flow[] {
+    return [...(this.#flow ? [this.#flow] : []), ...(this.#otherFlows?.values() ?? [])];
+  }
+
   get anyFlow(): Flow | undefined {
     return this.#flow ?? this.#otherFlows?.values().next().value;
   }
@@ -57,6 +61,7 @@ export interface QueueBounds {
 /** Who is waiting, and who has to go when there are too many. */
 export class Parties {
   size = 0;
+  readonly sizeByRank: number[] = Array(RANKS).fill(0);
   #bytes = 0;
   readonly #bounds: QueueBounds;
   readonly #byRankAndKey = Array.from({ length: RANKS }, () => new Map<string, Party>());
@@ -93,6 +98,15 @@ export class Parties {
     this.#resize(flow.party, -1, -waiter.ticket.bytes);
   }
 
+  /** Every waiter, in order of priority and then of arrival. */
+  all(): Waiter[] {
+    const waiters: Waiter[] = [];
+    for (const { flows } of this.#byRankAndKey.flatMap((byKey) => [...byKey.values()])) {
+      for (const flow of flows) for (let waiter = flow.first; waiter; waiter = waiter.next) waiters.push(waiter);
+    }
+    return waiters.sort((a, b) => a.ticket.rank - b.ticket.rank || a.order - b.order);
+  }
+
   /** The waiter to shed. On a tie it is the `newcomer`, which has not yet spent any time waiting. */
   victim(newcomer?: Waiter): Waiter | undefined {
     if (!this.#shedOrder) {
@@ -108,6 +122,7 @@ export class Parties {
 
   #resize(party: Party, waiters: number, bytes: number): void {
     this.size += waiters;
+    this.sizeByRank[party.rank]! += waiters;
     this.#bytes += bytes;
     party.size += waiters;
     party.bytes += bytes;

@@ -61,6 +61,11 @@ export class Queue {
     return this.#parties.size;
   }
 
+  /** Follow-ups first, then by priority. */
+  get sizeByRank(): readonly number[] {
+    return this.#parties.sizeByRank;
+  }
+
   /** Takes the ticket's claims now, or by its deadline, and gives what `conclude` makes of that. An abort rejects. */
   enter<Result>(ticket: Ticket, now: number, abortable: Abortable, conclude: Conclude<Result>): MaybePromise<Result> {
     const obstacle = this.#isClosed ? CLOSED : refuseIfTooLarge(ticket.claims);
@@ -86,12 +91,26 @@ export class Queue {
     this.apply(claims);
   }
 
+  /** Has the waiters enter again under its first deadline, after `update` has changed its ticket. */
+  reconsider(update: (ticket: Ticket) => void): void {
+    const now = this.#clock.now();
+    const waiters = this.#parties.all().filter(({ ticket }) => !ticket.isFollowUp);
+    for (const waiter of waiters) this.#remove(waiter, false);
+    this.#serve(now);
+    for (const { ticket, signal, conclude, resolve, reject } of waiters) {
+      try {
+        update(ticket);
+        resolve(this.enter(ticket, now, { signal }, conclude) as never);
+      } catch (error) {
+        reject(error);
+      }
+    }
+  }
+
   close(): void {
     const now = this.#clock.now();
     this.#isClosed = true;
-    for (let waiter = this.#parties.victim(); waiter; waiter = this.#parties.victim()) {
-      this.#remove(waiter, false).answer(CLOSED, now);
-    }
+    for (const waiter of this.#parties.all().map((each) => this.#remove(each, false))) waiter.answer(CLOSED, now);
     this.#serve(now);
   }
 
@@ -264,24 +283,27 @@ export class Queue {
   async #decideLater(line: Line, waiter: Waiter, blocked: Claim | undefined, pending: Promise<Outcome>): Promise<void> {
     line.state = 'asking' as Line['state'];
     waiter.isBeingTried = true;
+    const { claims } = waiter.ticket;
     const outcome = await pending;
     const isOutdated = line.state === 'outdated';
     waiter.isBeingTried = false;
     line.state = 'idle';
     const now = this.#clock.now();
-    this.#decide(line, waiter, blocked, outcome, now);
-    if (isOutdated) this.#wake(line);
+    if (waiter.flow) {
+      this.#decide(line, waiter, blocked, outcome, now);
+    } else if (outcome === 'taken') {
+      // It left meanwhile.
+      book(claims);
+      this.giveBack(claims);
+    }
+    if (isOutdated || !waiter.flow) this.#wake(line);
     this.#serve(now);
   }
 
   #decide(line: Line, waiter: Waiter, blocked: Claim | undefined, outcome: Outcome, now: number): void {
     const { ticket } = waiter;
-    if (outcome === 'taken') book(ticket.claims);
-
-    if (!waiter.flow) {
-      // It left while a remote store was deciding.
-      if (outcome === 'taken') this.giveBack(ticket.claims);
-    } else if (outcome === 'taken') {
+    if (outcome === 'taken') {
+      book(ticket.claims);
       this.#remove(waiter, true).answer(undefined, now);
     } else if (isHopeless(ticket, outcome, now)) {
       this.#remove(waiter, false).answer(this.#refuse(ticket, outcome, now), now);

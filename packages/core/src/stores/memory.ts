@@ -23,7 +23,11 @@ export class MemoryStore implements Store<false> {
   }
 
   define(limits: readonly Limit[]): void {
-    for (const limit of limits) this.#tablesById[limit.id] = this.tableFor(limit.name, limit);
+    for (const limit of limits) {
+      const table = this.tableFor(limit.name, limit);
+      this.#tablesById[limit.id] = table;
+      if (limit.fixedQuotas) table.setRates(table.accounts.values(), limit.fixedQuotas, this.host.clock.now());
+    }
   }
 
   reserve(claims: readonly Claim[], now: number): Outcome {
@@ -86,7 +90,19 @@ export class MemoryStore implements Store<false> {
 
   #refuse(claims: readonly Claim[], now: number): Outcome {
     this.inspect(claims, now);
-    for (const claim of claims) this.#tableOf(claim).noteRefusal(claim, this.crossings);
+    for (const claim of claims) {
+      const table = this.#tableOf(claim);
+      const account = table.accounts.get(claim.scope);
+      if (!account) continue;
+      // The caller's plan may have changed, and the wait was worked out by the new one.
+      if (!claim.limit.fixedQuotas)
+        table.setRates(
+          [account],
+          claim.draws.map(({ quota }) => quota),
+          now,
+        );
+      table.noteRefusal(claim, account, this.crossings);
+    }
     if (this.crossings.length > 0) this.announce();
     return 'short';
   }

@@ -1,0 +1,97 @@
+// The server side of `http.ts`: one framework with one way of limiting. It reports its own CPU time.
+import { once } from 'node:events';
+import { createServer, type Server } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import fastifyRateLimit from '@fastify/rate-limit';
+import { bodyParser } from '@koa/bodyparser';
+import express from 'express';
+import { rateLimit as expressRateLimit } from 'express-rate-limit';
+import Fastify from 'fastify';
+import { countTokens } from 'gpt-tokenizer';
+import Koa from 'koa';
+import koaRateLimit from 'koa-ratelimit';
+import { Registry } from 'prom-client';
+import { RateLimiterMemory } from 'rate-limiter-flexible';
+import { createLimiter, type Limiter } from 'tokenweir';
+import * as forExpress from 'tokenweir/express';
+import fastifyPlugin from 'tokenweir/fastify';
+import * as forKoa from 'tokenweir/koa';
+import { dashboard, prometheusMetrics } from 'tokenweir/monitor';
+
+export type Variant = 'bare' | 'tokenweir' | 'monitored' | 'assembled' | 'tokenweirRequests' | 'peerRequests';
+
+interface Chat {
+  messages: { content: string }[];
+  max_tokens: number;
+}
+
+const AMPLE = 1e9;
+const BODY_LIMIT = 10_000_000;
+const REPLY = {
+  object: 'chat.completion',
+  model: 'gpt-4.1',
+  choices: [{ index: 0, message: { role: 'assistant', content: 'A short reply. '.repeat(20) }, finish_reason: 'stop' }],
+  usage: { prompt_tokens: 500, completion_tokens: 80, total_tokens: 580 },
+};
+
+function limiterFor(variant: Variant): Limiter | undefined {
+  if (variant === 'tokenweirRequests') return createLimiter({ limits: [{ requests: AMPLE }] });
+  if (variant !== 'tokenweir' && variant !== 'monitored') return undefined;
+  const limiter = createLimiter({ limits: [{ requests: AMPLE, tokens: AMPLE }] });
+  if (variant === 'monitored') {
+    prometheusMetrics(limiter, new Registry());
+    dashboard(limiter, { authorize: () => false });
+  }
+  return limiter;
+}
+
+const [requests, tokens] = [0, 1].map(() => new RateLimiterMemory({ points: 1e15, duration: 60, keyPrefix: '' }));
+
+/** What one would write by hand. It is handed the usage, which tokenweir has to read from the response. */
+async function assembled(
+  ip: string,
+  body: unknown,
+  setHeader: (name: string, value: string) => unknown,
+): Promise<void> {
+  const { messages, max_tokens } = body as Chat;
+  const reserved = messages.reduce((sum, { content }) => sum + countTokens(content) + 4, max_tokens);
+  setHeader('x-ratelimit-remaining-requests', `${(await requests!.consume(ip, 1)).remainingPoints}`);
+  setHeader('x-ratelimit-remaining-tokens', `${(await tokens!.consume(ip, reserved)).remainingPoints}`);
+  await tokens!.reward(ip, reserved - REPLY.usage.total_tokens);
+}
+
+const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) => Promise<Server>> = {
+  async Express(variant, limiter) {
+    const app = express().use(express.json({ limit: BODY_LIMIT }));
+    if (limiter) app.use(forExpress.rateLimit({ limiter }));
+    if (variant === 'peerRequests') app.use(expressRateLimit({ limit: AMPLE, validate: false }));
+    if (variant === 'assembled')
+      app.use((req, res, next) => assembled(req.ip!, req.body, res.setHeader.bind(res)).then(next));
+    return createServer(app.use((_req, res) => res.json(REPLY)));
+  },
+  async Koa(variant, limiter) {
+    const app = new Koa().use(bodyParser({ jsonLimit: BODY_LIMIT }));
+    if (limiter) app.use(forKoa.rateLimit({ limiter }));
+    if (variant === 'peerRequests') app.use(koaRateLimit({ driver: 'memory', db: new Map(), max: AMPLE }));
+    if (variant === 'assembled')
+      app.use((ctx, next) => assembled(ctx.ip, ctx.request.body, ctx.set.bind(ctx)).then(next));
+    return createServer(app.use((ctx) => Object.assign(ctx, { body: REPLY })).callback());
+  },
+  async Fastify(variant, limiter) {
+    const app = Fastify({ bodyLimit: BODY_LIMIT });
+    if (limiter) await app.register(fastifyPlugin, { limiter });
+    if (variant === 'peerRequests') await app.register(fastifyRateLimit, { max: AMPLE });
+    if (variant === 'assembled')
+      app.addHook('preHandler', (request, reply) => assembled(request.ip, request.body, reply.header.bind(reply)));
+    await app.post('/v1/chat/completions', async () => REPLY).ready();
+    return app.server;
+  },
+};
+
+const [framework = '', variant] = process.argv.slice(2) as [string, Variant];
+const server = await builders[framework]!(variant, limiterFor(variant));
+server.keepAliveTimeout = 0;
+await once(server.listen(0, '127.0.0.1'), 'listening');
+process.on('message', () => process.send?.(process.cpuUsage().user + process.cpuUsage().system));
+process.on('disconnect', () => process.exit());
+process.send?.((server.address() as AddressInfo).port);

@@ -1,0 +1,15 @@
+// `npm run bench`, or `npm run bench -- redis http` for some parts. Each part runs in a process of its own.
+import { execFileSync } from 'node:child_process';
+import { cpus } from 'node:os';
+import { fileURLToPath } from 'node:url';
+
+const PARTS = ['limiter', 'queue', 'usage', 'upstream', 'redis', 'estimates', 'http', 'footprint', 'file-store'];
+const asked = process.argv.slice(2);
+
+console.log(`Node ${process.version}, ${cpus().length} cores, ${process.arch}\n`);
+console.log('| Work | tokenweir | Peer | Its figure | Ratio |\n|---|---|---|---|---|');
+for (const part of asked.length > 0 ? asked : PARTS) {
+  execFileSync(process.execPath, [...process.execArgv, fileURLToPath(new URL(`${part}.ts`, import.meta.url))], {
+    stdio: 'inherit',
+  });
+}

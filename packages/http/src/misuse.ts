@@ -1,0 +1,55 @@
+import type { Engine } from '../../core/dist/internal.js';
+import type { Adapter, FrameworkRequest } from './adapter.js';
+
+let hasWarnedOfCreation = false;
+
+/** Warns of set-ups in which the limiter runs, but limits nothing or the wrong thing. */
+export class MisuseWatch {
+  readonly #engine: Engine;
+  #hasCheckedTrust = false;
+  #isDoneWithProxies = false;
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+  }
+
+  /** No request can reach a limiter in the turn of the event loop that made it, unless that request made it. */
+  checkAge(): void {
+    if (!this.#engine.isNewborn || hasWarnedOfCreation) return;
+    hasWarnedOfCreation = true;
+    const message =
+      'A limiter was created while handling a request, so it starts empty each time. Create it once, at start-up.';
+    this.#engine.events.warn({ code: 'limiter_per_request', message });
+  }
+
+  /** For a request that is keyed by its address. */
+  checkProxies<Request extends FrameworkRequest, Reply>(adapter: Adapter<Request, Reply>, request: Request): void {
+    if (this.#isDoneWithProxies) return;
+    if (!this.#hasCheckedTrust && adapter.trustsEveryProxy(request)) {
+      this.#warn(
+        'proxy_trusts_all',
+        'Every proxy is trusted, so a client can choose its own key with X-Forwarded-For.',
+      );
+    }
+    this.#hasCheckedTrust = true;
+    const forwarded = request.headers['x-forwarded-for'];
+    if (
+      !forwarded ||
+      request.ip !== adapter.rawRequest(request).socket.remoteAddress ||
+      forwarded.includes(request.ip ?? '\0')
+    )
+      return;
+    this.#warn(
+      'proxy_not_trusted',
+      "A request came with X-Forwarded-For from a proxy that is not trusted, so all its clients share the proxy's key.",
+    );
+  }
+
+  #warn(code: string, problem: string): void {
+    this.#isDoneWithProxies = true;
+    this.#engine.events.warn({
+      code,
+      message: `${problem} Tell the framework which proxies to trust, by address or by count.`,
+    });
+  }
+}

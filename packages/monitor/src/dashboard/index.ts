@@ -1,0 +1,85 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { checkFields, engineOf, invalid, type Limiter } from '../../../core/dist/internal.js';
+import { buildPage } from './page.js';
+import { Recorder } from './recorder.js';
+import { snapshotOf } from './snapshot.js';
+
+export interface DashboardOptions<Request> {
+  /** Gets the framework's request, or Koa's context. Anything but `true` is a refusal. */
+  authorize: (request: Request) => boolean | PromiseLike<boolean>;
+}
+
+/** A handler for Express, Koa or Fastify. */
+export interface Dashboard<Request> {
+  (request: Request, replyOrNext: unknown): Promise<void>;
+  /** Stops recording. */
+  close(): void;
+}
+
+interface Answer {
+  readonly status: number;
+  readonly type: string;
+  readonly body: string;
+}
+
+/** What the three frameworks' handler arguments may have. */
+interface Argument {
+  readonly raw?: unknown;
+  readonly res?: unknown;
+  respond?: boolean;
+  hijack?(): void;
+}
+
+/** Takes the raw response over from whichever framework is calling. */
+function claimResponse(request: Argument, second: Argument): ServerResponse {
+  if (typeof second === 'function') {
+    request.respond = false;
+    return request.res as ServerResponse;
+  }
+  second.hijack?.();
+  return (second.raw ?? second) as ServerResponse;
+}
+
+/** A read-only page on the limiter's last five minutes. It records from now on. */
+export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
+  limiter: Limiter,
+  options: DashboardOptions<Request>,
+): Dashboard<Request> {
+  const engine = engineOf(limiter);
+  if (typeof options?.authorize !== 'function')
+    throw invalid('authorize', 'a function that says who may see the dashboard', options?.authorize);
+  checkFields('the options of dashboard()', options, ['authorize']);
+  const { html, policy } = buildPage();
+  const recorder = new Recorder(engine);
+
+  async function answer(request: Request): Promise<Answer> {
+    const { method, url = '' } = request as IncomingMessage;
+    if ((await options.authorize(request)) !== true) return { status: 403, type: 'text/plain', body: 'Forbidden' };
+    if (method !== 'GET' && method !== 'HEAD')
+      return { status: 405, type: 'text/plain', body: 'The dashboard is read-only.' };
+    if (!/[?&]data(=|&|$)/.test(url)) return { status: 200, type: 'text/html', body: html };
+    return { status: 200, type: 'application/json', body: JSON.stringify(await snapshotOf(engine, recorder)) };
+  }
+
+  async function handle(request: Request, second: unknown): Promise<void> {
+    const { status, type, body } = await answer(request).catch((cause: unknown): Answer => {
+      engine.events.warn({
+        code: 'dashboard_failed',
+        message: 'The dashboard or its authorize function threw.',
+        cause,
+      });
+      return { status: 500, type: 'text/plain', body: 'Internal Server Error' };
+    });
+    const headers = {
+      'content-type': `${type}; charset=utf-8`,
+      'content-security-policy': policy,
+      'cache-control': 'no-store',
+      'referrer-policy': 'no-referrer',
+      'x-content-type-options': 'nosniff',
+      allow: 'GET, HEAD',
+    };
+    const response = claimResponse(request as Argument, second as Argument);
+    if (!response.headersSent) response.writeHead(status, headers).end(body);
+  }
+  return Object.assign(handle, { close: () => recorder.stop() });
+}

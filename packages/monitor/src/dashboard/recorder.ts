@@ -1,0 +1,131 @@
+import { LRUCache } from 'lru-cache';
+import { type Caller, type Engine, PRIORITIES, type SettleEvent, shorten } from '../../../core/dist/internal.js';
+
+export const HISTORY_SECONDS = 300;
+/** Names beyond these in one second are counted only in the totals. */
+const MAX_NAMES_PER_SECOND = 100;
+/** Whose meters the dashboard reads from the store. */
+const MAX_CALLERS = 100;
+
+export interface Totals {
+  tokens: number;
+  usd: number;
+  served: number;
+  refused: number;
+  /** The latest refusal's. */
+  cause: string;
+}
+
+export const noTotals = (): Totals => ({ tokens: 0, usd: 0, served: 0, refused: 0, cause: '' });
+
+/** What happened in one second. Lists are by priority. */
+export class Second {
+  readonly at: number;
+  readonly all = noTotals();
+  readonly keys = new Map<string, Totals>();
+  readonly models = new Map<string, Totals>();
+  readonly refusals = new Map<string, number>();
+  readonly admitted = PRIORITIES.map(() => 0);
+  readonly waitedMs = PRIORITIES.map(() => 0);
+  /** The deepest that was seen. */
+  readonly queued = PRIORITIES.map(() => 0);
+  estimatedInput = 0;
+  realInput = 0;
+
+  constructor(at: number) {
+    this.at = at;
+  }
+
+  add({ key, model }: Pick<Caller, 'key' | 'model'>, change: (totals: Totals) => void): void {
+    change(this.all);
+    changeNamed(this.keys, shorten(key), change);
+    changeNamed(this.models, model ?? '', change);
+  }
+}
+
+function changeNamed(byName: Map<string, Totals>, name: string, change: (totals: Totals) => void): void {
+  if (!byName.has(name) && byName.size < MAX_NAMES_PER_SECOND) byName.set(name, noTotals());
+  const totals = byName.get(name);
+  if (totals) change(totals);
+}
+
+/** Keeps the last few minutes of a limiter's events, in bounded memory. */
+export class Recorder {
+  /** Oldest first, with gaps where nothing happened. */
+  readonly seconds: Second[] = [];
+  readonly callers = new LRUCache<string, Caller>({ max: MAX_CALLERS });
+  readonly #engine: Engine;
+  readonly #stops: (() => void)[];
+  #cancelSample: (() => void) | undefined;
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+    const { events } = engine;
+    this.#stops = [
+      events.on('admit', (event) => {
+        const second = this.#now(event);
+        second.admitted[PRIORITIES.indexOf(event.priority)]!++;
+        second.waitedMs[PRIORITIES.indexOf(event.priority)]! += event.waitedMs;
+        second.add(event, (totals) => totals.served++);
+      }),
+      events.on('refuse', (event) => {
+        const second = this.#now(event);
+        const cause = `${event.shadow ? 'shadow' : event.status} ${event.code === 'queue_full' ? event.code : (event.limit ?? event.code)}`;
+        second.refusals.set(cause, (second.refusals.get(cause) ?? 0) + 1);
+        if (!event.shadow) second.add(event, (totals) => Object.assign(totals, { refused: totals.refused + 1, cause }));
+      }),
+      events.on('settle', (event) => this.#onSettle(event)),
+    ];
+    this.#sample();
+  }
+
+  stop(): void {
+    for (const stop of this.#stops) stop();
+    this.#cancelSample?.();
+  }
+
+  #onSettle(event: SettleEvent): void {
+    const second = this.#now();
+    const { usage, usd, replaces, source, estimate } = event;
+    const tokens =
+      usage.inputTokens +
+      usage.outputTokens -
+      (replaces ? replaces.usage.inputTokens + replaces.usage.outputTokens : 0);
+    second.add(event, (totals) => {
+      totals.tokens += tokens;
+      totals.usd += usd - (replaces?.usd ?? 0);
+    });
+    if (source !== 'reported') return;
+    second.estimatedInput += estimate.inputTokens;
+    second.realInput += usage.inputTokens;
+  }
+
+  /** A queue can stand for long with no event to show it. */
+  #sample(): void {
+    if (this.#engine.queue.size > 0) this.#now();
+    this.#cancelSample = this.#engine.clock.setTimer(() => this.#sample(), 1000, { background: true });
+  }
+
+  #now(caller?: Caller): Second {
+    const { clock, queue } = this.#engine;
+    const at = Math.floor(clock.now() / 1000);
+    let second = this.seconds[this.seconds.length - 1];
+    if (!second || second.at < at) {
+      second = new Second(at);
+      // A minute more than is shown, for the first rolling sums.
+      if (this.seconds.push(second) > HISTORY_SECONDS + 60) this.seconds.shift();
+    }
+    if (queue.size > 0)
+      for (const index of PRIORITIES.keys())
+        second.queued[index] = Math.max(second.queued[index]!, queue.sizeByRank[index + 1]!);
+    if (
+      caller &&
+      second.keys.size < MAX_NAMES_PER_SECOND &&
+      !second.keys.has(caller.key) &&
+      shorten(caller.key) === caller.key
+    ) {
+      this.callers.set(`${caller.model} ${caller.key}`, caller);
+    }
+    return second;
+  }
+}
