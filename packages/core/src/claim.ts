@@ -92,12 +92,16 @@ export class Claim {
   }
 }
 
+// Code that every call passes through loops by index. `for...of` is too much bytecode for V8 to inline.
+
 /** Enters in the books a change that the store has been given. */
 export function book(claims: readonly Claim[]): void {
-  for (const claim of claims) {
+  for (let index = 0; index < claims.length; index++) {
+    const claim = claims[index]!;
     claim.opened += claim.opens;
     claim.opens = 0;
-    for (const draw of claim.draws) {
+    for (let at = 0; at < claim.draws.length; at++) {
+      const draw = claim.draws[at]!;
       draw.charged += draw.charge;
       draw.held += draw.hold;
       draw.charge = 0;
@@ -108,9 +112,11 @@ export function book(claims: readonly Claim[]): void {
 
 /** Sets up the change that ends a reservation, leaving `due` charged on each meter. */
 export function closeOut(claims: readonly Claim[], due: (draw: Draw, claim: Claim) => number): void {
-  for (const claim of claims) {
+  for (let index = 0; index < claims.length; index++) {
+    const claim = claims[index]!;
     claim.opens = 0 - claim.opened;
-    for (const draw of claim.draws) {
+    for (let at = 0; at < claim.draws.length; at++) {
+      const draw = claim.draws[at]!;
       draw.charge = due(draw, claim) - draw.charged;
       draw.hold = 0 - draw.held;
     }

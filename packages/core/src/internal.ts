@@ -13,7 +13,7 @@ export {
 } from './call.js';
 export { Claim, Draw } from './claim.js';
 export type { Clock } from './clock.js';
-export { Engine, LIMITER_FIELDS, type LimiterOptions } from './engine.js';
+export { type Answer, Engine, LIMITER_FIELDS, type LimiterOptions } from './engine.js';
 export type { LimiterEvents, SettleEvent, ThresholdEvent } from './events.js';
 export type { Earmark } from './follow-ups.js';
 export { type Lease, type NextCall, Reservation } from './lease.js';

@@ -198,7 +198,11 @@ export class Reservation implements Lease {
 
   #record(usage: Usage, claims: readonly Claim[], requestedModel: string | undefined): PricedCall {
     const call = this.#price(usage, requestedModel);
-    for (const claim of claims) for (const draw of claim.draws) draw.spent += measure(usage, call.cost, draw, claim);
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index]!;
+      for (let at = 0; at < claim.draws.length; at++)
+        claim.draws[at]!.spent += measure(usage, call.cost, claim.draws[at]!, claim);
+    }
     if (this.#reported) this.#reported.push(call);
     else this.#reported = [call];
     return call;

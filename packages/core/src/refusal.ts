@@ -72,17 +72,22 @@ const UNIT_NAMES: Readonly<Record<Unit, string>> = {
 
 /** The refusal for claims that would not fit even an unused limit. */
 export function refuseIfTooLarge(claims: readonly Claim[]): Refusal | undefined {
-  for (const { limit, draws } of claims) {
-    for (const { quota, need } of draws) {
-      if (need <= quota.size) continue;
-      if (quota.size === 0 && quota.unit === 'usd')
-        return refusal('insufficient_quota', `Budget "${limit.name}" is 0.`, limit.name, Infinity);
-      const [needed, allowed] = [need, quota.size].map((amount) => inOwnUnits(quota.unit, amount));
-      const reason = `This request needs ${needed} ${UNIT_NAMES[quota.unit]}, but limit "${limit.name}" allows ${allowed}.`;
-      return refusal('request_too_large', reason, limit.name);
-    }
+  for (let index = 0; index < claims.length; index++) {
+    const { limit, draws } = claims[index]!;
+    for (let at = 0; at < draws.length; at++)
+      if (draws[at]!.need > draws[at]!.quota.size) return tooLarge(limit.name, draws[at]!);
   }
   return undefined;
+}
+
+function tooLarge(limit: string, { quota: { unit, size }, need }: Draw): Refusal {
+  if (size === 0 && unit === 'usd') return refusal('insufficient_quota', `Budget "${limit}" is 0.`, limit, Infinity);
+  const needed = `${inOwnUnits(unit, need)} ${UNIT_NAMES[unit]}`;
+  return refusal(
+    'request_too_large',
+    `This request needs ${needed}, but limit "${limit}" allows ${inOwnUnits(unit, size)}.`,
+    limit,
+  );
 }
 
 /**

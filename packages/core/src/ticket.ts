@@ -27,6 +27,7 @@ const RANK_OF: Readonly<Record<Priority, number>> = { critical: 1, high: 2, norm
 /** Holds are learned only once a limit has less than this share of its size left. Until then it would be wasted work. */
 const PRESSURE_ROOM = 0.95;
 
+const isWellUsed = ({ room, quota }: Draw): boolean => room < quota.size * PRESSURE_ROOM && countsTokens(quota.unit);
 const isUsage = ({ unit }: Quota): boolean => unit !== 'requests' && unit !== 'concurrency';
 
 /** A shadow ticket claims only shadow limits, and the others only real ones. */
@@ -104,11 +105,7 @@ export class Ticket {
 
   /** Whether it found a token limit so well used that the size of holds matters. */
   get isUnderPressure(): boolean {
-    for (const { draws } of this.claims) {
-      for (const { room, quota } of draws)
-        if (room < quota.size * PRESSURE_ROOM && countsTokens(quota.unit)) return true;
-    }
-    return false;
+    return this.claims.some(({ draws }) => draws.some(isWellUsed));
   }
 
   /** Brings a waiter's claims up to date with the caller's amounts, and with what has been learned since it came. */

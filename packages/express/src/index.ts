@@ -45,7 +45,7 @@ const adapter: http.Adapter<Request, Response> = {
 
 function middlewareFor(gate: http.Gate<Request, Response>): RateLimit {
   function tokenweir<Params>(req: Request<Params>, res: Response, next: NextFunction): void {
-    gate.admit(req as Request, res).then((isAdmitted) => isAdmitted && gate.proceed(req as Request, next), next);
+    gate.pass(req as Request, res, next);
   }
   return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor));
 }

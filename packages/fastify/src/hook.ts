@@ -43,7 +43,7 @@ export function gateFor(options: RateLimitOptions): Gate {
 
 export function hookFor(gate: Gate): RateLimit {
   function tokenweir(request: FastifyRequest, reply: FastifyReply, done: HookHandlerDoneFunction): void {
-    gate.admit(request, reply).then((isAdmitted) => isAdmitted && gate.proceed(request, done), done);
+    gate.pass(request, reply, done);
   }
   return Object.assign(tokenweir, http.controlsOf(gate, hookFor));
 }

@@ -30,8 +30,7 @@ interface RegisterOptions {
 function reportingEnd(gate: Gate, handler: RouteHandlerMethod): RouteHandlerMethod {
   return function (request, reply) {
     const result = handler.call(this, request, reply);
-    // Deferred, so that Fastify first sends what the handler returned.
-    const done = (): void => process.nextTick(() => gate.handlerDone(request));
+    const done = (): void => gate.handlerDone(request);
     if (result instanceof Promise) result.then(done, done);
     return result;
   };

@@ -1,3 +1,4 @@
+import type { OutgoingHttpHeaders } from 'node:http';
 import type { Engine, NextCall, Reservation, UsageReport } from '../../core/dist/internal.js';
 import type { RawRequest, RawResponse, RequestLease } from './adapter.js';
 import { type HeaderStyle, limitHeaders, PROVIDER_HEADERS } from './headers.js';
@@ -7,6 +8,8 @@ import { type Ending, settleBy } from './settlement.js';
 import { tapHead } from './tap.js';
 
 const ADMISSION = Symbol('tokenweir.admission');
+
+const SHORTEST_NOTABLE_NAME = 'content-encoding'.length;
 
 type Marked = RawRequest & { [ADMISSION]?: Admission };
 
@@ -63,9 +66,10 @@ export class Admission implements RequestLease {
       const claims = this.leases.length === 1 ? lease.claims : this.leases.flatMap((each) => each.claims);
       this.#headers = limitHeaders(claims, style);
       // HTTP/2 can send its head without `writeHead`.
-      if ('stream' in this.#response) this.#sendHeaders();
+      if ('stream' in this.#response)
+        for (const name in this.#headers) this.#response.setHeader(name, this.#headers[name]!);
     }
-    if (!this.#isHeadTapped) tapHead(this.#response, () => this.#sendHeaders());
+    if (!this.#isHeadTapped) tapHead(this.#response, (given) => this.#editHead(given));
     this.#isHeadTapped = true;
   }
 
@@ -75,11 +79,19 @@ export class Admission implements RequestLease {
     this.#headers = undefined;
   }
 
-  #sendHeaders(): void {
-    const headers = this.#headers;
-    if (!headers || this.#response.headersSent) return;
-    for (const name of PROVIDER_HEADERS) if (this.#response.hasHeader(name)) this.#response.removeHeader(name);
-    for (const name in headers) this.#response.setHeader(name, headers[name]!);
+  /** The headers stay in one object, as Node writes those much faster than ones that were set one by one. */
+  #editHead(given: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders | undefined {
+    const own = this.#headers;
+    const headers: OutgoingHttpHeaders = own ?? {};
+    for (const name in given) {
+      const lowerName = name.length >= SHORTEST_NOTABLE_NAME ? name.toLowerCase() : name;
+      if (lowerName === 'content-encoding') this.watch.encoding = given[name];
+      if (!own || !PROVIDER_HEADERS.includes(lowerName)) headers[name] = given[name];
+    }
+    if (own)
+      for (const name of this.#response.getHeaderNames())
+        if (PROVIDER_HEADERS.includes(name)) this.#response.removeHeader(name);
+    return headers;
   }
 
   #settleBy(ending: Ending): void {

@@ -1,12 +1,12 @@
-import type { Call, MaybePromise } from '../../core/dist/internal.js';
+import { type Call, type MaybePromise, then } from '../../core/dist/internal.js';
 import type { Estimate } from '../../llm/dist/index.js';
 import type { FrameworkRequest } from './adapter.js';
 import { keys } from './keys.js';
-import { checkEstimate, type PerRequest, type RequestOptions } from './options.js';
+import type { PerRequest, RequestOptions } from './options.js';
 
 /** What the app's options say about one request. */
 export interface Description extends Pick<Call, 'key' | 'labels' | 'priority' | 'weight'> {
-  readonly estimate: Partial<Estimate> | undefined;
+  readonly estimate?: Partial<Estimate>;
 }
 
 const clientAddress = keys.ip();
@@ -15,7 +15,7 @@ const EMPTY_KEY =
   'tokenweir: the key option gave nothing for this request. Authentication has probably not run yet: put the limiter ' +
   "after it (in Fastify, await register() before declaring routes), or set fallback: 'ip' for anonymous callers.";
 
-export function isThenable(value: unknown): value is PromiseLike<unknown> {
+function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
 }
 
@@ -25,21 +25,29 @@ export function valueFor<Request, Value>(request: Request, option: PerRequest<Re
   return isThenable(value) ? Promise.resolve(value) : value;
 }
 
+function keyOf(given: Call['key'] | null, request: FrameworkRequest, fallback: 'ip' | undefined): Call['key'] {
+  if (given !== undefined && given !== null && given !== '' && !Number.isNaN(given)) return given;
+  if (fallback !== 'ip') throw new Error(EMPTY_KEY);
+  return clientAddress(request);
+}
+
+const OPTIONAL_FIELDS = ['labels', 'priority', 'weight', 'estimate'] as const;
+
 /** Asks the options one after another, so that a failure leaves no other promise unhandled. */
-export async function describe<Request extends FrameworkRequest>(
+export function describe<Request extends FrameworkRequest>(
   request: Request,
   options: Omit<RequestOptions<Request, never>, 'onRefused'>,
-): Promise<Description> {
-  let key = await valueFor(request, options.key ?? clientAddress);
-  if (key === undefined || key === null || key === '' || Number.isNaN(key)) {
-    if (options.fallback !== 'ip') throw new Error(EMPTY_KEY);
-    key = clientAddress(request);
+): MaybePromise<Description> {
+  let description: MaybePromise<Description> = then(valueFor(request, options.key ?? clientAddress), (key) => ({
+    key: keyOf(key, request, options.fallback),
+  }));
+  for (const field of OPTIONAL_FIELDS) {
+    if (options[field] === undefined) continue;
+    description = then(description, (known) =>
+      then(valueFor<Request, unknown>(request, options[field]), (value) =>
+        Object.assign(known, { [field]: value ?? undefined }),
+      ),
+    );
   }
-  return {
-    key,
-    labels: options.labels && ((await valueFor(request, options.labels)) ?? undefined),
-    priority: options.priority && ((await valueFor(request, options.priority)) ?? undefined),
-    weight: options.weight && ((await valueFor(request, options.weight)) ?? undefined),
-    estimate: options.estimate && checkEstimate(await valueFor(request, options.estimate)),
-  };
+  return description;
 }

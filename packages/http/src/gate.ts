@@ -1,4 +1,5 @@
 import {
+  type Answer,
   type Call,
   type Claim,
   countsTokens,
@@ -7,11 +8,13 @@ import {
   type Limit,
   LimitError,
   type Limiter,
+  type MaybePromise,
   type Refusal,
   Reservation,
   refusal,
   type Size,
   type Ticket,
+  then,
   toMilliseconds,
 } from '../../core/dist/internal.js';
 import { BodyLimitError, BYTES_PER_TOKEN, loadTokenizer } from '../../llm/dist/index.js';
@@ -24,6 +27,7 @@ import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
 import { MisuseWatch } from './misuse.js';
 import {
+  checkEstimate,
   checkRouteOptions,
   limiterFrom,
   type RateLimitOptions,
@@ -88,31 +92,33 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     return new Gate(this.adapter, this.limiter, { ...this.#options, ...Object.fromEntries(given) }, limits);
   }
 
-  /** Resolves to whether the handler should run. If not, the request has been refused or its client has left. */
-  async admit(request: Request, reply: Reply): Promise<boolean> {
+  /**
+   * Whether the handler should run. If not, the request has been refused or its client has left. It is a promise only
+   * if something has to be waited for, and it never throws.
+   */
+  admit(request: Request, reply: Reply): MaybePromise<boolean> {
     const raw = this.adapter.rawRequest(request);
     const admission = Admission.of(raw) ?? this.#begin(request, reply);
     if (admission.passed.includes(this)) return true;
     admission.passed.push(this);
     this.#misuse.checkAge();
 
-    let decision: Decision;
+    let decision: MaybePromise<Decision>;
     try {
-      const { skip } = this.#options;
-      if ((skip !== undefined && (await valueFor(request, skip))) || isPreflight(raw)) return true;
-      if (!admission.watch.isOver) decision = await this.#decide(request, admission);
+      decision = then(valueFor(request, this.#options.skip), (isSkipped) =>
+        isSkipped || isPreflight(raw) || admission.watch.isOver ? undefined : this.#decide(request, admission),
+      );
     } catch (error) {
-      // No handler has run, so nothing was used.
-      admission.cancel();
-      if (!admission.watch.isOver) throw error;
+      decision = Promise.reject(error);
     }
-    if (!decision && !admission.watch.isOver) return true;
+    return decision === undefined && !admission.watch.isOver ? true : this.#act(request, reply, admission, decision);
+  }
 
-    admission.cancel();
-    if (decision && !admission.watch.isOver) await this.#refuse(request, reply, decision);
-    else this.adapter.abandon?.(reply);
-    admission.watch.onHandlerDone();
-    return false;
+  /** For frameworks whose middleware calls back: calls `next` if the handler should run, or with an error. */
+  pass(request: Request, reply: Reply, next: (error?: Error) => void): void {
+    const isAdmitted = this.admit(request, reply);
+    if (isAdmitted === true) this.proceed(request, next);
+    else Promise.resolve(isAdmitted).then((isNow) => isNow && this.proceed(request, next), next);
   }
 
   /** Runs what comes after the gate, with the request's lease as the current one. */
@@ -150,44 +156,69 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     return admission;
   }
 
-  async #decide(request: Request, admission: Admission): Promise<Decision> {
-    const engine = this.#engine;
-    if (this.#plan.general !== engine.limits) this.#plan = this.#makePlan();
-    if (this.#options.key === undefined || this.#options.fallback) this.#misuse.checkProxies(this.adapter, request);
-    const earlier = admission.leases.find((lease) => lease.engine === engine);
-    const limits = earlier ? this.#plan.limits.filter((limit) => !earlier.isUnder(limit)) : this.#plan.limits;
-    if (earlier && limits.length === 0 && this.#options.estimate === undefined) return undefined;
-
-    const description = await describe(request, this.#options);
-    const readsUsage = this.#plan.countsTokens || engine.events.listeners.settle.length > 0;
-    let call: Call;
+  async #act(request: Request, reply: Reply, admission: Admission, pending: MaybePromise<Decision>): Promise<boolean> {
+    let decision: Decision;
     try {
-      if (readsUsage || this.#plan.readsModel) admission.inspection ??= await this.#inspect(request);
-      call = this.#callFor(description, admission.inspection, earlier?.ticket);
+      decision = await pending;
     } catch (error) {
-      if (!(error instanceof BodyLimitError) || admission.watch.isOver) throw error;
-      const ticket = engine.ticketFor(description, [], 0);
-      return { refusal: engine.refuse(ticket, refusal('request_too_large', error.message)), claims: [] };
+      // No handler has run, so nothing was used.
+      admission.cancel();
+      if (error instanceof BodyLimitError) decision = this.#tooLarge(error);
+      else if (!admission.watch.isOver) throw error;
     }
-    if (admission.watch.isOver) return undefined;
+    if (!decision && !admission.watch.isOver) return true;
 
-    const pending = earlier ? engine.widen(earlier, call, limits, admission) : engine.request(call, limits, admission);
-    const { ticket, result } = pending instanceof Promise ? await pending : pending;
-    if (!(result instanceof Reservation)) return { refusal: result, claims: ticket.claims };
-    admission.hold(result, this.#options.headers ?? true);
-    if (readsUsage) admission.watch.readBody();
-    return undefined;
+    admission.cancel();
+    if (decision && !admission.watch.isOver) await this.#refuse(request, reply, decision);
+    else this.adapter.abandon?.(reply);
+    admission.watch.onHandlerDone();
+    return false;
   }
 
-  async #inspect(request: Request): Promise<Inspection> {
-    const { adapter } = this;
-    const maxBytes = this.#options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES;
-    const body = await bodyOf(adapter.rawRequest(request), adapter.body(request), maxBytes);
-    return new Inspection(body, request.originalUrl, this.#options.countTokens);
+  #tooLarge({ message }: BodyLimitError): Decision {
+    const engine = this.#engine;
+    return { refusal: engine.refuse(engine.ticketFor({}, [], 0), refusal('request_too_large', message)), claims: [] };
+  }
+
+  #decide(request: Request, admission: Admission): MaybePromise<Decision> {
+    const engine = this.#engine;
+    const options = this.#options;
+    if (this.#plan.general !== engine.limits) this.#plan = this.#makePlan();
+    if (options.key === undefined || options.fallback) this.#misuse.checkProxies(this.adapter, request);
+    const earlier = admission.leases.find((lease) => lease.engine === engine);
+    const limits = earlier ? this.#plan.limits.filter((limit) => !earlier.isUnder(limit)) : this.#plan.limits;
+    if (earlier && limits.length === 0 && options.estimate === undefined) return undefined;
+    const readsUsage = this.#plan.countsTokens || engine.events.listeners.settle.length > 0;
+
+    const hold = ({ ticket, result }: Answer): Decision => {
+      if (!(result instanceof Reservation)) return { refusal: result, claims: ticket.claims };
+      admission.hold(result, options.headers ?? true);
+      if (readsUsage) admission.watch.readBody();
+      return undefined;
+    };
+    return then(describe(request, options), (description) =>
+      then(readsUsage || this.#plan.readsModel ? this.#inspect(request, admission) : undefined, () => {
+        if (admission.watch.isOver) return undefined;
+        const call = this.#callFor(description, admission.inspection, earlier?.ticket);
+        return then(
+          earlier ? engine.widen(earlier, call, limits, admission) : engine.request(call, limits, admission),
+          hold,
+        );
+      }),
+    );
+  }
+
+  #inspect(request: Request, admission: Admission): MaybePromise<void> {
+    if (admission.inspection) return;
+    const { maxBodyBytes = DEFAULT_MAX_BODY_BYTES, countTokens } = this.#options;
+    return then(bodyOf(this.adapter.rawRequest(request), this.adapter.body(request), maxBodyBytes), (body) => {
+      admission.inspection = new Inspection(body, request.originalUrl, countTokens);
+    });
   }
 
   #callFor(description: Description, inspection: Inspection | undefined, earlier: Ticket | undefined): Call & Size {
-    const { key, labels, priority, weight, estimate: given } = description;
+    const { key, labels, priority, weight } = description;
+    const given = checkEstimate(description.estimate);
     const isEstimated = earlier && !given && inspection?.countsTokens && earlier.inputTokens > 0;
     if (inspection) inspection.countsTokens ||= this.#plan.countsTokens;
     const size: Size = isEstimated ? earlier.size : (inspection?.estimate(given) ?? given ?? {});

@@ -28,7 +28,7 @@ export function controlsOf<Request extends FrameworkRequest, Reply, Self>(
     limiter: gate.limiter,
     route: (options) => middlewareFor(gate.route(options)),
     decorate: (options) => decoratorFor(gate.route(options)),
-    admit: (request, ...[reply]) => gate.admit(request, (reply ?? request) as Reply),
+    admit: async (request, ...[reply]) => gate.admit(request, (reply ?? request) as Reply),
     answer: (error, request, ...[reply]) => gate.answer(error, request, (reply ?? request) as Reply),
   };
 }

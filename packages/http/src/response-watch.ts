@@ -15,6 +15,8 @@ type OnEnding = (ending: Ending) => void;
  * it says so a second time, since the rest may hold the usage.
  */
 export class ResponseWatch implements BodyObserver {
+  /** A `Content-Encoding` that went straight to `writeHead`, where `getHeader` does not see it. */
+  encoding: unknown;
   readonly #response: RawResponse;
   readonly #clock: Clock;
   readonly #onEnding: OnEnding;
@@ -55,7 +57,7 @@ export class ResponseWatch implements BodyObserver {
 
   onChunk(chunk: Chunk): void {
     if (!this.#readsBody) return;
-    this.#body ??= new BodyReader(this.#response.getHeader('content-encoding'));
+    this.#body ??= new BodyReader(this.encoding ?? this.#response.getHeader('content-encoding'));
     this.#body.write(chunk);
   }
 
@@ -66,7 +68,8 @@ export class ResponseWatch implements BodyObserver {
 
   onHandlerDone(): void {
     this.#isHandlerDone = true;
-    if (this.#cancelGrace) this.#conclude();
+    // Deferred, so that the framework first writes what the handler returned, which may hold the usage.
+    if (this.#cancelGrace) process.nextTick(() => this.#cancelGrace && this.#conclude());
   }
 
   #tap(): void {

@@ -45,25 +45,25 @@ export function tapBody(response: RawResponse, observer: BodyObserver): void {
 
 type HeadFields = OutgoingHttpHeaders | unknown[];
 
-/** Calls `beforeSend` when the head is about to go out, with all its headers on the response and open to change. */
-export function tapHead(response: RawResponse, beforeSend: () => void): void {
+/** Sends the headers that `edit` makes of those given to `writeHead`. They win over any that are set on the response. */
+export function tapHead(
+  response: RawResponse,
+  edit: (given: OutgoingHttpHeaders | undefined) => OutgoingHttpHeaders | undefined,
+): void {
   const methods = response as unknown as { writeHead: Method };
   const { writeHead } = methods;
-  methods.writeHead = function (this: unknown, ...args) {
-    if (response.headersSent) return writeHead.apply(this, args);
-    const [status, second, third] = args;
+  methods.writeHead = function (this: unknown, status, second, third) {
+    if (response.headersSent) return writeHead.call(this, status, second, third);
     const given = (typeof second === 'string' ? third : (second ?? third)) as HeadFields | undefined;
-    if (given) setHeaders(response as ServerResponse, given);
-    beforeSend();
-    return typeof second === 'string' ? writeHead.call(this, status, second) : writeHead.call(this, status);
+    if (Array.isArray(given)) setHeaders(response as ServerResponse, given);
+    const headers = edit(Array.isArray(given) ? undefined : given) ?? {};
+    return typeof second === 'string'
+      ? writeHead.call(this, status, second, headers)
+      : writeHead.call(this, status, headers);
   };
 }
 
-function setHeaders(response: ServerResponse, given: HeadFields): void {
-  if (!Array.isArray(given)) {
-    for (const name in given) response.setHeader(name, given[name]!);
-    return;
-  }
+function setHeaders(response: ServerResponse, given: unknown[]): void {
   // A raw list, flat or in pairs, may repeat a name.
   const list = (Array.isArray(given[0]) ? given.flat() : given) as string[];
   for (let index = 0; index < list.length; index += 2) response.removeHeader(list[index]!);

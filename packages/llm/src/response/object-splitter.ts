@@ -3,15 +3,29 @@ const BACKSLASH = 0x5c;
 const OPEN_BRACE = 0x7b;
 const OPEN_BRACKET = 0x5b;
 
-/** 1 for the bytes that matter outside a string. */
-const STRUCTURAL = new Uint8Array(256);
-for (const character of '"{}[]') STRUCTURAL[character.charCodeAt(0)] = 1;
+/** The bytes that matter outside a string, as a list and as a table. */
+const STRUCTURAL_BYTES = [...Buffer.from('"{}[]')];
+const STRUCTURAL = Uint8Array.from({ length: 256 }, (_, byte) => Number(STRUCTURAL_BYTES.includes(byte)));
 
 /** A member's value that is longer than this is replaced by `null`. */
 const MAX_VALUE_BYTES = 64 * 1024;
 /** An object that is still longer than this is dropped. */
 const MAX_OBJECT_BYTES = 1024 * 1024;
 const NULL = Buffer.from('null');
+
+/** The index of the next byte that matters, or the chunk's length. Long runs of numbers are passed over natively. */
+function nextStructural(chunk: Buffer, from: number): number {
+  let index = from;
+  for (const end = Math.min(from + 256, chunk.length); index < end; index++)
+    if (STRUCTURAL[chunk[index]!] === 1) return index;
+  while (index < chunk.length) {
+    const window = chunk.subarray(index, index + 16_384);
+    const found = STRUCTURAL_BYTES.map((byte) => window.indexOf(byte)).filter((at) => at !== -1);
+    if (found.length > 0) return index + Math.min(...found);
+    index += window.length;
+  }
+  return index;
+}
 
 /**
  * Finds the outermost JSON objects in a run of bytes: a whole body, the lines of NDJSON or the items of an array.
@@ -45,7 +59,7 @@ export class ObjectSplitter {
         if (!this.#inString && this.#depth === 1) start = this.#endValue(chunk, start, index);
         continue;
       }
-      while (index < chunk.length && STRUCTURAL[chunk[index]!] === 0) index++;
+      index = nextStructural(chunk, index);
       if (index === chunk.length) break;
 
       const byte = chunk[index++];

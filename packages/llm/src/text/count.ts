@@ -1,25 +1,33 @@
 import { LRUCache } from 'lru-cache';
 import type { Encoding } from './encoder.js';
 import { PieceCounter } from './piece-counter.js';
+import { MAX_SCAN_LENGTH } from './pieces.js';
 import { sampleWindows } from './sample.js';
 
-/** Up to this many characters of new text in a request are read whole. More than that is sampled. */
-const SCAN_LIMIT = 64_000;
 /** Shorter texts are as quick to scan as to look up. */
 const MIN_REMEMBERED_LENGTH = 128;
 const REMEMBERED_CHARACTERS = 8_000_000;
 
 function isWorthRemembering(text: string): boolean {
-  return text.length >= MIN_REMEMBERED_LENGTH && text.length <= SCAN_LIMIT;
+  return text.length >= MIN_REMEMBERED_LENGTH && text.length <= MAX_SCAN_LENGTH;
+}
+
+/** From a few of its characters, since comparing two texts is far quicker than hashing one. A clash is only a miss. */
+function fingerprintOf(text: string): number {
+  let fingerprint = text.length;
+  for (let index = 0; index < 32; index++) {
+    fingerprint = Math.imul(fingerprint ^ text.charCodeAt((((text.length - 1) * index) / 31) | 0), 0x9e3779b1);
+  }
+  return fingerprint >> 2;
 }
 
 class TextCounter {
   readonly #pieces: PieceCounter;
   /** System prompts and earlier turns come again with every request of a conversation. */
-  readonly #remembered = new LRUCache<string, number>({
+  readonly #remembered = new LRUCache<number, { readonly text: string; readonly tokens: number }>({
     max: 20_000,
     maxSize: REMEMBERED_CHARACTERS,
-    sizeCalculation: (_tokens, text) => text.length,
+    sizeCalculation: ({ text }) => text.length,
   });
 
   constructor(encoding: Encoding) {
@@ -32,16 +40,16 @@ class TextCounter {
     let fresh: string[] | undefined;
     for (let index = 0; index < texts.length; index++) {
       const text = texts[index]!;
-      const tokens = isWorthRemembering(text) ? this.#remembered.get(text) : undefined;
-      if (tokens === undefined) {
+      const known = isWorthRemembering(text) ? this.#remembered.get(fingerprintOf(text)) : undefined;
+      if (known?.text !== text) {
         fresh?.push(text);
         freshLength += text.length;
       } else {
         fresh ??= texts.slice(0, index);
-        total += tokens;
+        total += known.tokens;
       }
     }
-    const isTooLong = freshLength > SCAN_LIMIT;
+    const isTooLong = freshLength > MAX_SCAN_LENGTH;
     return total + (isTooLong ? this.#countSample(fresh ?? texts, freshLength) : this.#countWhole(fresh ?? texts));
   }
 
@@ -49,7 +57,7 @@ class TextCounter {
     let total = 0;
     for (const text of texts) {
       const tokens = this.#pieces.count(text);
-      if (this.#pieces.isExact && isWorthRemembering(text)) this.#remembered.set(text, tokens);
+      if (this.#pieces.isExact && isWorthRemembering(text)) this.#remembered.set(fingerprintOf(text), { text, tokens });
       total += tokens;
     }
     return total + this.#pieces.finish();

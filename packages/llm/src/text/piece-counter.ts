@@ -1,34 +1,35 @@
 import { type Encoder, type Encoding, loadEncoder } from './encoder.js';
-import { cutsFor, type PieceVisitor, scanPieces } from './pieces.js';
+import { cutsFor, pieces, scanPieces } from './pieces.js';
 import { spread } from './sample.js';
 
 const SLOT_BITS = 18;
 
 /**
  * New pieces go to tiktoken as they are met, until they have cost this much. As much again is spent on a sample of
- * the rest. Each half takes about 1.5 ms.
+ * the rest. Each half takes about a millisecond.
  */
 const ENCODE_BUDGET = 6000;
 
-/** Roughly tiktoken's time for a piece, in quarters of a microsecond. It grows faster than the length. */
+/** Roughly tiktoken's time for a piece, in sixths of a microsecond. It grows faster than the length. */
 function costOf(length: number): number {
-  return 6 + length + (length * length) / 48;
+  return 4 + length + (length * length) / 48;
 }
 
 /** Counts texts piece by piece, and asks tiktoken only about pieces it has not met. It keeps hashes, never text. */
-export class PieceCounter implements PieceVisitor {
+export class PieceCounter {
   readonly #encode: Encoder;
   readonly #cuts: Uint8Array;
   /** Pairs of a piece's check hash and its tokens. A newcomer overwrites whatever has its slot. */
   readonly #slots = new Int32Array(2 << SLOT_BITS);
   #budget = ENCODE_BUDGET;
-  #tokens = 0;
   /** New pieces that came after the budget ran out. */
   #deferred: string[] = [];
 
   constructor(encoding: Encoding) {
     this.#encode = loadEncoder(encoding);
     this.#cuts = cutsFor(encoding);
+    // V8 optimises WebAssembly only once it has run for a while, which is better not left to the first requests.
+    for (let word = 0; word < 3000; word++) this.#encode(` ${Math.imul(word, 0x9e3779b1).toString(36)}`);
   }
 
   /** Whether every count since the last `finish` was complete. */
@@ -38,9 +39,16 @@ export class PieceCounter implements PieceVisitor {
 
   /** The tokens of `text`, less those of any pieces that are left for `finish`. */
   count(text: string): number {
-    this.#tokens = 0;
-    scanPieces(text, this.#cuts, this);
-    return this.#tokens;
+    const slots = this.#slots;
+    const cells = scanPieces(text, this.#cuts);
+    let tokens = 0;
+    for (let cell = 0; cell < cells; cell += 3) {
+      const slot = (pieces[cell + 1]! >>> (32 - SLOT_BITS)) * 2;
+      const check = pieces[cell + 2]!;
+      if (slots[slot] === check) tokens += slots[slot + 1]!;
+      else tokens += this.#countNew(text.slice(cell === 0 ? 0 : pieces[cell - 3], pieces[cell]), slot, check);
+    }
+    return tokens;
   }
 
   /** Ends one request's counting, and gives an estimate of the tokens that its counts left out. */
@@ -65,19 +73,15 @@ export class PieceCounter implements PieceVisitor {
     return (length * sampleTokens) / sampleLength;
   }
 
-  visit(text: string, start: number, end: number, hash: number, check: number): void {
-    const slots = this.#slots;
-    const slot = (hash >>> (32 - SLOT_BITS)) * 2;
-    if (slots[slot] === check) {
-      this.#tokens += slots[slot + 1]!;
-    } else if (this.#budget > 0) {
-      const tokens = this.#encode(text.slice(start, end));
-      slots[slot] = check;
-      slots[slot + 1] = tokens;
-      this.#tokens += tokens;
-      this.#budget -= costOf(end - start);
-    } else {
-      this.#deferred.push(text.slice(start, end));
+  #countNew(piece: string, slot: number, check: number): number {
+    if (this.#budget <= 0) {
+      this.#deferred.push(piece);
+      return 0;
     }
+    const tokens = this.#encode(piece);
+    this.#slots[slot] = check;
+    this.#slots[slot + 1] = tokens;
+    this.#budget -= costOf(piece.length);
+    return tokens;
   }
 }

@@ -1,8 +1,8 @@
 import type { Encoding } from './encoder.js';
 
 /**
- * Cuts text into word-sized pieces, only where tiktoken's own pre-tokenizer also cuts, so the tokens of the pieces add
- * up to the tokens of the text. Pieces repeat far more often than texts do, which makes their counts worth keeping.
+ * Cuts text into word-sized pieces, where tiktoken's own pre-tokenizer cuts, so the tokens of the pieces add up to
+ * the tokens of the text, bar rare mixes of white space and apostrophes. Pieces repeat far more often than texts do, which makes their counts worth keeping.
  */
 
 /** Longer runs are cut anyway, because tiktoken's time grows with the square of a run's length. */
@@ -20,9 +20,13 @@ const APOSTROPHE = 7;
 const SYMBOL = 8;
 /** The last space before a word or symbol, which belongs to what follows it. */
 const LEADING_SPACE = 9;
+/** The second half of a surrogate pair, which is never parted from the first. */
+const PAIR_END = 10;
+/** A symbol after another, or after a space. Unlike a lone one, it does not belong to the word that follows. */
+const SYMBOL_RUN = 11;
 
 const LETTERS = [LOWER, UPPER, CASELESS];
-const ALL = [...LETTERS, DIGIT, SPACE, NEWLINE, APOSTROPHE, SYMBOL, LEADING_SPACE];
+const ALL = [...LETTERS, DIGIT, SPACE, NEWLINE, APOSTROPHE, SYMBOL, LEADING_SPACE, PAIR_END, SYMBOL_RUN];
 
 /** Indexed by `before * 16 + after`: 1 where a piece ends between characters of those classes. */
 export function cutsFor(encoding: Encoding): Uint8Array {
@@ -33,12 +37,30 @@ export function cutsFor(encoding: Encoding): Uint8Array {
   cutBetween(ALL, [DIGIT, LEADING_SPACE]);
   cutBetween([DIGIT], ALL);
   cutBetween(LETTERS, [SPACE, NEWLINE, SYMBOL]);
-  cutBetween([SYMBOL, APOSTROPHE], [SPACE]);
-  cutBetween([NEWLINE], LETTERS);
+  cutBetween([SYMBOL, APOSTROPHE, PAIR_END, SYMBOL_RUN], [SPACE]);
+  cutBetween([NEWLINE, SYMBOL_RUN], LETTERS);
+
   if (encoding === 'o200k_base') cutBetween([LOWER], [UPPER]);
   cuts[DIGIT * 16 + DIGIT] = 0;
   return cuts;
 }
+
+/** By the class of the next character: the class that a space has. */
+const LEADS = Uint8Array.from({ length: 16 }, (_, next) =>
+  next === SPACE || next === NEWLINE ? SPACE : LEADING_SPACE,
+);
+
+/** Indexed by `before * 16 + class`: what that character is to the one after it. */
+const LOOKING_BACK = Uint8Array.from({ length: 256 }, (_, index) => {
+  const [before, own] = [index >> 4, index & 15];
+  const isSymbol = own === SYMBOL || own === APOSTROPHE;
+  return isSymbol && [SYMBOL, APOSTROPHE, SYMBOL_RUN, LEADING_SPACE, PAIR_END].includes(before) ? SYMBOL_RUN : own;
+});
+
+/** By class: the length of piece that a character no longer joins. Numbers split into threes. */
+const LONGEST_RUNS = Uint8Array.from({ length: 16 }, (_, own) =>
+  own === DIGIT ? 3 : MAX_PIECE_LENGTH + Number(own === PAIR_END),
+);
 
 const CLASS_PATTERNS: readonly (readonly [RegExp, number])[] = [
   [/\p{Ll}/u, LOWER],
@@ -48,6 +70,7 @@ const CLASS_PATTERNS: readonly (readonly [RegExp, number])[] = [
   [/[\r\n]/, NEWLINE],
   [/\p{White_Space}/u, SPACE],
   [/'/, APOSTROPHE],
+  [/[\udc00-\udfff]/, PAIR_END],
 ];
 
 /** The class of each UTF-16 code unit, filled in as they are met. */
@@ -61,39 +84,52 @@ function classOf(code: number): number {
   return classes[code]!;
 }
 
-export interface PieceVisitor {
-  /** `hash` and `check` are independent 32-bit hashes of `text.slice(start, end)`. */
-  visit(text: string, start: number, end: number, hash: number, check: number): void;
-}
+/** The longest text that `scanPieces` takes. */
+export const MAX_SCAN_LENGTH = 64_000;
 
 /** Random, so that nobody can craft a piece that passes for another. */
 const SEED = (Math.random() * 2 ** 32) | 0;
 
-/** Visits each piece of `text` in order. Allocates nothing. */
-export function scanPieces(text: string, cuts: Uint8Array, visitor: PieceVisitor): void {
+const codes = new Uint16Array(MAX_SCAN_LENGTH + 1);
+const codeBytes = Buffer.from(codes.buffer);
+
+/** What the last scan found. For each piece: where it ends, and two independent 32-bit hashes of it. */
+export const pieces = new Int32Array(3 * (MAX_SCAN_LENGTH + 1));
+
+/** Fills in `pieces`, and returns how many cells of it. Allocates nothing. */
+export function scanPieces(text: string, cuts: Uint8Array): number {
+  const found = pieces;
   const length = text.length;
+  codeBytes.write(text, 'utf16le');
+  codes[length] = 0x0a;
+  let cells = 0;
   let start = 0;
   let before = UNCLASSIFIED;
   let hash = SEED;
   let check = SEED;
-  for (let index = 0; index < length; index++) {
-    const code = text.charCodeAt(index);
-    let after = classes[code] || classOf(code);
-    if (after === SPACE && index + 1 < length) {
-      const following = classOf(text.charCodeAt(index + 1));
-      if (following !== SPACE && following !== NEWLINE) after = LEADING_SPACE;
-    }
-    // Numbers split into threes, and a surrogate pair is never parted.
-    const isFull = index - start >= (after === DIGIT ? 3 : MAX_PIECE_LENGTH + ((code & 0xfc00) === 0xdc00 ? 1 : 0));
-    if (isFull || cuts[before * 16 + after] === 1) {
-      visitor.visit(text, start, index, hash, check);
+  for (let index = 0; index < length; ) {
+    let code = codes[index]!;
+    let own = classes[code] || classOf(code);
+    if (own === SPACE) own = LEADS[classes[codes[index + 1]!] || classOf(codes[index + 1]!)]!;
+    if (cuts[before * 16 + own] === 1 || index - start >= LONGEST_RUNS[own]!) {
+      found[cells++] = index;
+      found[cells++] = hash;
+      found[cells++] = check;
       start = index;
-      hash = SEED;
-      check = SEED;
+      hash = check = SEED;
     }
-    hash = Math.imul(hash ^ code, 0x9e3779b1);
-    check = Math.imul((check << 5) + (check >>> 27) + code, 0x85ebca6b);
-    before = after;
+    // Nothing cuts before a to z that follows a letter or a leading space, and most text is such runs.
+    const runStart = index;
+    const runEnd = own <= UPPER || own === LEADING_SPACE ? start + MAX_PIECE_LENGTH : index;
+    do {
+      hash = Math.imul(hash ^ code, 0x9e3779b1);
+      check = Math.imul(((check << 5) | (check >>> 27)) ^ code, 0x85ebca6b);
+      code = codes[++index]!;
+    } while ((code - 0x61) >>> 0 < 26 && index < runEnd);
+    before = index - runStart > 1 ? LOWER : LOOKING_BACK[before * 16 + own]!;
   }
-  if (length > 0) visitor.visit(text, start, length, hash, check);
+  found[cells] = length;
+  found[cells + 1] = hash;
+  found[cells + 2] = check;
+  return length === 0 ? 0 : cells + 3;
 }
