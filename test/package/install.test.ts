@@ -4,9 +4,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { chatRequest } from '../support/chat.js';
+import { chatReply, chatRequest } from '../support/chat.js';
 import { root, startNode } from '../support/processes.js';
 import { send } from '../support/serve.js';
+import { startProvider } from '../support/upstream.js';
 
 const scratch = mkdtempSync(join(tmpdir(), 'tokenweir-'));
 const checkout = join(scratch, 'checkout');
@@ -38,10 +39,12 @@ async function install(source, ...packages) {
   return app;
 }
 
-async function compile(app, file, code) {
+async function compile(app, file, code, ...more) {
   writeFileSync(join(app, file), code);
   const flags = ['--strict', '--module', 'nodenext', '--target', 'es2022', '--types', 'node'];
-  await run(app, join(root, 'node_modules/.bin/tsc'), ...flags, file).catch(({ stdout }) => expect.fail(stdout));
+  await run(app, join(root, 'node_modules/.bin/tsc'), ...flags, ...more, file).catch(({ stdout }) =>
+    expect.fail(stdout),
+  );
 }
 
 test.each(['tarball', 'git'])(
@@ -73,4 +76,23 @@ test.each([
     console.log(rateLimit({ limiter }).limiter === limiter, limiter.tryAcquire().ok);`;
   await compile(app, 'app.cts', code);
   expect(await run(app, process.execPath, 'app.cjs')).toBe('true true\n');
+});
+
+test('a NestJS controller with a guard and a decorator, calling through the AI SDK', { timeout: 240_000 }, async () => {
+  const nest = ['@nestjs/common@11', '@nestjs/core@11', '@nestjs/platform-express@11', 'reflect-metadata', 'rxjs'];
+  const app = await install('tarball', ...nest, '@types/express', 'ai@5', '@ai-sdk/openai@2', 'zod');
+  const provider = await startProvider(({ body }) => [200, { ...chatReply(20, 30), model: body.model }]);
+  const source = readFileSync(join(root, 'test/fixtures/nest-app.ts'), 'utf8');
+  await compile(app, 'app.ts', source, '--experimentalDecorators', '--skipLibCheck');
+  const server = startNode(['app.js'], { cwd: app, env: { BASE_URL: `${provider.url}/v1` } });
+  const [, url] = await server.printed(/Listening on (\S+)/);
+  const post = async (path) => {
+    const { status, headers } = await send(url + path, { question: 'Why?' }).whole();
+    return `${status} ${headers['retry-after'] > 0}`;
+  };
+  const answers = [];
+  for (const path of ['/guarded', '/decorated', '/decorated', '/guarded', '/guarded']) answers.push(await post(path));
+  expect(answers).toEqual(['201 false', '201 false', '429 true', '201 false', '429 true']);
+  await server.printed(/(settled 50\n){3}/);
+  expect(server.output()).not.toMatch(/error/i);
 });
