@@ -1,4 +1,6 @@
 import { execFileSync } from 'node:child_process';
+import Fastify from 'fastify';
+import tokenweir from 'tokenweir/fastify';
 import { describe, expect, test } from 'vitest';
 import { chatRequest, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
@@ -38,4 +40,13 @@ test.each([
     });`;
   const output = execFileSync(process.execPath, ['--no-warnings', '-e', script], { cwd: root });
   expect(String(output)).toBe('limiter_per_request\n'.repeat(warnings));
+});
+
+test('a request that is injected straight after start-up gives no warning', async () => {
+  const app = Fastify();
+  await app.register(tokenweir, { limits: [{ requests: 1 }] });
+  const warnings = [];
+  app.tokenweir.limiter.on('warning', (warning) => warnings.push(warning));
+  const { statusCode } = await app.get('/', async () => 'ok').inject('/');
+  expect([statusCode, warnings]).toEqual([200, []]);
 });

@@ -56,3 +56,21 @@ test('the output of a long stream without usage is estimated from a sample', () 
   const exact = text.split(' word').length - 1;
   expect(Math.abs(readInPieces(text, []).outputTokens() / exact - 1)).toBeLessThan(0.05);
 });
+
+const grounded = (modelVersion) => ({
+  modelVersion,
+  candidates: [{ groundingMetadata: { webSearchQueries: ['a', 'b'] } }],
+  usageMetadata: { promptTokenCount: 9 },
+});
+const searched = (type) => ({ type: 'web_search_call', action: { type } });
+
+test.each([
+  [2, { type: 'message', usage: { input_tokens: 9, server_tool_use: { web_search_requests: 2 } } }],
+  [2, { usage: { input_tokens: 9 }, tool_usage: { web_search: { num_requests: 2 } } }],
+  [1, { usage: { input_tokens: 9 }, output: [searched('search'), searched('open_page')] }],
+  [2, { usage: { prompt_tokens: 9, server_tool_use_details: { web_search_requests: 2 } } }],
+  [1, grounded('gemini-2.5-flash')],
+  [2, grounded('gemini-3-flash-preview')],
+])('%i web searches are charged for in %j', (searches, response) => {
+  expect(readUsage(JSON.stringify(response)).webSearches).toBe(searches);
+});

@@ -37,7 +37,11 @@ export class Pricing {
         const value = (price as Price)[field];
         const isMissing = value === undefined && field !== 'input' && field !== 'output';
         if (isMissing || (Number.isFinite(value) && value! >= 0)) continue;
-        throw invalid(`prices['${model}'].${field}`, 'USD per million tokens, at least 0', value);
+        throw invalid(
+          `prices['${model}'].${field}`,
+          `USD ${field.startsWith('thousand') ? 'per thousand' : 'per million tokens'}, at least 0`,
+          value,
+        );
       }
       this.#own.set(canonicalModel(model), flatTariff({ ...(price as Price) }));
     }

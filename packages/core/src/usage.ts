@@ -29,7 +29,9 @@ export function usageOf(report: UsageReport, defaultInputTokens: number): Usage 
     cacheWriteTokens: Math.min(cacheWriteTokens, inputTokens - cacheReadTokens),
     model: modelOf(report.model),
   };
-  if (report.cacheWrite1hTokens || report.inputAudioTokens || report.outputAudioTokens || report.outputImageTokens) {
+  // Read by name first, as most reports have none and the loop is slow.
+  const { cacheWrite1hTokens, inputAudioTokens, outputAudioTokens, outputImageTokens, webSearches } = report;
+  if (cacheWrite1hTokens || inputAudioTokens || outputAudioTokens || outputImageTokens || webSearches) {
     for (const name of USAGE_DETAILS) if (report[name]) usage[name] = quantity(name, report[name]);
   }
   return usage;
@@ -46,13 +48,16 @@ export function totalOf(calls: readonly PricedCall[]): Usage {
 }
 
 function sumOf(earlier: Usage, later: Usage): Usage {
-  return {
+  const sum: Usage = {
     inputTokens: earlier.inputTokens + later.inputTokens,
     outputTokens: earlier.outputTokens + later.outputTokens,
     cacheReadTokens: earlier.cacheReadTokens + later.cacheReadTokens,
     cacheWriteTokens: earlier.cacheWriteTokens + later.cacheWriteTokens,
     model: later.model ?? earlier.model,
   };
+  for (const name of USAGE_DETAILS)
+    if (earlier[name] || later[name]) sum[name] = (earlier[name] ?? 0) + (later[name] ?? 0);
+  return sum;
 }
 
 /** What one call's usage comes to on a draw's meter. `cost` is its price. Requests and slots are not usage. */

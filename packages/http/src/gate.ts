@@ -101,7 +101,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const admission = Admission.of(raw) ?? this.#begin(request, reply);
     if (admission.passed.includes(this)) return true;
     admission.passed.push(this);
-    this.#misuse.checkAge();
+    this.#misuse.checkAge(raw);
 
     let decision: MaybePromise<Decision>;
     try {

@@ -1,5 +1,6 @@
+import { Socket } from 'node:net';
 import type { Engine } from '../../core/dist/internal.js';
-import type { Adapter, FrameworkRequest } from './adapter.js';
+import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
 
 let hasWarnedOfCreation = false;
 
@@ -14,8 +15,9 @@ export class MisuseWatch {
   }
 
   /** No request can reach a limiter in the turn of the event loop that made it, unless that request made it. */
-  checkAge(): void {
-    if (!this.#engine.isNewborn || hasWarnedOfCreation) return;
+  checkAge(request: RawRequest): void {
+    // An injected request, which has no real socket, can.
+    if (!this.#engine.isNewborn || hasWarnedOfCreation || !(request.socket instanceof Socket)) return;
     hasWarnedOfCreation = true;
     const message =
       'A limiter was created while handling a request, so it starts empty each time. Create it once, at start-up.';

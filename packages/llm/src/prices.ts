@@ -13,6 +13,9 @@ export interface Price {
   inputAudio?: number;
   outputAudio?: number;
   outputImage?: number;
+  /** Fees, in USD per thousand. */
+  thousandWebSearches?: number;
+  thousandRequests?: number;
 }
 
 /** A model's prices, the dearest tier first. A tier applies to the whole of a request with more input than `above`. */
@@ -27,6 +30,8 @@ const LIST_FIELDS: Readonly<Record<keyof Price, string>> = {
   inputAudio: 'input_audio_mtok',
   outputAudio: 'output_audio_mtok',
   outputImage: 'output_image_mtok',
+  thousandWebSearches: 'web_searches_kcount',
+  thousandRequests: 'requests_kcount',
 };
 
 export const PRICE_FIELDS = Object.keys(LIST_FIELDS) as (keyof Price)[];
@@ -103,5 +108,6 @@ export function costOf(usage: Usage, tariff: Tariff): number {
     (outputTokens - spoken - drawn) * output +
     spoken * (price.outputAudio ?? output) +
     drawn * (price.outputImage ?? output);
-  return Math.round(microdollars * 1e6);
+  const millidollars = (usage.webSearches ?? 0) * (price.thousandWebSearches ?? 0) + (price.thousandRequests ?? 0);
+  return Math.round(microdollars * 1e6 + millidollars * 1e9);
 }

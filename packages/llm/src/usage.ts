@@ -13,6 +13,8 @@ export interface Usage {
   inputAudioTokens?: number;
   outputAudioTokens?: number;
   outputImageTokens?: number;
+  /** Searches that the provider ran and charges a fee for. */
+  webSearches?: number;
   /** The model that served the call. */
   model?: string;
 }
@@ -22,6 +24,7 @@ export const USAGE_DETAILS = [
   'inputAudioTokens',
   'outputAudioTokens',
   'outputImageTokens',
+  'webSearches',
 ] as const;
 
 /** Usage from a provider's figures, of which any may be missing or nonsense. */

@@ -26,6 +26,7 @@ function usageFrom(usage: JsonObject, model: string | undefined, earlier: Usage 
     cacheWriteTokens: written,
     cacheWrite1hTokens:
       total((pass) => fields(pass.cache_creation).ephemeral_1h_input_tokens) ?? earlier?.cacheWrite1hTokens,
+    webSearches: fields(usage.server_tool_use).web_search_requests ?? earlier?.webSearches,
   });
 }
 

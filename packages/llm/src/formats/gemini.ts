@@ -54,6 +54,12 @@ function tokensIn(kind: 'AUDIO' | 'IMAGE', details: unknown): unknown {
     .find(({ modality }) => modality === kind)?.tokenCount;
 }
 
+/** Before Gemini 3, the fee was for a grounded prompt, however many queries it took. */
+function searchesIn({ candidates, modelVersion }: JsonObject): number {
+  const queries = items(candidates).flatMap((each) => items(fields(fields(each).groundingMetadata).webSearchQueries));
+  return /gemini-[12]\./.test(textOf(modelVersion) ?? '') ? Math.min(queries.length, 1) : queries.length;
+}
+
 export const gemini: Format = {
   name: 'gemini',
   path: /:((stream)?generatecontent|counttokens)$/,
@@ -93,7 +99,7 @@ export const gemini: Format = {
     };
   },
 
-  readUsage(document) {
+  readUsage(document, earlier) {
     const usage = fields(document.usageMetadata);
     if (countOf(usage.promptTokenCount ?? usage.candidatesTokenCount) === undefined) return undefined;
     return makeUsage(textOf(document.modelVersion), {
@@ -103,6 +109,7 @@ export const gemini: Format = {
       inputAudioTokens: tokensIn('AUDIO', usage.promptTokensDetails),
       outputAudioTokens: tokensIn('AUDIO', usage.candidatesTokensDetails),
       outputImageTokens: tokensIn('IMAGE', usage.candidatesTokensDetails),
+      webSearches: searchesIn(document) || earlier?.webSearches,
     });
   },
 

@@ -87,6 +87,8 @@ export const openaiChat: Format = {
       cacheWriteTokens: details.cache_write_tokens,
       inputAudioTokens: details.audio_tokens,
       outputAudioTokens: fields(usage.completion_tokens_details).audio_tokens,
+      // OpenRouter's name, then Perplexity's.
+      webSearches: fields(usage.server_tool_use_details).web_search_requests ?? usage.num_search_queries,
     });
   },
 

@@ -23,6 +23,12 @@ function tallyItem(value: unknown, tally: Tally): void {
   for (const content of [output, summary, rest]) tallyContent(content, tally);
 }
 
+/** The same tool also opens and reads pages, for which there is no fee. */
+function isSearch(item: unknown): boolean {
+  const { type, action } = fields(item);
+  return type === 'web_search_call' && (fields(action).type ?? 'search') === 'search';
+}
+
 export const openaiResponses: Format = {
   name: 'openai-responses',
   path: /\/responses(\/compact)?$/,
@@ -57,6 +63,8 @@ export const openaiResponses: Format = {
       outputTokens: usage.output_tokens,
       cacheReadTokens: details.cached_tokens,
       cacheWriteTokens: details.cache_write_tokens,
+      webSearches:
+        fields(fields(response.tool_usage).web_search).num_requests ?? items(response.output).filter(isSearch).length,
     });
   },
 
