@@ -1,5 +1,5 @@
 import http from 'node:http';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as pause } from 'node:timers/promises';
 import zlib from 'node:zlib';
@@ -8,11 +8,12 @@ import express from 'express';
 import express4 from 'express4';
 import Fastify from 'fastify';
 import { createProxyMiddleware } from 'http-proxy-middleware';
+import iconv from 'iconv-lite';
 import { createLimiter, fakeClock } from 'tokenweir';
 import { rateLimit } from 'tokenweir/express';
 import tokenweir from 'tokenweir/fastify';
 import { describe, expect, test } from 'vitest';
-import { chatReply, chatRequest, words } from '../support/chat.js';
+import { chatChunk, chatEnd, chatReply, chatRequest, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
 import { collect, leftOf } from '../support/limiter.js';
 import { host, send, serve, until } from '../support/serve.js';
@@ -43,6 +44,9 @@ describe.each(frameworks)('$name', (framework) => {
     ['a text label and a byte order mark', `\ufeff\r\n${json(500)}`, { 'content-type': 'text/plain' }],
     ['gzip', zlib.gzipSync(json(500)), { 'content-type': 'application/x-json', 'content-encoding': 'GZIP' }],
     ['UTF-16', Buffer.from(`\ufeff${json(500)}`, 'utf16le'), { 'content-type': 'text/json; charset=UTF-16' }],
+    ['UTF-16BE', Buffer.from(json(500), 'utf16le').swap16(), { 'content-type': 'text/json; charset=utf-16be' }],
+    ['UTF-32', iconv.encode(json(500), 'utf-32'), { 'content-type': 'text/json; charset="utf-32"' }],
+    ['the wrong charset', json(500), { 'content-type': 'text/json; charset=utf-16' }],
     ['plain text', words(500), { 'content-type': 'text/plain' }],
   ])('a body with %s counts the same', async (_name, body, headers) => {
     expect((await admit(body, headers)).tokens).toBe(500);
@@ -52,6 +56,41 @@ describe.each(frameworks)('$name', (framework) => {
     const upload = Buffer.alloc(1_000_000, Buffer.of(0, 0xff));
     const { response, tokens } = await admit(upload, { 'content-type': 'audio/mpeg' }, { maxBodyBytes: 100_000 });
     expect([response.status, tokens]).toEqual([200, 2000]);
+  });
+
+  test.each([
+    ['/v1/audio/transcriptions', 202, 50],
+    ['/v1/files', 0, 0],
+  ])('a form that is sent to %s names its model, reserves %i tokens and is charged %i', async (path, input, used) => {
+    const handler = () => ({ body: { text: 'Hello', usage: { input_tokens: 20, output_tokens: 30 } } });
+    const app = await serve(framework, { limits }, { parser: 'after', handler });
+    const admitted = collect(app.limiter, 'admit');
+    const body = new FormData();
+    body.set('model', 'scribe');
+    body.set('file', new Blob([Buffer.alloc(100_000, Buffer.of(0, 0xff))]));
+    await (await fetch(app.url + path, { method: 'POST', body })).text();
+    expect(admitted).toMatchObject([{ model: 'scribe', inputTokens: expect.closeTo(input, -1) }]);
+    expect(await app.left()).toEqual([1_000_000 - used]);
+  });
+
+  test.each([
+    ['/chat?q=hello', 50],
+    ['/v1/responses/resp_1?stream=true', 0],
+  ])("a provider's stream in answer to GET %s is charged %i", async (path, used) => {
+    const app = await serve(framework, { limits }, { handler: () => ({ body: chatChunk('Hi') + chatEnd(20, 30) }) });
+    await app.post(null, { method: 'GET', path });
+    expect(await app.left()).toEqual([1_000_000 - used]);
+  });
+
+  test('a stream that is cut after only its gzip header keeps the reservation', async () => {
+    const body = new PassThrough();
+    body.write(zlib.gzipSync('').subarray(0, 10));
+    const handler = () => ({ headers: { 'content-encoding': 'gzip' }, body });
+    const app = await serve(framework, { limits, estimate: { inputTokens: 100, maxOutputTokens: 50 } }, { handler });
+    const request = app.start();
+    await request.head;
+    request.leave();
+    expect(await app.left()).toEqual([1_000_000 - 150]);
   });
 
   test('unparsed JSON past the cap, and JSON nested too deeply, get 413', async () => {

@@ -1,6 +1,8 @@
 import { execFileSync } from 'node:child_process';
+import { readFile } from 'node:fs';
 import http from 'node:http';
-import { fileURLToPath } from 'node:url';
+import { Readable } from 'node:stream';
+import { json } from 'node:stream/consumers';
 import express from 'express';
 import Fastify from 'fastify';
 import Koa from 'koa';
@@ -11,6 +13,7 @@ import * as forKoa from 'tokenweir/koa';
 import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
 import { collect, leftOf } from '../support/limiter.js';
+import { root } from '../support/processes.js';
 import { host, send, until } from '../support/serve.js';
 
 const post = (url, headers = {}) => send(url, chatRequest(), { headers }).whole();
@@ -44,6 +47,28 @@ describe('Fastify', () => {
     const url = await host(fastify.server);
     expect(await statuses(`${url}/early`, 2)).toEqual([200, 429]);
     expect([...(await statuses(`${url}/free`, 1)), ...(await statuses(`${url}/late`, 1))]).toEqual([200, 200]);
+  });
+
+  test.each([
+    ['no onRefused', undefined],
+    ['an onRefused that returns the reply', (_error, _request, reply) => reply.header('x-upgrade', '/plans')],
+    ['an async one that does', async (_error, _request, reply) => reply.type('text/plain')],
+  ])('a refusal is sent though a content type has been set, with %s', async (_name, onRefused) => {
+    const fastify = Fastify().addHook('onRequest', async (_request, reply) => void reply.type('text/event-stream'));
+    await fastify.register(tokenweir, { ...hourly(1), onRefused });
+    await fastify.post('/', async () => 'ok').ready();
+    expect(await statuses(await host(fastify.server), 2)).toEqual([200, 429]);
+  });
+
+  test('an injected body that no parser reads is estimated', async () => {
+    const fastify = Fastify();
+    fastify.addContentTypeParser('application/json', (_request, payload, done) => done(null, payload));
+    await fastify.register(tokenweir, { limits: [{ tokens: 1000 }] });
+    const admitted = collect(fastify.tokenweir.limiter, 'admit');
+    const response = await fastify
+      .post('/', (request) => json(request.body))
+      .inject({ method: 'POST', url: '/', payload: chatRequest() });
+    expect([response.json(), admitted[0].inputTokens]).toEqual([chatRequest(), 8]);
   });
 
   test('hijacked and injected replies are settled once', async () => {
@@ -103,7 +128,6 @@ test.each([
   ['standard', []],
   ['legacy', ['--experimentalDecorators']],
 ])('decorate() type-checks and limits under %s decorators', async (kind, flags) => {
-  const root = fileURLToPath(new URL('../..', import.meta.url));
   const outDir = `${root}.cache/decorators-${kind}`;
   const options = ['--ignoreConfig', '--strict', '--skipLibCheck', '--target', 'es2022', '--module', 'nodenext'];
   const paths = ['--rootDir', 'test/fixtures', '--outDir', outDir, 'test/fixtures/decorated.ts'];
@@ -114,4 +138,19 @@ test.each([
     expect(String((await post(url)).bytes)).toBe('hello');
     expect((await post(url)).json().error.limit).toBe('greetings');
   }
+});
+
+test.each([
+  ['render', (res) => res.render('package.json')],
+  ['sendFile', (res) => res.sendFile('package.json', { root })],
+  ['a pipe', (res) => Readable.from(['{"name":"tokenweir"}']).pipe(res)],
+])("Express's onRefused may reply later, with %s", async (_name, reply) => {
+  const limit = forExpress.rateLimit({ ...hourly(1), onRefused: (_error, _req, res) => reply(res) });
+  const app = express()
+    .set('views', root)
+    .engine('json', (path, _options, done) => readFile(path, 'utf8', done));
+  const url = await host(http.createServer(app.use(limit, (_req, res) => res.end())));
+  await post(url);
+  const refused = await post(url);
+  expect([refused.status, refused.json().name]).toEqual([429, 'tokenweir']);
 });

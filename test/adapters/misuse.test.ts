@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import Fastify from 'fastify';
-import tokenweir from 'tokenweir/fastify';
+import tokenweir, { keys, rateLimit } from 'tokenweir/fastify';
 import { describe, expect, test } from 'vitest';
 import { chatRequest, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
@@ -49,4 +49,11 @@ test('a request that is injected straight after start-up gives no warning', asyn
   app.tokenweir.limiter.on('warning', (warning) => warnings.push(warning));
   const { statusCode } = await app.get('/', async () => 'ok').inject('/');
   expect([statusCode, warnings]).toEqual([200, []]);
+});
+
+test('a label that nothing sets is warned of, and an extractor that was not called is an error', async () => {
+  const app = await serve(frameworks[1], { limits: [{ requests: 9, when: { models: 'gpt-4.1' } }] });
+  await app.post();
+  expect(app.warnings).toMatchObject([{ code: 'label_missing', message: expect.stringContaining('"models"') }]);
+  expect(() => rateLimit({ limits: [], key: keys.apiKey })).toThrow('keys.apiKey()');
 });

@@ -142,6 +142,7 @@ describe('prices', () => {
     ['claude-sonnet-4-5', { inputTokens: 200_001, outputTokens: 1000 }, 1.222506],
     ['claude-sonnet-4-5', { inputTokens: 3000, cacheWriteTokens: 2000, cacheWrite1hTokens: 1000 }, 0.01275],
     ['gpt-4.1', { inputTokens: 1000, webSearches: 3 }, 0.032],
+    ['mistral-medium-latest', million, 1.5],
     ['sonar', { inputTokens: 1000 }, 0.013],
     ['my-deployment', { ...million, model: 'gpt-4.1' }, [2, 'unpriced_model']],
     ['never-heard-of-it', million, [30, 'unpriced_model']],

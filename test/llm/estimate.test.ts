@@ -51,3 +51,11 @@ test('base64 that is labelled an image, and is not text, costs an image', () => 
   const image = { type: 'image_url', image_url: { url: `data:image/png;base64,${'QUJD'.repeat(500_000)}` } };
   expect(tokens(chatRequest([image]))).toBeLessThan(2000);
 });
+
+test.each(['#/messages/count_tokens', '#/deployments/x/chat/completions', '?to=/v1/files'])(
+  '%s after a path changes nothing',
+  (rest) => {
+    const body = { model: 'gpt-4.1', messages: [{ role: 'user', content: 'hi' }] };
+    expect(estimate(body, { path: `/v1/chat/completions${rest}` })).toMatchObject({ model: 'gpt-4.1', inputTokens: 8 });
+  },
+);

@@ -30,7 +30,13 @@ const adapter: http.Adapter<Request, Response> = {
     req.tokenweir = lease;
   },
   prepare: (res, status, headers) => res.status(status).set(headers),
-  hasReplied: (res) => res.headersSent,
+  async repliesIn(res, hook) {
+    let isPiped = false;
+    res.once('pipe', () => {
+      isPiped = true;
+    });
+    return (await http.callsAny(res, ['render', 'sendFile'], hook)) || isPiped;
+  },
   sendJson: (res, json) => res.type('json').send(json),
   findIn(args) {
     const req = args.find((arg) => arg instanceof IncomingMessage) as Request | undefined;
@@ -43,8 +49,20 @@ const adapter: http.Adapter<Request, Response> = {
   },
 };
 
+/**
+ * Express swaps the prototypes of each request and response. From then on, every property that is added to one costs V8
+ * a new hidden class and its inline caches. Deleting a property makes it a hash table instead, which is much faster.
+ */
+function makeDictionary<Target extends object>(target: Target, name: keyof Target): void {
+  const value = target[name];
+  delete target[name];
+  target[name] = value;
+}
+
 function middlewareFor(gate: http.Gate<Request, Response>): RateLimit {
   function tokenweir<Params>(req: Request<Params>, res: Response, next: NextFunction): void {
+    makeDictionary(req, 'res');
+    makeDictionary(res, 'locals');
     gate.pass(req as Request, res, next);
   }
   return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor));

@@ -26,8 +26,15 @@ const adapter: http.Adapter<FastifyRequest, FastifyReply> = {
     request.tokenweir = lease;
   },
   prepare: (reply, status, headers) => reply.code(status).headers(headers),
-  // `sent` stays false while `onSend` hooks run, but `send` has set the type by then.
-  hasReplied: (reply) => reply.sent || reply.hasHeader('content-type'),
+  async repliesIn(reply, hook) {
+    // A reply is a thenable that waits to be sent, so a hook that returned `reply.header()` would never end.
+    Reflect.set(reply, 'then', undefined);
+    try {
+      return await http.callsAny(reply, ['send', 'hijack', 'view', 'sendFile', 'download'], hook);
+    } finally {
+      Reflect.deleteProperty(reply, 'then');
+    }
+  },
   sendJson: (reply, json) => reply.type('application/json; charset=utf-8').send(json),
   abandon: (reply) => reply.hijack(),
   findIn(args) {

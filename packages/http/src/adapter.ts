@@ -32,7 +32,8 @@ export interface Adapter<Request extends FrameworkRequest, Reply> {
   expose(request: Request, lease: RequestLease): void;
   /** Sets the status and headers, without sending them. */
   prepare(reply: Reply, status: number, headers: Readonly<Record<string, string>>): void;
-  hasReplied(reply: Reply): boolean;
+  /** Runs `hook`, and resolves to whether it has replied or set a reply going. */
+  repliesIn(reply: Reply, hook: () => unknown): Promise<boolean>;
   sendJson(reply: Reply, json: string): void;
   /** Keeps the framework from carrying on with a request whose client has left. */
   abandon?(reply: Reply): void;

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import type { MaybePromise } from '../../core/dist/internal.js';
 import { type Chunk, ResponseReader } from '../../llm/dist/index.js';
 import { Decompressor } from './compression.js';
@@ -14,6 +15,7 @@ export class BodyReader {
   readonly #plain = new ResponseReader();
   readonly #decompressor: Decompressor | undefined;
   #decompressed: ResponseReader | undefined;
+  #isText = true;
 
   constructor(encoding: unknown) {
     this.#decompressor = Decompressor.for(encoding, MAX_DECOMPRESSED_BYTES, (bytes) => {
@@ -24,12 +26,17 @@ export class BodyReader {
 
   write(chunk: Chunk): void {
     if (!this.#decompressed) this.#plain.write(chunk);
+    if (!this.#decompressor) return;
+    this.#isText &&= typeof chunk === 'string' || isUtf8(chunk);
     // A copy, because zlib reads it later, when the writer may have reused its buffer.
-    this.#decompressor?.write(Buffer.from(chunk));
+    this.#decompressor.write(Buffer.from(chunk));
   }
 
   /** The reading, once everything written so far is in it. */
   read(): MaybePromise<ResponseReader> {
-    return this.#decompressor ? this.#decompressor.end().then(() => this.#decompressed ?? this.#plain) : this.#plain;
+    if (!this.#decompressor) return this.#plain;
+    // A stream that is cut before its compressor's first block has shown no output.
+    const isPlain = this.#isText || this.#plain.hasDocuments;
+    return this.#decompressor.end().then(() => this.#decompressed ?? (isPlain ? this.#plain : new ResponseReader()));
   }
 }

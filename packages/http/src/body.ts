@@ -1,5 +1,7 @@
 import { isUtf8 } from 'node:buffer';
+import { createRequire } from 'node:module';
 import { Stream } from 'node:stream';
+import type Iconv from 'iconv-lite';
 import type { MaybePromise } from '../../core/dist/internal.js';
 import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson } from '../../llm/dist/index.js';
 import type { RawRequest } from './adapter.js';
@@ -15,7 +17,7 @@ export interface Body {
   readonly bytes: number;
 }
 
-export const NO_BODY: Body = { content: undefined, uncountedTokens: 0, bytes: 0 };
+const NO_BODY: Body = { content: undefined, uncountedTokens: 0, bytes: 0 };
 
 /** About the rate of compressed speech, and of a photograph. */
 const BINARY_BYTES_PER_TOKEN = 500;
@@ -35,14 +37,41 @@ function fromText(text: string, bytes: number): Body {
   return { content: parsed ?? (text || undefined), uncountedTokens: 0, bytes };
 }
 
+/** Loaded only for a body that is not in UTF-8. */
+const iconv = (): typeof Iconv => createRequire(import.meta.url)('iconv-lite');
+
+/** `undefined` if they are not text. */
+function textOf(bytes: Buffer, contentType = ''): string | undefined {
+  if (!bytes.includes(0) && isUtf8(bytes)) return bytes.toString();
+  const charset = /charset="?([\w-]+)/i.exec(contentType)?.[1];
+  if (charset && iconv().encodingExists(charset)) return iconv().decode(bytes, charset);
+  return bytes.includes(0) && !isUtf8(bytes) ? undefined : bytes.toString();
+}
+
+const binaryTokens = (bytes: number): number => Math.ceil(bytes / BINARY_BYTES_PER_TOKEN);
+
 /** `bytes` may be only the first part of a body of `length` bytes. */
 function fromBytes(request: RawRequest, bytes: Buffer, length: number): Body {
-  const isUtf16 = /charset="?utf-16/i.test(request.headers['content-type'] ?? '');
-  if (!isUtf16 && bytes.includes(0) && !isUtf8(bytes)) {
-    return { content: undefined, uncountedTokens: Math.ceil(length / BINARY_BYTES_PER_TOKEN), bytes: bytes.length };
-  }
-  const body = fromText(bytes.toString(isUtf16 ? 'utf16le' : 'utf8'), bytes.length);
+  const text = textOf(bytes, request.headers['content-type']);
+  if (text === undefined) return { content: undefined, uncountedTokens: binaryTokens(length), bytes: bytes.length };
+  const body = fromText(text, bytes.length);
   return { ...body, uncountedTokens: Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN) };
+}
+
+const isForm = ({ headers }: RawRequest): boolean => /^multipart\/form-data/i.test(headers['content-type'] ?? '');
+
+/** A form's fields may name the model. Rejects if it is malformed. */
+async function fromForm(request: RawRequest, bytes: Buffer): Promise<Body> {
+  const form = await new Response(bytes, { headers: { 'content-type': request.headers['content-type']! } }).formData();
+  const texts: string[] = [];
+  let binaryBytes = 0;
+  for (const value of form.values()) {
+    const text = typeof value === 'string' ? value : textOf(Buffer.from(await value.arrayBuffer()));
+    if (text === undefined) binaryBytes += (value as Blob).size;
+    else texts.push(text);
+  }
+  const content = { model: form.getAll('model').at(-1), texts };
+  return { content, uncountedTokens: binaryTokens(binaryBytes), bytes: bytes.length };
 }
 
 async function fromStream(request: RawRequest, statedLength: number, maxBytes: number): Promise<Body> {
@@ -52,7 +81,8 @@ async function fromStream(request: RawRequest, statedLength: number, maxBytes: n
   if (!isWhole && STARTS_AS_JSON.test(bytes.toString('utf8', 0, 1024).trimStart() || '{')) {
     throw new BodyLimitError(`The request body is larger than ${maxBytes} bytes.`);
   }
-  return fromBytes(request, bytes, Math.max(statedLength, bytes.length));
+  const form = isWhole && isForm(request) ? await fromForm(request, bytes).catch(() => undefined) : undefined;
+  return form ?? fromBytes(request, bytes, Math.max(statedLength, bytes.length));
 }
 
 /** The body that a parser left as `parsed`, or else a copy of the one still to be read. */
@@ -61,7 +91,8 @@ export function bodyOf(request: RawRequest, parsed: unknown, maxBytes: number): 
   if (typeof parsed === 'string') return fromText(parsed, Math.max(length, parsed.length));
   if (Buffer.isBuffer(parsed)) return fromBytes(request, parsed, parsed.length);
   if (parsed !== undefined && parsed !== null && !(parsed instanceof Stream) && !isEmpty(parsed)) {
-    return { content: parsed, uncountedTokens: 0, bytes: length };
+    // A parser of forms keeps their files elsewhere.
+    return { content: parsed, uncountedTokens: isForm(request) ? binaryTokens(length) : 0, bytes: length };
   }
   // Some parsers leave `{}` for a body that they did not read.
   if (!hasBody(request)) return NO_BODY;

@@ -25,7 +25,9 @@ function guard<Request extends FrameworkRequest, Reply>(gate: Gate<Request, Repl
   async function limited(this: unknown, ...args: unknown[]): Promise<unknown> {
     const found = gate.adapter.findIn(args);
     if (!found)
-      throw new TypeError(`tokenweir: ${method.name}() is decorated, so it must take the request as an argument`);
+      throw new TypeError(
+        `tokenweir: ${method.name}() is decorated, so it must take the request as an argument (on Fastify, the reply)`,
+      );
     try {
       if (!(await gate.admit(...found))) return gate.adapter.handled?.(found[1]);
       const result = gate.proceed(found[0], () => method.apply(this, args));

@@ -188,6 +188,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const earlier = admission.leases.find((lease) => lease.engine === engine);
     const limits = earlier ? this.#plan.limits.filter((limit) => !earlier.isUnder(limit)) : this.#plan.limits;
     if (earlier && limits.length === 0 && options.estimate === undefined) return undefined;
+    if (options.labels === undefined) this.#misuse.checkLabels(limits);
     const readsUsage = this.#plan.countsTokens || engine.events.listeners.settle.length > 0;
 
     const hold = ({ ticket, result }: Answer): Decision => {
@@ -250,8 +251,9 @@ export class Gate<Request extends FrameworkRequest, Reply> {
       ...limitHeaders(hasReadings ? claims : [], headers),
       ...retryHeaders(refusal),
     });
-    await onRefused?.(new LimitError(refusal), request, reply);
-    if (!this.adapter.hasReplied(reply)) this.adapter.sendJson(reply, refusalJson(refusal));
+    const hasReplied =
+      onRefused && (await this.adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));
+    if (!hasReplied && !this.adapter.rawResponse(reply).headersSent) this.adapter.sendJson(reply, refusalJson(refusal));
   }
 }
 
@@ -263,7 +265,7 @@ function isPreflight({ method, headers }: RawRequest): boolean {
 /** A path with its query and likely ids taken out, for when no router names the route. */
 function routeLike(url: string): string {
   return url
-    .split('?', 1)[0]!
+    .split(/[?#]/, 1)[0]!
     .slice(0, 200)
     .replace(/\/(?:\d+|[^/]{20,})(?=\/|$)/g, '/:id');
 }

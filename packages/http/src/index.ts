@@ -7,3 +7,4 @@ export { type Controls, controlsOf } from './middleware.js';
 export type { RateLimitOptions, RouteOptions } from './options.js';
 export { refusalOf, refusalResponse } from './refusal.js';
 export { outputBeyond } from './settlement.js';
+export { callsAny } from './tap.js';

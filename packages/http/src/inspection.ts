@@ -1,5 +1,12 @@
 import type { Size } from '../../core/dist/internal.js';
-import { type Estimate, LlmRequest, type ResponseReader, type TokenCounter, totalOf } from '../../llm/dist/index.js';
+import {
+  type Estimate,
+  LlmRequest,
+  type ResponseReader,
+  type TokenCounter,
+  totalOf,
+  type Usage,
+} from '../../llm/dist/index.js';
 import type { Body } from './body.js';
 
 /** What one request's body shows. It is worked out once, however many limiters and routes ask. */
@@ -9,18 +16,31 @@ export class Inspection {
   countsTokens = false;
   readonly #request: LlmRequest;
   readonly #body: Body;
+  readonly #path: string;
   readonly #counter: TokenCounter | undefined;
   #counted: { model: string | undefined; inputTokens: number; guessedTokens: number } | undefined;
 
   constructor(body: Body, path: string, counter: TokenCounter | undefined) {
     this.bytes = body.bytes;
     this.#body = body;
+    this.#path = path;
     this.#counter = counter;
     this.#request = new LlmRequest(body.content, path);
   }
 
   get isKnownFormat(): boolean {
     return this.#request.format !== undefined;
+  }
+
+  /** The usage in the response, if it is this request's. Any other API may mean something else by "usage". */
+  usageIn(reader: ResponseReader): Usage | undefined {
+    // `EventSource` cannot send a body. A provider's stream is new output, unless it replays a stored response.
+    const isEventSource =
+      this.bytes === 0 &&
+      this.#body.content === undefined &&
+      reader.isEventStream &&
+      !this.#path.includes('/responses/');
+    return this.isKnownFormat || this.#request.endpoint.isMedia || isEventSource ? reader.usage() : undefined;
   }
 
   /** `given` is the app's own estimate, which wins field by field. */
@@ -52,7 +72,8 @@ export class Inspection {
   #count(model: string | undefined): { inputTokens: number; guessedTokens: number } {
     if (!this.#counted || this.#counted.model !== model) {
       const tally = this.#request.tally(model);
-      const inputTokens = Math.round(totalOf(tally, model, this.#counter)) + this.#body.uncountedTokens;
+      const uncounted = this.#request.endpoint.isFree ? 0 : this.#body.uncountedTokens;
+      const inputTokens = Math.round(totalOf(tally, model, this.#counter)) + uncounted;
       this.#counted = { model, inputTokens, guessedTokens: Math.ceil(tally.guessedTokens) };
     }
     return this.#counted;

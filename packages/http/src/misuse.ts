@@ -1,5 +1,5 @@
 import { Socket } from 'node:net';
-import type { Engine } from '../../core/dist/internal.js';
+import type { Engine, Limit } from '../../core/dist/internal.js';
 import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
 
 let hasWarnedOfCreation = false;
@@ -22,6 +22,15 @@ export class MisuseWatch {
     const message =
       'A limiter was created while handling a request, so it starts empty each time. Create it once, at start-up.';
     this.#engine.events.warn({ code: 'limiter_per_request', message });
+  }
+
+  /** For middleware that has no `labels` option. */
+  checkLabels(limits: readonly Limit[]): void {
+    for (const { name, labels } of limits) {
+      if (labels.length === 0) continue;
+      const message = `Limit "${name}" goes by the label "${labels[0]}", but the middleware has no labels option to set it.`;
+      this.#engine.events.warn({ code: 'label_missing', message }, name);
+    }
   }
 
   /** For a request that is keyed by its address. */

@@ -17,6 +17,7 @@ import {
   wholeNumber,
 } from '../../core/dist/internal.js';
 import type { Estimate, TokenCounter } from '../../llm/dist/index.js';
+import { keys } from './keys.js';
 
 /** A value, or a function of the request that gives one, at once or as a promise. */
 export type PerRequest<Request, Value> = Value | ((request: Request) => Value | PromiseLike<Value>);
@@ -83,6 +84,8 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   if (key !== undefined && (key === '' || !['function', 'string', 'number'].includes(typeof key))) {
     throw invalid('key', 'a function of the request, or a non-empty string', key);
   }
+  if (Object.values<unknown>(keys).includes(key))
+    throw invalid('key', 'the result of calling it, as in keys.apiKey()', key);
   if (fallback !== undefined && fallback !== 'ip') throw invalid('fallback', "'ip'", fallback);
   if (labels === null || !['function', 'object', 'undefined'].includes(typeof labels)) {
     throw invalid('labels', 'an object, or a function of the request', labels);

@@ -7,6 +7,8 @@ export interface Peeked {
   readonly isWhole: boolean;
 }
 
+const asBytes = (chunk: Buffer | string): Buffer => (typeof chunk === 'string' ? Buffer.from(chunk) : chunk);
+
 /**
  * Waits for a request's body and gives a copy, without consuming it. Reading and then `unshift` would lose an HTTP/2
  * body, and mark the stream as disturbed, which `fetch` refuses to forward. So this watches `push`, and lets the
@@ -14,7 +16,7 @@ export interface Peeked {
  */
 export function peek(request: RawRequest, maxBytes: number): Promise<Peeked> {
   const stream = request as Readable as Readable & { readableBuffer: Iterable<Buffer | string> };
-  const chunks = Array.from(stream.readableBuffer, (chunk) => (typeof chunk === 'string' ? Buffer.from(chunk) : chunk));
+  const chunks = Array.from(stream.readableBuffer, asBytes);
   let length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
   if (request.complete || length > maxBytes) {
     return Promise.resolve({ bytes: Buffer.concat(chunks), isWhole: length <= maxBytes });
@@ -29,11 +31,11 @@ export function peek(request: RawRequest, maxBytes: number): Promise<Peeked> {
     };
     const onClose = (): void => finish(false);
 
-    stream.push = (chunk: Buffer | null, encoding): boolean => {
+    stream.push = (chunk: Buffer | string | null, encoding): boolean => {
       const wantsMore = push.call(stream, chunk, encoding);
       if (chunk !== null) {
-        chunks.push(chunk);
-        length += chunk.length;
+        chunks.push(asBytes(chunk));
+        length += Buffer.byteLength(chunk);
         if (length <= maxBytes) return true;
       }
       finish(chunk === null);

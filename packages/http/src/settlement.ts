@@ -35,9 +35,8 @@ export function settleBy(
     return true;
   }
 
-  // Any other API may mean something else by "usage".
   const isKnownFormat = inspection?.isKnownFormat ?? false;
-  const usage = isKnownFormat ? reader?.usage() : undefined;
+  const usage = reader && inspection?.usageIn(reader);
   const outputSeen = (): number =>
     inspection && reader
       ? Math.min(inspection.outputIn(reader), isKnownFormat ? (maxOutputTokens ?? Infinity) : lease.ticket.outputTokens)
@@ -56,5 +55,5 @@ export function settleBy(
   }
   const outputTokens = outputSeen();
   lease.settleProvisionally(wasCut && outputTokens === 0 ? undefined : { ...NO_USAGE, inputTokens, outputTokens });
-  return wasCut || !inspection?.countsTokens || inputTokens + outputTokens === 0;
+  return wasCut || !inspection?.countsTokens || (inputTokens + outputTokens === 0 && !reader?.isEventStream);
 }

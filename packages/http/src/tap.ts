@@ -69,3 +69,19 @@ function setHeaders(response: ServerResponse, given: unknown[]): void {
   for (let index = 0; index < list.length; index += 2) response.removeHeader(list[index]!);
   for (let index = 0; index < list.length; index += 2) response.appendHeader(list[index]!, list[index + 1]!);
 }
+
+/** Runs `work`, and resolves to whether it called any of the named methods of `target`. */
+export async function callsAny(target: object, names: readonly string[], work: () => unknown): Promise<boolean> {
+  const methods = target as Record<string, Method | undefined>;
+  let isCalled = false;
+  for (const name of names) {
+    const method = methods[name];
+    if (!method) continue;
+    methods[name] = function (this: unknown, ...args) {
+      isCalled = true;
+      return method.apply(this, args);
+    };
+  }
+  await work();
+  return isCalled;
+}

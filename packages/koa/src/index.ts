@@ -30,7 +30,11 @@ const adapter: http.Adapter<Context, Context> = {
     ctx.status = status;
     ctx.set(headers);
   },
-  hasReplied: (ctx) => ctx.body !== undefined || ctx.headerSent,
+  async repliesIn(ctx, hook) {
+    const { body } = ctx;
+    await hook();
+    return ctx.body !== body;
+  },
   sendJson(ctx, json) {
     ctx.type = 'json';
     ctx.body = json;

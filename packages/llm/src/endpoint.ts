@@ -8,14 +8,18 @@ export interface Endpoint {
   readonly format: Format | undefined;
   /** Gemini's model, or Azure's deployment. It is what gets served, whatever the body says. */
   readonly model: string | undefined;
-  /** It only counts tokens, which providers do not bill. */
+  /** It only counts tokens or stores a file, which providers do not bill by the token. */
   readonly isFree: boolean;
+  /** It makes or reads images or speech. Its bodies are in no known format, but its replies report usage. */
+  readonly isMedia: boolean;
 }
 
 /** Everything that tells is at the end of a path. */
 const MAX_PATH_LENGTH = 400;
 const MODEL_IN_PATH = /\/models\/([^/]+):\w+$|\/deployments\/([^/]+)\/(?:(?:chat\/)?completions|embeddings)$/i;
 const COUNTING = /(\/messages\/count_tokens|\/responses\/input_tokens|:counttokens)$/;
+const STORING = /\/(v1|v1beta|openai)\/(files|uploads\/[^/]+\/parts)$/;
+const MEDIA = /\/(images\/(generations|edits)|audio\/(speech|transcriptions|translations))$/;
 
 const endpoints = new LRUCache<string, Endpoint>({
   max: 500,
@@ -24,12 +28,18 @@ const endpoints = new LRUCache<string, Endpoint>({
     const lowerPath = `/${path.toLowerCase()}`;
     const [, model, deployment] = MODEL_IN_PATH.exec(`/${path}`) ?? [];
     const format = FORMATS.find((each) => each.path.test(lowerPath));
-    return { format, model: model ?? deployment, isFree: COUNTING.test(lowerPath) };
+    return {
+      format,
+      model: model ?? deployment,
+      isFree: COUNTING.test(lowerPath) || STORING.test(lowerPath),
+      isMedia: MEDIA.test(lowerPath),
+    };
   },
 });
 
 export function endpointOf(url: string): Endpoint {
-  const query = url.indexOf('?');
-  const path = (query === -1 ? url : url.slice(0, query)).slice(-MAX_PATH_LENGTH);
+  // Routers drop a fragment too, so nothing in one may count.
+  const end = url.search(/[?#]/);
+  const path = (end === -1 ? url : url.slice(0, end)).slice(-MAX_PATH_LENGTH);
   return endpoints.get(path) ?? endpoints.memo(path);
 }

@@ -1,4 +1,4 @@
-import { endpointOf } from './endpoint.js';
+import { type Endpoint, endpointOf } from './endpoint.js';
 import { MIN_STRAY_LENGTH } from './formats/content.js';
 import { DEFAULT_OUTPUT_TOKENS, type Format, type OutputCap } from './formats/format.js';
 import { detectFormat } from './formats/index.js';
@@ -48,16 +48,16 @@ export function totalOf(tally: Tally, model: string | undefined, counter: TokenC
 
 /** What a request says of itself. Only `tally` does real work, so callers that need no count can skip it. */
 export class LlmRequest {
+  readonly endpoint: Endpoint;
   readonly format: Format | undefined;
   readonly model: string | undefined;
   readonly #body: unknown;
   readonly #cap: OutputCap;
-  readonly #isFree: boolean;
 
   constructor(body: unknown, path = '') {
     const endpoint = endpointOf(path);
     this.#body = body;
-    this.#isFree = endpoint.isFree;
+    this.endpoint = endpoint;
     this.format = detectFormat(body, endpoint.format);
     this.model = endpoint.model ?? textOf(fields(body).model);
     const isEmpty = body === undefined || body === null || endpoint.isFree;
@@ -79,7 +79,7 @@ export class LlmRequest {
   tally(model = this.model): Tally {
     const { format } = this;
     const tally = new Tally(factsOf(model) ?? format?.defaultFacts ?? NEWEST.openai);
-    if (this.#isFree) return tally;
+    if (this.endpoint.isFree) return tally;
     if (!format) {
       tallyUnknown(this.#body, tally, 0, new Set());
       return tally;

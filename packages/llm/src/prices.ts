@@ -81,10 +81,13 @@ export function listedTariff(model: string, now: number): Tariff | undefined {
   const { library, byName } = loadPriceList();
   const timestamp = new Date(now);
   const known = byName.get(model);
-  const listed = (
-    library.calcPrice({}, model, { timestamp }) ??
-    (known && library.calcPrice({}, known.id, { providerId: known.providerId, timestamp }))
-  )?.model_price;
+  const listed =
+    // A canonical name has lost this suffix, and the list may give the bare name to an older, cheaper model.
+    (
+      library.calcPrice({}, `${model}-latest`, { timestamp }) ??
+      library.calcPrice({}, model, { timestamp }) ??
+      (known && library.calcPrice({}, known.id, { providerId: known.providerId, timestamp }))
+    )?.model_price;
   // An empty entry may be one provider's free tier, or a model that is not priced by the token.
   return listed && (listed.input_mtok !== undefined || model.endsWith(':free')) ? tariffFrom(listed) : undefined;
 }

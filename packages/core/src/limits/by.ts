@@ -13,6 +13,11 @@ export function shorten(text: string): string {
   return text.length <= MAX_SCOPE_LENGTH ? text : `sha256:${hash('sha256', text, 'base64url')}`;
 }
 
+/** `key`, `model` and `all` in any letter case. Other names are labels', and stay as they are. */
+export function fieldNamed(name: string): string {
+  return /^\s*(key|all|model)\s*$/i.test(name) ? name.trim().toLowerCase() : name;
+}
+
 /** Reads `key`, `model` or the label of that name. */
 export function fieldOf(name: string): (caller: Caller) => string | undefined {
   if (name === 'key') return (caller) => caller.key;
@@ -40,9 +45,8 @@ export function compileBy(option: string, value: unknown): Sharing {
   if (names.length === 0 || !names.every((name): name is string => typeof name === 'string' && name.trim() !== '')) {
     throw invalid(option, "'key', 'all', 'model', a label's name or a list of these", value);
   }
-  const spelt = names.map((name) => (/^\s*(key|all|model)\s*$/i.test(name) ? name.trim().toLowerCase() : name));
   // Sorted, so that stored state does not depend on the order of the list.
-  const by = [...new Set(spelt)].filter((name) => name !== 'all').sort();
+  const by = [...new Set(names.map(fieldNamed))].filter((name) => name !== 'all').sort();
   const isGrouped = by.some((name) => name !== 'model');
   const reach = by.includes('key') ? Reach.key : isGrouped ? Reach.group : Reach.everyone;
 

@@ -1,6 +1,6 @@
 import type { Caller } from '../call.js';
 import { checkFields, checkType, invalid } from '../validate.js';
-import { compileBy, type Reach } from './by.js';
+import { compileBy, fieldNamed, type Reach } from './by.js';
 import { type Amount, inMeterUnits, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
 import { type Period, periodOf } from './period.js';
 import { compileWhen } from './when.js';
@@ -33,6 +33,8 @@ export class Limit {
   readonly chargeCap: boolean;
   readonly countCached: boolean;
   readonly isShadow: boolean;
+  /** The labels that it is shared `by` or chosen `when`. */
+  readonly labels: readonly string[];
   /** Whether a call's model can matter to it. */
   readonly readsModel: boolean;
   readonly scopeOf: (caller: Caller) => string;
@@ -65,7 +67,9 @@ export class Limit {
 
     const isFixed = checkAmounts(options, this.units, this.period, path).every((amount) => typeof amount === 'number');
     this.fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
-    this.readsModel = !isFixed || this.units.includes('usd') || this.by.includes('model') || when?.model !== undefined;
+    const fields = [...this.by, ...Object.keys(when ?? {}).map(fieldNamed)];
+    this.labels = fields.filter((field) => field !== 'key' && field !== 'model');
+    this.readsModel = !isFixed || this.units.includes('usd') || fields.includes('model');
   }
 
   /** Its amounts for `caller`, leaving out the unlimited ones. */

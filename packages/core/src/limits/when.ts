@@ -1,7 +1,7 @@
 import { canonicalModel, isObject } from '../../../llm/dist/index.js';
 import type { Caller } from '../call.js';
 import { invalid } from '../validate.js';
-import { fieldOf } from './by.js';
+import { fieldNamed, fieldOf } from './by.js';
 
 type Matcher = (text: string) => boolean;
 
@@ -35,7 +35,8 @@ function modelGlob(option: string, pattern: string): Matcher {
 /** Compiles a limit's `when`. A call that lacks a field does not match it. */
 export function compileWhen(option: string, when: unknown): (caller: Caller) => boolean {
   if (!isObject(when)) throw invalid(option, "an object such as { model: 'gpt-4.1*' }", when);
-  const conditions = Object.entries(when).map(([field, value]) => {
+  const conditions = Object.entries(when).map(([name, value]) => {
+    const field = fieldNamed(name);
     const patterns: unknown[] = [value].flat();
     if (patterns.length === 0 || !patterns.every((each) => ['string', 'number', 'boolean'].includes(typeof each))) {
       throw invalid(`${option}.${field}`, 'a string or a list of strings', value);

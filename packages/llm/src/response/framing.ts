@@ -9,6 +9,7 @@ export type OnDocument = (json: string, skippedBytes: number) => void;
 
 /** Turns the chunks of a response into documents. */
 export interface Framing {
+  readonly isEventStream?: boolean;
   write(chunk: Chunk): void;
   /** Gives up a last document that lacks its terminator. */
   flush?(): void;
@@ -28,6 +29,7 @@ function eventStream(onDocument: OnDocument): Framing {
     },
   });
   return {
+    isEventStream: true,
     write(chunk) {
       const text = typeof chunk === 'string' ? chunk : decoder.write(chunk);
       // The parser does not know a decoded byte order mark.

@@ -12,17 +12,21 @@ const RECENT_REPORTS = 3;
 
 /** Reads usage from a response as it goes by, in bounded memory: JSON, server-sent events or NDJSON. */
 export class ResponseReader {
+  hasDocuments = false;
   #framing: Framing | undefined;
   /** Documents that may report usage: the first, then the latest few. */
   readonly #reports: string[] = [];
   readonly #output = new OutputSample();
   #length = 0;
-  #hasDocuments = false;
   #documentsSinceReport = 0;
 
   /** Whether the stream went on after its latest report, for longer than a closing event or two. */
   get hasOutrunUsage(): boolean {
     return this.#documentsSinceReport > 2;
+  }
+
+  get isEventStream(): boolean {
+    return this.#framing?.isEventStream ?? false;
   }
 
   write(chunk: Chunk): void {
@@ -54,11 +58,11 @@ export class ResponseReader {
 
   /** An estimate of the output so far. */
   outputTokens(count: CountTexts = (texts) => countTokens(texts, 'o200k_base')): number {
-    return this.#hasDocuments ? this.#output.tokens(count) : Math.ceil(this.#length / BYTES_PER_TOKEN);
+    return this.hasDocuments ? this.#output.tokens(count) : Math.ceil(this.#length / BYTES_PER_TOKEN);
   }
 
   #onDocument(json: string, skippedBytes: number): void {
-    this.#hasDocuments = true;
+    this.hasDocuments = true;
     this.#output.add(json, skippedBytes);
     this.#documentsSinceReport++;
     if (!MAY_REPORT_USAGE.test(json)) return;
