@@ -93,6 +93,28 @@ describe.each(stores)('$name store', (store) => {
     expect(await left(a)).toEqual([10, 100, 900]);
   });
 
+  test("reset clears a tenant's meters whatever chose them or their amounts", async () => {
+    const { limiter, left } = setUp([
+      { usd: 1, per: 'day', when: { model: 'flat' } },
+      { usd: ({ labels }) => (labels.plan === 'pro' ? 1 : Infinity), per: 'day' },
+    ]);
+    const call = { key: 'a', model: 'flat', labels: { plan: 'pro' } };
+    await spend(limiter, 100, call);
+    await limiter.reset({ key: 'a' });
+    expect(await left(call)).toEqual([1, 1]);
+  });
+
+  test('spend that is refunded does not raise its alert again', async () => {
+    const { limiter, clock, left } = setUp([{ tokens: 1000, per: 'day' }]);
+    const alerts = collect(limiter, 'threshold');
+    for (let round = 0; round < 3; round++) {
+      (await limiter.acquire(input(600))).cancel();
+      await left();
+      await clock.advance('1m');
+    }
+    expect(alerts.map(({ threshold }) => threshold)).toEqual([0.5]);
+  });
+
   test('thresholds fire once per meter and period, with the date of running out', async () => {
     const { limiter, clock, left } = setUp([{ name: 'spend', usd: 1, per: 'month' }]);
     const events = collect(limiter, 'threshold');

@@ -65,6 +65,16 @@ describe('waiting', () => {
     expect(limiter.tryAcquire()).toMatchObject({ status: 429, limit: 'own', retryAfterMs: 3_600_000 });
   });
 
+  test('a waiter whose plan shrinks below its size is refused, however patient', async () => {
+    let tokens = 1000;
+    const { limiter, clock } = setUp([{ tokens: () => tokens }], { maxWait: Infinity });
+    await limiter.acquire(input(1000));
+    const [large, small] = [track(limiter.acquire(input(900))), track(limiter.acquire(input(10)))];
+    tokens = 500;
+    await clock.advance('5m');
+    expect([large.value.status, small.state]).toEqual([413, 'admitted']);
+  });
+
   test('close refuses the waiters and later calls', async () => {
     const { limiter } = setUp([{ concurrency: 1 }]);
     await limiter.acquire();
@@ -151,6 +161,16 @@ describe('bad input', () => {
     [{ limits: Array(2).fill({ name: 'a', tokens: 5 }) }, 'limits[1].name must be different'],
     [{ limits: [], maxWait: -1 }, 'maxWait must be a duration'],
     [{ limits: [], maxQueue: 1.5 }, 'maxQueue must be a whole number'],
+    [{ limits: [], store: 'redis://:secret@cache:6379/0' }, /but got 'redis:\/\/cache:6379'$/],
+    [
+      {
+        limits: [],
+        store: new (class Redis {
+          password = 'secret';
+        })(),
+      },
+      /but got \[Redis\]$/,
+    ],
     [{ limits: [], store: used }, 'store must be a store that no other limiter uses'],
   ])('options throw at construction: %#', (options, message) => {
     expect(() => createLimiter(options)).toThrow(message);

@@ -1,3 +1,4 @@
+import { fakeClock } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { collect, input, track } from '../support/limiter.js';
 import { until } from '../support/serve.js';
@@ -37,6 +38,30 @@ describe.each(stores)('$name store', (store) => {
     expect(await left()).toEqual([450, 2]);
     expect(() => limiter.setLimits([{ name: 'a', tokens: -1 }])).toThrow('limits[0].tokens');
     expect(await left()).toEqual([450, 2]);
+  });
+
+  test('a lease from before a change of period does not wipe what has been spent since', async () => {
+    const { limiter, clock, left } = setUp([{ tokens: 1000, per: 'day' }], { clock: fakeClock('2027-03-10T12:00Z') });
+    const old = await limiter.acquire(input(10));
+    limiter.setLimits([{ name: 'limit-1', tokens: 1000, per: 'month' }]);
+    await limiter.adjust({}, { tokens: 800 });
+    await clock.advance('1d');
+    old.settle({ inputTokens: 10, outputTokens: 5 });
+    expect(await left()).toEqual([185]);
+  });
+
+  test('extensions that wait across a change of `by` are both served', async () => {
+    const { limiter, clock } = setUp([{ by: 'all', tokens: 1000, per: '1s' }]);
+    async function extension() {
+      const lease = await limiter.acquire(input(1000, { key: 'a' }));
+      lease.add({ inputTokens: 1000 });
+      return track(lease.extend(input(500)));
+    }
+    const first = await extension();
+    limiter.setLimits([{ name: 'limit-1', by: 'key', tokens: 1000, per: '1s' }]);
+    const second = await extension();
+    await until(async () => ![first.state, second.state].includes('waiting') || (await clock.advance(100)));
+    expect([first.state, second.state]).toEqual(['admitted', 'admitted']);
   });
 
   test('setLimits looks at the waiters again, and a higher rate applies at once', async () => {

@@ -86,6 +86,29 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     expect(await leftOf(other, budgeted)).toEqual([997, 1000]);
   });
 
+  test("a silent process's money still counts against a rate, until it settles", async () => {
+    const server = await ownServer();
+    const settings = [server.port, { leasePeriod: 150, timeout: '10s' }, [{ name: 'daily', usd: 10, per: '1000d' }]];
+    const [limiter, other] = [await limiterOn(...settings), await limiterOn(...settings)];
+    const lease = await limiter.acquire(input(9e6, budgeted));
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+    expect(await leftOf(other, budgeted)).toEqual([1]);
+    lease.settle({ inputTokens: 2e6 });
+    await limiter.close();
+    expect(await leftOf(other, budgeted)).toEqual([expect.closeTo(8)]);
+  });
+
+  test('spend and its credit during an outage are applied in order', async () => {
+    const server = await ownServer();
+    const [limiter, observer] = [await limiterOn(server.port), await limiterOn(server.port, { timeout: '10s' })];
+    server.signal('SIGSTOP');
+    await limiter.tryAcquire(budgeted);
+    for (const usd of [5, -4]) await limiter.adjust(budgeted, { usd });
+    server.signal('SIGCONT');
+    await limiter.close();
+    expect((await leftOf(observer, budgeted))[0]).toBe(999);
+  });
+
   /** Forwards to Redis, and can lose replies and then cut every connection. */
   async function unreliableProxy(port) {
     const cuts = new Set();

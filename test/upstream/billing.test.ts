@@ -156,6 +156,16 @@ describe('batches', () => {
     expect((await results).map(({ ok, error }) => error ?? ok)).toEqual([true, true, 'stop', 'stop', 'stop']);
   });
 
+  test('end at an abort though their items have stalled', async () => {
+    const { upstream } = setUpUpstream([{ url: 'http://127.0.0.1' }]);
+    const controller = new AbortController();
+    async function* items() {
+      yield 1;
+      await new Promise(() => controller.abort());
+    }
+    expect(await upstream.batch(items(), String, { signal: controller.signal })).toEqual([{ ok: true, value: '1' }]);
+  });
+
   test('pack embedding inputs 32 to a request', async () => {
     const { upstream } = setUpUpstream([{ url: 'http://127.0.0.1' }]);
     const sizes = [];

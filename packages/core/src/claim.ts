@@ -53,7 +53,7 @@ export class Draw {
 
 /** What one call takes from one limit. */
 export class Claim {
-  readonly limit: Limit;
+  limit: Limit;
   readonly caller: Caller;
   /** Whose meters: the key, model or labels that the limit is shared by. */
   readonly scope: string;

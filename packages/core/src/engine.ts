@@ -117,11 +117,10 @@ export class Engine implements Sizing {
   }
 
   setLimits(options: readonly LimitOptions[]): void {
-    const old = this.limits;
     const limits = this.registry.compileGeneral(options);
     this.#prepare(limits);
     this.registry.general = limits;
-    this.queue.reconsider((ticket) => ticket.rebase(old, limits, this));
+    this.queue.reconsider((ticket) => ticket.rebase(this.registry.upToDate(ticket.covers), this));
   }
 
   /** Prepares limits that only some calls are put under. */

@@ -2,6 +2,7 @@ import type { Usage } from '../../llm/dist/index.js';
 import type { Caller, Priority } from './call.js';
 import type { Unit } from './limits/options.js';
 import type { RefusalCode } from './refusal.js';
+import type { Source } from './usage.js';
 import { invalid } from './validate.js';
 
 export interface CallEvent extends Caller {
@@ -33,8 +34,7 @@ export interface SettleEvent extends Caller, Charge {
   readonly at: Date;
   /** What `usage` and `usd` are the sums of. */
   readonly calls: readonly Charge[];
-  /** Whether `usage` came from the provider or the handler, or is the limiter's own estimate. */
-  readonly source: 'reported' | 'estimated';
+  readonly source: Source;
   /** What was reserved. */
   readonly estimate: { readonly inputTokens: number; readonly outputTokens: number };
   /** The provisional settlement that this one takes the place of. */
@@ -55,6 +55,8 @@ export interface ThresholdEvent extends Caller {
   readonly resetsAt: Date;
   /** At the period's average pace so far. `undefined` if it will last until it resets. */
   readonly runsOutAt: Date | undefined;
+  /** True for a shadow limit, which refuses nothing. */
+  readonly shadow: boolean;
 }
 
 /** One try at a provider, on the limiter of an upstream. */

@@ -1,73 +1,166 @@
 import { Claim, Draw } from './claim.js';
-import type { Ticket } from './ticket.js';
+import type { NextCall, Reservation } from './lease.js';
+import { LimitError, refuseIfTooLarge } from './refusal.js';
+import { type Size, Ticket } from './ticket.js';
 
 /** The room that was made for one further call under a lease. */
 export interface Earmark {
   readonly model: string | undefined;
   /** What it takes of the lease's own reservation. */
-  readonly parts: Map<Draw, number>;
+  readonly parts: { readonly claim: Claim; readonly draw: Draw; readonly amount: number }[];
   /** Holds for the rest. */
-  claims: readonly Claim[];
+  readonly claims: Claim[];
 }
+
+/**
+ * An `'extension'` is the handler's, and ends with the lease. A `'call'` is sure to be reported or dropped, so it keeps
+ * its room until then. A `'trial'` is a call with somewhere else to go, whose refusal does not count as one.
+ */
+export type Purpose = 'extension' | 'call' | 'trial';
 
 /** The books of a lease that makes several calls. */
 export class FollowUps {
   /** On meters that only further calls have touched, such as another model's. */
-  readonly claims: Claim[] = [];
-  /** For calls under way, oldest first. */
-  readonly earmarks = new Set<Earmark>();
+  readonly #claims: Claim[] = [];
+  readonly #lease: Reservation;
+  /** Oldest first. */
+  readonly #extensions = new Set<Earmark>();
+  readonly #calls = new Set<Earmark>();
 
-  /** The lease's claims on the same meters as `wanted`, from `admitted` or else begun empty. */
-  claimsLike(wanted: readonly Claim[], admitted: readonly Claim[]): Claim[] {
+  constructor(lease: Reservation) {
+    this.#lease = lease;
+  }
+
+  get hasCallsUnderWay(): boolean {
+    return this.#calls.size > 0;
+  }
+
+  /** Makes room for a call. Rejects with a `LimitError`, or with the reason of an abort. */
+  async earmark(call: NextCall & Size, purpose: Purpose): Promise<Earmark> {
+    call.signal?.throwIfAborted();
+    const { engine } = this.#lease;
+    const ticket = this.#ticketFor(call);
+    const earmark: Earmark = { model: ticket.caller.model, parts: [], claims: [] };
+    try {
+      let verdict = refuseIfTooLarge(ticket.claims);
+      if (!verdict) {
+        this.#takeSpare(ticket, earmark);
+        if (purpose !== 'extension') this.#calls.add(earmark);
+        if (ticket.claims.length > 0)
+          verdict = await engine.queue.enter(ticket, ticket.arrivedAt, call, (_ticket, given) => given);
+      }
+      if (verdict) throw new LimitError(purpose === 'trial' ? verdict : engine.refuse(ticket, verdict));
+    } catch (error) {
+      this.drop(earmark);
+      throw error;
+    }
+    earmark.claims.push(...ticket.claims);
+    if (purpose !== 'extension') return earmark;
+    // Once the lease has ended, nothing would release it later. The limits have still had their say.
+    if (this.#lease.isOpen) this.#extensions.add(earmark);
+    else this.drop(earmark);
+    return earmark;
+  }
+
+  /** The extension that a call to `model` was most likely made under. */
+  extensionFor(model: string | undefined): Earmark | undefined {
+    const all = [...this.#extensions];
+    return all.find((earmark) => earmark.model === model) ?? all[0];
+  }
+
+  /** The lease's claims on the meters that cover a call to `model`. */
+  claimsFor(model: string | undefined): Claim[] {
+    return this.#own(this.#ticketFor({ model, maxOutputTokens: this.#lease.ticket.maxOutputTokens }).claims);
+  }
+
+  /** Charges what has been spent on `claims`, in place of the earmark and of holds that no other call counts on. */
+  charge(claims: readonly Claim[], earmark: Earmark | undefined): void {
+    if (earmark) freeParts(earmark);
+    for (const draw of claims.flatMap(({ draws }) => draws)) {
+      draw.charge = Math.max(draw.spent - draw.charged, 0);
+      const kept = Math.max(draw.promised - Math.max(draw.charged - draw.spent, 0), 0);
+      draw.hold = 0 - Math.min(draw.charge, Math.max(draw.held - kept, 0));
+    }
+    // Charged before its holds go, so that no waiter gets in between.
+    this.#lease.engine.queue.apply(claims);
+    if (earmark) this.drop(earmark);
+  }
+
+  drop(earmark: Earmark): void {
+    freeParts(earmark);
+    this.#extensions.delete(earmark);
+    this.#calls.delete(earmark);
+    if (earmark.claims.length > 0) this.#lease.engine.queue.giveBack(earmark.claims.splice(0));
+  }
+
+  /**
+   * Gives the further claims that end with the lease, which now include its extensions. Calls under way hold their parts
+   * of its reservation themselves from here on.
+   */
+  wrapUp(): readonly Claim[] {
+    for (const earmark of this.#extensions) {
+      this.#claims.push(...earmark.claims.splice(0));
+      this.drop(earmark);
+    }
+    for (const earmark of this.#calls) {
+      const holds = freeParts(earmark).map(
+        ({ claim, draw, amount }) => new Claim(claim.limit, claim.caller, [new Draw(draw.quota, 0, amount, 0)]),
+      );
+      this.#lease.engine.queue.apply(holds);
+      earmark.claims.push(...holds);
+    }
+    return this.#claims;
+  }
+
+  #ticketFor(call: NextCall & Size): Ticket {
+    const { engine, ticket } = this.#lease;
+    const now = engine.clock.now();
+    const inherited = { ...call, priority: ticket.priority, weight: ticket.weight };
+    const covers = this.#lease.coversFor(call.model);
+    return new Ticket(inherited, covers, now, now + engine.patienceOf(call), engine, 'follow-up');
+  }
+
+  /** The lease's claims on the same meters as `wanted`, begun empty if it has none. */
+  #own(wanted: readonly Claim[]): Claim[] {
     return wanted.map((claim) => {
       const isSame = (other: Claim): boolean => other.isFor(claim);
-      let own = admitted.find(isSame) ?? this.claims.find(isSame);
+      let own = this.#lease.claims.find(isSame) ?? this.#claims.find(isSame);
       if (!own) {
         own = new Claim(claim.limit, claim.caller, [], claim.scope);
         own.opens = 0;
-        this.claims.push(own);
+        this.#claims.push(own);
       }
       for (const { quota, output } of claim.draws) {
-        if (!own.drawOn(quota.unit)) own.draws.push(new Draw(quota, 0, 0, output));
+        const draw = own.drawOn(quota.unit);
+        if (draw) draw.quota = quota;
+        else own.draws.push(new Draw(quota, 0, 0, output));
       }
       return own;
     });
   }
 
   /** Earmarks what the lease has to spare, and leaves the rest of the ticket's needs on it as holds. */
-  earmark(ticket: Ticket, admitted: readonly Claim[], hasSpare: boolean): Earmark {
-    const earmark: Earmark = { model: ticket.caller.model, parts: new Map(), claims: [] };
-    const owned = this.claimsLike(ticket.claims, admitted);
+  #takeSpare(ticket: Ticket, earmark: Earmark): void {
+    const owned = this.#own(ticket.claims);
     for (const [index, claim] of ticket.claims.entries()) {
       for (const draw of [...claim.draws]) {
         const own = owned[index]!.drawOn(draw.quota.unit)!;
         const need = Math.max(draw.need, 0);
-        const part = hasSpare ? Math.min(need, Math.max(own.charged + own.held - own.spent - own.promised, 0)) : 0;
+        const spare = this.#lease.isOpen ? Math.max(own.charged + own.held - own.spent - own.promised, 0) : 0;
+        const amount = Math.min(need, spare);
         own.output = draw.output;
-        own.promised += part;
-        earmark.parts.set(own, part);
+        own.promised += amount;
+        if (amount > 0) earmark.parts.push({ claim, draw: own, amount });
         draw.charge = 0;
-        draw.hold = need - part;
+        draw.hold = need - amount;
         if (draw.hold === 0) claim.draws.splice(claim.draws.indexOf(draw), 1);
       }
     }
     ticket.claims = ticket.claims.filter(({ draws }) => draws.length > 0);
-    return earmark;
   }
+}
 
-  /** The one that a call to `model` was most likely made under. */
-  earmarkFor(model: string | undefined): Earmark | undefined {
-    const all = [...this.earmarks];
-    return all.find((earmark) => earmark.model === model) ?? all[0];
-  }
-
-  /** Undoes an earmark, and returns the claims whose holds have to be given back. */
-  drop(earmark: Earmark): readonly Claim[] {
-    const { parts, claims } = earmark;
-    for (const [draw, amount] of parts) draw.promised -= amount;
-    parts.clear();
-    earmark.claims = [];
-    this.earmarks.delete(earmark);
-    return claims;
-  }
+function freeParts({ parts }: Earmark): Earmark['parts'] {
+  for (const { draw, amount } of parts) draw.promised -= amount;
+  return parts.splice(0);
 }

@@ -14,8 +14,7 @@ export {
 export { Claim, Draw } from './claim.js';
 export type { Clock } from './clock.js';
 export { type Answer, Engine, LIMITER_FIELDS, type LimiterOptions } from './engine.js';
-export type { LimiterEvents, SettleEvent, ThresholdEvent } from './events.js';
-export type { Earmark } from './follow-ups.js';
+export type { SettleEvent, ThresholdEvent } from './events.js';
 export { type Lease, type NextCall, Reservation } from './lease.js';
 export { engineOf, Limiter } from './limiter.js';
 export { Reach, shorten } from './limits/by.js';
@@ -30,5 +29,5 @@ export type { Outcome, Store, StoreHost } from './store.js';
 export { MemoryStore } from './stores/memory.js';
 export { runsOutAt } from './thresholds.js';
 export { type Size, Ticket } from './ticket.js';
-export { NO_USAGE, type UsageReport } from './usage.js';
+export { NO_USAGE, type Source, type UsageReport } from './usage.js';
 export { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from './validate.js';

@@ -7,7 +7,7 @@ import { type Lease, Reservation } from './lease.js';
 import { inOwnUnits, type LimitOptions, type Unit } from './limits/options.js';
 import type { MaybePromise } from './maybe-promise.js';
 import type { Conclude } from './queue/waiter.js';
-import { LimitError, type Refusal, refusal } from './refusal.js';
+import { CLOSED, LimitError, type Refusal, UNAVAILABLE } from './refusal.js';
 import { invalid } from './validate.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
@@ -73,7 +73,7 @@ export class Limiter<Remote extends boolean = boolean> {
   /** What is left of the limits that cover `call`. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
     const claims = await this.#engine.read(call, this.#engine.limits);
-    if (!claims) throw new LimitError(refusal('store_unavailable', 'The store of limits is down.'));
+    if (!claims) throw new LimitError(UNAVAILABLE);
     return claims.flatMap(({ limit, draws }) =>
       draws.map(({ quota, room, resetMs }) => ({
         limit: limit.name,
@@ -121,6 +121,7 @@ export class Limiter<Remote extends boolean = boolean> {
 
   /** A remote store that is down keeps the change for later, so that is no failure, and must not invite a repeat. */
   async #change(claims: readonly Claim[]): Promise<void> {
+    if (this.#engine.queue.isClosed) throw new LimitError(CLOSED);
     this.#engine.queue.apply(claims);
     await this.#engine.store.inspect(claims, this.#engine.clock.now());
   }

@@ -61,6 +61,9 @@ export function refusal(code: RefusalCode, reason: string, limit?: string, waitM
   return { ok: false, code, status: STATUSES[code], message, limit, retryAfterMs };
 }
 
+export const UNAVAILABLE = refusal('store_unavailable', 'The store of limits is down, or has no room for another key.');
+export const CLOSED = refusal('store_unavailable', 'The limiter has been closed.');
+
 const UNIT_NAMES: Readonly<Record<Unit, string>> = {
   requests: 'requests',
   tokens: 'tokens',

@@ -40,9 +40,7 @@ export class Shadow {
   end(calls: readonly PricedCall[] | undefined): void {
     function due(draw: Draw, claim: Claim): number {
       if (calls === undefined) return 0;
-      return draw.quota.unit === 'requests'
-        ? 1
-        : calls.reduce((sum, { usage, cost }) => sum + measure(usage, cost, draw, claim), 0);
+      return draw.quota.unit === 'requests' ? 1 : calls.reduce((sum, call) => sum + measure(call, draw, claim), 0);
     }
     for (const trial of this.#trials) {
       then(trial, (claim) => {

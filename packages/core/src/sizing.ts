@@ -1,10 +1,9 @@
-import { costOf, DEFAULT_OUTPUT_TOKENS, maxOutputOf } from '../../llm/dist/index.js';
+import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, maxOutputOf } from '../../llm/dist/index.js';
 import { Draw } from './claim.js';
 import type { Habit, Habits } from './habits.js';
 import { Reach } from './limits/by.js';
 import type { Limit, Quota } from './limits/limit.js';
 import type { Pricing } from './pricing.js';
-import { NO_USAGE } from './usage.js';
 
 /** How much a call takes from each meter at admission. */
 
@@ -18,8 +17,7 @@ export interface SizedCall {
   readonly caller: { readonly model: string | undefined };
   readonly inputTokens: number;
   readonly maxOutputTokens: number | undefined;
-  readonly guessedTokens: number;
-  readonly replies: number;
+  readonly hints: Hints;
   readonly habit: Habit | undefined;
 }
 
@@ -34,7 +32,7 @@ export function drawFor(call: SizedCall, limit: Limit, quota: Quota, sizing: Siz
 
 export function tokenDraw(call: SizedCall, limit: Limit, quota: Quota): Draw {
   const size = Math.floor(quota.size);
-  const seenInput = call.inputTokens - call.guessedTokens;
+  const seenInput = call.inputTokens - call.hints.guessedTokens;
   const input = quota.unit === 'outputTokens' ? 0 : Math.min(call.inputTokens, Math.max(seenInput, size));
   const fit = Math.max(size - input, 0);
   const isShared = limit.reach === Reach.everyone;
@@ -59,12 +57,22 @@ function outputHold({ habit, maxOutputTokens }: SizedCall, { period }: Limit): n
 
 /** Money is all held, input too, so that a budget's meter shows only what has been settled. */
 function moneyDraw(call: SizedCall, quota: Quota, pricing: Pricing): Draw {
-  const { caller, inputTokens, maxOutputTokens, guessedTokens, replies } = call;
+  const { caller, inputTokens, maxOutputTokens } = call;
+  const { guessedTokens, replies, cacheWrite } = call.hints;
   // A call that is empty needs no price, and no warning for lacking one.
   if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined) return new Draw(quota, 0, 0, 0);
   const tariff = pricing.tariffOf(caller.model);
   const priceOf = (input: number, output: number): number =>
-    costOf({ ...NO_USAGE, inputTokens: input, outputTokens: output }, tariff);
+    costOf(
+      {
+        inputTokens: input,
+        outputTokens: output,
+        cacheReadTokens: 0,
+        cacheWriteTokens: cacheWrite ? input : 0,
+        cacheWrite1hTokens: cacheWrite === '1h' ? input : 0,
+      },
+      tariff,
+    );
 
   const output = Math.min(maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, maxOutputOf(caller.model) * replies);
   const whole = priceOf(inputTokens, output);

@@ -28,5 +28,6 @@ export function thresholdEvents({ claim, draw, used, from, to }: Crossing, now: 
       capacity: inOwnUnits(unit, size),
       resetsAt: new Date(span.end),
       runsOutAt: runsOutAt(to >= 1 ? size : used, size, span, now),
+      shadow: limit.isShadow,
     }));
 }

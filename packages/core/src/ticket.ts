@@ -1,4 +1,4 @@
-import { DEFAULT_OUTPUT_TOKENS } from '../../llm/dist/index.js';
+import { DEFAULT_OUTPUT_TOKENS, type Hints, NO_HINTS } from '../../llm/dist/index.js';
 import { type Call, type Caller, type Priority, priorityOf, quantity, weightOf } from './call.js';
 import { Claim, type Draw } from './claim.js';
 import type { Habit } from './habits.js';
@@ -12,12 +12,8 @@ export interface Cover {
   readonly limits: readonly Limit[];
 }
 
-/** A call's size, with what an estimate can know beyond the public fields. */
 export interface Size extends Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens'> {
-  /** The part of `inputTokens` that is an allowance for unseen input. It never makes a call too large. */
-  guessedTokens?: number;
-  /** How many replies share `maxOutputTokens`. */
-  replies?: number;
+  hints?: Hints;
 }
 
 /** Follow-ups, then the four priorities. */
@@ -40,8 +36,7 @@ export class Ticket {
   readonly caller: Caller;
   readonly inputTokens: number;
   readonly maxOutputTokens: number | undefined;
-  readonly guessedTokens: number;
-  readonly replies: number;
+  readonly hints: Hints;
   /** Lower goes first. */
   readonly rank: number;
   readonly priority: Priority;
@@ -71,8 +66,7 @@ export class Ticket {
     this.caller = covers[covers.length - 1]!.caller;
     this.inputTokens = quantity('inputTokens', call.inputTokens) ?? 0;
     this.maxOutputTokens = quantity('maxOutputTokens', call.maxOutputTokens);
-    this.guessedTokens = call.guessedTokens ?? 0;
-    this.replies = call.replies ?? 1;
+    this.hints = call.hints ?? NO_HINTS;
     this.priority = priorityOf(call.priority);
     this.rank = isFollowUp ? 0 : RANK_OF[this.priority];
     this.weight = weightOf(call.weight);
@@ -86,8 +80,8 @@ export class Ticket {
   }
 
   get size(): Size {
-    const { inputTokens, maxOutputTokens, guessedTokens, replies } = this;
-    return { model: this.caller.model, inputTokens, maxOutputTokens, guessedTokens, replies };
+    const { inputTokens, maxOutputTokens, hints } = this;
+    return { model: this.caller.model, inputTokens, maxOutputTokens, hints };
   }
 
   /** The output that is reserved, after trimming. */
@@ -116,18 +110,15 @@ export class Ticket {
       const quotas = limit.quotasIfAny(caller);
       for (const draw of draws) {
         draw.quota = quotas.find(({ unit }) => unit === draw.quota.unit) ?? draw.quota;
-        if (this.habit && countsTokens(draw.quota.unit))
+        if (!this.isFollowUp && countsTokens(draw.quota.unit))
           ({ charge: draw.charge, hold: draw.hold, output: draw.output } = tokenDraw(this, limit, draw.quota));
       }
     }
   }
 
-  /** Swaps the general limits `old` for `current`, and works out its claims again. */
-  rebase(old: readonly Limit[], current: readonly Limit[], sizing: Sizing): void {
-    this.covers = this.covers.map(({ caller, limits }, index) => ({
-      caller,
-      limits: [...new Set([...(index === 0 ? current : []), ...limits.filter((limit) => !old.includes(limit))])],
-    }));
+  /** Works out its claims again, after the limits have changed. */
+  rebase(covers: readonly Cover[], sizing: Sizing): void {
+    this.covers = covers;
     this.claims = this.covers.flatMap((cover) => this.#claimsOn(cover, sizing));
   }
 

@@ -37,8 +37,12 @@ export function usageOf(report: UsageReport, defaultInputTokens: number): Usage 
   return usage;
 }
 
+/** Whether usage came from the provider or the handler, or is the limiter's own estimate. */
+export type Source = 'reported' | 'estimated';
+
 export interface PricedCall {
   readonly usage: Usage;
+  readonly source: Source;
   /** In picodollars. */
   readonly cost: number;
 }
@@ -47,7 +51,7 @@ export function totalOf(calls: readonly PricedCall[]): Usage {
   return calls.length === 1 ? calls[0]!.usage : calls.reduce((sum, { usage }) => sumOf(sum, usage), NO_USAGE);
 }
 
-function sumOf(earlier: Usage, later: Usage): Usage {
+export function sumOf(earlier: Usage, later: Usage): Usage {
   const sum: Usage = {
     inputTokens: earlier.inputTokens + later.inputTokens,
     outputTokens: earlier.outputTokens + later.outputTokens,
@@ -60,8 +64,8 @@ function sumOf(earlier: Usage, later: Usage): Usage {
   return sum;
 }
 
-/** What one call's usage comes to on a draw's meter. `cost` is its price. Requests and slots are not usage. */
-export function measure(usage: Usage, cost: number, draw: Draw, { limit }: Claim): number {
+/** What one call's usage comes to on a draw's meter. Requests and slots are not usage. */
+export function measure({ usage, cost }: PricedCall, draw: Draw, { limit }: Claim): number {
   const { unit } = draw.quota;
   if (unit === 'requests' || unit === 'concurrency') return 0;
   if (unit === 'usd') return cost;

@@ -3,7 +3,10 @@ import ms from 'ms';
 
 /** The error for a bad option. It names the option, what was expected and what was given. */
 export function invalid(option: string, expected: string, given: unknown): TypeError {
-  const shown = inspect(given, { depth: 1, maxStringLength: 80, maxArrayLength: 8, breakLength: Infinity });
+  // A client or a URL that was given by mistake may hold a secret, so only its class or its host is shown.
+  const isPlain = Array.isArray(given) || (given as object | undefined)?.constructor === Object;
+  const limits = { depth: isPlain ? 0 : -1, maxStringLength: 80, maxArrayLength: 8, breakLength: Infinity };
+  const shown = inspect(given, limits).replace(/:\/\/(?:[^\s/']*@)?([^\s/?']*)[^\s']*/g, '://$1');
   return new TypeError(`tokenweir: ${option} must be ${expected}, but got ${shown}`);
 }
 

@@ -223,23 +223,11 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const isEstimated = earlier && !given && inspection?.countsTokens && earlier.inputTokens > 0;
     if (inspection) inspection.countsTokens ||= this.#plan.countsTokens;
     const size: Size = isEstimated ? earlier.size : (inspection?.estimate(given) ?? given ?? {});
-    const { model, inputTokens, maxOutputTokens, guessedTokens, replies } = size;
+    const { model, inputTokens, maxOutputTokens, hints } = size;
     // A compressed or chunked body is larger than its stated length.
     const bytes = Math.max(inspection?.bytes ?? 0, (inputTokens ?? 0) * BYTES_PER_TOKEN);
     const maxWait = this.#maxWait;
-    return {
-      key,
-      labels,
-      priority,
-      weight,
-      model,
-      inputTokens,
-      maxOutputTokens,
-      guessedTokens,
-      replies,
-      bytes,
-      maxWait,
-    };
+    return { key, labels, priority, weight, model, inputTokens, maxOutputTokens, hints, bytes, maxWait };
   }
 
   async #refuse(request: Request, reply: Reply, decision: NonNullable<Decision>): Promise<void> {

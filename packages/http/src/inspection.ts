@@ -1,10 +1,11 @@
 import type { Size } from '../../core/dist/internal.js';
 import {
   type Estimate,
+  type Hints,
   LlmRequest,
+  NO_HINTS,
   type ResponseReader,
   type TokenCounter,
-  totalOf,
   type Usage,
 } from '../../llm/dist/index.js';
 import type { Body } from './body.js';
@@ -18,7 +19,7 @@ export class Inspection {
   readonly #body: Body;
   readonly #path: string;
   readonly #counter: TokenCounter | undefined;
-  #counted: { model: string | undefined; inputTokens: number; guessedTokens: number } | undefined;
+  #counted: { model: string | undefined; inputTokens: number; hints: Hints } | undefined;
 
   constructor(body: Body, path: string, counter: TokenCounter | undefined) {
     this.bytes = body.bytes;
@@ -30,6 +31,10 @@ export class Inspection {
 
   get isKnownFormat(): boolean {
     return this.#request.format !== undefined;
+  }
+
+  get isBackground(): boolean {
+    return this.#request.isBackground;
   }
 
   /** The usage in the response, if it is this request's. Any other API may mean something else by "usage". */
@@ -52,7 +57,7 @@ export class Inspection {
     // With no body there is no output either, unless there turns out to be input after all.
     const cap = this.#body.content === undefined && inputTokens > 0 ? undefined : request.maxOutputTokens;
     const maxOutputTokens = given?.maxOutputTokens ?? cap;
-    return { model, inputTokens, maxOutputTokens, guessedTokens: counted?.guessedTokens, replies: request.replies };
+    return { model, inputTokens, maxOutputTokens, hints: counted?.hints ?? { ...NO_HINTS, replies: request.replies } };
   }
 
   /** The output that went by, or 0 if no limit counts tokens. */
@@ -69,12 +74,11 @@ export class Inspection {
     }
   }
 
-  #count(model: string | undefined): { inputTokens: number; guessedTokens: number } {
+  #count(model: string | undefined): { inputTokens: number; hints: Hints } {
     if (!this.#counted || this.#counted.model !== model) {
-      const tally = this.#request.tally(model);
+      const { inputTokens, hints } = this.#request.count(model, this.#counter);
       const uncounted = this.#request.endpoint.isFree ? 0 : this.#body.uncountedTokens;
-      const inputTokens = Math.round(totalOf(tally, model, this.#counter)) + uncounted;
-      this.#counted = { model, inputTokens, guessedTokens: Math.ceil(tally.guessedTokens) };
+      this.#counted = { model, inputTokens: inputTokens + uncounted, hints };
     }
     return this.#counted;
   }

@@ -54,6 +54,7 @@ export function settleBy(
     return true;
   }
   const outputTokens = outputSeen();
-  lease.settleProvisionally(wasCut && outputTokens === 0 ? undefined : { ...NO_USAGE, inputTokens, outputTokens });
+  const isUnseen = outputTokens === 0 && (wasCut || inspection?.isBackground);
+  lease.settleProvisionally(isUnseen ? undefined : { ...NO_USAGE, inputTokens, outputTokens });
   return wasCut || !inspection?.countsTokens || (inputTokens + outputTokens === 0 && !reader?.isEventStream);
 }

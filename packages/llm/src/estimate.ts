@@ -16,6 +16,18 @@ export interface Estimate {
   maxOutputTokens: number | undefined;
 }
 
+/** What a body shows, beyond its estimate, that bears on what to hold for it. */
+export interface Hints {
+  /** The part of the input that is an allowance for what is unseen. It never makes a call too large. */
+  readonly guessedTokens: number;
+  /** How many replies share the output cap. */
+  readonly replies: number;
+  /** Input that is written to a cache costs more. */
+  readonly cacheWrite: Tally['cacheWrite'];
+}
+
+export const NO_HINTS: Hints = { guessedTokens: 0, replies: 1, cacheWrite: undefined };
+
 /** Counts the tokens of one text, in place of tiktoken and the model's ratio to it. */
 export type TokenCounter = (text: string, model: string | undefined) => number;
 
@@ -29,7 +41,7 @@ const NO_OUTPUT: OutputCap = { tokens: 0, replies: 1 };
 const NO_CAP: OutputCap = { tokens: undefined, replies: 1 };
 
 /** The tokens of everything gathered in `tally`. */
-export function totalOf(tally: Tally, model: string | undefined, counter: TokenCounter | undefined): number {
+function totalOf(tally: Tally, model: string | undefined, counter: TokenCounter | undefined): number {
   const { facts, parts, texts } = tally;
   let total = tally.tokens;
   for (const part of PARTS) if (parts[part] > 0) total += parts[part] * (facts.overhead[part] ?? 0);
@@ -46,7 +58,7 @@ export function totalOf(tally: Tally, model: string | undefined, counter: TokenC
   return total;
 }
 
-/** What a request says of itself. Only `tally` does real work, so callers that need no count can skip it. */
+/** What a request says of itself. Only `count` does real work, so callers that need no count can skip it. */
 export class LlmRequest {
   readonly endpoint: Endpoint;
   readonly format: Format | undefined;
@@ -64,15 +76,30 @@ export class LlmRequest {
     this.#cap = isEmpty ? NO_OUTPUT : (this.format?.outputCap(fields(body)) ?? NO_CAP);
   }
 
-  /** How many replies it asks for. */
   get replies(): number {
     return this.#cap.replies;
+  }
+
+  /** Whether it is answered at once, with no usage, and its work is done later. */
+  get isBackground(): boolean {
+    return this.format !== undefined && fields(this.#body).background === true;
   }
 
   get maxOutputTokens(): number | undefined {
     const { tokens, replies } = this.#cap;
     if (tokens === undefined && replies === 1) return undefined;
     return Math.min((tokens ?? DEFAULT_OUTPUT_TOKENS) * replies, Number.MAX_SAFE_INTEGER);
+  }
+
+  /** Its input, as `model` would count it. */
+  count(model: string | undefined, counter?: TokenCounter): { inputTokens: number; hints: Hints } {
+    const tally = this.tally(model);
+    const hints = {
+      guessedTokens: Math.ceil(tally.guessedTokens),
+      replies: this.replies,
+      cacheWrite: tally.cacheWrite,
+    };
+    return { inputTokens: Math.round(totalOf(tally, model, counter)), hints };
   }
 
   /** Gathers its input, as `model` would see it. */
@@ -86,6 +113,7 @@ export class LlmRequest {
     }
     const body = fields(this.#body);
     format.tallyInput(body, tally);
+    tally.cacheControl(body.cache_control);
     // An app may take a known format with further input of its own.
     for (const name in body) if (!format.inputFields.has(name)) tally.strings(body[name], 0, MIN_STRAY_LENGTH);
     return tally;
@@ -96,5 +124,5 @@ export class LlmRequest {
 export function estimate(body: unknown, { path, countTokens }: EstimateOptions = {}): Estimate {
   const request = new LlmRequest(body, path);
   const { model, maxOutputTokens } = request;
-  return { model, inputTokens: Math.round(totalOf(request.tally(), model, countTokens)), maxOutputTokens };
+  return { model, inputTokens: request.count(model, countTokens).inputTokens, maxOutputTokens };
 }

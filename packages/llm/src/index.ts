@@ -1,7 +1,15 @@
 export { endpointOf } from './endpoint.js';
-export { type Estimate, type EstimateOptions, estimate, LlmRequest, type TokenCounter, totalOf } from './estimate.js';
+export {
+  type Estimate,
+  type EstimateOptions,
+  estimate,
+  type Hints,
+  LlmRequest,
+  NO_HINTS,
+  type TokenCounter,
+} from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS } from './formats/format.js';
-export { fields, isObject, items, parseJson } from './json.js';
+export { fields, isObject, items, parseJson, textOf } from './json.js';
 export { canonicalModel } from './model-name.js';
 export { maxOutputOf } from './models.js';
 export { costOf, flatTariff, listedTariff, loadPriceList, PRICE_FIELDS, type Price, type Tariff } from './prices.js';

@@ -47,6 +47,8 @@ export class Tally {
   guessedTokens = 0;
   /** The names of deferred tools that the conversation has loaded. */
   loadedTools: Set<unknown> | undefined;
+  /** The longest time for which it asks that its prompt be cached. */
+  cacheWrite: '5m' | '1h' | undefined;
   #media: MediaReader | undefined;
 
   constructor(facts: ModelFacts) {
@@ -94,6 +96,10 @@ export class Tally {
     if ('text' in cost) this.text(cost.text);
     else if (cost.isGuess) this.#guess(cost.tokens);
     else this.tokens += cost.tokens;
+  }
+
+  cacheControl(value: unknown): void {
+    if (isObject(value) && this.cacheWrite !== '1h') this.cacheWrite = value.ttl === '1h' ? '1h' : '5m';
   }
 
   encrypted(value: unknown): void {

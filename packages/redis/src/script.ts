@@ -35,7 +35,7 @@ const TURN_MS = 250;
 export const SCRIPT = `
 local RESERVE, INSPECT, ADJUST = ${Action.reserve}, ${Action.inspect}, ${Action.adjust}
 local BUCKET, SLIDING, CALENDAR = ${KIND_CODES.bucket}, ${KIND_CODES.sliding}, ${KIND_CODES.calendar}
-local UNITS, SLOTS, TOLERANCE = ${UNITS.length}, ${UNITS.indexOf('concurrency')}, ${TOLERANCE}
+local UNITS, MONEY, SLOTS, TOLERANCE = ${UNITS.length}, ${UNITS.indexOf('usd')}, ${UNITS.indexOf('concurrency')}, ${TOLERANCE}
 local CLAIM_CELLS, DRAW_CELLS = ${CLAIM_CELLS}, ${DRAW_CELLS}
 local call, decode, encode, unpack, ceil, floor = redis.call, struct.unpack, struct.pack, unpack, math.ceil, math.floor
 
@@ -126,7 +126,8 @@ local function removeEntry(account, entry, count)
   account[1] = account[1] - size
 end
 
--- Sums the holds. A silent process's slots and rates are free, and what it held of a calendar limit counts as spent.
+-- Sums the holds. A silent process's slots and token rates are free. What it held of a calendar limit counts as spent,
+-- and other money stays held for one period, by when it would have drained if it was spent.
 local function sumHolds(account, limit, count, place)
   local entry = 5 + count * 4
   while entry <= account[1] do
@@ -142,6 +143,9 @@ local function sumHolds(account, limit, count, place)
     elseif silentMs < 0 then
       if process == me then account.own = entry else account.isOpen = true end
       for p = 1, count do account[p * 4 + 2] = account[p * 4 + 2] + account[entry + 1 + p] end
+    elseif limit.kind ~= CALENDAR and place[MONEY] and silentMs < limit.ms then
+      local money = place[MONEY]
+      account[money * 4 + 2], account.isOpen, isGone = account[money * 4 + 2] + account[entry + 1 + money], true, false
     elseif limit.kind == CALENDAR and account.isNewPeriod then
       isGone = true
     elseif limit.kind == CALENDAR then
@@ -361,7 +365,7 @@ local function apply(position)
     local place, rate, charge, hold = placeOf[input[position]], input[position + 3], input[position + 4], input[position + 5]
     local meter = place * 4
     local used = account[meter + 1]
-    if opens >= 0 or account[meter + 3] == 0 then account[meter + 3] = rate end
+    if (opens >= 0 and rate > 0) or account[meter + 3] == 0 then account[meter + 3] = rate end
     if own then
       local held = account[own + 1 + place]
       if isClosed or hold < -held then hold = -held end
@@ -376,7 +380,7 @@ local function apply(position)
       local refund = takeBack(account, limit, place, most, input[position + 6], chargedAt, input[position + 8])
       account[meter + 1] = used - refund
       if kind == BUCKET then account[meter + 4] = account[meter + 4] + refund
-      elseif refund == used then account[meter + 4] = 0 end
+      elseif refund == used and action == ADJUST then account[meter + 4] = 0 end
     end
     if isReserving then
       used = account[meter + 1]
@@ -403,12 +407,13 @@ for key, limit in pairs(changed) do
   local count, own, lent, lifeMs = places[account[4]].count, account.own, account.lent, 0
   for place = 1, count do
     local used = account[place * 4 + 1]
-    local ms = used <= TOLERANCE and 0 or limit.kind == BUCKET and used / account[place * 4 + 3] or msToDrain(account, limit, place, used)
+    local isEmpty = used <= TOLERANCE and not (limit.kind == CALENDAR and account[place * 4 + 4] > 0)
+    local ms = isEmpty and 0 or limit.kind == BUCKET and used / account[place * 4 + 3] or msToDrain(account, limit, place, used)
     if ms > lifeMs then lifeMs = ms end
     if lent then account[place * 4 + 1] = used - (lent[place] or 0) end
   end
   -- A reservation may stay open for long without a write, and a calendar's holds may yet turn into spend.
-  if account.isOpen or (own and account[own + 1] > 0) then lifeMs = lifeMs + 86400000 + (limit.finish or now) - now end
+  if account.isOpen or (own and account[own + 1] > 0) then lifeMs = lifeMs + 86400000 + (limit.finish or now + limit.ms) - now end
   if lifeMs == 0 and not account.turns then
     call('DEL', KEYS[key + 2])
   else

@@ -36,6 +36,8 @@ export class RedisStore implements Store<true> {
   readonly #processId = String(randomInt(1, 2 ** 48));
   /** By partition. */
   readonly #links: Link[] = [];
+  /** By id, as last defined. */
+  readonly #limits: Limit[] = [];
   #host!: StoreHost;
   #fallback!: Fallback;
 
@@ -63,6 +65,7 @@ export class RedisStore implements Store<true> {
       );
     }
     this.#fallback.define(limits);
+    for (const limit of limits) this.#limits[limit.id] = limit;
   }
 
   reserve(claims: readonly Claim[], now: number): MaybePromise<Outcome> {
@@ -92,6 +95,10 @@ export class RedisStore implements Store<true> {
   apply(claims: readonly Claim[], now: number): void {
     for (const claim of claims) {
       const link = this.#linkOf(claim);
+      // A lease from before a change must not take the account back to its old period.
+      const current = this.#limits[claim.limit.id]!;
+      if (current !== claim.limit && claim.draws.every(({ quota }) => current.units.includes(quota.unit)))
+        claim.limit = current;
       if (claim.handle !== undefined) {
         this.#fallback.apply(claim, now);
         if (!link.isDown) this.#deliverOwed();
@@ -103,6 +110,8 @@ export class RedisStore implements Store<true> {
         // Plain charges are summed. The other changes are kept one by one, and there are only so many open leases.
         this.#fallback.owe(claim, now);
       } else {
+        // A credit stops at nothing used, so what is owed has to go first.
+        if (claim.isAdjustment && link.isDown) this.#deliverOwed((owed) => owed.isFor(claim));
         link.apply(claim);
         link.countOpen(claim.opens);
       }
@@ -131,9 +140,8 @@ export class RedisStore implements Store<true> {
     return restOutcome;
   }
 
-  #deliverOwed(): void {
-    const isUp = (claim: Claim): boolean => !this.#linkOf(claim).isDown;
-    for (const claim of this.#fallback.collect(this.#host.clock.now(), isUp)) this.#linkOf(claim).apply(claim);
+  #deliverOwed(isDue = (claim: Claim): boolean => !this.#linkOf(claim).isDown): void {
+    for (const claim of this.#fallback.collect(this.#host.clock.now(), isDue)) this.#linkOf(claim).apply(claim);
   }
 
   #linkOf({ caller }: Claim): Link {

@@ -1,9 +1,9 @@
 import { NO_USAGE, type Size } from '../../core/dist/internal.js';
 import { outputBeyond } from '../../http/dist/index.js';
-import type { ResponseReader, Usage } from '../../llm/dist/index.js';
+import { DEFAULT_OUTPUT_TOKENS, type ResponseReader } from '../../llm/dist/index.js';
 import { type Failure, failureOf, mayBeFailure } from './failure.js';
 import type { Lane } from './lane.js';
-import type { Bill } from './payer.js';
+import { type Bill, type Charge, settleWith } from './payer.js';
 import type { Permit } from './quota.js';
 import { copyOf, relay } from './relay.js';
 import type { ProviderRequest } from './request.js';
@@ -22,15 +22,21 @@ export type Outcome =
   | { readonly failure?: undefined; readonly response: Response }
   | { readonly failure: Failure; readonly response?: Response; readonly error?: unknown };
 
-function usageIn(
+/** For a call whose output was not seen, but which the provider may go on to produce. */
+function unseen({ inputTokens = 0, maxOutputTokens = DEFAULT_OUTPUT_TOKENS }: Size): Charge {
+  return { usage: { ...NO_USAGE, inputTokens, outputTokens: maxOutputTokens }, source: 'estimated' };
+}
+
+function chargeIn(
   reader: ResponseReader,
   wasCut: boolean,
   { inputTokens = 0, maxOutputTokens = Infinity }: Size,
-): Usage {
+): Charge {
   const outputSeen = (): number => (maxOutputTokens === 0 ? 0 : Math.min(reader.outputTokens(), maxOutputTokens));
   const usage = reader.usage();
-  if (!usage) return { ...NO_USAGE, inputTokens, outputTokens: outputSeen() };
-  return { ...usage, outputTokens: outputBeyond(usage, reader, wasCut, outputSeen) ?? usage.outputTokens };
+  const outputTokens = usage ? outputBeyond(usage, reader, wasCut, outputSeen) : outputSeen();
+  if (usage && outputTokens === undefined) return { usage, source: 'reported' };
+  return { usage: { ...NO_USAGE, inputTokens, ...usage, outputTokens: outputTokens! }, source: 'estimated' };
 }
 
 /** Sends the request once. However that goes, the permit and the bill are ended, now or when the body does. */
@@ -44,9 +50,9 @@ export async function attempt(
 ): Promise<Outcome> {
   const { clock, pacer, attemptTimeoutMs } = settings;
   const size = request.sizeFor(model);
-  function charge(usage: Usage | undefined): void {
-    permit.lease.settle(usage ?? NO_USAGE);
-    bill(usage);
+  function charge(due: Charge | undefined): void {
+    settleWith(permit.lease, due ?? { usage: NO_USAGE, source: 'reported' });
+    bill(due);
   }
 
   const timeout = attemptTimeoutMs < Infinity ? new AbortController() : undefined;
@@ -58,7 +64,7 @@ export async function attempt(
     const response = await settings.fetch(...request.to(lane.target, model, anySignal));
     pacer.learn(lane, permit.dispatches, response.headers);
     const headers = { 'x-tokenweir-target': encodeURI(lane.target.name), 'x-tokenweir-model': encodeURI(model ?? '') };
-    if (!response.ok || !request.isModelCall) {
+    if (!request.isBilledBy(response)) {
       const body = mayBeFailure(response.status) ? await response.text() : undefined;
       charge(undefined);
       if (body === undefined) return { response };
@@ -66,15 +72,19 @@ export async function attempt(
     }
     isAccepted = true;
     function onEnd(reader: ResponseReader, wasCut: boolean): void {
-      const usage = usageIn(reader, wasCut, size);
-      if (!wasCut) lane.noteOutput(usage.outputTokens);
-      charge(usage);
+      const due = request.isBackground && !reader.usage() ? unseen(size) : chargeIn(reader, wasCut, size);
+      if (!wasCut) lane.noteOutput(due.usage.outputTokens);
+      charge(due);
     }
     const hidesUsage = request.borrowsUsage(lane.target);
     return { response: await relay(response, { clock, headers, isStreamed: request.isStreamed, hidesUsage, onEnd }) };
   } catch (error) {
     // A provider bills for a prompt that it has begun on, whether or not the answer arrives.
-    charge(isAccepted || anySignal?.aborted ? { ...NO_USAGE, inputTokens: size.inputTokens ?? 0 } : undefined);
+    const hasBegun = isAccepted || anySignal?.aborted;
+    // Output stops with a stream, but a whole reply is produced all the same.
+    const output =
+      signal?.aborted && !request.isStreamed ? Math.min(size.maxOutputTokens ?? Infinity, DEFAULT_OUTPUT_TOKENS) : 0;
+    charge(hasBegun ? unseen({ ...size, maxOutputTokens: output }) : undefined);
     if (signal?.aborted) throw error;
     return { failure: { kind: 'flaky' }, error };
   } finally {

@@ -2,6 +2,7 @@ import {
   checkFields,
   checkType,
   type Duration,
+  deferred,
   invalid,
   type Lease,
   type Priority,
@@ -100,9 +101,9 @@ async function inGroups<Item, Value>(
     running.add(task);
     group = [];
   }
-  try {
+  async function feed(): Promise<void> {
     for await (const item of items) {
-      if (signal?.aborted) break;
+      if (signal?.aborted) return;
       if (group.push(item) === size) start();
       if (running.size >= concurrency)
         await new Promise<void>((resolve) => {
@@ -110,7 +111,15 @@ async function inGroups<Item, Value>(
         });
     }
     if (group.length > 0 && !signal?.aborted) start();
+  }
+  const aborted = deferred<unknown>();
+  signal?.addEventListener('abort', aborted.resolve);
+  if (signal?.aborted) aborted.resolve(undefined);
+  try {
+    // An iterable may be idle for ever, so an abort does not wait for its next item.
+    await Promise.race([feed(), aborted.promise]);
   } finally {
+    signal?.removeEventListener('abort', aborted.resolve);
     await Promise.all(running);
   }
   while (results.length < (total ?? started + group.length)) results.push({ ok: false, error: signal?.reason });

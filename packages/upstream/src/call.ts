@@ -84,7 +84,7 @@ export class ProviderCall {
       for (const candidate of choices) {
         let at = candidate.notBefore;
         if (at <= now && choices.length > 1) {
-          const result = await this.#reserve(candidate, 0);
+          const result = await this.#reserve(candidate, 0, true);
           if ('permit' in result) return result;
           at = now + (result.retryAfterMs ?? Infinity);
         }
@@ -102,14 +102,14 @@ export class ProviderCall {
   }
 
   /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
-  async #reserve(candidate: Candidate, patienceMs: number): Promise<Ready | Refusal> {
+  async #reserve(candidate: Candidate, patienceMs: number, isTrial = false): Promise<Ready | Refusal> {
     const { clock, engine } = this.#settings;
     const size = this.#request.sizeFor(candidate.model);
     const giveUpAt = clock.now() + patienceMs;
     candidate.lane.noteAttempt(clock.now());
     let bill: Bill | undefined;
     try {
-      bill = await this.#payer.open(size, patienceMs);
+      bill = await this.#payer.open(size, patienceMs, isTrial);
       const permit = await permitFor(
         this.#settings,
         candidate.lane,

@@ -7,6 +7,9 @@ const RESERVE = 0.25;
 /** The weight that earlier reports keep at each new one. */
 const RETENTION = 0.9;
 
+/** Others on the account are taken to use at most this many times what we do. More is a burst, which says nothing of later. */
+const MOST_SHARED = 10;
+
 export const LEAST_SCALE = 0.5;
 
 /** When a call was sent, and the expected cost of all calls up to and including it. */
@@ -56,7 +59,7 @@ export class Gauge {
     const before = latest ? Math.min(latest.remaining + (dispatch.at - latest.at) * this.#perMs, limit) : limit;
     const ours = dispatch.sent - (latest?.sent ?? 0);
     // The first report also shows whatever was used before this process began.
-    const theirs = latest ? before - remaining : Math.min(before - remaining, ours * mostScale);
+    const theirs = Math.min(before - remaining, ours * mostScale * (latest ? MOST_SHARED : 1));
     if (!latest || latest.sent > this.#staleUpTo) {
       this.#theirs = this.#theirs * RETENTION + theirs;
       this.#ours = this.#ours * RETENTION + ours;

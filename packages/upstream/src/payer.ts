@@ -8,13 +8,24 @@ import {
   NO_USAGE,
   Reservation,
   type Size,
+  type Source,
   Ticket,
 } from '../../core/dist/internal.js';
 import { Admission, type Context } from '../../http/dist/index.js';
 import type { Usage } from '../../llm/dist/index.js';
 
-/** Room on the caller's limits for one call. It ends once, with the call's usage or with none. */
-export type Bill = (usage: Usage | undefined) => void;
+export interface Charge {
+  readonly usage: Usage;
+  readonly source: Source;
+}
+
+/** Room on the caller's limits for one call. It ends once, with the call's charge or with none. */
+export type Bill = (charge: Charge | undefined) => void;
+
+export function settleWith(lease: Reservation, { usage, source }: Charge): void {
+  if (source === 'reported') lease.settle(usage);
+  else lease.settleProvisionally(usage);
+}
 
 export function reservationsOf(lease: Lease | undefined): readonly Reservation[] {
   if (lease === undefined) return [];
@@ -23,28 +34,25 @@ export function reservationsOf(lease: Lease | undefined): readonly Reservation[]
   throw invalid('the lease', "a request's lease, or one from acquire()", typeof lease);
 }
 
-async function extend(lease: Reservation, call: Size & Call): Promise<Bill> {
-  const earmark = await lease.earmark(call);
-  lease.reportsDue++;
-  return (usage) => {
-    lease.reportsDue--;
-    if (usage) lease.addFor(earmark, usage);
-    else lease.dropEarmark(earmark);
-  };
+async function extend(lease: Reservation, call: Size & Call, isTrial: boolean): Promise<Bill> {
+  const earmark = await lease.followUps.earmark(call, isTrial ? 'trial' : 'call');
+  return (charge) => (charge ? lease.addFor(earmark, charge.usage, charge.source) : lease.followUps.drop(earmark));
 }
 
 /** For a call that is made after its request has ended. */
-async function admitAnew(ended: Reservation, call: Size & Call): Promise<Bill> {
+async function admitAnew(ended: Reservation, call: Size & Call, isTrial: boolean): Promise<Bill> {
   const { engine } = ended;
   const now = engine.clock.now();
   const ticket = new Ticket(call, ended.coversFor(call.model), now, now + engine.patienceOf(call), engine);
-  const lease = await engine.queue.enter(ticket, now, call, engine.conclude);
+  const lease = await engine.queue.enter(ticket, now, call, (_ticket, verdict, at) =>
+    verdict && isTrial ? verdict : engine.conclude(ticket, verdict, at),
+  );
   if (!(lease instanceof Reservation)) throw new LimitError(lease);
-  return (usage) => {
-    if (usage) lease.settle(usage);
-    else lease.cancel();
+  return (charge) => {
+    if (!charge) return lease.cancel();
+    settleWith(lease, charge);
     // What the request was charged for want of a report stood for this work.
-    if (usage && !ended.hasReports) ended.settle(NO_USAGE);
+    if (!ended.hasReports) ended.settle(NO_USAGE);
   };
 }
 
@@ -71,15 +79,15 @@ export class Payer {
       context?.maxWaitMs ?? (lease ? Math.max(lease.ticket.deadline - lease.admittedAt, 0) : defaultPatienceMs);
   }
 
-  /** Rejects with a `LimitError` if the caller's limits have no room. */
-  async open(size: Size, maxWait: number): Promise<Bill> {
+  /** Rejects with a `LimitError` if the caller's limits have no room. For a trial, that is not counted as a refusal. */
+  async open(size: Size, maxWait: number, isTrial: boolean): Promise<Bill> {
     const bills: Bill[] = [];
-    const settle: Bill = (usage) => {
-      for (const bill of bills.splice(0)) bill(usage);
+    const settle: Bill = (charge) => {
+      for (const bill of bills.splice(0)) bill(charge);
     };
     try {
       const call = { ...this.call, ...size, maxWait };
-      for (const lease of this.#leases) bills.push(await (lease.isOpen ? extend(lease, call) : admitAnew(lease, call)));
+      for (const lease of this.#leases) bills.push(await (lease.isOpen ? extend : admitAnew)(lease, call, isTrial));
     } catch (error) {
       settle(undefined);
       throw error;

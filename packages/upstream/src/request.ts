@@ -1,6 +1,6 @@
 import type { Size } from '../../core/dist/internal.js';
 import { CREDENTIAL_HEADERS, SECRET_HEADER } from '../../http/dist/index.js';
-import { endpointOf, fields, LlmRequest, parseJson, totalOf } from '../../llm/dist/index.js';
+import { endpointOf, fields, LlmRequest, parseJson, textOf } from '../../llm/dist/index.js';
 import type { Dialect, Target } from './target.js';
 
 const KEY_HEADERS: Readonly<Record<Dialect, string>> = {
@@ -26,6 +26,7 @@ export class ProviderRequest {
   readonly #init: RequestInit;
   readonly #json: Readonly<Record<string, unknown>> | undefined;
   readonly #llm: LlmRequest;
+  readonly #mediaModel: string | undefined;
   readonly #sizes = new Map<string | undefined, Size>();
 
   /** A body that can be read only once is buffered, since it may have to be sent again. */
@@ -42,10 +43,11 @@ export class ProviderRequest {
     const bytes = request.body ? Buffer.from(await request.arrayBuffer()) : undefined;
     const body = bytes && /json/i.test(headers.get('content-type') ?? '') ? bytes.toString() : bytes;
     const signal = init.signal ?? (input instanceof Request ? input.signal : undefined);
-    return new ProviderRequest(new URL(request.url), { ...init, method, headers, signal, body }, targets);
+    const formModel = init.body instanceof FormData ? textOf(init.body.get('model')) : undefined;
+    return new ProviderRequest(new URL(request.url), { ...init, method, headers, signal, body }, targets, formModel);
   }
 
-  private constructor(url: URL, init: RequestInit, targets: readonly Target[]) {
+  private constructor(url: URL, init: RequestInit, targets: readonly Target[], formModel?: string) {
     if (url.search !== '') url.searchParams.delete('key');
     this.url = url.href;
     const matches = targets.filter((target) => target.pathOf(this.url) !== undefined);
@@ -55,7 +57,8 @@ export class ProviderRequest {
     const parsed = typeof init.body === 'string' ? parseJson(init.body.trimStart()) : undefined;
     this.#json = parsed === undefined ? undefined : fields(parsed);
     // Only a known endpoint is a model call. Other bodies, such as a fine-tuning job's, may name a model too.
-    const { format } = endpointOf(url.pathname);
+    const { format, isMedia } = endpointOf(url.pathname);
+    this.#mediaModel = isMedia ? (textOf(this.#json?.model) ?? formModel) : undefined;
     this.#llm = new LlmRequest(format ? this.#json : undefined, url.pathname);
     this.dialect =
       format?.name === 'gemini' ? 'google' : format?.name === 'anthropic-messages' ? 'anthropic' : 'openai';
@@ -68,6 +71,18 @@ export class ProviderRequest {
   /** Whether it calls a model in a known format, and so can go to other targets. */
   get isModelCall(): boolean {
     return this.#llm.format !== undefined;
+  }
+
+  get isBackground(): boolean {
+    return this.#llm.isBackground;
+  }
+
+  /** Whether `response` may report usage that is this call's. Speech is passed on as it comes. */
+  isBilledBy({ ok, headers }: Response): boolean {
+    return (
+      ok &&
+      (this.isModelCall || (this.#llm.endpoint.isMedia && /json|event-stream/i.test(`${headers.get('content-type')}`)))
+    );
   }
 
   get isStreamed(): boolean {
@@ -89,10 +104,11 @@ export class ProviderRequest {
   sizeFor(model: string | undefined): Size {
     let size = this.#sizes.get(model);
     if (!size) {
-      const tally = this.#llm.tally(model);
-      const { maxOutputTokens, replies } = this.#llm;
-      const inputTokens = Math.round(totalOf(tally, model, undefined));
-      size = { model, inputTokens, maxOutputTokens, replies, guessedTokens: Math.ceil(tally.guessedTokens) };
+      size = {
+        model: model ?? this.#mediaModel,
+        maxOutputTokens: this.#llm.maxOutputTokens,
+        ...this.#llm.count(model),
+      };
       this.#sizes.set(model, size);
     }
     return size;

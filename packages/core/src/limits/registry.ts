@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Store } from '../store.js';
+import type { Cover } from '../ticket.js';
 import { invalid } from '../validate.js';
 import { Limit } from './limit.js';
 import type { LimitOptions } from './options.js';
@@ -31,6 +32,16 @@ export class LimitRegistry {
     const limits = this.#compile(list, (index) => `route-limit-${this.#ofRoutes.size + index + 1}`, this.all);
     for (const limit of limits) if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
     return limits;
+  }
+
+  /** `covers` with the general limits as they are now. Those belong to the first. */
+  upToDate(covers: readonly Cover[]): Cover[] {
+    const isOfRoute = (limit: Limit): boolean =>
+      this.#ofRoutes.get(limit.name) === limit && !this.general.includes(limit);
+    return covers.map(({ caller, limits }, index) => ({
+      caller,
+      limits: [...(index === 0 ? this.general : []), ...limits.filter(isOfRoute)],
+    }));
   }
 
   #compile(list: readonly LimitOptions[], defaultName: (index: number) => string, others: readonly Limit[]): Limit[] {

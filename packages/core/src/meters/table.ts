@@ -110,8 +110,8 @@ export class Table {
     for (let index = 0; index < draws.length; index++) {
       const draw = draws[index]!;
       const meter = this.#meterOf(draw);
-      // A lease that is ending may be from before the limit was changed.
-      if (claim.opens >= 0) account[meter + RATE] = draw.quota.rate;
+      // A lease that is ending may be from before the limit was changed, and a reset knows no rate.
+      if (claim.opens >= 0 && draw.quota.rate > 0) account[meter + RATE] = draw.quota.rate;
       // With nothing open nothing is held, whatever rounding has left.
       account[meter + HELD] = account[OPEN] === 0 ? 0 : account[meter + HELD]! + draw.hold;
       if (draw.charge > 0) this.#charge(account, meter, draw);
@@ -144,7 +144,10 @@ export class Table {
     let longest = 0;
     for (let meter = FIRST_METER; meter < this.#blank.length; meter += METER_CELLS) {
       const used = account[meter + USED]! - TOLERANCE;
-      if (used > 0) longest = Math.max(longest, this.#window.msToDrain(account, meter, used, account[meter + RATE]!));
+      // A threshold is announced once in its period, even if the spend is refunded.
+      const hasAlerted = this.shape.period.kind === 'calendar' && account[meter + ALERTED]! > 0;
+      if (used > 0 || hasAlerted)
+        longest = Math.max(longest, this.#window.msToDrain(account, meter, used, account[meter + RATE]!));
     }
     return longest;
   }
@@ -213,7 +216,7 @@ export class Table {
     const refund = this.#window.takeBack(account, meter, most, isCredit ? undefined : draw);
     account[meter + USED]! -= refund;
     if (this.shape.period.kind === 'bucket') account[meter + OUTFLOW]! += refund;
-    else if (account[meter + USED] === 0) account[meter + ALERTED] = 0;
+    else if (isCredit && account[meter + USED] === 0) account[meter + ALERTED] = 0;
   }
 
   #alert(claim: Claim, draw: Draw, account: Account, leastShare: number, crossings: Crossing[]): void {

@@ -48,7 +48,7 @@ function flowIdOf(claims: readonly Claim[]): string {
   let id = '';
   for (const { limit, scope } of claims) {
     const isSameForKey = limit.by.length === 0 || (limit.by.length === 1 && limit.reach === Reach.key);
-    id += isSameForKey ? String.fromCharCode(limit.id + 1) : `\0${limit.id} ${scope}\0`;
+    id += isSameForKey ? String.fromCharCode(2 * limit.id + limit.by.length + 1) : `\0${limit.id} ${scope}\0`;
   }
   return id;
 }

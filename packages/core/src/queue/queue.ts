@@ -1,13 +1,20 @@
 import { book, type Claim, closeOut } from '../claim.js';
 import type { Clock } from '../clock.js';
 import { deferred, type MaybePromise, then } from '../maybe-promise.js';
-import { isOutOfBudget, type Refusal, refusal, refuseAsShort, refuseIfTooLarge } from '../refusal.js';
+import {
+  CLOSED,
+  isOutOfBudget,
+  type Refusal,
+  refusal,
+  refuseAsShort,
+  refuseIfTooLarge,
+  UNAVAILABLE,
+} from '../refusal.js';
 import type { Sizing } from '../sizing.js';
 import type { Outcome, Store } from '../store.js';
 import type { Ticket } from '../ticket.js';
 import { Aborts } from './aborts.js';
 import { Agenda } from './agenda.js';
-import { lengthOf } from './lane.js';
 import { Line } from './line.js';
 import { bottleneck, Lines } from './lines.js';
 import { Parties, type QueueBounds } from './parties.js';
@@ -20,14 +27,12 @@ export interface Abortable {
 
 const RECHECK_MS = 40;
 
-const UNAVAILABLE = refusal('store_unavailable', 'The store of limits is down, or has no room for another key.');
-const CLOSED = refusal('store_unavailable', 'The limiter has been closed.');
-
 /**
  * Decides when each ticket takes its claims. A ticket that cannot stands in the line of its bottleneck, and holds up
  * only the calls that need those meters. A line is served when its first waiter should fit, or capacity comes back.
  */
 export class Queue {
+  isClosed = false;
   readonly #store: Store;
   readonly #clock: Clock;
   readonly #sizing: Sizing;
@@ -38,11 +43,8 @@ export class Queue {
     for (const waiter of waiters) this.#remove(waiter, false).reject(reason);
     this.#serve(this.#clock.now());
   });
-  /** Lines whose first waiter is worth trying. */
-  readonly #toServe: Line[] = [];
   #arrivals = 0;
   #isServing = false;
-  #isClosed = false;
 
   constructor(store: Store, clock: Clock, sizing: Sizing, bounds: QueueBounds) {
     this.#sizing = sizing;
@@ -51,7 +53,7 @@ export class Queue {
     this.#parties = new Parties(bounds);
     this.#agenda = new Agenda(clock, (item) => {
       const now = clock.now();
-      if (item instanceof Line) this.#wake(item);
+      if (item instanceof Line) this.#lines.wake(item);
       else this.#expire(item, now);
       this.#serve(now);
     });
@@ -68,7 +70,7 @@ export class Queue {
 
   /** Takes the ticket's claims now, or by its deadline, and gives what `conclude` makes of that. An abort rejects. */
   enter<Result>(ticket: Ticket, now: number, abortable: Abortable, conclude: Conclude<Result>): MaybePromise<Result> {
-    const obstacle = this.#isClosed ? CLOSED : refuseIfTooLarge(ticket.claims);
+    const obstacle = this.isClosed ? CLOSED : refuseIfTooLarge(ticket.claims);
     if (obstacle) return conclude(ticket, obstacle, now);
     const blocked = this.#lines.blocked(ticket);
     const outcome = this.#ask(ticket, blocked, now);
@@ -81,7 +83,7 @@ export class Queue {
     this.#store.apply(claims, now);
     book(claims);
     if (this.#lines.size === 0) return;
-    for (const claim of claims) this.#wake(this.#lines.find(claim));
+    for (const claim of claims) this.#lines.wake(this.#lines.find(claim));
     this.#serve(now);
   }
 
@@ -109,7 +111,7 @@ export class Queue {
 
   close(): void {
     const now = this.#clock.now();
-    this.#isClosed = true;
+    this.isClosed = true;
     for (const waiter of this.#parties.all().map((each) => this.#remove(each, false))) waiter.answer(CLOSED, now);
     this.#serve(now);
   }
@@ -130,7 +132,7 @@ export class Queue {
       book(ticket.claims);
       return conclude(ticket, undefined, now);
     }
-    if (this.#isClosed || isHopeless(ticket, outcome, now))
+    if (this.isClosed || isHopeless(ticket, outcome, now))
       return conclude(ticket, this.#refuse(ticket, outcome, now), now);
     const { promise, resolve, reject } = deferred<Result>();
     this.#wait(new Waiter(ticket, this.#arrivals++, conclude, resolve, reject), blocked, abortable.signal, now);
@@ -138,12 +140,16 @@ export class Queue {
   }
 
   #refuse(ticket: Ticket, outcome: Outcome, now: number): Refusal {
-    if (this.#isClosed) return CLOSED;
+    if (this.isClosed) return CLOSED;
     if (outcome === 'unavailable') return UNAVAILABLE;
-    return refuseAsShort(ticket.claims, (claim, draw) => {
-      const line = this.#lines.find(claim);
-      return line?.blocks(claim, ticket) && line.isContested(draw) ? line.waitMsBehind(draw, ticket, now) : undefined;
-    });
+    // A waiter's plan may have shrunk.
+    return (
+      refuseIfTooLarge(ticket.claims) ??
+      refuseAsShort(ticket.claims, (claim, draw) => {
+        const line = this.#lines.find(claim);
+        return line?.blocks(claim, ticket) && line.isContested(draw) ? line.waitMsBehind(draw, ticket, now) : undefined;
+      })
+    );
   }
 
   #wait(waiter: Waiter, blocked: Claim | undefined, signal: AbortSignal | undefined, now: number): void {
@@ -151,17 +157,8 @@ export class Queue {
       waiter.reject(signal.reason);
       return;
     }
-    const { ticket } = waiter;
-    const flow = this.#parties.add(waiter);
-    if (flow.size === 1) {
-      this.#stand(waiter, bottleneck(ticket.claims, blocked));
-    } else {
-      const lane = flow.line.lane(ticket.rank);
-      lane.size++;
-      lane.cost += waiter.cost;
-    }
-    flow.line.lastDeadline = Math.max(flow.line.lastDeadline, ticket.deadline);
-    this.#agenda.set(waiter, ticket.deadline);
+    this.#lines.join(waiter, this.#parties.add(waiter), blocked);
+    this.#agenda.set(waiter, waiter.ticket.deadline);
     if (signal) this.#aborts.watch(waiter, signal);
     // Served first, as the newcomer may run at once and then needs no place.
     this.#serve(now);
@@ -169,60 +166,12 @@ export class Queue {
     this.#serve(now);
   }
 
-  /** Puts the flow that `waiter` leads in the line for `claim`. */
-  #stand(waiter: Waiter, claim: Claim): void {
-    const flow = waiter.flow!;
-    const line = this.#lines.open(claim);
-    flow.line = line;
-    line.noteShortages(claim);
-    line.lastDeadline = Math.max(line.lastDeadline, flow.last!.ticket.deadline);
-    line.lane(waiter.ticket.rank).join(flow);
-    if (line.first === waiter) this.#wake(line);
-  }
-
-  #move(waiter: Waiter, claim: Claim): void {
-    const from = waiter.flow!.line;
-    from.lane(waiter.ticket.rank).leave(waiter.flow!);
-    waiter.passed ??= [];
-    waiter.isInsistent ||= waiter.passed.some((line) => line.isFor(claim));
-    waiter.passed = [...waiter.passed.filter((line) => !line.isFor(claim) || line === this.#lines.find(claim)), from];
-    this.#giveUpPlaces(waiter);
-    if (waiter.isInsistent) {
-      for (const other of waiter.ticket.claims) {
-        const keepsPlace = other !== claim && other.limit.reach <= claim.limit.reach;
-        if (keepsPlace && waiter.passed.some((line) => line.isFor(other)))
-          this.#lines.open(other).absentees.push(waiter);
-      }
-    }
-    this.#stand(waiter, claim);
-  }
-
-  #giveUpPlaces(waiter: Waiter): void {
-    if (!waiter.isInsistent) return;
-    for (const claim of waiter.ticket.claims) {
-      const line = this.#lines.find(claim);
-      if (!line?.absentees.includes(waiter)) continue;
-      line.absentees.splice(line.absentees.indexOf(waiter), 1);
-      this.#wake(line);
-    }
-  }
-
   #remove(waiter: Waiter, wasServed: boolean): Waiter {
     const flow = waiter.flow!;
-    const lane = flow.line.lane(waiter.ticket.rank);
     const wasFirst = flow.first === waiter;
-    if (flow.line.first === waiter) this.#wake(flow.line);
+    if (flow.line.first === waiter) this.#lines.wake(flow.line);
     this.#parties.remove(waiter, flow);
-    lane.size--;
-    lane.cost -= waiter.cost;
-    if (wasFirst) lane.advance(flow, waiter, wasServed);
-    if (wasServed) waiter.ticket.onUsed = lane.corrector(flow.party.key, waiter);
-    if (wasServed && waiter.passed) {
-      for (const line of new Set(waiter.passed)) {
-        if (line !== flow.line) line.lane(waiter.ticket.rank).charge(flow.party.key, lengthOf(waiter));
-      }
-    }
-    this.#giveUpPlaces(waiter);
+    this.#lines.leave(waiter, flow, wasFirst, wasServed);
     this.#agenda.cancel(waiter);
     this.#aborts.forget(waiter);
     return waiter;
@@ -246,20 +195,11 @@ export class Queue {
     then(reading, (outcome: Outcome) => waiter.answer(explain(this.#refuse(ticket, outcome, now)), now));
   }
 
-  #wake(line: Line | undefined): void {
-    if (line?.state === 'idle') {
-      line.state = 'due';
-      this.#toServe.push(line);
-    } else if (line?.state === 'asking') {
-      line.state = 'outdated';
-    }
-  }
-
   /** Answering a waiter runs listeners, which may come back here. The outer loop then does their work. */
   #serve(now: number): void {
     if (this.#isServing) return;
     this.#isServing = true;
-    for (let line = this.#toServe.pop(); line; line = this.#toServe.pop()) this.#tryFirst(line, now);
+    for (let line = this.#lines.due.pop(); line; line = this.#lines.due.pop()) this.#tryFirst(line, now);
     this.#isServing = false;
   }
 
@@ -296,7 +236,7 @@ export class Queue {
       book(claims);
       this.giveBack(claims);
     }
-    if (isOutdated || !waiter.flow) this.#wake(line);
+    if (isOutdated || !waiter.flow) this.#lines.wake(line);
     this.#serve(now);
   }
 
@@ -310,7 +250,7 @@ export class Queue {
     } else if (this.#keepWaiting(line, waiter, blocked, now) && line.first === waiter) {
       return;
     }
-    this.#wake(line);
+    this.#lines.wake(line);
   }
 
   /** Says whether the waiter stays in `line`. */
@@ -319,7 +259,7 @@ export class Queue {
     const claim = bottleneck(waiter.ticket.claims, blocked);
     const staysPut = claim === own || (claim.limit.reach === own.limit.reach && own.waitMs > 0);
     if (!staysPut) {
-      this.#move(waiter, claim);
+      this.#lines.move(waiter, claim);
       return false;
     }
     line.noteShortages(own);
@@ -341,7 +281,7 @@ function isHopeless({ claims, deadline, isFollowUp }: Ticket, outcome: Outcome, 
   for (const claim of claims) {
     for (const draw of claim.draws) {
       const { waitMs, leastWaitMs } = draw;
-      if (isOutOfBudget(claim, draw)) return true;
+      if (leastWaitMs === Infinity || isOutOfBudget(claim, draw)) return true;
       // A follow-up holds capacity itself, so two that waited for each other's holds would never end.
       if (isFollowUp ? waitMs > deadline - now || waitMs === Infinity : leastWaitMs > deadline - now) return true;
     }

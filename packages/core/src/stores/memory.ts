@@ -65,6 +65,7 @@ export class MemoryStore implements Store<false> {
       // An account is never dropped while a reservation is open on it. Spend is recorded even past `maxKeys`.
       const known = claim.opened > 0 ? (claim.handle as Account) : table.accounts.get(claim.scope);
       const account = known ?? table.create(claim.scope, now);
+      claim.handle = account;
       table.advance(account, now);
       table.apply(claim, account, this.crossings);
     }

@@ -77,6 +77,10 @@ function tallyBlock(block: JsonObject, tally: Tally, depth: number): void {
         if (block.type === 'redacted_thinking') tally.encrypted(value);
         else tally.strings(value, depth);
         break;
+      case 'cache_control':
+        tally.cacheControl(value);
+        tally.strings(value, depth, MIN_STRAY_LENGTH);
+        break;
       case 'signature':
         break;
       default:

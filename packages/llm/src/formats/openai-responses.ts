@@ -63,6 +63,8 @@ export const openaiResponses: Format = {
       outputTokens: usage.output_tokens,
       cacheReadTokens: details.cached_tokens,
       cacheWriteTokens: details.cache_write_tokens,
+      inputAudioTokens: fields(usage.input_token_details).audio_tokens,
+      outputImageTokens: fields(usage.output_tokens_details).image_tokens,
       webSearches:
         fields(fields(response.tool_usage).web_search).num_requests ?? items(response.output).filter(isSearch).length,
     });

@@ -77,6 +77,7 @@ export function tallyTools(tools: unknown, tally: Tally, depth = 0): void {
     } else if (tool.defer_loading !== true || tally.loadedTools?.has(tool.name)) {
       tallyFunction(fields(tool.function ?? tool.custom ?? tool), tally);
     }
+    tally.cacheControl(tool.cache_control);
     hasDeferred ||= tool.defer_loading === true;
   }
   if (hasDeferred) tally.parts.extraToolPrompt++;

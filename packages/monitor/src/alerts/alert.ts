@@ -16,7 +16,7 @@ const minuteOf = (date: Date): string => `${date.toISOString().slice(0, 16).repl
 export function alertOf({ key, model, labels, ...event }: ThresholdEvent): Alert {
   const { limit, scope, unit, threshold, used, capacity, resetsAt, runsOutAt } = event;
   // Quoted as JSON, so that a line break in a key cannot start a line of its own.
-  const subject = `Limit ${JSON.stringify(limit)}${scope === '' ? '' : ` for ${JSON.stringify(scope)}`}`;
+  const subject = `${event.shadow ? 'Shadow limit' : 'Limit'} ${JSON.stringify(limit)}${scope === '' ? '' : ` for ${JSON.stringify(scope)}`}`;
   const amounts =
     unit === 'usd'
       ? `${dollars(used)} of ${dollars(capacity)}`

@@ -17,8 +17,9 @@ export class DeliveryError extends Error {
 
 /** Only its type is shown in an error, for the same reason. */
 function checkUrl(option: string, url: unknown): string {
-  if (typeof url === 'string' && /^https?:\/\//i.test(url.trim()) && URL.canParse(url)) return url.trim();
-  throw invalid(option, 'an http or https URL', typeof url === 'string' ? 'other text' : url);
+  const parsed = typeof url === 'string' && URL.canParse(url) ? new URL(url) : undefined;
+  if (parsed && /^https?:$/.test(parsed.protocol) && !parsed.username && !parsed.password) return parsed.href;
+  throw invalid(option, 'an http or https URL without credentials', typeof url === 'string' ? 'other text' : url);
 }
 
 async function post(
@@ -42,7 +43,7 @@ export function slack(webhookUrl: string): Channel {
   };
 }
 
-/** Triggers a PagerDuty event: critical at 100%, an error from 95%, and a warning below. */
+/** Triggers a PagerDuty event: critical at 100%, an error from 95%, and a warning below or for a shadow limit. */
 export function pagerDuty(options: { routingKey: string; url?: string }): Channel {
   checkFields('the options of pagerDuty()', options, ['routingKey', 'url']);
   const url = checkUrl('url', options.url ?? 'https://events.pagerduty.com/v2/enqueue');
@@ -50,7 +51,8 @@ export function pagerDuty(options: { routingKey: string; url?: string }): Channe
   if (typeof routingKey !== 'string' || routingKey.trim() === '')
     throw invalid('routingKey', 'an integration key', routingKey);
   return function pagerDuty(alert, signal) {
-    const severity = alert.threshold >= 1 ? 'critical' : alert.threshold >= 0.95 ? 'error' : 'warning';
+    const share = alert.shadow ? 0 : alert.threshold;
+    const severity = share >= 1 ? 'critical' : share >= 0.95 ? 'error' : 'warning';
     const payload = { summary: alert.message.slice(0, 1024), source: hostname(), severity, custom_details: alert };
     return post(
       url,

@@ -1,0 +1,29 @@
+import { randomUUID } from 'node:crypto';
+import type { SettleEvent } from './events.js';
+import type { Reservation } from './lease.js';
+import { inOwnUnits } from './limits/options.js';
+import { type PricedCall, totalOf } from './usage.js';
+
+/** What a billing system is told of `calls`. */
+export function settleEvent(
+  { engine, covers, ticket }: Reservation,
+  calls: readonly PricedCall[],
+  replaces: SettleEvent | undefined,
+): SettleEvent {
+  const { key, labels, model } = covers[covers.length - 1]!.caller;
+  const usage = totalOf(calls);
+  const cost = calls.reduce((sum, call) => sum + call.cost, 0);
+  return {
+    id: randomUUID(),
+    at: new Date(engine.clock.now()),
+    key,
+    model: usage.model ?? model,
+    labels,
+    usage,
+    usd: inOwnUnits('usd', cost),
+    calls: calls.map(({ usage, cost }) => ({ model: usage.model ?? model, usage, usd: inOwnUnits('usd', cost) })),
+    source: calls.some(({ source }) => source === 'estimated') ? 'estimated' : 'reported',
+    estimate: { inputTokens: ticket.inputTokens, outputTokens: ticket.outputTokens },
+    replaces,
+  };
+}
