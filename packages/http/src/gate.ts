@@ -1,8 +1,6 @@
 import {
   type Answer,
-  type Call,
   type Claim,
-  countsTokens,
   type Engine,
   engineOf,
   type Limit,
@@ -12,40 +10,29 @@ import {
   type Refusal,
   Reservation,
   refusal,
-  type Size,
-  type Ticket,
   then,
   toMilliseconds,
 } from '../../core/dist/internal.js';
-import { BodyLimitError, BYTES_PER_TOKEN, loadTokenizer } from '../../llm/dist/index.js';
+import { BodyLimitError, loadTokenizer } from '../../llm/dist/index.js';
 import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
 import { Admission } from './admission.js';
 import { bodyOf } from './body.js';
-import { type Description, describe, valueFor } from './caller.js';
+import { describe, valueFor } from './caller.js';
 import { runWith } from './context.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
 import { MisuseWatch } from './misuse.js';
 import {
-  checkEstimate,
   checkRouteOptions,
   limiterFrom,
   type RateLimitOptions,
   type RequestOptions,
   type RouteOptions,
 } from './options.js';
+import { Plan } from './plan.js';
 import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
-
-/** A gate's limits, and what they need to know of a request. */
-interface Plan {
-  /** The limiter's own, as of when the plan was made. */
-  readonly general: readonly Limit[];
-  readonly limits: readonly Limit[];
-  readonly countsTokens: boolean;
-  readonly readsModel: boolean;
-}
 
 /** `undefined` to go on. */
 type Decision = { readonly refusal: Refusal; readonly claims: readonly Claim[] } | undefined;
@@ -140,11 +127,9 @@ export class Gate<Request extends FrameworkRequest, Reply> {
   }
 
   #makePlan(): Plan {
-    const general = this.#engine.limits;
-    const limits = [...general, ...this.#routeLimits.filter(({ id }) => !general.some((limit) => limit.id === id))];
-    const needsCount = limits.some(({ units }) => units.some((unit) => unit === 'usd' || countsTokens(unit)));
-    if (needsCount && !this.#options.countTokens) loadTokenizer();
-    return { general, limits, countsTokens: needsCount, readsModel: limits.some(({ readsModel }) => readsModel) };
+    const plan = new Plan(this.#engine.limits, this.#routeLimits);
+    if (plan.countsTokens && !this.#options.countTokens) loadTokenizer();
+    return plan;
   }
 
   #begin(request: Request, reply: Reply): Admission {
@@ -188,7 +173,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const earlier = admission.leases.find((lease) => lease.engine === engine);
     const limits = earlier ? this.#plan.limits.filter((limit) => !earlier.isUnder(limit)) : this.#plan.limits;
     if (earlier && limits.length === 0 && options.estimate === undefined) return undefined;
-    if (options.labels === undefined) this.#misuse.checkLabels(limits);
+    if (this.#plan.readsLabels && options.labels === undefined) this.#misuse.checkLabels(limits);
     const readsUsage = this.#plan.countsTokens || engine.events.listeners.settle.length > 0;
 
     const hold = ({ ticket, result }: Answer): Decision => {
@@ -200,7 +185,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     return then(describe(request, options), (description) =>
       then(readsUsage || this.#plan.readsModel ? this.#inspect(request, admission) : undefined, () => {
         if (admission.watch.isOver) return undefined;
-        const call = this.#callFor(description, admission.inspection, earlier?.ticket);
+        const call = this.#plan.callFor(description, admission.inspection, earlier?.ticket, this.#maxWait);
         return then(
           earlier ? engine.widen(earlier, call, limits, admission) : engine.request(call, limits, admission),
           hold,
@@ -215,19 +200,6 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     return then(bodyOf(this.adapter.rawRequest(request), this.adapter.body(request), maxBodyBytes), (body) => {
       admission.inspection = new Inspection(body, request.originalUrl, countTokens);
     });
-  }
-
-  #callFor(description: Description, inspection: Inspection | undefined, earlier: Ticket | undefined): Call & Size {
-    const { key, labels, priority, weight } = description;
-    const given = checkEstimate(description.estimate);
-    const isEstimated = earlier && !given && inspection?.countsTokens && earlier.inputTokens > 0;
-    if (inspection) inspection.countsTokens ||= this.#plan.countsTokens;
-    const size: Size = isEstimated ? earlier.size : (inspection?.estimate(given) ?? given ?? {});
-    const { model, inputTokens, maxOutputTokens, hints } = size;
-    // A compressed or chunked body is larger than its stated length.
-    const bytes = Math.max(inspection?.bytes ?? 0, (inputTokens ?? 0) * BYTES_PER_TOKEN);
-    const maxWait = this.#maxWait;
-    return { key, labels, priority, weight, model, inputTokens, maxOutputTokens, hints, bytes, maxWait };
   }
 
   async #refuse(request: Request, reply: Reply, decision: NonNullable<Decision>): Promise<void> {

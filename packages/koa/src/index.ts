@@ -47,7 +47,8 @@ const adapter: http.Adapter<Context, Context> = {
 
 function middlewareFor(gate: http.Gate<Context, Context>): RateLimit {
   async function tokenweir(ctx: Context, next: Next): Promise<void> {
-    if (!(await gate.admit(ctx, ctx))) return;
+    const isAdmitted = gate.admit(ctx, ctx);
+    if (isAdmitted !== true && !(await isAdmitted)) return;
     try {
       await gate.proceed(ctx, next);
     } finally {
