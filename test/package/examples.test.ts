@@ -60,7 +60,10 @@ test('the plans example gives each tenant its budget', async () => {
 test.runIf(hasRedis)('the workers example holds its workers to one limit', async () => {
   const env = { REDIS_URL: `redis://127.0.0.1:${shared.port}`, PREFIX: randomUUID() };
   const url = `${await urlOf(startExample('workers', env))}/v1/chat/completions`;
-  const responses = await Promise.all(Array.from({ length: 30 }, () => send(url, chatRequest()).whole()));
+  // A new connection each time, which the cluster gives to its workers in turn.
+  const responses = [];
+  while (responses.length < 30)
+    responses.push(await send(url, chatRequest(), { headers: { connection: 'close' } }).whole());
   const workers = responses.filter(({ status }) => status === 200).map(({ json }) => json().worker);
   expect([workers.length, new Set(workers).size > 1]).toEqual([10, true]);
 });

@@ -50,10 +50,12 @@ const adapter: http.Adapter<Request, Response> = {
 };
 
 /**
- * Express swaps the prototypes of each request and response. From then on, every property that is added to one costs V8
- * a new hidden class and its inline caches. Deleting a property makes it a hash table instead, which is much faster.
+ * Express swaps the prototypes of each request and response. Before V8 13 (Node 24), every property that is then added
+ * to one costs a new hidden class and its inline caches. As hash tables they are much faster.
  */
-function makeDictionary<Target extends object>(target: Target, name: keyof Target): void {
+const PREFERS_HASH_TABLES = Number.parseInt(process.versions.v8, 10) < 13;
+
+function makeHashTable<Target extends object>(target: Target, name: keyof Target): void {
   const value = target[name];
   delete target[name];
   target[name] = value;
@@ -61,8 +63,10 @@ function makeDictionary<Target extends object>(target: Target, name: keyof Targe
 
 function middlewareFor(gate: http.Gate<Request, Response>): RateLimit {
   function tokenweir<Params>(req: Request<Params>, res: Response, next: NextFunction): void {
-    makeDictionary(req, 'res');
-    makeDictionary(res, 'locals');
+    if (PREFERS_HASH_TABLES) {
+      makeHashTable(req, 'res');
+      makeHashTable(res, 'locals');
+    }
     gate.pass(req as Request, res, next);
   }
   return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor));

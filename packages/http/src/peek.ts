@@ -31,7 +31,7 @@ export function peek(request: RawRequest, maxBytes: number): Promise<Peeked> {
     };
     const onClose = (): void => finish(false);
 
-    stream.push = (chunk: Buffer | string | null, encoding): boolean => {
+    function tappedPush(chunk: Buffer | string | null, encoding?: BufferEncoding): boolean {
       const wantsMore = push.call(stream, chunk, encoding);
       if (chunk !== null) {
         chunks.push(asBytes(chunk));
@@ -40,7 +40,8 @@ export function peek(request: RawRequest, maxBytes: number): Promise<Peeked> {
       }
       finish(chunk === null);
       return wantsMore;
-    };
+    }
+    stream.push = tappedPush;
     stream.on('close', onClose);
     // Starts the flow on HTTP/2, and resumes a socket that back-pressure has paused.
     stream._read(0);

@@ -7,6 +7,9 @@ export interface BodyObserver {
   onEnd(): void;
 }
 
+// V8 allocates a function literal in the old generation if it is assigned straight to a property. Its whole request
+// would then outlive the quick collections, so these wrappers are declared first and assigned after.
+
 type Method = (...args: unknown[]) => unknown;
 
 function chunkOf(data: unknown, encoding: unknown): Chunk | undefined {
@@ -25,12 +28,12 @@ export function tapBody(response: RawResponse, observer: BodyObserver): void {
   // HTTP/2 and Fastify's `inject` pass the chunk of `end` on to `write`.
   let isEnding = false;
 
-  methods.write = function (this: unknown, ...args) {
+  function tappedWrite(this: unknown, ...args: unknown[]): unknown {
     const chunk = isEnding ? undefined : chunkOf(args[0], args[1]);
     if (chunk?.length) observer.onChunk(chunk);
     return write.apply(this, args);
-  };
-  methods.end = function (this: unknown, ...args) {
+  }
+  function tappedEnd(this: unknown, ...args: unknown[]): unknown {
     if (isEnding) return end.apply(this, args);
     const chunk = chunkOf(args[0], args[1]);
     if (chunk?.length) observer.onChunk(chunk);
@@ -40,7 +43,9 @@ export function tapBody(response: RawResponse, observer: BodyObserver): void {
     } finally {
       observer.onEnd();
     }
-  };
+  }
+  methods.write = tappedWrite;
+  methods.end = tappedEnd;
 }
 
 type HeadFields = OutgoingHttpHeaders | unknown[];
@@ -52,7 +57,7 @@ export function tapHead(
 ): void {
   const methods = response as unknown as { writeHead: Method };
   const { writeHead } = methods;
-  methods.writeHead = function (this: unknown, status, second, third) {
+  function tappedWriteHead(this: unknown, status: unknown, second: unknown, third: unknown): unknown {
     if (response.headersSent) return writeHead.call(this, status, second, third);
     const given = (typeof second === 'string' ? third : (second ?? third)) as HeadFields | undefined;
     if (Array.isArray(given)) setHeaders(response as ServerResponse, given);
@@ -60,7 +65,8 @@ export function tapHead(
     return typeof second === 'string'
       ? writeHead.call(this, status, second, headers)
       : writeHead.call(this, status, headers);
-  };
+  }
+  methods.writeHead = tappedWriteHead;
 }
 
 function setHeaders(response: ServerResponse, given: unknown[]): void {
