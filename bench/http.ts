@@ -79,8 +79,8 @@ for (const [framework, peerName] of Object.entries(PEERS).filter(
     ...names: Name[]
   ): Promise<Record<Name | 'bare', Measured>> {
     const rounds = ['bare' as const, ...names].map((name) => [name, servers.get(name)!.roundOf(load)] as const);
-    for (const [, round] of rounds) await round();
-    return compare(Object.fromEntries(rounds) as Record<Name | 'bare', Round>, 7);
+    for (const [, round] of [...rounds, ...rounds, ...rounds]) await round();
+    return compare(Object.fromEntries(rounds) as Record<Name | 'bare', Round>, 15);
   }
   const added = ({ median, spread }: Measured, bare: Measured): Measured => ({
     median: median - bare.median,

@@ -2,21 +2,14 @@ import { type Claim, countsTokens, type Draw } from '../../core/dist/internal.js
 
 export type HeaderStyle = boolean | 'ietf';
 
-/** The names that OpenAI uses, which its clients and most others know. */
-const NAMES = {
-  requests: ['x-ratelimit-limit-requests', 'x-ratelimit-remaining-requests', 'x-ratelimit-reset-requests'],
-  tokens: ['x-ratelimit-limit-tokens', 'x-ratelimit-remaining-tokens', 'x-ratelimit-reset-tokens'],
-} as const;
+/** The names that OpenAI uses. A proxied provider's values for them describe the whole account, not this client. */
+export const PROVIDER_HEADERS: readonly string[] = ['requests', 'tokens'].flatMap((unit) =>
+  ['limit', 'remaining', 'reset'].map((part) => `x-ratelimit-${part}-${unit}`),
+);
 
-/** A proxied provider's values for these describe the whole account, not this client. */
-export const PROVIDER_HEADERS: readonly string[] = [...NAMES.requests, ...NAMES.tokens];
-
-function describe(headers: Record<string, string>, names: readonly string[], draw: Draw | undefined): void {
-  if (!draw) return;
-  headers[names[0]!] = String(Math.floor(draw.quota.size));
-  headers[names[1]!] = String(Math.max(draw.room, 0));
-  headers[names[2]!] = draw.resetMs > 0 && draw.resetMs < 1000 ? `${draw.resetMs}ms` : `${draw.resetMs / 1000}s`;
-}
+const sizeOf = ({ quota }: Draw): string => String(Math.floor(quota.size));
+const roomOf = ({ room }: Draw): string => String(Math.max(room, 0));
+const resetOf = ({ resetMs }: Draw): string => (resetMs > 0 && resetMs < 1000 ? `${resetMs}ms` : `${resetMs / 1000}s`);
 
 /** An RFC 9651 string. What it cannot hold, or would have to escape, is percent-encoded. */
 function quoted(text: string): string {
@@ -57,8 +50,16 @@ export function limitHeaders(claims: readonly Claim[], style: HeaderStyle): Reco
       if (countsTokens(draw.quota.unit) && draw.room < (tokens?.room ?? Infinity)) tokens = draw;
     }
   }
-  describe(headers, NAMES.requests, requests);
-  describe(headers, NAMES.tokens, tokens);
+  if (requests) {
+    headers['x-ratelimit-limit-requests'] = sizeOf(requests);
+    headers['x-ratelimit-remaining-requests'] = roomOf(requests);
+    headers['x-ratelimit-reset-requests'] = resetOf(requests);
+  }
+  if (tokens) {
+    headers['x-ratelimit-limit-tokens'] = sizeOf(tokens);
+    headers['x-ratelimit-remaining-tokens'] = roomOf(tokens);
+    headers['x-ratelimit-reset-tokens'] = resetOf(tokens);
+  }
   if (style === 'ietf') describeForIetf(headers, claims);
   return headers;
 }

@@ -44,8 +44,7 @@ export class Second {
 }
 
 function changeNamed(byName: Map<string, Totals>, name: string, change: (totals: Totals) => void): void {
-  if (!byName.has(name) && byName.size < MAX_NAMES_PER_SECOND) byName.set(name, noTotals());
-  const totals = byName.get(name);
+  const totals = byName.get(name) ?? (byName.size < MAX_NAMES_PER_SECOND && byName.set(name, noTotals()).get(name));
   if (totals) change(totals);
 }
 
@@ -85,7 +84,7 @@ export class Recorder {
   }
 
   #onSettle(event: SettleEvent): void {
-    const second = this.#now();
+    const second = this.#now(undefined, event.at.getTime());
     const { usage, usd, replaces, source, estimate } = event;
     const tokens =
       usage.inputTokens +
@@ -106,9 +105,9 @@ export class Recorder {
     this.#cancelSample = this.#engine.clock.setTimer(() => this.#sample(), 1000, { background: true });
   }
 
-  #now(caller?: Caller): Second {
-    const { clock, queue } = this.#engine;
-    const at = Math.floor(clock.now() / 1000);
+  #now(caller?: Caller, now = this.#engine.clock.now()): Second {
+    const { queue } = this.#engine;
+    const at = Math.floor(now / 1000);
     let second = this.seconds[this.seconds.length - 1];
     if (!second || second.at < at) {
       second = new Second(at);

@@ -9,11 +9,14 @@ export interface Instrument {
   readonly labels: readonly string[];
 }
 
+/** Gives the function that records on the series with those labels. It is kept, as looking up labels is slow. */
+export type Series = (labels: Labels) => (amount: number) => void;
+
 /** What a metrics library has to provide. */
 export interface Backend {
-  counter(instrument: Instrument): (labels: Labels, amount: number) => void;
+  counter(instrument: Instrument): Series;
   /** Of seconds. */
-  histogram(instrument: Instrument, buckets: number[]): (labels: Labels, seconds: number) => void;
+  histogram(instrument: Instrument, buckets: number[]): Series;
   gauge(instrument: Instrument, collect: (observe: (labels: Labels, value: number) => void) => void): void;
 }
 
@@ -22,27 +25,36 @@ export type Limiters = Limiter | Readonly<Record<string, Limiter>>;
 
 const MAX_MODELS = 50;
 const MODEL_NAME = /^[a-z\d][a-z\d.:_-]{0,63}$/;
-const WAIT_BUCKETS = [0.001, 0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60];
+const WAIT_BUCKETS = [0, 0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60];
 
 /** Clients choose model names, so one gets its own label only if a provider served it, and only while there is room. */
 function modelLabeller(): (model: string | undefined, wasServed: boolean) => string {
   const known = new Set<string>();
   return (model = '', wasServed) => {
+    if (known.has(model)) return model;
     if (wasServed && known.size < MAX_MODELS && MODEL_NAME.test(model)) known.add(model);
     return known.has(model) ? model : 'other';
   };
 }
 
 /** A counter cannot go down, so a correction downwards is taken off what is added next. */
-function correctable(add: (labels: Labels, amount: number) => void): (labels: Labels, amount: number) => void {
+function correctable(series: Series): Series {
   const credits = new Map<string, number>();
-  return (labels, amount) => {
-    const id = amount < 0 || credits.size > 0 ? `${labels.limiter} ${labels.type}` : '';
-    const net = amount - (credits.get(id) ?? 0);
-    if (net < 0) credits.set(id, -net);
-    else credits.delete(id);
-    if (net > 0) add(labels, net);
+  return (labels) => {
+    const add = series(labels);
+    // The correction may name another model than the estimate did.
+    const id = `${labels.limiter} ${labels.type}`;
+    return (amount) => {
+      const net = amount - (credits.get(id) ?? 0);
+      credits.set(id, Math.max(-net, 0));
+      if (net > 0) add(net);
+    };
   };
+}
+
+function memo<Value>(make: (name: string) => Value): (name: string) => Value {
+  const known = new Map<string, Value>();
+  return (name) => known.get(name) ?? known.set(name, make(name)).get(name)!;
 }
 
 /** Feeds `backend` from the limiters' events. Returns a function that stops it. */
@@ -78,31 +90,42 @@ export function instrument(limiters: Limiters, backend: Backend): () => void {
   });
 
   const labelOf = modelLabeller();
-  function count(limiter: string, { calls, source }: SettleEvent, sign: number): void {
-    for (const call of calls) {
-      const { inputTokens, outputTokens, cacheReadTokens } = call.usage;
-      const model = labelOf(call.model, source === 'reported' && inputTokens > 0);
-      tokens({ limiter, model, type: 'input' }, sign * (inputTokens - cacheReadTokens));
-      tokens({ limiter, model, type: 'cached_input' }, sign * cacheReadTokens);
-      tokens({ limiter, model, type: 'output' }, sign * outputTokens);
-      usd({ limiter, model }, sign * call.usd);
+  const stops = engines.flatMap(({ limiter, engine: { events } }) => {
+    const ofPriority = memo((priority) => ({
+      admitted: decisions({ limiter, decision: 'admitted', priority, code: '', limit: '' }),
+      waited: waits({ limiter, priority }),
+    }));
+    const ofModel = memo((model) => ({
+      input: tokens({ limiter, model, type: 'input' }),
+      cached: tokens({ limiter, model, type: 'cached_input' }),
+      output: tokens({ limiter, model, type: 'output' }),
+      spent: usd({ limiter, model }),
+    }));
+    function count({ calls, source }: SettleEvent, sign: number): void {
+      for (const { model, usage, usd } of calls) {
+        const series = ofModel(labelOf(model, source === 'reported' && usage.inputTokens > 0));
+        series.input(sign * (usage.inputTokens - usage.cacheReadTokens));
+        series.cached(sign * usage.cacheReadTokens);
+        series.output(sign * usage.outputTokens);
+        series.spent(sign * usd);
+      }
     }
-  }
-
-  const stops = engines.flatMap(({ limiter, engine: { events } }) => [
-    events.on('admit', ({ priority, waitedMs }) => {
-      decisions({ limiter, decision: 'admitted', priority, code: '', limit: '' }, 1);
-      waits({ limiter, priority }, Math.max(waitedMs, 0) / 1000);
-    }),
-    events.on('refuse', ({ priority, code, limit = '', shadow }) => {
-      decisions({ limiter, decision: shadow ? 'shadow_refused' : 'refused', priority, code, limit }, 1);
-    }),
-    events.on('settle', (event) => {
-      if (event.replaces) count(limiter, event.replaces, -1);
-      count(limiter, event, 1);
-    }),
-    events.on('attempt', ({ target, kind }) => attempts({ limiter, target, kind }, 1)),
-  ]);
+    return [
+      events.on('admit', ({ priority, waitedMs }) => {
+        const series = ofPriority(priority);
+        series.admitted(1);
+        series.waited(Math.max(waitedMs, 0) / 1000);
+      }),
+      events.on('refuse', ({ priority, code, limit = '', shadow }) => {
+        decisions({ limiter, decision: shadow ? 'shadow_refused' : 'refused', priority, code, limit })(1);
+      }),
+      events.on('settle', (event) => {
+        if (event.replaces) count(event.replaces, -1);
+        count(event, 1);
+      }),
+      events.on('attempt', ({ target, kind }) => attempts({ limiter, target, kind })(1)),
+    ];
+  });
   return () => {
     engines.length = 0;
     for (const stop of stops) stop();

@@ -11,7 +11,7 @@ export function openTelemetryMetrics(limiters: Limiters, given?: { createCounter
   return instrument(limiters, {
     counter({ name, help }) {
       const counter = meter.createCounter(`tokenweir.${name}`, { description: help });
-      return (labels, amount) => counter.add(amount, labels);
+      return (labels) => (amount) => counter.add(amount, labels);
     },
     histogram({ name, help }, explicitBucketBoundaries) {
       const histogram = meter.createHistogram(`tokenweir.${name}`, {
@@ -19,7 +19,7 @@ export function openTelemetryMetrics(limiters: Limiters, given?: { createCounter
         unit: 's',
         advice: { explicitBucketBoundaries },
       });
-      return (labels, seconds) => histogram.record(seconds, labels);
+      return (labels) => (seconds) => histogram.record(seconds, labels);
     },
     gauge({ name, help }, collect) {
       const gauge = meter.createObservableGauge(`tokenweir.${name}`, { description: help });
