@@ -4,6 +4,9 @@ import type { Reservation } from './lease.js';
 import { inOwnUnits } from './limits/options.js';
 import { type PricedCall, totalOf } from './usage.js';
 
+const ID_START = `${randomUUID()}-`;
+let count = 0;
+
 /** What a billing system is told of `calls`. */
 export function settleEvent(
   { engine, covers, ticket }: Reservation,
@@ -14,7 +17,7 @@ export function settleEvent(
   const usage = totalOf(calls);
   const cost = calls.reduce((sum, call) => sum + call.cost, 0);
   return {
-    id: randomUUID(),
+    id: ID_START + ++count,
     at: new Date(engine.clock.now()),
     key,
     model: usage.model ?? model,
