@@ -16,7 +16,6 @@ interface Column {
 
 async function table(
   columns: Record<string, Column>,
-  minutes = 60,
   seeds = [31, 32, 33],
 ): Promise<Record<string, Record<string, Outcome>>> {
   const results: Record<string, Record<string, Outcome>> = {};
@@ -28,7 +27,7 @@ async function table(
       const runs: Outcome[] = [];
       for (const seed of seeds) {
         const quota = provider();
-        runs.push(await simulate(arrivalsOf(phases, minutes, seed), quota, strategy(phases, quota)));
+        runs.push(await simulate(arrivalsOf(phases, 60, seed), quota, strategy(phases, quota)));
       }
       const mean = (field: keyof Outcome): number => runs.reduce((sum, run) => sum + run[field], 0) / runs.length;
       row[name] = { used: mean('used'), refused: mean('refused'), served: mean('served') };
@@ -86,7 +85,6 @@ await table(
     'Charging the cap': learning(chargingTheCap),
     'Half used by others': learning(providers.sharedBucket),
   },
-  15,
   [31],
 );
 
