@@ -73,6 +73,30 @@ describe.each(frameworks)('$name', (framework) => {
     expect(await app.left()).toEqual([1_000_000 - used]);
   });
 
+  describe('a form', () => {
+    const part = (disposition, content) =>
+      `--x\r\nContent-Disposition: form-data; ${disposition}\r\n\r\n${content}\r\n`;
+    const headers = { 'content-type': 'multipart/form-data; boundary=x' };
+    const file = (size) => part("name=file; filename=a.txt; filename*=utf-8''a.txt", 'a'.repeat(size));
+
+    test.each([
+      ['as .NET writes it', `${part('name=model', 'scribe')}${file(9)}--x--`],
+      ['with a preamble', `hi\r\n${file(9)}${part('name="model"', 'scribe')}--x--\r\n`],
+      ['with its model after a large file', `${file(600_000)}${part('name="model"', 'scribe')}--x--\r\n`],
+      ['past the cap', `${part('name="model"', 'scribe')}${file(1_500_000)}--x--\r\n`],
+    ])('%s names its model', async (_name, body) => {
+      const app = await serve(framework, { limits, maxBodyBytes: 1_000_000 }, { parser: 'after' });
+      const admitted = collect(app.limiter, 'admit');
+      await app.post(body, { headers });
+      expect(admitted).toMatchObject([{ model: 'scribe' }]);
+    });
+
+    test('of too many parts gets 413', async () => {
+      const { response } = await admit(`${file(1).repeat(1001)}--x--`, headers);
+      expect([response.status, response.json().error.message]).toEqual([413, 'The form has more than 1000 parts.']);
+    });
+  });
+
   test.each([
     ['/chat?q=hello', 50],
     ['/v1/responses/resp_1?stream=true', 0],

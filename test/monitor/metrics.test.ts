@@ -3,8 +3,11 @@ import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
 import { Registry } from 'prom-client';
 import { openTelemetryMetrics, prometheusMetrics } from 'tokenweir/monitor';
 import { expect, test } from 'vitest';
+import { chatReply, chatRequest } from '../support/chat.js';
+import { frameworks } from '../support/frameworks.js';
 import { collect, input, setUp, track } from '../support/limiter.js';
 import { findProgram } from '../support/programs.js';
+import { serve } from '../support/serve.js';
 import { setUpUpstream, startProvider } from '../support/upstream.js';
 
 async function withTraffic(attach) {
@@ -66,4 +69,23 @@ test('OpenTelemetry gets the same figures', async () => {
   expect(['decisions', 'tokens', 'upstream_attempts', 'wait', 'queue_depth'].map(sumOf)).toEqual([
     506, 1601, 2, 505, 1,
   ]);
+});
+
+test("a request that a route admits again counts once, and a corrected estimate leaves other models' figures alone", async () => {
+  const routes = { '/resized': { estimate: { inputTokens: 50 } } };
+  const handler = ({ body }) => (body.model === 'gpt-4o' ? { status: 500 } : { body: chatReply(20, 30) });
+  const app = await serve(frameworks[1], { limits: [{ tokens: 40_000 }] }, { routes, handler });
+  const registry = new Registry();
+  prometheusMetrics(app.limiter, registry);
+  await app.post(chatRequest('hi', { model: 'gpt-4o' }));
+  await app.idle();
+  app.seen[0].lease.settle({ inputTokens: 8, outputTokens: 1 });
+  await app.post(undefined, { path: '/resized' });
+  await app.idle();
+  expect((await registry.metrics()).split('\n')).toEqual(
+    expect.arrayContaining([
+      'tokenweir_decisions_total{limiter="default",decision="admitted",priority="normal",code="",limit=""} 2',
+      'tokenweir_tokens_total{limiter="default",model="gpt-4.1",type="output"} 30',
+    ]),
+  );
 });

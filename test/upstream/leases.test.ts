@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
 import { collect, setUp } from '../support/limiter.js';
-import { serve, until } from '../support/serve.js';
+import { latch, serve, until } from '../support/serve.js';
 import { setUpOn, stores } from '../support/stores.js';
 import { setUpUpstream, startProvider } from '../support/upstream.js';
 
@@ -99,6 +99,53 @@ describe('what is charged', () => {
     expect(await charged(() => [200, chatReply(8, 100)], work)).toEqual([usd, 'reported']);
   });
 
+  test("a stream whose usage the handler reports first: once, at the served model's price", async () => {
+    const { limiter, left } = setUp(budget(100), { prices, store: memoryStore() });
+    const { start } = await heldProvider();
+    const lease = await limiter.acquire({ maxOutputTokens: 0 });
+    const finish = await start(lease);
+    lease.settle(usage(1));
+    await finish();
+    expect(await left()).toEqual([99]);
+  });
+
+  test('a call after the lease has ended, which the handler adds too: once', async () => {
+    const work = async ({ lease, ask }) => lease.settle() ?? ((await ask()) && lease.add(usage(1)));
+    expect(await charged(() => [200, chatReply(8, 100)], work)).toEqual([1, 'reported']);
+  });
+
+  test('equal figures for another model: both', async () => {
+    const work = async ({ lease, ask }) => (await ask()) && lease.add({ ...usage(1), model: 'gpt-4o' });
+    expect(await charged(() => [200, chatReply(8, 100)], work)).toEqual([1.00102, 'reported']);
+  });
+
+  test("the response's usage, though a call on the side is under way and then fails", async () => {
+    const hold = latch();
+    const provider = await startProvider(() => hold.opened.then(() => [400, {}]));
+    const { ask } = setUpUpstream([provider]);
+    let aside;
+    async function handler() {
+      aside = ask();
+      await until(() => provider.calls.length === 1);
+      return { body: chatReply(20, 30) };
+    }
+    const app = await serve(frameworks[1], { limits: [{ tokens: 1000 }] }, { handler });
+    await app.post();
+    await app.idle();
+    hold.open();
+    await aside;
+    expect(await app.left()).toEqual([950]);
+  });
+
+  test('parallel calls under chargeCap: each its own cap', async () => {
+    const { limiter, left } = setUp([{ outputTokens: 10_000, chargeCap: true }]);
+    const { upstream, ask } = setUpUpstream([await startProvider()]);
+    const lease = await limiter.acquire(call(0));
+    await Promise.all([4000, 100].map((max_tokens) => ask({ max_tokens }, {}, upstream.fetchFor(lease))));
+    lease.settle();
+    expect(await left()).toEqual([5900]);
+  });
+
   test('a background response: its cap', async () => {
     const body = { model: 'gpt-4.1', input: 'hi', background: true, max_output_tokens: 900 };
     const queued = { object: 'response', status: 'queued', output: [], usage: null };
@@ -153,4 +200,13 @@ test('a burst by something else on the account does not shrink the quota for lat
   const large = { messages: [{ role: 'user', content: words(2000) }] };
   const responses = await elapse(Promise.all(Array.from({ length: 10 }, () => ask(large))));
   expect(responses.map(({ status }) => status)).toEqual(Array(10).fill(200));
+});
+
+test("a route's budget still covers its calls once it is no longer among the general limits", async () => {
+  const { ask } = setUpUpstream([await startProvider(() => [200, chatReply(8, 100)])]);
+  const handler = async () => ({ body: [(await ask()).status, (await ask()).status] });
+  const options = { limits: budget(1), prices, store: memoryStore() };
+  const app = await serve(frameworks[1], options, { handler, routes: { '/capped': { limits: budget(1) } } });
+  app.limiter.setLimits([]);
+  expect((await app.post(undefined, { path: '/capped' })).json()).toEqual([200, 402]);
 });

@@ -178,7 +178,8 @@ export class Engine implements Sizing {
       const covers = lease.coversFor(call.model);
       const deadline = Math.min(first.deadline, call.maxWait === undefined ? Infinity : now + this.patienceOf(call));
       const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this);
-      lease.cancel();
+      ticket.isRepeat = true;
+      lease.withdraw();
       this.admitted--;
       return this.queue.enter(ticket, this.clock.now(), abortable, this.#answer);
     });
@@ -226,7 +227,7 @@ export class Engine implements Sizing {
     if (this.countsMoney) loadPriceList();
   }
 
-  #describe({ caller, priority, inputTokens, arrivedAt }: Ticket, now: number): CallEvent {
+  #describe({ caller, priority, inputTokens, arrivedAt, isRepeat }: Ticket, now: number): CallEvent {
     return {
       key: caller.key,
       model: caller.model,
@@ -234,6 +235,7 @@ export class Engine implements Sizing {
       priority,
       inputTokens,
       waitedMs: now - arrivedAt,
+      repeat: isRepeat,
     };
   }
 }

@@ -10,6 +10,8 @@ export interface CallEvent extends Caller {
   /** The estimate. */
   readonly inputTokens: number;
   readonly waitedMs: number;
+  /** True if the request was admitted before, and a route has had it queue again. */
+  readonly repeat: boolean;
 }
 
 export interface RefuseEvent extends CallEvent {

@@ -8,6 +8,8 @@ export interface Earmark {
   readonly model: string | undefined;
   /** What it takes of the lease's own reservation. */
   readonly parts: { readonly claim: Claim; readonly draw: Draw; readonly amount: number }[];
+  /** Its output cap on each meter, for limits that charge the cap. */
+  readonly caps: Map<Draw, number>;
   /** Holds for the rest. */
   readonly claims: Claim[];
 }
@@ -25,7 +27,8 @@ export class FollowUps {
   readonly #lease: Reservation;
   /** Oldest first. */
   readonly #extensions = new Set<Earmark>();
-  readonly #calls = new Set<Earmark>();
+  /** Each with what is to be done when it ends. */
+  readonly #calls = new Map<Earmark, (() => void)[]>();
 
   constructor(lease: Reservation) {
     this.#lease = lease;
@@ -40,12 +43,12 @@ export class FollowUps {
     call.signal?.throwIfAborted();
     const { engine } = this.#lease;
     const ticket = this.#ticketFor(call);
-    const earmark: Earmark = { model: ticket.caller.model, parts: [], claims: [] };
+    const earmark: Earmark = { model: ticket.caller.model, parts: [], caps: new Map(), claims: [] };
     try {
       let verdict = refuseIfTooLarge(ticket.claims);
       if (!verdict) {
         this.#takeSpare(ticket, earmark);
-        if (purpose !== 'extension') this.#calls.add(earmark);
+        if (purpose !== 'extension') this.#calls.set(earmark, []);
         if (ticket.claims.length > 0)
           verdict = await engine.queue.enter(ticket, ticket.arrivedAt, call, (_ticket, given) => given);
       }
@@ -68,8 +71,9 @@ export class FollowUps {
     return all.find((earmark) => earmark.model === model) ?? all[0];
   }
 
-  /** The lease's claims on the meters that cover a call to `model`. */
-  claimsFor(model: string | undefined): Claim[] {
+  /** The lease's claims on the meters that cover a call to `model`, with that call's cap. */
+  claimsFor(model: string | undefined, earmark: Earmark | undefined): Claim[] {
+    for (const [draw, cap] of earmark?.caps ?? []) draw.output = cap;
     return this.#own(this.#ticketFor({ model, maxOutputTokens: this.#lease.ticket.maxOutputTokens }).claims);
   }
 
@@ -89,8 +93,16 @@ export class FollowUps {
   drop(earmark: Earmark): void {
     freeParts(earmark);
     this.#extensions.delete(earmark);
+    const callbacks = this.#calls.get(earmark) ?? [];
     this.#calls.delete(earmark);
+    for (const callback of callbacks) callback();
     if (earmark.claims.length > 0) this.#lease.engine.queue.giveBack(earmark.claims.splice(0));
+  }
+
+  /** Calls back once the calls that are now under way have ended. */
+  afterCalls(callback: () => void): void {
+    let left = this.#calls.size;
+    for (const callbacks of this.#calls.values()) callbacks.push(() => --left === 0 && callback());
   }
 
   /**
@@ -102,7 +114,7 @@ export class FollowUps {
       this.#claims.push(...earmark.claims.splice(0));
       this.drop(earmark);
     }
-    for (const earmark of this.#calls) {
+    for (const earmark of this.#calls.keys()) {
       const holds = freeParts(earmark).map(
         ({ claim, draw, amount }) => new Claim(claim.limit, claim.caller, [new Draw(draw.quota, 0, amount, 0)]),
       );
@@ -148,7 +160,7 @@ export class FollowUps {
         const need = Math.max(draw.need, 0);
         const spare = this.#lease.isOpen ? Math.max(own.charged + own.held - own.spent - own.promised, 0) : 0;
         const amount = Math.min(need, spare);
-        own.output = draw.output;
+        earmark.caps.set(own, draw.output);
         own.promised += amount;
         if (amount > 0) earmark.parts.push({ claim, draw: own, amount });
         draw.charge = 0;

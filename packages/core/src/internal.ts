@@ -5,6 +5,7 @@ export {
   type Call,
   type Caller,
   type Labels,
+  modelOf,
   PRIORITIES,
   type Priority,
   priorityOf,

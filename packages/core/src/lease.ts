@@ -35,7 +35,14 @@ export interface Lease {
 const requestsOn = (draw: Draw): number => (draw.quota.unit === 'requests' ? Math.min(draw.charged, 1) : 0);
 const dueAsReported = (draw: Draw): number => draw.spent + requestsOn(draw);
 const dueAsReserved = (draw: Draw): number => (draw.quota.unit === 'concurrency' ? 0 : draw.charged + draw.held);
+const dueAsSpent = (draw: Draw): number => draw.spent;
 const dueNothing = (): number => 0;
+
+/** For good, so that usage which is added later comes on top of it. */
+function spendReservation(draw: Draw): number {
+  draw.spent = dueAsReserved(draw);
+  return draw.spent;
+}
 
 export class Reservation implements Lease {
   readonly ticket: Ticket;
@@ -71,9 +78,13 @@ export class Reservation implements Lease {
     return this.#state === 'ended';
   }
 
-  /** Whether usage has been recorded, or is sure to be. */
   get hasReports(): boolean {
-    return this.#reported !== undefined || this.#followUps?.hasCallsUnderWay === true;
+    return this.#reported !== undefined;
+  }
+
+  /** Calls that `upstream` is making, which will be reported if they cost anything. */
+  get hasCallsUnderWay(): boolean {
+    return this.#followUps?.hasCallsUnderWay ?? false;
   }
 
   get followUps(): FollowUps {
@@ -81,13 +92,18 @@ export class Reservation implements Lease {
     return this.#followUps;
   }
 
+  get echoes(): Echoes {
+    this.#echoes ??= new Echoes();
+    return this.#echoes;
+  }
+
   settle(report?: UsageReport): void {
     if (this.#state === 'ended') return;
     if (report === undefined && this.#state === 'provisional') return;
     if (report !== undefined) {
       const { inputTokens, caller } = this.ticket;
-      const usage = usageOf(report, this.hasReports ? 0 : inputTokens);
-      if (!this.#isEcho(usage, 'handler')) this.#record(this.#price(usage, caller.model, 'reported'), this.claims);
+      const usage = usageOf(report, this.#reported || this.hasCallsUnderWay ? 0 : inputTokens);
+      if (this.#isNews(usage)) this.#record(this.#price(usage, caller.model, 'reported'), this.claims);
     }
     this.#endAs('ended', undefined);
   }
@@ -103,16 +119,20 @@ export class Reservation implements Lease {
     else this.#end('ended', dueNothing, this.#state === 'provisional' ? [] : undefined);
   }
 
+  /** Gives it back, request and all, for the request to queue again. Usage that has been recorded stays charged. */
+  withdraw(): void {
+    if (this.#state !== 'ended') this.#end('ended', dueAsSpent, this.#reported);
+  }
+
   add(report: UsageReport): void {
     const usage = usageOf(report, 0);
-    const earmark = this.followUps.extensionFor(usage.model);
-    if (!this.#isEcho(usage, 'handler')) this.#addTo(usage.model ?? earmark?.model, earmark, usage, 'reported');
+    if (this.#isNews(usage)) this.#addOwn(usage);
   }
 
   /** Records the call that `earmark` was made for, against the limits of the model that it named. */
   addFor(earmark: Earmark, report: UsageReport, source: Source): void {
     const usage = usageOf(report, 0);
-    if (this.#isEcho(usage, 'upstream')) this.followUps.drop(earmark);
+    if (this.echoes.isEcho(usage, 'upstream', earmark.model)) this.followUps.drop(earmark);
     else this.#addTo(earmark.model, earmark, usage, source);
   }
 
@@ -139,20 +159,28 @@ export class Reservation implements Lease {
       .map(({ caller, limits }) => ({ caller: model ? { ...caller, model } : caller, limits }));
   }
 
-  #isEcho(usage: Usage, from: 'handler' | 'upstream'): boolean {
-    if (!this.#followUps) return false;
-    this.#echoes ??= new Echoes();
-    return this.#echoes.isEcho(usage, from);
+  /** Whether a handler's report is to be recorded now. It may repeat what `upstream` has recorded, or is about to. */
+  #isNews(usage: Usage): boolean {
+    if (!this.#echoes && !this.hasCallsUnderWay) return true;
+    if (usage.model !== undefined || !this.hasCallsUnderWay) return !this.echoes.isEcho(usage, 'handler');
+    // Upstream knows the model, and so the price. Its report is to be the one that counts.
+    this.followUps.afterCalls(() => this.echoes.isEcho(usage, 'handler') || this.#addOwn(usage));
+    return false;
+  }
+
+  #addOwn(usage: Usage): void {
+    const earmark = this.followUps.extensionFor(usage.model);
+    this.#addTo(usage.model ?? earmark?.model, earmark, usage, 'reported');
   }
 
   #addTo(model: string | undefined, earmark: Earmark | undefined, usage: Usage, source: Source): void {
     const call = this.#price({ ...usage, model: usage.model ?? model }, model ?? this.ticket.caller.model, source);
-    const claims = this.followUps.claimsFor(model);
+    const claims = this.followUps.claimsFor(model, earmark);
     this.#record(call, claims);
     const state = this.#state;
     if (state === 'provisional') this.#endAs('ended', undefined);
     this.followUps.charge(claims, earmark);
-    if (state === 'ended') this.#announce([call]);
+    if (state === 'ended') this.#announce([call], true);
   }
 
   #record(call: PricedCall, claims: readonly Claim[]): void {
@@ -173,7 +201,7 @@ export class Reservation implements Lease {
   }
 
   #endAs(state: 'provisional' | 'ended', guess: Usage | undefined): void {
-    if (this.hasReports) {
+    if (this.#reported || (state === 'ended' && this.hasCallsUnderWay)) {
       this.#end(state, dueAsReported, this.#reported ?? []);
     } else if (guess) {
       const call = this.#price(guess, this.ticket.caller.model, 'estimated');
@@ -181,7 +209,7 @@ export class Reservation implements Lease {
         this.claims.includes(claim) ? measure(call, draw, claim) + requestsOn(draw) : 0;
       this.#end(state, due, [call]);
     } else {
-      this.#end(state, dueAsReserved, [this.#reservation()]);
+      this.#end(state, state === 'ended' ? spendReservation : dueAsReserved, [this.#reservation()]);
     }
   }
 
@@ -228,10 +256,10 @@ export class Reservation implements Lease {
     engine.habits.learn(ticket.caller, ticket.maxOutputTokens, observation);
   }
 
-  #announce(calls: readonly PricedCall[]): void {
+  #announce(calls: readonly PricedCall[], isLate = false): void {
     const { events } = this.engine;
     if (events.listeners.settle.length === 0) return;
-    const event = settleEvent(this, calls, this.#provisionalEvent);
+    const event = settleEvent(this, calls, this.#provisionalEvent, isLate);
     this.#provisionalEvent = this.#state === 'provisional' ? event : undefined;
     events.emit('settle', event);
   }

@@ -7,11 +7,12 @@ import { type PricedCall, totalOf } from './usage.js';
 const ID_START = `${randomUUID()}-`;
 let count = 0;
 
-/** What a billing system is told of `calls`. */
+/** What a billing system is told of `calls`. Nothing was reserved for late ones, which came after the lease had ended. */
 export function settleEvent(
   { engine, covers, ticket }: Reservation,
   calls: readonly PricedCall[],
   replaces: SettleEvent | undefined,
+  isLate: boolean,
 ): SettleEvent {
   const { key, labels, model } = covers[covers.length - 1]!.caller;
   const usage = totalOf(calls);
@@ -26,7 +27,7 @@ export function settleEvent(
     usd: inOwnUnits('usd', cost),
     calls: calls.map(({ usage, cost }) => ({ model: usage.model ?? model, usage, usd: inOwnUnits('usd', cost) })),
     source: calls.some(({ source }) => source === 'estimated') ? 'estimated' : 'reported',
-    estimate: { inputTokens: ticket.inputTokens, outputTokens: ticket.outputTokens },
+    estimate: { inputTokens: isLate ? 0 : ticket.inputTokens, outputTokens: isLate ? 0 : ticket.outputTokens },
     replaces,
   };
 }

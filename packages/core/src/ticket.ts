@@ -50,6 +50,8 @@ export class Ticket {
   /** Set if it had to wait: corrects its key's share of the line by the tokens that it really used. */
   onUsed: ((tokens: number) => void) | undefined = undefined;
   habit: Habit | undefined;
+  /** Its request was admitted before, and a route has had it queue again. */
+  isRepeat = false;
   readonly #isShadow: boolean;
 
   constructor(

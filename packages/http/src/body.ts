@@ -6,6 +6,7 @@ import type { MaybePromise } from '../../core/dist/internal.js';
 import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson } from '../../llm/dist/index.js';
 import type { RawRequest } from './adapter.js';
 import { decompress } from './compression.js';
+import { readForm } from './form.js';
 import { peek } from './peek.js';
 
 /** A request's body, as far as it can be known before the handler runs. */
@@ -58,20 +59,20 @@ function fromBytes(request: RawRequest, bytes: Buffer, length: number): Body {
   return { ...body, uncountedTokens: Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN) };
 }
 
-const isForm = ({ headers }: RawRequest): boolean => /^multipart\/form-data/i.test(headers['content-type'] ?? '');
+const isForm = ({ headers }: RawRequest): boolean =>
+  /^multipart\/form-data;.*boundary=[^;\s]/i.test(headers['content-type'] ?? '');
 
-/** A form's fields may name the model. Rejects if it is malformed. */
-async function fromForm(request: RawRequest, bytes: Buffer): Promise<Body> {
-  const form = await new Response(bytes, { headers: { 'content-type': request.headers['content-type']! } }).formData();
-  const texts: string[] = [];
-  let binaryBytes = 0;
-  for (const value of form.values()) {
-    const text = typeof value === 'string' ? value : textOf(Buffer.from(await value.arrayBuffer()));
-    if (text === undefined) binaryBytes += (value as Blob).size;
-    else texts.push(text);
-  }
-  const content = { model: form.getAll('model').at(-1), texts };
-  return { content, uncountedTokens: binaryTokens(binaryBytes), bytes: bytes.length };
+/** What is not text, or was not read, is judged by its size. */
+async function fromForm(request: RawRequest, bytes: Buffer, length: number): Promise<Body> {
+  const { model, parts } = await readForm(bytes, request.headers['content-type']!);
+  if (model === undefined && parts.length === 0) return fromBytes(request, bytes, length);
+  const texts = parts.map((part) => textOf(part));
+  const binaryBytes = parts.reduce((sum, part, index) => sum + (texts[index] === undefined ? part.length : 0), 0);
+  return {
+    content: { model, texts },
+    uncountedTokens: binaryTokens(binaryBytes + length - bytes.length),
+    bytes: bytes.length,
+  };
 }
 
 async function fromStream(request: RawRequest, statedLength: number, maxBytes: number): Promise<Body> {
@@ -81,8 +82,7 @@ async function fromStream(request: RawRequest, statedLength: number, maxBytes: n
   if (!isWhole && STARTS_AS_JSON.test(bytes.toString('utf8', 0, 1024).trimStart() || '{')) {
     throw new BodyLimitError(`The request body is larger than ${maxBytes} bytes.`);
   }
-  const form = isWhole && isForm(request) ? await fromForm(request, bytes).catch(() => undefined) : undefined;
-  return form ?? fromBytes(request, bytes, Math.max(statedLength, bytes.length));
+  return (isForm(request) ? fromForm : fromBytes)(request, bytes, Math.max(statedLength, bytes.length));
 }
 
 /** The body that a parser left as `parsed`, or else a copy of the one still to be read. */

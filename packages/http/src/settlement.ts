@@ -56,5 +56,10 @@ export function settleBy(
   const outputTokens = outputSeen();
   const isUnseen = outputTokens === 0 && (wasCut || inspection?.isBackground);
   lease.settleProvisionally(isUnseen ? undefined : { ...NO_USAGE, inputTokens, outputTokens });
-  return wasCut || !inspection?.countsTokens || (inputTokens + outputTokens === 0 && !reader?.isEventStream);
+  return (
+    wasCut ||
+    lease.hasCallsUnderWay ||
+    !inspection?.countsTokens ||
+    (inputTokens + outputTokens === 0 && !reader?.isEventStream)
+  );
 }

@@ -5,6 +5,7 @@ import {
   invalid,
   type Lease,
   LimitError,
+  modelOf,
   NO_USAGE,
   Reservation,
   type Size,
@@ -50,6 +51,8 @@ async function admitAnew(ended: Reservation, call: Size & Call, isTrial: boolean
   if (!(lease instanceof Reservation)) throw new LimitError(lease);
   return (charge) => {
     if (!charge) return lease.cancel();
+    // The handler may go on to report it too.
+    ended.echoes.isEcho({ ...charge.usage, model: modelOf(charge.usage.model) }, 'upstream', ticket.caller.model);
     settleWith(lease, charge);
     // What the request was charged for want of a report stood for this work.
     if (!ended.hasReports) ended.settle(NO_USAGE);

@@ -10,6 +10,8 @@ export class LimitRegistry {
   /** Those that apply to every call. */
   general: readonly Limit[] = [];
   readonly #ofRoutes = new Map<string, Limit>();
+  /** These, and general ones that a route has repeated. */
+  readonly #usedByRoutes = new Set<Limit>();
   readonly #ids = new Map<string, number>();
   readonly #store: Store | undefined;
 
@@ -31,13 +33,14 @@ export class LimitRegistry {
   addForRoute(list: readonly LimitOptions[]): Limit[] {
     const limits = this.#compile(list, (index) => `route-limit-${this.#ofRoutes.size + index + 1}`, this.all);
     for (const limit of limits) if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
+    for (const limit of limits) this.#usedByRoutes.add(limit);
     return limits;
   }
 
   /** `covers` with the general limits as they are now. Those belong to the first. */
   upToDate(covers: readonly Cover[]): Cover[] {
     const isOfRoute = (limit: Limit): boolean =>
-      this.#ofRoutes.get(limit.name) === limit && !this.general.includes(limit);
+      this.#usedByRoutes.has(limit) && !this.general.some(({ id }) => id === limit.id);
     return covers.map(({ caller, limits }, index) => ({
       caller,
       limits: [...(index === 0 ? this.general : []), ...limits.filter(isOfRoute)],

@@ -41,6 +41,15 @@ export class Second {
     changeNamed(this.keys, shorten(key), change);
     changeNamed(this.models, model ?? '', change);
   }
+
+  charge({ key, calls }: SettleEvent, sign: number): void {
+    for (const { model, usage, usd } of calls) {
+      this.add({ key, model }, (totals) => {
+        totals.tokens += sign * (usage.inputTokens + usage.outputTokens);
+        totals.usd += sign * usd;
+      });
+    }
+  }
 }
 
 function changeNamed(byName: Map<string, Totals>, name: string, change: (totals: Totals) => void): void {
@@ -63,8 +72,9 @@ export class Recorder {
     this.#stops = [
       events.on('admit', (event) => {
         const second = this.#now(event);
-        second.admitted[PRIORITIES.indexOf(event.priority)]!++;
         second.waitedMs[PRIORITIES.indexOf(event.priority)]! += event.waitedMs;
+        if (event.repeat) return;
+        second.admitted[PRIORITIES.indexOf(event.priority)]!++;
         second.add(event, (totals) => totals.served++);
       }),
       events.on('refuse', (event) => {
@@ -85,16 +95,10 @@ export class Recorder {
 
   #onSettle(event: SettleEvent): void {
     const second = this.#now(undefined, event.at.getTime());
-    const { usage, usd, replaces, source, estimate } = event;
-    const tokens =
-      usage.inputTokens +
-      usage.outputTokens -
-      (replaces ? replaces.usage.inputTokens + replaces.usage.outputTokens : 0);
-    second.add(event, (totals) => {
-      totals.tokens += tokens;
-      totals.usd += usd - (replaces?.usd ?? 0);
-    });
-    if (source !== 'reported') return;
+    const { usage, replaces, source, estimate } = event;
+    if (replaces) second.charge(replaces, -1);
+    second.charge(event, 1);
+    if (source !== 'reported' || estimate.inputTokens === 0) return;
     second.estimatedInput += estimate.inputTokens;
     second.realInput += usage.inputTokens;
   }

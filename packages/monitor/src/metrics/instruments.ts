@@ -37,16 +37,14 @@ function modelLabeller(): (model: string | undefined, wasServed: boolean) => str
   };
 }
 
-/** A counter cannot go down, so a correction downwards is taken off what is added next. */
+/** A counter cannot go down, so a correction downwards is taken off what is next added to the same series. */
 function correctable(series: Series): Series {
-  const credits = new Map<string, number>();
   return (labels) => {
     const add = series(labels);
-    // The correction may name another model than the estimate did.
-    const id = `${labels.limiter} ${labels.type}`;
+    let credit = 0;
     return (amount) => {
-      const net = amount - (credits.get(id) ?? 0);
-      credits.set(id, Math.max(-net, 0));
+      const net = amount - credit;
+      credit = Math.max(-net, 0);
       if (net > 0) add(net);
     };
   };
@@ -111,10 +109,10 @@ export function instrument(limiters: Limiters, backend: Backend): () => void {
       }
     }
     return [
-      events.on('admit', ({ priority, waitedMs }) => {
+      events.on('admit', ({ priority, waitedMs, repeat }) => {
         const series = ofPriority(priority);
-        series.admitted(1);
-        series.waited(Math.max(waitedMs, 0) / 1000);
+        if (!repeat) series.admitted(1);
+        if (!repeat || waitedMs > 0) series.waited(Math.max(waitedMs, 0) / 1000);
       }),
       events.on('refuse', ({ priority, code, limit = '', shadow }) => {
         decisions({ limiter, decision: shadow ? 'shadow_refused' : 'refused', priority, code, limit })(1);

@@ -1,0 +1,45 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { BodyLimitError } from '../../llm/dist/index.js';
+
+const MAX_PARTS = 1000;
+/** Parsed before other work gets a turn. */
+const SLICE_BYTES = 256 * 1024;
+
+export interface Form {
+  /** The last field of that name. */
+  readonly model: string | undefined;
+  /** The contents of its other fields, and of its files. */
+  readonly parts: readonly Buffer[];
+}
+
+/** Reads as much of a multipart form as is there and well formed. */
+export async function readForm(bytes: Buffer, contentType: string): Promise<Form> {
+  const { Busboy } = await import('@fastify/busboy');
+  const parts: Buffer[][] = [];
+  let model: string | undefined;
+  let hasTooMany = false;
+  const parser = new Busboy({
+    headers: { 'content-type': contentType },
+    limits: { parts: MAX_PARTS, fieldSize: Infinity },
+  })
+    .on('field', (name, value) => {
+      if (name === 'model') model = value;
+      else parts.push([Buffer.from(value)]);
+    })
+    .on('file', (_name, file) => {
+      const chunks: Buffer[] = [];
+      parts.push(chunks);
+      file.on('data', (chunk) => chunks.push(chunk)).on('error', () => {});
+    })
+    .on('partsLimit', () => {
+      hasTooMany = true;
+    })
+    .on('error', () => {});
+
+  for (let start = 0; start < bytes.length; start += SLICE_BYTES) {
+    parser.write(bytes.subarray(start, start + SLICE_BYTES));
+    await nextTurn();
+    if (hasTooMany) throw new BodyLimitError(`The form has more than ${MAX_PARTS} parts.`);
+  }
+  return { model, parts: parts.map((chunks) => Buffer.concat(chunks)) };
+}
