@@ -1,4 +1,5 @@
 import { Claim, Draw } from './claim.js';
+import { Echoes } from './echoes.js';
 import type { NextCall, Reservation } from './lease.js';
 import { LimitError, refuseIfTooLarge } from './refusal.js';
 import { type Size, Ticket } from './ticket.js';
@@ -22,6 +23,7 @@ export type Purpose = 'extension' | 'call' | 'trial';
 
 /** The books of a lease that makes several calls. */
 export class FollowUps {
+  readonly echoes = new Echoes();
   /** On meters that only further calls have touched, such as another model's. */
   readonly #claims: Claim[] = [];
   readonly #lease: Reservation;

@@ -1,7 +1,6 @@
 import { costOf, type Usage } from '../../llm/dist/index.js';
 import { type Call, modelOf } from './call.js';
 import { type Claim, closeOut, type Draw } from './claim.js';
-import { Echoes } from './echoes.js';
 import type { Engine } from './engine.js';
 import type { SettleEvent } from './events.js';
 import { type Earmark, FollowUps } from './follow-ups.js';
@@ -53,7 +52,6 @@ export class Reservation implements Lease {
   readonly engine: Engine;
   readonly admittedAt: number;
   #followUps: FollowUps | undefined;
-  #echoes: Echoes | undefined;
   readonly #shadow: Shadow | undefined;
   #reported: PricedCall[] | undefined;
   /** A provisional ending has freed the holds, but can still be corrected once. */
@@ -92,18 +90,14 @@ export class Reservation implements Lease {
     return this.#followUps;
   }
 
-  get echoes(): Echoes {
-    this.#echoes ??= new Echoes();
-    return this.#echoes;
-  }
-
   settle(report?: UsageReport): void {
     if (this.#state === 'ended') return;
     if (report === undefined && this.#state === 'provisional') return;
     if (report !== undefined) {
       const { inputTokens, caller } = this.ticket;
       const usage = usageOf(report, this.#reported || this.hasCallsUnderWay ? 0 : inputTokens);
-      if (this.#isNews(usage)) this.#record(this.#price(usage, caller.model, 'reported'), this.claims);
+      if (!this.#followUps || this.#isNews(usage))
+        this.#record(this.#price(usage, caller.model, 'reported'), this.claims);
     }
     this.#endAs('ended', undefined);
   }
@@ -132,7 +126,7 @@ export class Reservation implements Lease {
   /** Records the call that `earmark` was made for, against the limits of the model that it named. */
   addFor(earmark: Earmark, report: UsageReport, source: Source): void {
     const usage = usageOf(report, 0);
-    if (this.echoes.isEcho(usage, 'upstream', earmark.model)) this.followUps.drop(earmark);
+    if (this.followUps.echoes.isEcho(usage, 'upstream', earmark.model)) this.followUps.drop(earmark);
     else this.#addTo(earmark.model, earmark, usage, source);
   }
 
@@ -161,10 +155,10 @@ export class Reservation implements Lease {
 
   /** Whether a handler's report is to be recorded now. It may repeat what `upstream` has recorded, or is about to. */
   #isNews(usage: Usage): boolean {
-    if (!this.#echoes && !this.hasCallsUnderWay) return true;
-    if (usage.model !== undefined || !this.hasCallsUnderWay) return !this.echoes.isEcho(usage, 'handler');
+    const { echoes, hasCallsUnderWay } = this.followUps;
+    if (usage.model !== undefined || !hasCallsUnderWay) return !echoes.isEcho(usage, 'handler');
     // Upstream knows the model, and so the price. Its report is to be the one that counts.
-    this.followUps.afterCalls(() => this.echoes.isEcho(usage, 'handler') || this.#addOwn(usage));
+    this.followUps.afterCalls(() => echoes.isEcho(usage, 'handler') || this.#addOwn(usage));
     return false;
   }
 
@@ -201,8 +195,13 @@ export class Reservation implements Lease {
   }
 
   #endAs(state: 'provisional' | 'ended', guess: Usage | undefined): void {
-    if (this.#reported || (state === 'ended' && this.hasCallsUnderWay)) {
-      this.#end(state, dueAsReported, this.#reported ?? []);
+    if (this.#reported) this.#end(state, dueAsReported, this.#reported);
+    else this.#endUnreported(state, guess);
+  }
+
+  #endUnreported(state: 'provisional' | 'ended', guess: Usage | undefined): void {
+    if (state === 'ended' && this.hasCallsUnderWay) {
+      this.#end(state, dueAsReported, []);
     } else if (guess) {
       const call = this.#price(guess, this.ticket.caller.model, 'estimated');
       const due = (draw: Draw, claim: Claim): number =>

@@ -52,7 +52,11 @@ async function admitAnew(ended: Reservation, call: Size & Call, isTrial: boolean
   return (charge) => {
     if (!charge) return lease.cancel();
     // The handler may go on to report it too.
-    ended.echoes.isEcho({ ...charge.usage, model: modelOf(charge.usage.model) }, 'upstream', ticket.caller.model);
+    ended.followUps.echoes.isEcho(
+      { ...charge.usage, model: modelOf(charge.usage.model) },
+      'upstream',
+      ticket.caller.model,
+    );
     settleWith(lease, charge);
     // What the request was charged for want of a report stood for this work.
     if (!ended.hasReports) ended.settle(NO_USAGE);
