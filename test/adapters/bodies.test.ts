@@ -99,6 +99,7 @@ describe.each(frameworks)('$name', (framework) => {
 
   test.each([
     ['/chat?q=hello', 50],
+    ['/chat?q=/responses/resp_1', 50],
     ['/v1/responses/resp_1?stream=true', 0],
   ])("a provider's stream in answer to GET %s is charged %i", async (path, used) => {
     const app = await serve(framework, { limits }, { handler: () => ({ body: chatChunk('Hi') + chatEnd(20, 30) }) });

@@ -17,14 +17,12 @@ export class Inspection {
   countsTokens = false;
   readonly #request: LlmRequest;
   readonly #body: Body;
-  readonly #path: string;
   readonly #counter: TokenCounter | undefined;
   #counted: { model: string | undefined; inputTokens: number; hints: Hints } | undefined;
 
   constructor(body: Body, path: string, counter: TokenCounter | undefined) {
     this.bytes = body.bytes;
     this.#body = body;
-    this.#path = path;
     this.#counter = counter;
     this.#request = new LlmRequest(body.content, path);
   }
@@ -39,13 +37,10 @@ export class Inspection {
 
   /** The usage in the response, if it is this request's. Any other API may mean something else by "usage". */
   usageIn(reader: ResponseReader): Usage | undefined {
+    const { isMedia, isReplay } = this.#request.endpoint;
     // `EventSource` cannot send a body. A provider's stream is new output, unless it replays a stored response.
-    const isEventSource =
-      this.bytes === 0 &&
-      this.#body.content === undefined &&
-      reader.isEventStream &&
-      !this.#path.includes('/responses/');
-    return this.isKnownFormat || this.#request.endpoint.isMedia || isEventSource ? reader.usage() : undefined;
+    const isEventSource = this.bytes === 0 && this.#body.content === undefined && reader.isEventStream && !isReplay;
+    return this.isKnownFormat || isMedia || isEventSource ? reader.usage() : undefined;
   }
 
   /** `given` is the app's own estimate, which wins field by field. */

@@ -12,6 +12,8 @@ export interface Endpoint {
   readonly isFree: boolean;
   /** It makes or reads images or speech. Its bodies are in no known format, but its replies report usage. */
   readonly isMedia: boolean;
+  /** It gives a stored response again, whose usage was billed when it was made. */
+  readonly isReplay: boolean;
 }
 
 /** Everything that tells is at the end of a path. */
@@ -20,6 +22,7 @@ const MODEL_IN_PATH = /\/models\/([^/]+):\w+$|\/deployments\/([^/]+)\/(?:(?:chat
 const COUNTING = /(\/messages\/count_tokens|\/responses\/input_tokens|:counttokens)$/;
 const STORING = /\/(v1|v1beta|openai)\/(files|uploads\/[^/]+\/parts)$/;
 const MEDIA = /\/(images\/(generations|edits)|audio\/(speech|transcriptions|translations))$/;
+const REPLAY = /\/responses\/[^/]+$/;
 
 const endpoints = new LRUCache<string, Endpoint>({
   max: 500,
@@ -33,6 +36,7 @@ const endpoints = new LRUCache<string, Endpoint>({
       model: model ?? deployment,
       isFree: COUNTING.test(lowerPath) || STORING.test(lowerPath),
       isMedia: MEDIA.test(lowerPath),
+      isReplay: REPLAY.test(lowerPath),
     };
   },
 });
