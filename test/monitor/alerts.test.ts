@@ -84,7 +84,9 @@ test('a channel that hangs or throws gets five attempts, and holds up nothing el
 });
 
 test('bad settings throw at construction, without showing secrets', () => {
-  expect(() => slack('hooks.slack.com/secret')).toThrow(/must be an http or https URL.* but got 'other text'/);
+  expect(() => slack('hooks.slack.com/secret')).toThrow(
+    /must be an http or https URL without credentials, but got 'other text'/,
+  );
   expect(() => slack('https://user:secret@example.com')).toThrow("without credentials, but got 'other text'");
   expect(() => sendAlerts(setUp([]).limiter, ['https://example.com/secret'])).toThrow("[ 'https://example.com' ]");
   expect(() => webhook({ url: 'https://example.com', secret: 'whsec_c2hvcnQ=' })).toThrow(

@@ -31,4 +31,13 @@ export { MemoryStore } from './stores/memory.js';
 export { runsOutAt } from './thresholds.js';
 export { type Size, Ticket } from './ticket.js';
 export { NO_USAGE, type Source, type UsageReport } from './usage.js';
-export { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from './validate.js';
+export {
+  checkFields,
+  checkType,
+  type Duration,
+  httpUrlOf,
+  invalid,
+  oneOf,
+  toMilliseconds,
+  wholeNumber,
+} from './validate.js';

@@ -195,13 +195,8 @@ export class Reservation implements Lease {
   }
 
   #endAs(state: 'provisional' | 'ended', guess: Usage | undefined): void {
-    if (this.#reported) this.#end(state, dueAsReported, this.#reported);
-    else this.#endUnreported(state, guess);
-  }
-
-  #endUnreported(state: 'provisional' | 'ended', guess: Usage | undefined): void {
-    if (state === 'ended' && this.hasCallsUnderWay) {
-      this.#end(state, dueAsReported, []);
+    if (this.#reported || (state === 'ended' && this.hasCallsUnderWay)) {
+      this.#end(state, dueAsReported, this.#reported ?? []);
     } else if (guess) {
       const call = this.#price(guess, this.ticket.caller.model, 'estimated');
       const due = (draw: Draw, claim: Claim): number =>

@@ -34,6 +34,12 @@ export function wholeNumber(option: string, value: unknown, least: number): numb
   throw invalid(option, `a whole number of at least ${least}`, value);
 }
 
+/** `undefined` unless it is an http or https URL without credentials. */
+export function httpUrlOf(value: unknown): URL | undefined {
+  const url = typeof value === 'string' && URL.canParse(value) ? new URL(value) : undefined;
+  return url && /^https?:$/.test(url.protocol) && !url.username && !url.password ? url : undefined;
+}
+
 /** Milliseconds, or text such as `'500ms'`, `'10s'`, `'1m'` or `'1h'`. */
 export type Duration = number | string;
 

@@ -27,7 +27,7 @@ export class BodyReader {
   write(chunk: Chunk): void {
     if (!this.#decompressed) this.#plain.write(chunk);
     if (!this.#decompressor) return;
-    this.#isText &&= typeof chunk === 'string' || isUtf8(chunk);
+    if (!this.#plain.hasDocuments) this.#isText &&= typeof chunk === 'string' || isUtf8(chunk);
     // A copy, because zlib reads it later, when the writer may have reused its buffer.
     this.#decompressor.write(Buffer.from(chunk));
   }

@@ -42,18 +42,20 @@ function fromText(text: string, bytes: number): Body {
 const iconv = (): typeof Iconv => createRequire(import.meta.url)('iconv-lite');
 
 /** `undefined` if they are not text. */
-function textOf(bytes: Buffer, contentType = ''): string | undefined {
-  if (!bytes.includes(0) && isUtf8(bytes)) return bytes.toString();
+function decode(bytes: Buffer, contentType = ''): string | undefined {
+  const hasNul = bytes.includes(0);
+  const isValid = isUtf8(bytes);
+  if (isValid && !hasNul) return bytes.toString();
   const charset = /charset="?([\w-]+)/i.exec(contentType)?.[1];
   if (charset && iconv().encodingExists(charset)) return iconv().decode(bytes, charset);
-  return bytes.includes(0) && !isUtf8(bytes) ? undefined : bytes.toString();
+  return hasNul && !isValid ? undefined : bytes.toString();
 }
 
 const binaryTokens = (bytes: number): number => Math.ceil(bytes / BINARY_BYTES_PER_TOKEN);
 
 /** `bytes` may be only the first part of a body of `length` bytes. */
 function fromBytes(request: RawRequest, bytes: Buffer, length: number): Body {
-  const text = textOf(bytes, request.headers['content-type']);
+  const text = decode(bytes, request.headers['content-type']);
   if (text === undefined) return { content: undefined, uncountedTokens: binaryTokens(length), bytes: bytes.length };
   const body = fromText(text, bytes.length);
   return { ...body, uncountedTokens: Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN) };
@@ -66,7 +68,7 @@ const isForm = ({ headers }: RawRequest): boolean =>
 async function fromForm(request: RawRequest, bytes: Buffer, length: number): Promise<Body> {
   const { model, parts } = await readForm(bytes, request.headers['content-type']!);
   if (model === undefined && parts.length === 0) return fromBytes(request, bytes, length);
-  const texts = parts.map((part) => textOf(part));
+  const texts = parts.map((part) => decode(part));
   const binaryBytes = parts.reduce((sum, part, index) => sum + (texts[index] === undefined ? part.length : 0), 0);
   return {
     content: { model, texts },

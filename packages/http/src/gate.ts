@@ -127,7 +127,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
   }
 
   #makePlan(): Plan {
-    const plan = new Plan(this.#engine.limits, this.#routeLimits);
+    const plan = new Plan(this.#engine.limits, this.#engine.registry.besideGeneral(this.#routeLimits));
     if (plan.countsTokens && !this.#options.countTokens) loadTokenizer();
     return plan;
   }

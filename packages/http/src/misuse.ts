@@ -7,6 +7,7 @@ let hasWarnedOfCreation = false;
 /** Warns of set-ups in which the limiter runs, but limits nothing or the wrong thing. */
 export class MisuseWatch {
   readonly #engine: Engine;
+  readonly #checkedLimits = new WeakSet<Limit>();
   #hasCheckedTrust = false;
   #isDoneWithProxies = false;
 
@@ -26,8 +27,10 @@ export class MisuseWatch {
 
   /** For middleware that has no `labels` option. */
   checkLabels(limits: readonly Limit[]): void {
-    for (const { name, labels } of limits) {
-      if (labels.length === 0) continue;
+    for (const limit of limits) {
+      const { name, labels } = limit;
+      if (labels.length === 0 || this.#checkedLimits.has(limit)) continue;
+      this.#checkedLimits.add(limit);
       const message = `Limit "${name}" goes by the label "${labels[0]}", but the middleware has no labels option to set it.`;
       this.#engine.events.warn({ code: 'label_missing', message }, name);
     }

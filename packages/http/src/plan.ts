@@ -15,7 +15,7 @@ export class Plan {
 
   constructor(general: readonly Limit[], ofRoute: readonly Limit[]) {
     this.general = general;
-    this.limits = [...general, ...ofRoute.filter(({ id }) => !general.some((limit) => limit.id === id))];
+    this.limits = [...general, ...ofRoute];
     this.countsTokens = this.limits.some(({ units }) => units.some((unit) => unit === 'usd' || countsTokens(unit)));
     this.readsModel = this.limits.some(({ readsModel }) => readsModel);
     this.readsLabels = this.limits.some(({ labels }) => labels.length > 0);

@@ -83,10 +83,11 @@ export async function callsAny(target: object, names: readonly string[], work: (
   for (const name of names) {
     const method = methods[name];
     if (!method) continue;
-    methods[name] = function (this: unknown, ...args) {
+    const tapped: Method = function (this: unknown, ...args) {
       isCalled = true;
       return method.apply(this, args);
     };
+    methods[name] = tapped;
   }
   await work();
   return isCalled;

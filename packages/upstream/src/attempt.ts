@@ -22,21 +22,20 @@ export type Outcome =
   | { readonly failure?: undefined; readonly response: Response }
   | { readonly failure: Failure; readonly response?: Response; readonly error?: unknown };
 
-/** For a call whose output was not seen, but which the provider may go on to produce. */
-function unseen({ inputTokens = 0, maxOutputTokens = DEFAULT_OUTPUT_TOKENS }: Size): Charge {
-  return { usage: { ...NO_USAGE, inputTokens, outputTokens: maxOutputTokens }, source: 'estimated' };
+/** For a call that reported no usage. */
+function estimated({ inputTokens = 0 }: Size, outputTokens: number): Charge {
+  return { usage: { ...NO_USAGE, inputTokens, outputTokens }, source: 'estimated' };
 }
 
-function chargeIn(
-  reader: ResponseReader,
-  wasCut: boolean,
-  { inputTokens = 0, maxOutputTokens = Infinity }: Size,
-): Charge {
+function chargeIn(reader: ResponseReader, wasCut: boolean, size: Size, isBackground: boolean): Charge {
+  const { maxOutputTokens = Infinity } = size;
   const outputSeen = (): number => (maxOutputTokens === 0 ? 0 : Math.min(reader.outputTokens(), maxOutputTokens));
   const usage = reader.usage();
-  const outputTokens = usage ? outputBeyond(usage, reader, wasCut, outputSeen) : outputSeen();
-  if (usage && outputTokens === undefined) return { usage, source: 'reported' };
-  return { usage: { ...NO_USAGE, inputTokens, ...usage, outputTokens: outputTokens! }, source: 'estimated' };
+  if (!usage) return estimated(size, isBackground ? (size.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS) : outputSeen());
+  const outputTokens = outputBeyond(usage, reader, wasCut, outputSeen);
+  return outputTokens === undefined
+    ? { usage, source: 'reported' }
+    : { usage: { ...usage, outputTokens }, source: 'estimated' };
 }
 
 /** Sends the request once. However that goes, the permit and the bill are ended, now or when the body does. */
@@ -72,7 +71,7 @@ export async function attempt(
     }
     isAccepted = true;
     function onEnd(reader: ResponseReader, wasCut: boolean): void {
-      const due = request.isBackground && !reader.usage() ? unseen(size) : chargeIn(reader, wasCut, size);
+      const due = chargeIn(reader, wasCut, size, request.isBackground);
       if (!wasCut) lane.noteOutput(due.usage.outputTokens);
       charge(due);
     }
@@ -84,7 +83,7 @@ export async function attempt(
     // Output stops with a stream, but a whole reply is produced all the same.
     const output =
       signal?.aborted && !request.isStreamed ? Math.min(size.maxOutputTokens ?? Infinity, DEFAULT_OUTPUT_TOKENS) : 0;
-    charge(hasBegun ? unseen({ ...size, maxOutputTokens: output }) : undefined);
+    charge(hasBegun ? estimated(size, output) : undefined);
     if (signal?.aborted) throw error;
     return { failure: { kind: 'flaky' }, error };
   } finally {

@@ -3,6 +3,7 @@ import {
   checkType,
   compileWhen,
   type Engine,
+  httpUrlOf,
   invalid,
   type Limit,
   type LimitOptions,
@@ -52,9 +53,10 @@ function keyOf(option: string, given: unknown): string | undefined {
 }
 
 function urlOf(option: string, given: unknown, allowedHosts: readonly string[] | undefined): URL {
-  const url = typeof given === 'string' && URL.canParse(given) ? new URL(given) : undefined;
-  if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password || url.search) {
-    throw invalid(option, 'an http or https URL without credentials or a query', url ? url.origin : given);
+  const url = httpUrlOf(given);
+  if (!url || url.search) {
+    const shown = typeof given === 'string' && URL.canParse(given) ? new URL(given).origin : given;
+    throw invalid(option, 'an http or https URL without credentials or a query', shown);
   }
   const isAllowed = (host: string): boolean =>
     host === url.hostname || host === url.host || (host.startsWith('*.') && url.hostname.endsWith(host.slice(1)));

@@ -37,13 +37,16 @@ export class LimitRegistry {
     return limits;
   }
 
+  /** Those of `limits` that are a route's, and whose names are not among the general ones now. */
+  besideGeneral(limits: readonly Limit[]): Limit[] {
+    return limits.filter((limit) => this.#usedByRoutes.has(limit) && !this.general.some(({ id }) => id === limit.id));
+  }
+
   /** `covers` with the general limits as they are now. Those belong to the first. */
   upToDate(covers: readonly Cover[]): Cover[] {
-    const isOfRoute = (limit: Limit): boolean =>
-      this.#usedByRoutes.has(limit) && !this.general.some(({ id }) => id === limit.id);
     return covers.map(({ caller, limits }, index) => ({
       caller,
-      limits: [...(index === 0 ? this.general : []), ...limits.filter(isOfRoute)],
+      limits: [...(index === 0 ? this.general : []), ...this.besideGeneral(limits)],
     }));
   }
 

@@ -1,6 +1,6 @@
 import { createHmac } from 'node:crypto';
 import { hostname } from 'node:os';
-import { checkFields, invalid } from '../../../core/dist/internal.js';
+import { checkFields, httpUrlOf, invalid } from '../../../core/dist/internal.js';
 import type { Channel } from './alert.js';
 
 /** A receiver's answer other than success. It leaves out the URL, which is often a secret. */
@@ -17,8 +17,8 @@ export class DeliveryError extends Error {
 
 /** Only its type is shown in an error, for the same reason. */
 function checkUrl(option: string, url: unknown): string {
-  const parsed = typeof url === 'string' && URL.canParse(url) ? new URL(url) : undefined;
-  if (parsed && /^https?:$/.test(parsed.protocol) && !parsed.username && !parsed.password) return parsed.href;
+  const parsed = httpUrlOf(url);
+  if (parsed) return parsed.href;
   throw invalid(option, 'an http or https URL without credentials', typeof url === 'string' ? 'other text' : url);
 }
 

@@ -53,7 +53,8 @@ export class Second {
 }
 
 function changeNamed(byName: Map<string, Totals>, name: string, change: (totals: Totals) => void): void {
-  const totals = byName.get(name) ?? (byName.size < MAX_NAMES_PER_SECOND && byName.set(name, noTotals()).get(name));
+  if (!byName.has(name) && byName.size < MAX_NAMES_PER_SECOND) byName.set(name, noTotals());
+  const totals = byName.get(name);
   if (totals) change(totals);
 }
 
@@ -94,7 +95,7 @@ export class Recorder {
   }
 
   #onSettle(event: SettleEvent): void {
-    const second = this.#now(undefined, event.at.getTime());
+    const second = this.#now();
     const { usage, replaces, source, estimate } = event;
     if (replaces) second.charge(replaces, -1);
     second.charge(event, 1);
@@ -109,9 +110,9 @@ export class Recorder {
     this.#cancelSample = this.#engine.clock.setTimer(() => this.#sample(), 1000, { background: true });
   }
 
-  #now(caller?: Caller, now = this.#engine.clock.now()): Second {
-    const { queue } = this.#engine;
-    const at = Math.floor(now / 1000);
+  #now(caller?: Caller): Second {
+    const { clock, queue } = this.#engine;
+    const at = Math.floor(clock.now() / 1000);
     let second = this.seconds[this.seconds.length - 1];
     if (!second || second.at < at) {
       second = new Second(at);
