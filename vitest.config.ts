@@ -4,7 +4,7 @@ export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
     // Tests import the built package by its public names, and Node loads it as it would for a user.
-    server: { deps: { external: [/\/packages\/[^/]+\/dist\//] } },
+    server: { deps: { external: [/\/dist\//] } },
     globalSetup: './test/support/global-setup.ts',
     reporters: ['default', './test/support/totals-reporter.ts'],
     testTimeout: 60_000,

@@ -1,7 +1,8 @@
 // Scores estimates on recorded traffic, beside two baselines.
+
+import { LlmRequest } from '@tokenweir/llm';
 import { get_encoding } from 'tiktoken';
 import { estimate, readUsage } from 'tokenweir';
-import { LlmRequest } from '../packages/llm/dist/index.js';
 import { quantile } from './support/compare.js';
 import {
   type Exchange,

@@ -1,7 +1,7 @@
 // Derives each model family's text ratio and overheads from half of the recordings, for the table of model facts.
-import { LlmRequest } from '../packages/llm/dist/index.js';
-import { PARTS } from '../packages/llm/dist/models.js';
-import { countTokens } from '../packages/llm/dist/text/count.js';
+import { LlmRequest } from '@tokenweir/llm';
+import { PARTS } from '../packages/llm/src/models.js';
+import { countTokens } from '../packages/llm/src/text/count.js';
 import { isForFitting, isMedia, isScorable, isSound, readRecordings } from './support/recordings.js';
 
 /** Families whose text ratio and cost per message are published, or too varied to fit. */

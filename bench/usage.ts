@@ -1,5 +1,5 @@
+import { ResponseReader } from '@tokenweir/llm';
 import { createParser } from 'eventsource-parser';
-import { ResponseReader } from '../packages/llm/dist/index.js';
 import { compare, report, timed } from './support/compare.js';
 import { seeded } from './support/random.js';
 

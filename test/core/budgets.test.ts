@@ -56,6 +56,8 @@ describe.each(stores)('$name store', (store) => {
     ['month', 'Asia/Tokyo', '2027-07-31T14:59:59Z', 1000],
     ['day', 'America/New_York', '2027-03-14T05:00:00Z', 23 * 3_600_000],
     ['day', 'america/new_york', '2027-11-07T04:00:00Z', 25 * 3_600_000],
+    ['day', 'America/Santiago', '2027-09-05T04:00:00Z', 23 * 3_600_000],
+    ['day', 'America/Havana', '2027-11-06T04:00:00Z', 24 * 3_600_000],
     ['Week', undefined, '2027-01-03T00:00:00Z', 86_400_000],
   ])('a %s in %s, spent at %s, comes back after %i ms', async (per, timeZone, start, resetMs) => {
     const { limiter, clock } = setUp([{ usd: 1, per, timeZone }], { clock: fakeClock(start) });

@@ -1,5 +1,6 @@
+import { createRequire } from 'node:module';
 import { estimate } from 'tokenweir';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { chatRequest, words } from '../support/chat.js';
 
 const tokens = (body, path = undefined) => estimate(body, { path }).inputTokens;
@@ -38,7 +39,15 @@ test.each([
   ['one letter', 'a', 125_000],
   ['unbroken Chinese', '的一是了我不人在他有', 900_000],
 ])('1 MB of %s is counted without blocking', (_name, unit, about) => {
+  // The tokenizer's time grows with the square of a piece's length, so both are bounded: each piece, and their sum.
+  tokens(chatRequest());
+  const { Tiktoken } = createRequire(import.meta.url)('tiktoken/lite');
+  const encode = vi.spyOn(Tiktoken.prototype, 'encode_ordinary');
+  onTestFinished(() => encode.mockRestore());
   const ratio = tokens(chatRequest(unit.repeat(1_000_000 / unit.length))) / about;
+  const lengths = encode.mock.calls.map(([piece]) => piece.length);
+  expect(Math.max(...lengths)).toSatisfy((longest) => longest > 0 && longest <= 128);
+  expect(lengths.reduce((sum, length) => sum + length)).toBeLessThan(10_000);
   expect(Math.abs(Math.log2(ratio))).toBeLessThan(0.5);
 });
 

@@ -1,7 +1,7 @@
+import { ResponseReader } from '@tokenweir/llm';
 import fc from 'fast-check';
 import { readUsage } from 'tokenweir';
 import { expect, test } from 'vitest';
-import { ResponseReader } from '../../packages/llm/dist/index.js';
 import { chatChunk, chatEnd, chatReply, chatUsage, words } from '../support/chat.js';
 
 const counts = (usage) => usage && [usage.inputTokens, usage.outputTokens];

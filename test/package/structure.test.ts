@@ -12,29 +12,6 @@ const pages = [
     .map((name) => `docs/${name}`),
 ];
 
-/** What each package may import, besides Node and the dependencies. */
-const MAY_IMPORT = {
-  express: ['http'],
-  koa: ['http'],
-  fastify: ['http'],
-  upstream: ['http', 'core', 'llm'],
-  monitor: ['core'],
-  redis: ['core'],
-  http: ['core', 'llm'],
-  core: ['llm'],
-  llm: [],
-};
-
-test.each(readdirSync(join(root, 'packages')))('%s imports only from the packages below it', (name) => {
-  const files = readdirSync(join(root, 'packages', name, 'src'), { recursive: true }).filter((file) =>
-    file.endsWith('.ts'),
-  );
-  const imported = files.flatMap((file) => [
-    ...read(`packages/${name}/src/${file}`).matchAll(/from '(?:\.\.\/)+(\w+)\/(?:dist|src)\//g),
-  ]);
-  expect(imported.map(([, other]) => other).filter((other) => !MAY_IMPORT[name].includes(other))).toEqual([]);
-});
-
 test('every value that is exported is in the docs', async () => {
   const docs = pages.map(read).join('\n');
   const entries = Object.keys(JSON.parse(read('package.json')).exports).filter((entry) => entry !== './package.json');

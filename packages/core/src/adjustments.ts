@@ -1,8 +1,8 @@
+import { checkFields, invalid } from '@tokenweir/common';
 import { type Call, type Caller, callerOf } from './call.js';
 import { Claim, Draw } from './claim.js';
 import type { Limit, Quota } from './limits/limit.js';
 import { inMeterUnits, UNITS, type Unit } from './limits/options.js';
-import { checkFields, invalid } from './validate.js';
 
 /** What to add to the meters. A negative amount is a credit, which stops at nothing used. */
 export type Amounts = { [Name in Exclude<Unit, 'concurrency'>]?: number };

@@ -1,5 +1,5 @@
-import { canonicalModel } from '../../llm/dist/index.js';
-import { type Duration, invalid, oneOf } from './validate.js';
+import { type Duration, invalid, oneOf } from '@tokenweir/common';
+import { canonicalModel } from '@tokenweir/llm';
 
 export const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
 export type Priority = (typeof PRIORITIES)[number];

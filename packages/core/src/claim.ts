@@ -69,7 +69,7 @@ export class Claim {
   /** The store's own, for finding the meters again. */
   handle: unknown = undefined;
 
-  constructor(limit: Limit, caller: Caller, draws: Draw[], scope = limit.scopeOf(caller)) {
+  constructor(limit: Limit, caller: Caller, draws: Draw[], scope: string = limit.scopeOf(caller)) {
     this.limit = limit;
     this.caller = caller;
     this.scope = scope;

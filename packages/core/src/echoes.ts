@@ -1,4 +1,4 @@
-import type { Usage } from '../../llm/dist/index.js';
+import type { Usage } from '@tokenweir/llm';
 import { NO_USAGE, sumOf } from './usage.js';
 
 interface Report {

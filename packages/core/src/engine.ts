@@ -1,5 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
-import { loadPriceList, type Price } from '../../llm/dist/index.js';
+import {
+  checkFields,
+  type Duration,
+  invalid,
+  type MaybePromise,
+  then,
+  toMilliseconds,
+  wholeNumber,
+} from '@tokenweir/common';
+import { loadPriceList, type Price } from '@tokenweir/llm';
 import { type Call, callerOf } from './call.js';
 import { Claim, Draw } from './claim.js';
 import { type Clock, systemClock } from './clock.js';
@@ -9,7 +18,6 @@ import { Reservation } from './lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
 import { LimitRegistry } from './limits/registry.js';
-import { type MaybePromise, then } from './maybe-promise.js';
 import { Pricing } from './pricing.js';
 import { type Abortable, Queue } from './queue/queue.js';
 import type { Conclude } from './queue/waiter.js';
@@ -19,7 +27,6 @@ import type { Store } from './store.js';
 import { memoryStore } from './stores/memory.js';
 import { thresholdEvents } from './thresholds.js';
 import { Ticket } from './ticket.js';
-import { checkFields, type Duration, invalid, toMilliseconds, wholeNumber } from './validate.js';
 
 export interface LimiterOptions<Remote extends boolean = boolean> {
   limits: readonly LimitOptions[];
@@ -61,8 +68,8 @@ export class Engine implements Sizing {
   readonly clock: Clock;
   readonly store: Store;
   readonly queue: Queue;
-  readonly events = new Events();
-  readonly habits = new Habits();
+  readonly events: Events = new Events();
+  readonly habits: Habits = new Habits();
   readonly pricing: Pricing;
   readonly registry: LimitRegistry;
   /** Whether any limit, a route's included, is in dollars. */

@@ -1,9 +1,9 @@
-import type { Usage } from '../../llm/dist/index.js';
+import { invalid } from '@tokenweir/common';
+import type { Usage } from '@tokenweir/llm';
 import type { Caller, Priority } from './call.js';
 import type { Unit } from './limits/options.js';
 import type { RefusalCode } from './refusal.js';
 import type { Source } from './usage.js';
-import { invalid } from './validate.js';
 
 export interface CallEvent extends Caller {
   readonly priority: Priority;

@@ -1,7 +1,7 @@
 import { setImmediate as promisesSettled } from 'node:timers/promises';
+import { type Duration, invalid, toMilliseconds } from '@tokenweir/common';
 import type { Clock } from './clock.js';
 import { Heap } from './heap.js';
-import { type Duration, invalid, toMilliseconds } from './validate.js';
 
 /** A clock for tests, which moves only when told to. */
 export interface FakeClock extends Clock {

@@ -23,7 +23,7 @@ export type Purpose = 'extension' | 'call' | 'trial';
 
 /** The books of a lease that makes several calls. */
 export class FollowUps {
-  readonly echoes = new Echoes();
+  readonly echoes: Echoes = new Echoes();
   /** On meters that only further calls have touched, such as another model's. */
   readonly #claims: Claim[] = [];
   readonly #lease: Reservation;

@@ -1,5 +1,5 @@
+import type { Usage } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
-import type { Usage } from '../../llm/dist/index.js';
 import type { Caller } from './call.js';
 import { shorten } from './limits/by.js';
 

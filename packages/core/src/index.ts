@@ -1,4 +1,4 @@
-export type { Price } from '../../llm/dist/index.js';
+export type { Price } from '@tokenweir/llm';
 export {
   type Estimate,
   type EstimateOptions,
@@ -6,7 +6,7 @@ export {
   readUsage,
   type TokenCounter,
   type Usage,
-} from '../../llm/dist/index.js';
+} from '@tokenweir/llm';
 export type { Call, Caller, Labels, Priority } from './call.js';
 export type { Clock } from './clock.js';
 export type { LimiterOptions } from './engine.js';

@@ -23,7 +23,6 @@ export type { Limit } from './limits/limit.js';
 export { countsTokens, inOwnUnits, type LimitOptions, UNITS } from './limits/options.js';
 export { spanAt } from './limits/period.js';
 export { compileWhen } from './limits/when.js';
-export { deferred, type MaybePromise, then } from './maybe-promise.js';
 export { NEARLY_SPENT, TOLERANCE } from './meters/account.js';
 export { LimitError, type Refusal, refusal } from './refusal.js';
 export type { Outcome, Store, StoreHost } from './store.js';
@@ -31,13 +30,3 @@ export { MemoryStore } from './stores/memory.js';
 export { runsOutAt } from './thresholds.js';
 export { type Size, Ticket } from './ticket.js';
 export { NO_USAGE, type Source, type UsageReport } from './usage.js';
-export {
-  checkFields,
-  checkType,
-  type Duration,
-  httpUrlOf,
-  invalid,
-  oneOf,
-  toMilliseconds,
-  wholeNumber,
-} from './validate.js';

@@ -1,4 +1,4 @@
-import { costOf, type Usage } from '../../llm/dist/index.js';
+import { costOf, type Usage } from '@tokenweir/llm';
 import { type Call, modelOf } from './call.js';
 import { type Claim, closeOut, type Draw } from './claim.js';
 import type { Engine } from './engine.js';

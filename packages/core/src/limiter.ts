@@ -1,3 +1,5 @@
+import type { MaybePromise } from '@tokenweir/common';
+import { invalid } from '@tokenweir/common';
 import { type Amounts, adjustment, clearance } from './adjustments.js';
 import type { Call } from './call.js';
 import type { Claim } from './claim.js';
@@ -5,10 +7,8 @@ import { Engine, type LimiterOptions } from './engine.js';
 import type { LimiterEvents } from './events.js';
 import { type Lease, Reservation } from './lease.js';
 import { inOwnUnits, type LimitOptions, type Unit } from './limits/options.js';
-import type { MaybePromise } from './maybe-promise.js';
 import type { Conclude } from './queue/waiter.js';
 import { CLOSED, LimitError, type Refusal, UNAVAILABLE } from './refusal.js';
-import { invalid } from './validate.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
 

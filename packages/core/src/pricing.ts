@@ -1,3 +1,4 @@
+import { checkFields, invalid } from '@tokenweir/common';
 import {
   canonicalModel,
   flatTariff,
@@ -6,10 +7,9 @@ import {
   PRICE_FIELDS,
   type Price,
   type Tariff,
-} from '../../llm/dist/index.js';
+} from '@tokenweir/llm';
 import type { Clock } from './clock.js';
 import type { Events } from './events.js';
-import { checkFields, invalid } from './validate.js';
 
 /** Dearer than all but a few models, so that an unpriced one cannot slip past a budget. */
 const FALLBACK_PRICE: Price = { input: 30, output: 150 };
@@ -48,7 +48,7 @@ export class Pricing {
   }
 
   /** The prices for a call that asked for `requested`, and that the provider says `served` answered. */
-  tariffOf(requested: string | undefined, served = requested): Tariff {
+  tariffOf(requested: string | undefined, served: string | undefined = requested): Tariff {
     // A name that only the user has priced is a deployment or an alias, whose price covers whatever serves it.
     const aliased = served !== requested && !this.#lookUp(requested) ? this.#ownOf(requested) : undefined;
     const tariff =

@@ -55,14 +55,17 @@ function spell(waitMs: number): string {
   return waitMs <= 120_000 ? `${Math.ceil(waitMs / 1000)} s` : `about ${ms(waitMs, { long: true })}`;
 }
 
-export function refusal(code: RefusalCode, reason: string, limit?: string, waitMs = UNKNOWN_WAIT_MS): Refusal {
+export function refusal(code: RefusalCode, reason: string, limit?: string, waitMs: number = UNKNOWN_WAIT_MS): Refusal {
   const retryAfterMs = code === 'request_too_large' || waitMs === Infinity ? undefined : Math.ceil(waitMs);
   const message = retryAfterMs === undefined ? reason : `${reason} Try again in ${spell(retryAfterMs)}.`;
   return { ok: false, code, status: STATUSES[code], message, limit, retryAfterMs };
 }
 
-export const UNAVAILABLE = refusal('store_unavailable', 'The store of limits is down, or has no room for another key.');
-export const CLOSED = refusal('store_unavailable', 'The limiter has been closed.');
+export const UNAVAILABLE: Refusal = refusal(
+  'store_unavailable',
+  'The store of limits is down, or has no room for another key.',
+);
+export const CLOSED: Refusal = refusal('store_unavailable', 'The limiter has been closed.');
 
 const UNIT_NAMES: Readonly<Record<Unit, string>> = {
   requests: 'requests',

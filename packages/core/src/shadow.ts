@@ -1,6 +1,6 @@
+import { type MaybePromise, then } from '@tokenweir/common';
 import { book, type Claim, closeOut, type Draw } from './claim.js';
 import type { Engine } from './engine.js';
-import { type MaybePromise, then } from './maybe-promise.js';
 import { refuseAsShort, refuseIfTooLarge } from './refusal.js';
 import { type Cover, Ticket } from './ticket.js';
 import { measure, type PricedCall } from './usage.js';

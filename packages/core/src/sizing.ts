@@ -1,4 +1,4 @@
-import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, maxOutputOf } from '../../llm/dist/index.js';
+import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, maxOutputOf } from '@tokenweir/llm';
 import { Draw } from './claim.js';
 import type { Habit, Habits } from './habits.js';
 import { Reach } from './limits/by.js';

@@ -1,8 +1,8 @@
+import type { MaybePromise } from '@tokenweir/common';
 import type { Claim, Draw } from './claim.js';
 import type { Clock } from './clock.js';
 import type { WarningEvent } from './events.js';
 import type { Limit } from './limits/limit.js';
-import type { MaybePromise } from './maybe-promise.js';
 
 /** `'unavailable'`: the store is down, or has no room for another key. */
 export type Outcome = 'taken' | 'short' | 'unavailable';

@@ -1,4 +1,4 @@
-import { DEFAULT_OUTPUT_TOKENS, type Hints, NO_HINTS } from '../../llm/dist/index.js';
+import { DEFAULT_OUTPUT_TOKENS, type Hints, NO_HINTS } from '@tokenweir/llm';
 import { type Call, type Caller, type Priority, priorityOf, quantity, weightOf } from './call.js';
 import { Claim, type Draw } from './claim.js';
 import type { Habit } from './habits.js';

@@ -1,7 +1,7 @@
-import { USAGE_DETAILS, type Usage } from '../../llm/dist/index.js';
+import { invalid } from '@tokenweir/common';
+import { USAGE_DETAILS, type Usage } from '@tokenweir/llm';
 import { modelOf, quantity } from './call.js';
 import type { Claim, Draw } from './claim.js';
-import { invalid } from './validate.js';
 
 /** Usage as a handler reports it. `inputTokens` includes the cached ones, and `outputTokens` the reasoning. */
 export type UsageReport = Partial<Usage>;

@@ -1,8 +1,8 @@
 import { IncomingMessage } from 'node:http';
+import * as http from '@tokenweir/http';
 import type { NextFunction, Request, Response } from 'express';
-import * as http from '../../http/dist/index.js';
 
-export { keys, type RequestLease, refusalOf } from '../../http/dist/index.js';
+export { keys, type RequestLease, refusalOf } from '@tokenweir/http';
 
 declare global {
   namespace Express {

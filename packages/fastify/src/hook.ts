@@ -1,5 +1,5 @@
+import * as http from '@tokenweir/http';
 import type { FastifyReply, FastifyRequest, HookHandlerDoneFunction } from 'fastify';
-import * as http from '../../http/dist/index.js';
 
 export type RateLimitOptions = http.RateLimitOptions<FastifyRequest, FastifyReply>;
 export type RouteOptions = http.RouteOptions<FastifyRequest, FastifyReply>;

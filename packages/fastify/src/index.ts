@@ -1,9 +1,9 @@
+import type { RequestLease } from '@tokenweir/http';
 import type { FastifyPluginAsync, RouteHandlerMethod } from 'fastify';
 import fastifyPlugin from 'fastify-plugin';
-import type { RequestLease } from '../../http/dist/index.js';
 import { type Gate, gateFor, hookFor, type RateLimit, type RateLimitOptions, type RouteOptions } from './hook.js';
 
-export { keys, type RequestLease, refusalOf } from '../../http/dist/index.js';
+export { keys, type RequestLease, refusalOf } from '@tokenweir/http';
 export { type RateLimit, type RateLimitOptions, type RouteOptions, rateLimit } from './hook.js';
 
 declare module 'fastify' {
@@ -75,4 +75,5 @@ const plugin: FastifyPluginAsync<RateLimitOptions> = async (fastify, given) => {
  * @example
  * await fastify.register(tokenweir, { limits: [{ requests: 60, tokens: 40_000 }] });
  */
-export default fastifyPlugin(plugin, { name: 'tokenweir', fastify: '5.x' });
+const tokenweir: FastifyPluginAsync<RateLimitOptions> = fastifyPlugin(plugin, { name: 'tokenweir', fastify: '5.x' });
+export default tokenweir;

@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import type { Engine, NextCall, Reservation, UsageReport } from '../../core/dist/internal.js';
+import type { Engine, NextCall, Reservation, UsageReport } from '@tokenweir/core/internal';
 import type { RawRequest, RawResponse, RequestLease } from './adapter.js';
 import { type HeaderStyle, limitHeaders, PROVIDER_HEADERS } from './headers.js';
 import type { Inspection } from './inspection.js';

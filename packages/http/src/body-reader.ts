@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
-import type { MaybePromise } from '../../core/dist/internal.js';
-import { type Chunk, ResponseReader } from '../../llm/dist/index.js';
+import type { MaybePromise } from '@tokenweir/common';
+import { type Chunk, ResponseReader } from '@tokenweir/llm';
 import { Decompressor } from './compression.js';
 
 /** Bounds the work on a response that decompresses without end. */

@@ -1,9 +1,9 @@
 import { isUtf8 } from 'node:buffer';
 import { createRequire } from 'node:module';
 import { Stream } from 'node:stream';
+import type { MaybePromise } from '@tokenweir/common';
+import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson } from '@tokenweir/llm';
 import type Iconv from 'iconv-lite';
-import type { MaybePromise } from '../../core/dist/internal.js';
-import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson } from '../../llm/dist/index.js';
 import type { RawRequest } from './adapter.js';
 import { decompress } from './compression.js';
 import { readForm } from './form.js';

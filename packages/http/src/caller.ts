@@ -1,5 +1,6 @@
-import { type Call, type MaybePromise, then } from '../../core/dist/internal.js';
-import type { Estimate } from '../../llm/dist/index.js';
+import { type MaybePromise, then } from '@tokenweir/common';
+import type { Call } from '@tokenweir/core/internal';
+import type { Estimate } from '@tokenweir/llm';
 import type { FrameworkRequest } from './adapter.js';
 import { keys } from './keys.js';
 import type { PerRequest, RequestOptions } from './options.js';

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { Lease, Priority } from '../../core/dist/internal.js';
+import type { Lease, Priority } from '@tokenweir/core/internal';
 
 /** On whose behalf the running code calls providers. */
 export interface Context {

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { BodyLimitError } from '../../llm/dist/index.js';
+import { BodyLimitError } from '@tokenweir/llm';
 
 const MAX_PARTS = 1000;
 /** Parsed before other work gets a turn. */

@@ -1,3 +1,4 @@
+import { type MaybePromise, then, toMilliseconds } from '@tokenweir/common';
 import {
   type Answer,
   type Claim,
@@ -6,14 +7,11 @@ import {
   type Limit,
   LimitError,
   type Limiter,
-  type MaybePromise,
   type Refusal,
   Reservation,
   refusal,
-  then,
-  toMilliseconds,
-} from '../../core/dist/internal.js';
-import { BodyLimitError, loadTokenizer } from '../../llm/dist/index.js';
+} from '@tokenweir/core/internal';
+import { BodyLimitError, loadTokenizer } from '@tokenweir/llm';
 import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
 import { Admission } from './admission.js';
 import { bodyOf } from './body.js';

@@ -1,4 +1,4 @@
-import { type Claim, countsTokens, type Draw } from '../../core/dist/internal.js';
+import { type Claim, countsTokens, type Draw } from '@tokenweir/core/internal';
 
 export type HeaderStyle = boolean | 'ietf';
 

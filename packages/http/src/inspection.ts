@@ -1,4 +1,4 @@
-import type { Size } from '../../core/dist/internal.js';
+import type { Size } from '@tokenweir/core/internal';
 import {
   type Estimate,
   type Hints,
@@ -7,7 +7,7 @@ import {
   type ResponseReader,
   type TokenCounter,
   type Usage,
-} from '../../llm/dist/index.js';
+} from '@tokenweir/llm';
 import type { Body } from './body.js';
 
 /** What one request's body shows. It is worked out once, however many limiters and routes ask. */

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
+import { checkFields, invalid } from '@tokenweir/common';
 import ipaddr from 'ipaddr.js';
 import { LRUCache } from 'lru-cache';
-import { checkFields, invalid } from '../../core/dist/internal.js';
 import type { FrameworkRequest } from './adapter.js';
 
 export type KeyExtractor = (request: Pick<FrameworkRequest, 'ip' | 'headers'>) => string | undefined;
@@ -32,8 +32,8 @@ function ip(options: { ipv6Subnet?: number } = {}): KeyExtractor {
 }
 
 /** In the order that `apiKey` looks at them. */
-export const CREDENTIAL_HEADERS = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
-export const SECRET_HEADER = /auth(orization)?$|api-?key|token|secret|cookie/;
+export const CREDENTIAL_HEADERS: readonly string[] = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
+export const SECRET_HEADER: RegExp = /auth(orization)?$|api-?key|token|secret|cookie/;
 
 function digest(credential: string): string | undefined {
   const secret = credential.replace(/^bearer(\s+|$)/i, '');
@@ -64,4 +64,4 @@ function apiKey(): KeyExtractor {
 }
 
 /** Ready-made values for the `key` option. */
-export const keys = { ip, header, apiKey };
+export const keys: { ip: typeof ip; header: typeof header; apiKey: typeof apiKey } = { ip, header, apiKey };

@@ -1,5 +1,5 @@
 import { Socket } from 'node:net';
-import type { Engine, Limit } from '../../core/dist/internal.js';
+import type { Engine, Limit } from '@tokenweir/core/internal';
 import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
 
 let hasWarnedOfCreation = false;

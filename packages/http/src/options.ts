@@ -1,8 +1,5 @@
+import { checkFields, checkType, type Duration, invalid, toMilliseconds, wholeNumber } from '@tokenweir/common';
 import {
-  checkFields,
-  checkType,
-  type Duration,
-  invalid,
   type Labels,
   LIMITER_FIELDS,
   type LimitError,
@@ -12,11 +9,9 @@ import {
   type Priority,
   priorityOf,
   quantity,
-  toMilliseconds,
   weightOf,
-  wholeNumber,
-} from '../../core/dist/internal.js';
-import type { Estimate, TokenCounter } from '../../llm/dist/index.js';
+} from '@tokenweir/core/internal';
+import type { Estimate, TokenCounter } from '@tokenweir/llm';
 import { keys } from './keys.js';
 
 /** A value, or a function of the request that gives one, at once or as a promise. */

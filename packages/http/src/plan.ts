@@ -1,5 +1,5 @@
-import { type Call, countsTokens, type Limit, type Size, type Ticket } from '../../core/dist/internal.js';
-import { BYTES_PER_TOKEN } from '../../llm/dist/index.js';
+import { type Call, countsTokens, type Limit, type Size, type Ticket } from '@tokenweir/core/internal';
+import { BYTES_PER_TOKEN } from '@tokenweir/llm';
 import type { Description } from './caller.js';
 import type { Inspection } from './inspection.js';
 import { checkEstimate } from './options.js';

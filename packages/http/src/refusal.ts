@@ -1,5 +1,5 @@
-import { LimitError, type Refusal } from '../../core/dist/internal.js';
-import { fields, parseJson } from '../../llm/dist/index.js';
+import { LimitError, type Refusal } from '@tokenweir/core/internal';
+import { fields, parseJson } from '@tokenweir/llm';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */
 const LONGEST_RETRY_MS = 60_000;

@@ -1,5 +1,6 @@
-import { type Clock, then } from '../../core/dist/internal.js';
-import type { Chunk } from '../../llm/dist/index.js';
+import { then } from '@tokenweir/common';
+import type { Clock } from '@tokenweir/core/internal';
+import type { Chunk } from '@tokenweir/llm';
 import type { RawResponse } from './adapter.js';
 import { BodyReader } from './body-reader.js';
 import type { Ending } from './settlement.js';

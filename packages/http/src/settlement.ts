@@ -1,5 +1,5 @@
-import { NO_USAGE, type Reservation } from '../../core/dist/internal.js';
-import type { ResponseReader, Usage } from '../../llm/dist/index.js';
+import { NO_USAGE, type Reservation } from '@tokenweir/core/internal';
+import type { ResponseReader, Usage } from '@tokenweir/llm';
 import type { Inspection } from './inspection.js';
 
 /** How a response went. */

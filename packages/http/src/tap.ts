@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import type { Chunk } from '../../llm/dist/index.js';
+import type { Chunk } from '@tokenweir/llm';
 import type { RawResponse } from './adapter.js';
 
 export interface BodyObserver {

@@ -1,7 +1,7 @@
+import * as http from '@tokenweir/http';
 import type { Context, Next } from 'koa';
-import * as http from '../../http/dist/index.js';
 
-export { keys, type RequestLease, refusalOf } from '../../http/dist/index.js';
+export { keys, type RequestLease, refusalOf } from '@tokenweir/http';
 
 declare module 'koa' {
   interface DefaultState {

@@ -103,7 +103,7 @@ export class LlmRequest {
   }
 
   /** Gathers its input, as `model` would see it. */
-  tally(model = this.model): Tally {
+  tally(model: string | undefined = this.model): Tally {
     const { format } = this;
     const tally = new Tally(factsOf(model) ?? format?.defaultFacts ?? NEWEST.openai);
     if (this.endpoint.isFree) return tally;

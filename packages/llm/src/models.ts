@@ -241,7 +241,13 @@ const MODELS: readonly (readonly [RegExp, ModelFacts])[] = [
 ];
 
 /** For a name that tells nothing, such as an Azure deployment's, by the format of the request. */
-export const NEWEST = { openai: GPT_5, anthropic: CLAUDE_5, google: GEMINI_3, embedding: EMBEDDING, open: OPEN };
+export const NEWEST: Record<'openai' | 'anthropic' | 'google' | 'embedding' | 'open', ModelFacts> = {
+  openai: GPT_5,
+  anthropic: CLAUDE_5,
+  google: GEMINI_3,
+  embedding: EMBEDDING,
+  open: OPEN,
+};
 
 const found = new Map<string, ModelFacts | undefined>();
 

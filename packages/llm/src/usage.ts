@@ -1,4 +1,4 @@
-import { countOf } from './json.js';
+import { countOf, textOf } from './json.js';
 
 /** What a call used, in tokens. */
 export interface Usage {
@@ -17,6 +17,8 @@ export interface Usage {
   webSearches?: number;
   /** The model that served the call. */
   model?: string;
+  /** The provider's id for the response. It tells calls with equal figures apart. */
+  id?: string;
 }
 
 export const USAGE_DETAILS = [
@@ -36,6 +38,8 @@ export function makeUsage(model: string | undefined, counts: { [Name in keyof Us
     cacheWriteTokens: countOf(counts.cacheWriteTokens) ?? 0,
     model: model || undefined,
   };
+  const id = textOf(counts.id);
+  if (id) usage.id = id;
   for (const name of USAGE_DETAILS) {
     const count = countOf(counts[name]);
     if (count) usage[name] = count;

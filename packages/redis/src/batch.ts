@@ -6,7 +6,7 @@ import {
   type StoreHost,
   spanAt,
   UNITS,
-} from '../../core/dist/internal.js';
+} from '@tokenweir/core/internal';
 import { Action, KIND_CODES } from './script.js';
 
 /** Keeps each script call short, and lets the server work on one batch while this process reads another. */

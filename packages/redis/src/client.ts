@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { invalid } from '../../core/dist/internal.js';
+import { invalid } from '@tokenweir/common';
 import { SCRIPT } from './script.js';
 
 /** An `ioredis` or `redis` client, for one server, Sentinel or a cluster. */

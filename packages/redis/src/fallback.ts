@@ -1,4 +1,4 @@
-import { Claim, Draw, type Limit, MemoryStore, type Outcome, type StoreHost } from '../../core/dist/internal.js';
+import { Claim, Draw, type Limit, MemoryStore, type Outcome, type StoreHost } from '@tokenweir/core/internal';
 
 export type OnStoreError = 'fallback' | 'refuse' | 'allow';
 

@@ -1,4 +1,4 @@
-import { Claim, Draw, type Limit, type Outcome, type StoreHost } from '../../core/dist/internal.js';
+import { Claim, Draw, type Limit, type Outcome, type StoreHost } from '@tokenweir/core/internal';
 import { Batch } from './batch.js';
 import type { RunScript } from './client.js';
 import { Action, MAX_UNANSWERED } from './script.js';

@@ -1,4 +1,4 @@
-import { NEARLY_SPENT, TOLERANCE, UNITS } from '../../core/dist/internal.js';
+import { NEARLY_SPENT, TOLERANCE, UNITS } from '@tokenweir/core/internal';
 
 /** What the script does with a claim. */
 export const Action = { reserve: 0, inspect: 1, apply: 2, adjust: 3 } as const;
@@ -32,7 +32,7 @@ const TURN_MS = 250;
  * `units` is a bit set, in the order of core's UNITS. Holds are kept per process, so that a crash forfeits only its own.
  * An entry with nothing open is free for any process to take.
  */
-export const SCRIPT = `
+export const SCRIPT: string = `
 local RESERVE, INSPECT, ADJUST = ${Action.reserve}, ${Action.inspect}, ${Action.adjust}
 local BUCKET, SLIDING, CALENDAR = ${KIND_CODES.bucket}, ${KIND_CODES.sliding}, ${KIND_CODES.calendar}
 local UNITS, MONEY, SLOTS, TOLERANCE = ${UNITS.length}, ${UNITS.indexOf('usd')}, ${UNITS.indexOf('concurrency')}, ${TOLERANCE}

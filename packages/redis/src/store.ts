@@ -1,14 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { crc32 } from 'node:zlib';
-import {
-  type Claim,
-  invalid,
-  type Limit,
-  type MaybePromise,
-  type Outcome,
-  type Store,
-  type StoreHost,
-} from '../../core/dist/internal.js';
+import { invalid, type MaybePromise } from '@tokenweir/common';
+import type { Claim, Limit, Outcome, Store, StoreHost } from '@tokenweir/core/internal';
 import type { RunScript } from './client.js';
 import { Fallback, type OnStoreError } from './fallback.js';
 import { Link, undoing } from './link.js';

@@ -1,6 +1,6 @@
-import { NO_USAGE, type Size } from '../../core/dist/internal.js';
-import { outputBeyond } from '../../http/dist/index.js';
-import { DEFAULT_OUTPUT_TOKENS, type ResponseReader } from '../../llm/dist/index.js';
+import { NO_USAGE, type Size } from '@tokenweir/core/internal';
+import { outputBeyond } from '@tokenweir/http';
+import { DEFAULT_OUTPUT_TOKENS, type ResponseReader } from '@tokenweir/llm';
 import { type Failure, failureOf, mayBeFailure } from './failure.js';
 import type { Lane } from './lane.js';
 import { type Bill, type Charge, settleWith } from './payer.js';

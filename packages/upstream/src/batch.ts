@@ -4,13 +4,11 @@ import {
   type Duration,
   deferred,
   invalid,
-  type Lease,
-  type Priority,
-  priorityOf,
   toMilliseconds,
   wholeNumber,
-} from '../../core/dist/internal.js';
-import { currentContext, runWith } from '../../http/dist/index.js';
+} from '@tokenweir/common';
+import { type Lease, type Priority, priorityOf } from '@tokenweir/core/internal';
+import { currentContext, runWith } from '@tokenweir/http';
 import { reservationsOf } from './payer.js';
 
 export type BatchResult<Value> =

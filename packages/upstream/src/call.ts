@@ -1,5 +1,5 @@
-import { type Clock, LimitError, type Refusal } from '../../core/dist/internal.js';
-import { refusalResponse } from '../../http/dist/index.js';
+import { type Clock, LimitError, type Refusal } from '@tokenweir/core/internal';
+import { refusalResponse } from '@tokenweir/http';
 import { attempt, type Candidate, type Outcome } from './attempt.js';
 import type { Failure } from './failure.js';
 import type { Bill, Payer } from './payer.js';

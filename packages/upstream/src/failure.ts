@@ -1,4 +1,4 @@
-import { fields, items, parseJson } from '../../llm/dist/index.js';
+import { fields, items, parseJson } from '@tokenweir/llm';
 import { waitOf } from './provider-headers.js';
 
 export interface Failure {

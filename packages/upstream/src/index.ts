@@ -1,6 +1,7 @@
-import { invalid, type Lease, type Limiter, refusal } from '../../core/dist/internal.js';
-import { type Context, currentContext, enableContext, refusalResponse } from '../../http/dist/index.js';
-import { BodyLimitError, loadTokenizer } from '../../llm/dist/index.js';
+import { invalid } from '@tokenweir/common';
+import { type Lease, type Limiter, refusal } from '@tokenweir/core/internal';
+import { type Context, currentContext, enableContext, refusalResponse } from '@tokenweir/http';
+import { BodyLimitError, loadTokenizer } from '@tokenweir/llm';
 import type { Candidate } from './attempt.js';
 import { batch, batchEmbeddings } from './batch.js';
 import { ProviderCall } from './call.js';
@@ -8,7 +9,7 @@ import { Payer, reservationsOf } from './payer.js';
 import { ProviderRequest } from './request.js';
 import { Settings, type UpstreamOptions } from './settings.js';
 
-export { refusalOf } from '../../http/dist/index.js';
+export { refusalOf } from '@tokenweir/http';
 export type { BatchOptions, BatchResult } from './batch.js';
 export type { UpstreamOptions } from './settings.js';
 

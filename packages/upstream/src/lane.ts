@@ -1,5 +1,5 @@
-import type { Size } from '../../core/dist/internal.js';
-import { DEFAULT_OUTPUT_TOKENS } from '../../llm/dist/index.js';
+import type { Size } from '@tokenweir/core/internal';
+import { DEFAULT_OUTPUT_TOKENS } from '@tokenweir/llm';
 import type { Failure } from './failure.js';
 import { Gauge } from './gauge.js';
 import type { GaugeUnit } from './provider-headers.js';
@@ -21,7 +21,7 @@ export class Lane {
     outputTokens: new Gauge(),
   };
   /** When its latest pause ends. */
-  resumesAt = -Infinity;
+  resumesAt: number = -Infinity;
   /** The largest recent call, which a learned limit must always be able to take. */
   largestCall = 1;
   /** Whether the provider has been seen to count the whole output cap. */

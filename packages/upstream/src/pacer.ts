@@ -1,4 +1,3 @@
-import { LRUCache } from 'lru-cache';
 import {
   type Amounts,
   adjustment,
@@ -8,8 +7,9 @@ import {
   type Labels,
   type LimitOptions,
   type Size,
-} from '../../core/dist/internal.js';
-import { canonicalModel } from '../../llm/dist/index.js';
+} from '@tokenweir/core/internal';
+import { canonicalModel } from '@tokenweir/llm';
+import { LRUCache } from 'lru-cache';
 import { type Dispatch, LEAST_SCALE } from './gauge.js';
 import { Lane } from './lane.js';
 import { GAUGE_UNITS, type GaugeUnit, reportsIn } from './provider-headers.js';

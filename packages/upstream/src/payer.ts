@@ -1,8 +1,8 @@
+import { invalid } from '@tokenweir/common';
 import {
   type Call,
   Claim,
   Draw,
-  invalid,
   type Lease,
   LimitError,
   modelOf,
@@ -11,9 +11,9 @@ import {
   type Size,
   type Source,
   Ticket,
-} from '../../core/dist/internal.js';
-import { Admission, type Context } from '../../http/dist/index.js';
-import type { Usage } from '../../llm/dist/index.js';
+} from '@tokenweir/core/internal';
+import { Admission, type Context } from '@tokenweir/http';
+import type { Usage } from '@tokenweir/llm';
 
 export interface Charge {
   readonly usage: Usage;

@@ -1,4 +1,4 @@
-import { type Call, type Engine, type Refusal, Reservation, refusal, type Size } from '../../core/dist/internal.js';
+import { type Call, type Engine, type Refusal, Reservation, refusal, type Size } from '@tokenweir/core/internal';
 import type { Lane } from './lane.js';
 import type { Dispatches, Pacer } from './pacer.js';
 

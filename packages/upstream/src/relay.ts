@@ -1,6 +1,6 @@
+import type { Clock } from '@tokenweir/core/internal';
+import { fields, items, parseJson, ResponseReader } from '@tokenweir/llm';
 import { createParser } from 'eventsource-parser';
-import type { Clock } from '../../core/dist/internal.js';
-import { fields, items, parseJson, ResponseReader } from '../../llm/dist/index.js';
 
 /** A stream that nobody has read for this long is given up, or it would keep its holds for ever. */
 const ABANDONED_MS = 5 * 60_000;

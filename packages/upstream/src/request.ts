@@ -1,6 +1,6 @@
-import type { Size } from '../../core/dist/internal.js';
-import { CREDENTIAL_HEADERS, SECRET_HEADER } from '../../http/dist/index.js';
-import { endpointOf, fields, LlmRequest, parseJson, textOf } from '../../llm/dist/index.js';
+import type { Size } from '@tokenweir/core/internal';
+import { CREDENTIAL_HEADERS, SECRET_HEADER } from '@tokenweir/http';
+import { endpointOf, fields, LlmRequest, parseJson, textOf } from '@tokenweir/llm';
 import type { Dialect, Target } from './target.js';
 
 const KEY_HEADERS: Readonly<Record<Dialect, string>> = {

@@ -1,17 +1,6 @@
-import {
-  type Clock,
-  checkFields,
-  checkType,
-  type Duration,
-  type Engine,
-  engineOf,
-  invalid,
-  Limiter,
-  type LimiterOptions,
-  toMilliseconds,
-  wholeNumber,
-} from '../../core/dist/internal.js';
-import { canonicalModel, isObject } from '../../llm/dist/index.js';
+import { checkFields, checkType, type Duration, invalid, toMilliseconds, wholeNumber } from '@tokenweir/common';
+import { type Clock, type Engine, engineOf, Limiter, type LimiterOptions } from '@tokenweir/core/internal';
+import { canonicalModel, isObject } from '@tokenweir/llm';
 import { Pacer } from './pacer.js';
 import { Target, type TargetOptions } from './target.js';
 

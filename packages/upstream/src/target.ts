@@ -1,15 +1,6 @@
-import {
-  checkFields,
-  checkType,
-  compileWhen,
-  type Engine,
-  httpUrlOf,
-  invalid,
-  type Limit,
-  type LimitOptions,
-  oneOf,
-} from '../../core/dist/internal.js';
-import { canonicalModel } from '../../llm/dist/index.js';
+import { checkFields, checkType, httpUrlOf, invalid, oneOf } from '@tokenweir/common';
+import { compileWhen, type Engine, type Limit, type LimitOptions } from '@tokenweir/core/internal';
+import { canonicalModel } from '@tokenweir/llm';
 
 /** A family of wire formats, which one vendor's client speaks. */
 export type Dialect = 'openai' | 'anthropic' | 'google';

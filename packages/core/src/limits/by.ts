@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
+import { invalid } from '@tokenweir/common';
 import type { Caller } from '../call.js';
-import { invalid } from '../validate.js';
 
 /** How widely a limit is shared. A waiter blocks a wider limit only once its narrower ones have room. */
 export const Reach = { key: 0, group: 1, everyone: 2 } as const;

@@ -1,5 +1,5 @@
+import { checkFields, checkType, invalid } from '@tokenweir/common';
 import type { Caller } from '../call.js';
-import { checkFields, checkType, invalid } from '../validate.js';
 import { compileBy, fieldNamed, type Reach } from './by.js';
 import { type Amount, inMeterUnits, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
 import { type Period, periodOf } from './period.js';

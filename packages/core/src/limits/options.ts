@@ -1,5 +1,5 @@
+import type { Duration } from '@tokenweir/common';
 import type { Caller } from '../call.js';
-import type { Duration } from '../validate.js';
 
 export const UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens', 'usd', 'concurrency'] as const;
 /** What an amount counts. */

@@ -1,10 +1,10 @@
 import { createRequire } from 'node:module';
-import type * as Luxon from 'luxon';
-import { invalid, oneOf, toMilliseconds } from '../validate.js';
+import { invalid, oneOf, toMilliseconds } from '@tokenweir/common';
+import type { Temporal } from 'temporal-polyfill';
 import type { LimitOptions } from './options.js';
 
 const DAY_MS = 86_400_000;
-const USUAL_LENGTHS = { day: DAY_MS, week: 7 * DAY_MS, month: 30 * DAY_MS };
+const USUAL_LENGTHS: Record<'day' | 'week' | 'month', number> = { day: DAY_MS, week: 7 * DAY_MS, month: 30 * DAY_MS };
 
 export interface CalendarPeriod {
   readonly kind: 'calendar';
@@ -23,7 +23,21 @@ export interface Span {
 }
 
 /** Loaded only by those who have a calendar limit. */
-const luxon = (): typeof Luxon => createRequire(import.meta.url)('luxon');
+const temporal = (): typeof Temporal => createRequire(import.meta.url)('temporal-polyfill').Temporal;
+
+function dateAt(time: number, timeZone: string): Temporal.PlainDate {
+  return temporal().Instant.fromEpochMilliseconds(Math.floor(time)).toZonedDateTimeISO(timeZone).toPlainDate();
+}
+
+function isTimeZone(name: string): boolean {
+  try {
+    dateAt(0, name);
+    return true;
+  } catch (error) {
+    if (error instanceof RangeError) return false;
+    throw error;
+  }
+}
 
 const latestSpans = new WeakMap<CalendarPeriod, Span>();
 
@@ -31,8 +45,15 @@ const latestSpans = new WeakMap<CalendarPeriod, Span>();
 export function spanAt(period: CalendarPeriod, time: number): Span {
   let span = latestSpans.get(period);
   if (!span || time < span.start || time >= span.end) {
-    const local = luxon().DateTime.fromMillis(time, { zone: period.timeZone });
-    span = { start: local.startOf(period.unit).toMillis(), end: local.endOf(period.unit).toMillis() + 1 };
+    const { unit, timeZone } = period;
+    const date = dateAt(time, timeZone);
+    const dayOfPeriod = { day: 1, week: date.dayOfWeek, month: date.day }[unit];
+    const first = date.subtract({ days: dayOfPeriod - 1 });
+    const next = first.add({ [`${unit}s`]: 1 });
+    span = {
+      start: first.toZonedDateTime(timeZone).epochMilliseconds,
+      end: next.toZonedDateTime(timeZone).epochMilliseconds,
+    };
     latestSpans.set(period, span);
   }
   return span;
@@ -43,7 +64,7 @@ export function periodOf({ per = '1m', window, timeZone, alertAt }: LimitOptions
   if (unit === 'day' || unit === 'week' || unit === 'month') {
     if (window !== undefined) throw invalid(`${path}.window`, 'left out with a calendar period', window);
     const zone = timeZone ?? 'UTC';
-    if (typeof zone !== 'string' || !luxon().IANAZone.isValidZone(zone.trim())) {
+    if (typeof zone !== 'string' || !isTimeZone(zone.trim())) {
       throw invalid(`${path}.timeZone`, "a time zone such as 'Asia/Tokyo'", zone);
     }
     return { kind: 'calendar', ms: USUAL_LENGTHS[unit], unit, timeZone: zone.trim() };

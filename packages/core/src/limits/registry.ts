@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import { invalid } from '@tokenweir/common';
 import type { Store } from '../store.js';
 import type { Cover } from '../ticket.js';
-import { invalid } from '../validate.js';
 import { Limit } from './limit.js';
 import type { LimitOptions } from './options.js';
 

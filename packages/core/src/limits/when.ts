@@ -1,6 +1,6 @@
-import { canonicalModel, isObject } from '../../../llm/dist/index.js';
+import { invalid } from '@tokenweir/common';
+import { canonicalModel, isObject } from '@tokenweir/llm';
 import type { Caller } from '../call.js';
-import { invalid } from '../validate.js';
 import { fieldNamed, fieldOf } from './by.js';
 
 type Matcher = (text: string) => boolean;

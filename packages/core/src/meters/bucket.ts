@@ -15,7 +15,7 @@ export class Bucket implements Window {
 
   noteCharge(): void {}
 
-  readonly chargesOn = asOneCharge;
+  readonly chargesOn: Window['chargesOn'] = asOneCharge;
 
   /**
    * A charge is still on the meter up to the lowest level that the meter has had since. That level is not kept, but

@@ -21,7 +21,7 @@ export class CalendarWindow implements Window {
 
   noteCharge(): void {}
 
-  readonly chargesOn = asOneCharge;
+  readonly chargesOn: Window['chargesOn'] = asOneCharge;
 
   takeBack(account: Account, _meter: number, amount: number, draw?: Draw): number {
     return !draw || draw.chargedAt >= spanAt(this.#period, account[UPDATED_AT]!).start ? amount : 0;

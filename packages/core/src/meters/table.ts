@@ -41,7 +41,7 @@ function blankFor({ units }: Shape): Account {
 
 /** The accounts of one limit, and the arithmetic on them. */
 export class Table {
-  readonly accounts = new Map<string, Account>();
+  readonly accounts: Map<string, Account> = new Map();
   shape: Shape;
   #window: Window;
   /** Stands in for the account of a scope that has none. Never changed. */

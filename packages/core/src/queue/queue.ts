@@ -1,6 +1,6 @@
+import { deferred, type MaybePromise, then } from '@tokenweir/common';
 import { book, type Claim, closeOut } from '../claim.js';
 import type { Clock } from '../clock.js';
-import { deferred, type MaybePromise, then } from '../maybe-promise.js';
 import {
   CLOSED,
   isOutOfBudget,
@@ -79,7 +79,7 @@ export class Queue {
   }
 
   /** Applies the changes set up on `claims`, and lets waiters have what that frees. */
-  apply(claims: readonly Claim[], now = this.#clock.now()): void {
+  apply(claims: readonly Claim[], now: number = this.#clock.now()): void {
     this.#store.apply(claims, now);
     book(claims);
     if (this.#lines.size === 0) return;

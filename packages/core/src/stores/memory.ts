@@ -10,7 +10,7 @@ export class MemoryStore implements Store<false> {
   readonly isLasting: boolean = false;
   isHealthy = true;
   /** By limit name. */
-  protected readonly tables = new Map<string, Table>();
+  protected readonly tables: Map<string, Table> = new Map();
   /** Thresholds reached by the operation under way. They are announced when it is complete. */
   protected readonly crossings: Crossing[] = [];
   protected host!: StoreHost;

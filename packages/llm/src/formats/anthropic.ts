@@ -9,7 +9,7 @@ import { tallyOutputSchema, tallyToolChoice, tallyTools } from './tools.js';
 const EVENT_TYPE = /^(message_(start|delta|stop)|content_block_(start|delta|stop)|ping)$/;
 
 /** Streamed figures are running totals: a later one replaces an earlier one, and a missing one changes nothing. */
-function usageFrom(usage: JsonObject, model: string | undefined, earlier: Usage | undefined): Usage {
+function usageFrom(usage: JsonObject, message: JsonObject, earlier: Usage | undefined): Usage {
   // Compaction and advisor passes are left out of the top-level figures.
   const passes = items(usage.iterations).length > 0 ? items(usage.iterations).map(fields) : [usage];
   const total = (read: (pass: JsonObject) => unknown): number | undefined => {
@@ -19,7 +19,8 @@ function usageFrom(usage: JsonObject, model: string | undefined, earlier: Usage 
   const read = total((pass) => pass.cache_read_input_tokens) ?? earlier?.cacheReadTokens ?? 0;
   const written = total((pass) => pass.cache_creation_input_tokens) ?? earlier?.cacheWriteTokens ?? 0;
   const earlierUncached = earlier ? earlier.inputTokens - earlier.cacheReadTokens - earlier.cacheWriteTokens : 0;
-  return makeUsage(model ?? earlier?.model, {
+  return makeUsage(textOf(message.model) ?? earlier?.model, {
+    id: message.id ?? earlier?.id,
     inputTokens: (total((pass) => pass.input_tokens) ?? earlierUncached) + read + written,
     outputTokens: total((pass) => pass.output_tokens) ?? earlier?.outputTokens,
     cacheReadTokens: read,
@@ -64,7 +65,7 @@ export const anthropicMessages: Format = {
     // The Responses API has the same two names, but counts cached tokens inside `input_tokens`.
     const isAnthropic = textOf(document.type)?.startsWith('message') || 'cache_read_input_tokens' in usage;
     if (!isAnthropic || countOf(usage.input_tokens ?? usage.output_tokens) === undefined) return undefined;
-    return usageFrom(usage, textOf(message.model), earlier);
+    return usageFrom(usage, message, earlier);
   },
 
   tallyOutput(document, tally) {

@@ -103,6 +103,7 @@ export const gemini: Format = {
     const usage = fields(document.usageMetadata);
     if (countOf(usage.promptTokenCount ?? usage.candidatesTokenCount) === undefined) return undefined;
     return makeUsage(textOf(document.modelVersion), {
+      id: document.responseId,
       inputTokens: (countOf(usage.promptTokenCount) ?? 0) + (countOf(usage.toolUsePromptTokenCount) ?? 0),
       outputTokens: (countOf(usage.candidatesTokenCount) ?? 0) + (countOf(usage.thoughtsTokenCount) ?? 0),
       cacheReadTokens: usage.cachedContentTokenCount,

@@ -75,6 +75,7 @@ export const openaiChat: Format = {
     if (input === undefined) return undefined;
     const details = fields(usage.prompt_tokens_details);
     return makeUsage(textOf(document.model), {
+      id: document.id,
       inputTokens: input,
       // Some compatible servers report reasoning only in the total.
       outputTokens: largest(usage.completion_tokens, (countOf(usage.total_tokens) ?? 0) - input),

@@ -59,6 +59,7 @@ export const openaiResponses: Format = {
     if (countOf(usage.input_tokens) === undefined) return undefined;
     const details = fields(usage.input_tokens_details);
     return makeUsage(textOf(response.model), {
+      id: response.id,
       inputTokens: usage.input_tokens,
       outputTokens: usage.output_tokens,
       cacheReadTokens: details.cached_tokens,

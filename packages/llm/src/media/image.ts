@@ -32,7 +32,7 @@ export function dimensionsOf(bytes: Buffer): Dimensions | undefined {
   }
 }
 
-export function imageTokens(rule: ImageRule, { width, height } = UNSEEN, isLowDetail = false): number {
+export function imageTokens(rule: ImageRule, { width, height }: Dimensions = UNSEEN, isLowDetail = false): number {
   if (rule.kind === 'flat') return rule.tokens;
   if (rule.kind === 'patches') {
     return Math.min(Math.ceil(width / rule.side) * Math.ceil(height / rule.side), rule.most) * rule.perPatch;

@@ -94,7 +94,7 @@ const codes = new Uint16Array(MAX_SCAN_LENGTH + 1);
 const codeBytes = Buffer.from(codes.buffer);
 
 /** What the last scan found. For each piece: where it ends, and two independent 32-bit hashes of it. */
-export const pieces = new Int32Array(3 * (MAX_SCAN_LENGTH + 1));
+export const pieces: Int32Array = new Int32Array(3 * (MAX_SCAN_LENGTH + 1));
 
 /** Fills in `pieces`, and returns how many cells of it. Allocates nothing. */
 export function scanPieces(text: string, cuts: Uint8Array): number {

@@ -1,7 +1,7 @@
 // The dashboard in the browser. Keys and model names come from clients, so they only ever become text nodes.
 import type UPlot from 'uplot';
-import type { Totals } from '../../dist/dashboard/recorder.js';
-import type { Meter, Series, Snapshot } from '../../dist/dashboard/snapshot.js';
+import type { Totals } from '../../src/dashboard/recorder.js';
+import type { Meter, Series, Snapshot } from '../../src/dashboard/snapshot.js';
 
 declare const uPlot: typeof UPlot;
 

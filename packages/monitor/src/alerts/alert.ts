@@ -1,4 +1,4 @@
-import type { ThresholdEvent } from '../../../core/dist/internal.js';
+import type { ThresholdEvent } from '@tokenweir/core/internal';
 
 /** A threshold that was reached, without the caller whose call happened to reach it. */
 export interface Alert extends Omit<ThresholdEvent, 'key' | 'model' | 'labels'> {

@@ -1,6 +1,6 @@
 import { createHmac } from 'node:crypto';
 import { hostname } from 'node:os';
-import { checkFields, httpUrlOf, invalid } from '../../../core/dist/internal.js';
+import { checkFields, httpUrlOf, invalid } from '@tokenweir/common';
 import type { Channel } from './alert.js';
 
 /** A receiver's answer other than success. It leaves out the URL, which is often a secret. */

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Engine } from '../../../core/dist/internal.js';
+import type { Engine } from '@tokenweir/core/internal';
 import type { Alert, Channel } from './alert.js';
 import { DeliveryError } from './channels.js';
 

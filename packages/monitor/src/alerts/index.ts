@@ -1,4 +1,5 @@
-import { engineOf, invalid, type Limiter } from '../../../core/dist/internal.js';
+import { invalid } from '@tokenweir/common';
+import { engineOf, type Limiter } from '@tokenweir/core/internal';
 import { alertOf, type Channel } from './alert.js';
 import { Courier } from './courier.js';
 

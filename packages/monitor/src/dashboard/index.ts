@@ -1,5 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { checkFields, engineOf, invalid, type Limiter } from '../../../core/dist/internal.js';
+import { checkFields, invalid } from '@tokenweir/common';
+import { engineOf, type Limiter } from '@tokenweir/core/internal';
 import { buildPage } from './page.js';
 import { Recorder } from './recorder.js';
 import { snapshotOf } from './snapshot.js';

@@ -60,7 +60,7 @@ export function buildPage(): Page {
   const chartFile = (name: string): string =>
     readFileSync(createRequire(import.meta.url).resolve(`uplot/dist/${name}`), 'utf8');
   const charts = chartFile('uPlot.iife.min.js');
-  const script = readFileSync(new URL('../browser/main.js', import.meta.url), 'utf8');
+  const script = readFileSync(new URL('./dashboard-page.js', import.meta.url), 'utf8');
   const style = chartFile('uPlot.min.css') + STYLE;
   const sections = SECTIONS.map(
     ([id, title, source]) =>

@@ -1,5 +1,5 @@
+import { type Caller, type Engine, PRIORITIES, type SettleEvent, shorten } from '@tokenweir/core/internal';
 import { LRUCache } from 'lru-cache';
-import { type Caller, type Engine, PRIORITIES, type SettleEvent, shorten } from '../../../core/dist/internal.js';
 
 export const HISTORY_SECONDS = 300;
 /** Names beyond these in one second are counted only in the totals. */
@@ -21,14 +21,14 @@ export const noTotals = (): Totals => ({ tokens: 0, usd: 0, served: 0, refused: 
 /** What happened in one second. Lists are by priority. */
 export class Second {
   readonly at: number;
-  readonly all = noTotals();
-  readonly keys = new Map<string, Totals>();
-  readonly models = new Map<string, Totals>();
-  readonly refusals = new Map<string, number>();
-  readonly admitted = PRIORITIES.map(() => 0);
-  readonly waitedMs = PRIORITIES.map(() => 0);
+  readonly all: Totals = noTotals();
+  readonly keys: Map<string, Totals> = new Map();
+  readonly models: Map<string, Totals> = new Map();
+  readonly refusals: Map<string, number> = new Map();
+  readonly admitted: number[] = PRIORITIES.map(() => 0);
+  readonly waitedMs: number[] = PRIORITIES.map(() => 0);
   /** The deepest that was seen. */
-  readonly queued = PRIORITIES.map(() => 0);
+  readonly queued: number[] = PRIORITIES.map(() => 0);
   estimatedInput = 0;
   realInput = 0;
 
@@ -62,7 +62,7 @@ function changeNamed(byName: Map<string, Totals>, name: string, change: (totals:
 export class Recorder {
   /** Oldest first, with gaps where nothing happened. */
   readonly seconds: Second[] = [];
-  readonly callers = new LRUCache<string, Caller>({ max: MAX_CALLERS });
+  readonly callers: LRUCache<string, Caller> = new LRUCache({ max: MAX_CALLERS });
   readonly #engine: Engine;
   readonly #stops: (() => void)[];
   #cancelSample: (() => void) | undefined;

@@ -7,7 +7,7 @@ import {
   Reach,
   runsOutAt,
   spanAt,
-} from '../../../core/dist/internal.js';
+} from '@tokenweir/core/internal';
 import { HISTORY_SECONDS, noTotals, type Recorder, Second, type Totals } from './recorder.js';
 
 const TOP = 8;

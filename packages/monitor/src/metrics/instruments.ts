@@ -1,4 +1,5 @@
-import { engineOf, invalid, Limiter, PRIORITIES, type SettleEvent } from '../../../core/dist/internal.js';
+import { invalid } from '@tokenweir/common';
+import { engineOf, Limiter, PRIORITIES, type SettleEvent } from '@tokenweir/core/internal';
 
 export type Labels = Record<string, string>;
 

@@ -1,0 +1,20 @@
+import { defineConfig } from 'tsdown';
+
+const SUBPATHS = ['express', 'koa', 'fastify', 'monitor', 'redis', 'upstream'];
+
+// The workspaces are bundled into one package. Its entry points share chunks, so an app loads one copy of each module.
+export default defineConfig([
+  {
+    entry: {
+      index: 'packages/core/src/index.ts',
+      ...Object.fromEntries(SUBPATHS.map((name) => [name, `packages/${name}/src/index.ts`])),
+    },
+    dts: { oxc: true },
+    fixedExtension: false,
+  },
+  {
+    entry: { 'dashboard-page': 'packages/monitor/browser/src/main.ts' },
+    platform: 'browser',
+    dts: false,
+  },
+]);
