@@ -1,6 +1,6 @@
 import { defineConfig } from 'tsdown';
 
-const SUBPATHS = ['express', 'koa', 'fastify', 'monitor', 'redis', 'upstream'];
+const SUBPATHS = ['express', 'koa', 'fastify', 'monitor', 'redis', 'store', 'upstream'];
 
 // The workspaces are bundled into one package. Its entry points share chunks, so an app loads one copy of each module.
 export default defineConfig([
@@ -9,6 +9,7 @@ export default defineConfig([
       index: 'packages/core/src/index.ts',
       ...Object.fromEntries(SUBPATHS.map((name) => [name, `packages/${name}/src/index.ts`])),
     },
+    loader: { '.lua': 'text' },
     dts: { oxc: true },
     fixedExtension: false,
   },

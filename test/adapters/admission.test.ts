@@ -256,7 +256,7 @@ describe.each(frameworks)('$name', (framework) => {
       const served = await app.post(undefined, report);
       expect(served.headers['x-ratelimit-limit-requests']).toBe('1');
       expect((await app.post(undefined, report)).json().error.limit).toBe('reports');
-      expect(await app.left()).toEqual([9, 950]);
+      expect(await app.left()).toEqual([9, 950, 0, 450]);
       expect(app.limiter.stats()).toMatchObject({ admitted: 1, refused: 1 });
       expect((await app.post()).status).toBe(200);
     });
@@ -269,7 +269,7 @@ describe.each(frameworks)('$name', (framework) => {
       expect((await app.post()).status).toBe(200);
       await app.clock.advance('20s');
       expect((await waiting).status).toBe(200);
-      expect(await app.left()).toEqual([1]);
+      expect(await app.left()).toEqual([1, 0, 450]);
     });
 
     test("a route's estimate replaces the app's", async () => {

@@ -23,14 +23,14 @@ describe.each(frameworks)('$name', (framework) => {
   }
 
   describe('what is charged', () => {
-    test("the handler's report comes first", async () => {
+    test("the handler's settle overrules the response, and what it adds comes on top", async () => {
       const reporting = (method) => (request) => {
         request.lease[method]({ inputTokens: 3, outputTokens: 4 });
         request.lease[method]({ inputTokens: 3, outputTokens: 4 });
         return { body: chatReply(20, 30) };
       };
       expect(await charged(reporting('settle'))).toBe(7);
-      expect(await charged(reporting('add'))).toBe(14);
+      expect(await charged(reporting('add'))).toBe(64);
     });
 
     test('then the usage in the response', async () => {

@@ -23,6 +23,14 @@ describe('order', () => {
     expect(await orderOf(calls)).toEqual([3, 2, 1, 4, 0]);
   });
 
+  test("the example in the queue's README", async () => {
+    const calls = [
+      ...Array(3).fill(['A', input(400, { key: 'a' })]),
+      ...Array(4).fill(['B', input(200, { key: 'b' })]),
+    ];
+    expect((await orderOf(calls)).join('')).toBe('ABBBABA');
+  });
+
   test('A queues 100, then B queues 1: B is among the next two', async () => {
     const order = await orderOf([...Array(100).fill(['a', { key: 'a' }]), ['b', { key: 'b' }]]);
     expect(order.indexOf('b')).toBeLessThan(2);
@@ -39,6 +47,25 @@ describe('order', () => {
       5, 20, 40,
     ]);
   });
+});
+
+test('a key that uses less than it was expected to gets the difference back at settlement', async () => {
+  const { limiter } = setUp([{ by: 'all', concurrency: 1 }]);
+  const first = await limiter.acquire();
+  const used = { brief: 0, wordy: 0 };
+  const gaps = [];
+  const calls = [...Array(100).fill(['brief', 100]), ...Array(10).fill(['wordy', 1000])].map(
+    async ([key, outputTokens]) => {
+      const lease = await limiter.acquire({ key, maxOutputTokens: 1000 });
+      used[key] += outputTokens;
+      gaps.push(Math.abs(used.brief - used.wordy));
+      lease.settle({ outputTokens });
+    },
+  );
+  first.settle();
+  await Promise.all(calls);
+  // Both are expected to use 1,000. Uncorrected, they would take turns, and the gap would grow to 9,000.
+  expect(Math.max(...gaps)).toBeLessThanOrEqual(3000);
 });
 
 describe('blocking', () => {

@@ -193,3 +193,19 @@ describe('bad input', () => {
     expect(await left()).toEqual([50]);
   });
 });
+
+test('the example on the concepts page', async () => {
+  const limits = [{ tokens: 6000 }, { usd: 10, per: 'month' }];
+  const { limiter, clock, left } = setUp(limits, { store: memoryStore() });
+  await limiter.adjust({}, { tokens: 3500 });
+  const rows = [await left()];
+  const waiting = limiter.acquire({ model: 'gpt-4.1', inputTokens: 1000, maxOutputTokens: 2000 });
+  for (const step of ['5s', '4s']) rows.push((await clock.advance(step)) ?? (await left()));
+  (await waiting).settle({ inputTokens: 1020, outputTokens: 300 });
+  expect([...rows, await left()]).toEqual([
+    [2500, 10],
+    [0, 9.982],
+    [400, 9.982],
+    [2080, 9.99556],
+  ]);
+});

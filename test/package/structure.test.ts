@@ -7,6 +7,8 @@ import { root } from '../support/processes.js';
 const read = (path) => readFileSync(join(root, path), 'utf8');
 const pages = [
   'README.md',
+  'CHANGELOG.md',
+  'packages/core/src/queue/README.md',
   ...readdirSync(join(root, 'docs'))
     .filter((name) => name.endsWith('.md'))
     .map((name) => `docs/${name}`),
@@ -42,7 +44,9 @@ test("the docs' code samples type-check", () => {
   mkdirSync(folder, { recursive: true });
   const files = pages.flatMap((page) =>
     [...read(page).matchAll(/```ts\n(.*?)```/gs)].map(([, code], index) => {
-      const file = join(folder, `${page.replace(/\W/g, '-')}-${index}.ts`);
+      // The second sample of the stores page imports the first.
+      const name = page === 'docs/stores.md' && index === 0 ? 'folder-store' : `${page.replace(/\W/g, '-')}-${index}`;
+      const file = join(folder, `${name}.ts`);
       writeFileSync(file, code);
       return file;
     }),

@@ -49,6 +49,28 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     },
   );
 
+  test.each([
+    ['fallback', {}],
+    ['fallback', { window: 'sliding' }],
+    ['allow', { per: 'month' }],
+  ])("'%s' on %j: a lease from an outage is refunded after it", async (onStoreError, window) => {
+    const server = await ownServer();
+    const limits = [{ name: 'tokens', tokens: 1000, concurrency: 5, per: '1000d', ...window }];
+    const limiter = await limiterOn(server.port, { onStoreError }, limits);
+    const observer = await limiterOn(server.port, { timeout: '10s' }, limits);
+    await limiter.remaining();
+    server.signal('SIGSTOP');
+    const leases = [];
+    for (const tokens of [100, 200, 300]) leases.push(await limiter.acquire(input(tokens)));
+    leases[0].cancel();
+    server.signal('SIGCONT');
+    await eventually(async () => expect(await leftOf(observer)).toEqual([500, 5]));
+    leases[1].cancel();
+    leases[2].settle({ inputTokens: 50 });
+    await limiter.close();
+    expect(await leftOf(observer)).toEqual([expect.closeTo(950, -1), 5]);
+  });
+
   test('a busy event loop does not trip the timeout', async () => {
     const limiter = await limiterOn((await ownServer()).port);
     const attempt = limiter.tryAcquire(budgeted);

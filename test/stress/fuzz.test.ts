@@ -132,5 +132,5 @@ test.each(frameworks)('$name: an option that throws or rejects leaks nothing', a
   );
   const app = await serve(framework, { limits: [{ requests: 1, tokens: 1000, concurrency: 1 }] }, { routes });
   for (const path of Object.keys(routes)) expect((await app.post(undefined, { path })).status).toBe(500);
-  expect([app.seen, await app.left()]).toEqual([[], [1, 1000, 1]]);
+  expect([app.seen, await app.left()]).toEqual([[], [1, 1000, 1, ...Array(12).fill(9)]]);
 });

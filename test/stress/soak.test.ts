@@ -56,7 +56,7 @@ const scenarios = [
   },
   { cost: () => RESERVED, handle: () => JSON.parse('{') },
   {
-    cost: (used) => (used % 2) * 50,
+    cost: (used) => (used % 2) * 110,
     handle: async ({ used, lease, ask }) => ({ status: (await ask(lease, used % 2 === 0)).status, body: 'done' }),
   },
   {
@@ -110,7 +110,7 @@ describe.each(stores.slice(0, 3))('$name store', (store) => {
     ];
     const { limiter, clock, left } = setUpOn(store)(limits);
     const fetch = async (_url, { headers }) =>
-      headers.has('fail') ? new Response('', { status: 503 }) : Response.json(chatReply(20, 30));
+      headers.has('fail') ? new Response('', { status: 503 }) : Response.json(chatReply(80, 30));
     const { upstream, ask: send } = setUpUpstream([{ url: 'http://127.0.0.1' }], { fetch, maxAttempts: 1 });
     const ask = (lease, fails) => send({}, { headers: fails ? { fail: 'yes' } : {} }, upstream.fetchFor(lease));
 

@@ -1,4 +1,6 @@
-export { deferred, type MaybePromise, then } from './maybe-promise.js';
+export { Heap, type HeapItem } from './heap.js';
+export { andThen, deferred, type MaybePromise } from './maybe-promise.js';
+export { shorten } from './shorten.js';
 export {
   checkFields,
   checkType,

@@ -1,7 +1,7 @@
 import { type Duration, invalid, oneOf } from '@tokenweir/common';
 import { canonicalModel } from '@tokenweir/llm';
 
-export const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
+const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
 export type Priority = (typeof PRIORITIES)[number];
 
 export type Labels = Readonly<Record<string, string | number | boolean | null | undefined>>;
@@ -29,11 +29,24 @@ export interface Call {
   signal?: AbortSignal;
 }
 
+export const CALL_FIELDS: readonly (keyof Call)[] = [
+  'key',
+  'model',
+  'labels',
+  'inputTokens',
+  'maxOutputTokens',
+  'priority',
+  'weight',
+  'bytes',
+  'maxWait',
+  'signal',
+];
+
 /** A call as an amount function sees it. */
 export interface Caller {
-  /** `''` for a call without one. */
+  /** It is `''` for a call without a key. */
   readonly key: string;
-  /** In its canonical spelling. */
+  /** The model, in its canonical spelling. */
   readonly model: string | undefined;
   readonly labels: Labels;
 }

@@ -1,32 +1,32 @@
 import { isDeepStrictEqual } from 'node:util';
 import {
+  andThen,
   checkFields,
   type Duration,
   invalid,
   type MaybePromise,
-  then,
   toMilliseconds,
   wholeNumber,
 } from '@tokenweir/common';
-import { loadPriceList, type Price } from '@tokenweir/llm';
+import { loadPriceList, type Price, Pricing } from '@tokenweir/llm';
+import { AdmissionRequest, type CallSize, type Decision } from './admission-request.js';
 import { type Call, callerOf } from './call.js';
-import { Claim, Draw } from './claim.js';
 import { type Clock, systemClock } from './clock.js';
 import { type CallEvent, Events } from './events.js';
-import { Habits } from './habits.js';
-import { Reservation } from './lease.js';
+import type { FurtherCalls } from './lease/further-calls.js';
+import { HoldEstimator } from './lease/hold-estimator.js';
+import { MeteredLease } from './lease/lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
 import { LimitRegistry } from './limits/registry.js';
-import { Pricing } from './pricing.js';
-import { type Abortable, Queue } from './queue/queue.js';
-import type { Conclude } from './queue/waiter.js';
+import type { LimitEntry } from './meters/entry.js';
+import { Backlogs } from './queue/backlogs.js';
+import { Scheduler } from './queue/scheduler.js';
 import type { Refusal } from './refusal.js';
-import type { Sizing } from './sizing.js';
-import type { Store } from './store.js';
+import { StoreClient } from './stores/client.js';
 import { memoryStore } from './stores/memory.js';
+import type { Store, StoreHost } from './stores/store.js';
 import { thresholdEvents } from './thresholds.js';
-import { Ticket } from './ticket.js';
 
 export interface LimiterOptions<Remote extends boolean = boolean> {
   limits: readonly LimitOptions[];
@@ -56,27 +56,22 @@ export const LIMITER_FIELDS: readonly (keyof LimiterOptions)[] = [
   'clock',
 ];
 
-export interface Answer {
-  readonly ticket: Ticket;
-  readonly result: Reservation | Refusal;
-}
-
 const storesInUse = new WeakSet<Store>();
 
-/** The workings behind a `Limiter`, which the other packages use directly. */
-export class Engine implements Sizing {
+/** The parts behind a `Limiter`, and the steps from a call to its lease. The middleware and `upstream` use it directly. */
+export class Engine {
   readonly clock: Clock;
-  readonly store: Store;
-  readonly queue: Queue;
-  readonly events: Events = new Events();
-  readonly habits: Habits = new Habits();
-  readonly pricing: Pricing;
+  readonly store: StoreClient;
+  readonly scheduler: Scheduler;
   readonly registry: LimitRegistry;
-  /** Whether any limit, a route's included, is in dollars. */
-  countsMoney = false;
+  readonly pricing: Pricing;
+  readonly events: Events = new Events();
+  readonly holdEstimator: HoldEstimator = new HoldEstimator();
+  /** The further calls of each lease that has one waiting. */
+  readonly waitingLeases: Set<FurtherCalls> = new Set();
   hasShadows = false;
-  /** Until the event loop next turns. */
-  isNewborn = true;
+  /** It is true until the event loop next turns. */
+  isNew = true;
   admitted = 0;
   refused = 0;
   active = 0;
@@ -91,43 +86,43 @@ export class Engine implements Sizing {
     }
     if (typeof store?.reserve !== 'function') throw invalid('store', 'a store such as memoryStore()', store);
     if (storesInUse.has(store)) throw invalid('store', 'a store that no other limiter uses', store);
+    const host: StoreHost = {
+      clock,
+      maxKeys: wholeNumber('maxKeys', options.maxKeys ?? 1_000_000, 1),
+      warn: (warning) => this.events.warn(warning),
+      announce: (crossings) => {
+        const events = crossings.flatMap((crossing) => thresholdEvents(crossing, clock.now()));
+        for (const event of events) this.events.emit('threshold', event);
+      },
+    };
+    const backlogs = new Backlogs(
+      wholeNumber('maxQueue', options.maxQueue ?? 10_000, 0),
+      wholeNumber('maxQueueBytes', options.maxQueueBytes ?? 256 * 1024 * 1024, 1),
+    );
+    const warnOfPrice = (message: string, model?: string): void =>
+      this.events.warn({ code: 'unpriced_model', message }, model);
     this.clock = clock;
-    this.store = store;
     this.#maxWaitMs = toMilliseconds('maxWait', maxWait);
-    this.queue = new Queue(store, clock, this, {
-      maxQueue: wholeNumber('maxQueue', options.maxQueue ?? 10_000, 0),
-      maxQueueBytes: wholeNumber('maxQueueBytes', options.maxQueueBytes ?? 256 * 1024 * 1024, 1),
-    });
-    const maxKeys = wholeNumber('maxKeys', options.maxKeys ?? 1_000_000, 1);
-    this.pricing = new Pricing(options.prices ?? {}, clock, this.events);
+    this.pricing = new Pricing(options.prices ?? {}, () => clock.now(), warnOfPrice);
     this.registry = new LimitRegistry(options.store);
-    this.registry.general = this.registry.compileGeneral(options.limits);
+    this.store = new StoreClient(store, this.registry, host);
+    this.scheduler = new Scheduler(this.store, clock, backlogs);
+    const limits = this.registry.compileGeneral(options.limits);
     setImmediate(() => {
-      this.isNewborn = false;
+      this.isNew = false;
     }).unref();
 
-    store.open({
-      clock,
-      maxKeys,
-      warn: (warning) => this.events.warn(warning),
-      onCrossing: (crossing) => {
-        for (const event of thresholdEvents(crossing, clock.now())) this.events.emit('threshold', event);
-      },
-    });
+    store.open(host);
     storesInUse.add(store);
-    this.#prepare(this.limits);
-  }
-
-  /** The limits that apply to every call, as opposed to a route's. */
-  get limits(): readonly Limit[] {
-    return this.registry.general;
+    this.#prepare(limits);
+    this.registry.setGeneral(limits);
   }
 
   setLimits(options: readonly LimitOptions[]): void {
     const limits = this.registry.compileGeneral(options);
     this.#prepare(limits);
-    this.registry.general = limits;
-    this.queue.reconsider((ticket) => ticket.rebase(this.registry.upToDate(ticket.covers), this));
+    this.registry.setGeneral(limits);
+    this.scheduler.readmitAll();
   }
 
   /** Prepares limits that only some calls are put under. */
@@ -137,112 +132,110 @@ export class Engine implements Sizing {
     return limits;
   }
 
-  patienceOf({ maxWait }: Call): number {
+  maxWaitOf({ maxWait }: Call): number {
     return maxWait === undefined ? this.#maxWaitMs : toMilliseconds('maxWait', maxWait);
   }
 
-  ticketFor(call: Call, limits: readonly Limit[], patienceMs: number): Ticket {
+  /** Reserves room for a call under `limits`, or refuses it. Nothing is counted or announced until `conclude`. */
+  admit(
+    call: Call & CallSize,
+    limits: readonly Limit[],
+    maxWaitMs: number,
+    abortable: { signal?: AbortSignal },
+  ): MaybePromise<Decision> {
     const now = this.clock.now();
-    return new Ticket(call, [{ caller: callerOf(call), limits }], now, now + patienceMs, this);
-  }
-
-  /** Counts and announces a verdict, and gives the lease or the refusal. */
-  readonly conclude: Conclude<Reservation | Refusal> = (ticket, verdict, now) => {
-    if (verdict) return this.refuse(ticket, verdict);
-    this.admitted++;
-    this.active++;
-    this.waitedMs += now - ticket.arrivedAt;
-    if (this.events.listeners.admit.length > 0) this.events.emit('admit', this.#describe(ticket, now));
-    return new Reservation(this, ticket, now);
-  };
-
-  readonly #answer: Conclude<Answer> = (ticket, verdict, now) => ({
-    ticket,
-    result: this.conclude(ticket, verdict, now),
-  });
-
-  /** Admits or refuses a call under `limits`. Rejects only with the reason of an abort. */
-  request(call: Call, limits: readonly Limit[], abortable: Abortable): MaybePromise<Answer> {
-    const ticket = this.ticketFor(call, limits, this.patienceOf(call));
-    return this.queue.enter(ticket, ticket.arrivedAt, abortable, this.#answer);
+    const request = new AdmissionRequest(this, call, [{ caller: callerOf(call), limits }], now, maxWaitMs);
+    return this.scheduler.admit(request, abortable, now);
   }
 
   /**
-   * Puts an admitted call under further limits too. If that means waiting, or its size has changed, it gives back
-   * `lease` and queues for all the limits together, under the first deadline.
+   * Puts an admitted call under further limits too, and gives `undefined` if its lease could take them on. If that
+   * would mean waiting, or the call's size has changed, the lease is withdrawn. The call then queues for all the limits
+   * together, under its first deadline.
    */
-  widen(lease: Reservation, call: Call, limits: readonly Limit[], abortable: Abortable): MaybePromise<Answer> {
-    const first = lease.ticket;
-    const addition = this.ticketFor(call, limits, 0);
-    const now = addition.arrivedAt;
+  widen(
+    lease: MeteredLease,
+    call: Call & CallSize,
+    limits: readonly Limit[],
+    abortable: { signal?: AbortSignal },
+  ): MaybePromise<Decision | undefined> {
+    const first = lease.request;
+    const now = this.clock.now();
+    const addition = new AdmissionRequest(this, call, [{ caller: callerOf(call), limits }], now, 0);
     const mayJoin = isDeepStrictEqual(addition.size, first.size);
 
-    return then(mayJoin && this.queue.enter(addition, now, {}, (_ticket, verdict) => !verdict), (hasJoined) => {
-      if (hasJoined) {
-        lease.join(addition);
-        return { ticket: first, result: lease };
-      }
-      const covers = lease.coversFor(call.model);
-      const deadline = Math.min(first.deadline, call.maxWait === undefined ? Infinity : now + this.patienceOf(call));
-      const ticket = new Ticket(call, [...covers, ...addition.covers], first.arrivedAt, deadline, this);
-      ticket.isRepeat = true;
+    return andThen(mayJoin ? this.scheduler.admit(addition, {}, now) : undefined, (decision) => {
+      if (decision && !decision.refusal) return void lease.join(decision);
+      const sets = [...lease.limitSetsFor(call.model), ...addition.limitSets];
+      const ownMaxWaitMs = call.maxWait === undefined ? Infinity : now - first.arrivedAt + this.maxWaitOf(call);
+      const request = new AdmissionRequest(this, call, sets, first.arrivedAt, Math.min(first.maxWaitMs, ownMaxWaitMs));
+      request.isRepeat = true;
       lease.withdraw();
       this.admitted--;
-      return this.queue.enter(ticket, this.clock.now(), abortable, this.#answer);
+      return this.scheduler.admit(request, abortable, this.clock.now());
     });
   }
 
-  /** Counts and announces a refusal. */
-  refuse(ticket: Ticket, refusal: Refusal): Refusal {
+  /** Counts and announces a decision, and gives the lease or the refusal. */
+  conclude(decision: Decision): MeteredLease | Refusal {
+    if (decision.refusal) return this.refuse(decision);
+    this.active++;
+    this.announceAdmission(decision);
+    return new MeteredLease(this, decision);
+  }
+
+  /** Counts and announces a decision that has a refusal. */
+  refuse(decision: Decision): Refusal {
     this.refused++;
-    this.announceRefusal(ticket, refusal, false);
-    return refusal;
+    this.announceRefusal(decision, false);
+    return decision.refusal!;
   }
 
-  announceRefusal(ticket: Ticket, { code, status, limit, retryAfterMs }: Refusal, shadow: boolean): void {
+  /** Counts and announces the refusal of a call that never reached the limits. */
+  refuseOutright(call: Call & CallSize, refusal: Refusal): Refusal {
+    const now = this.clock.now();
+    const request = new AdmissionRequest(this, call, [{ caller: callerOf(call), limits: [] }], now, 0);
+    return this.refuse(request.decided(refusal, [], now));
+  }
+
+  announceAdmission(decision: Decision): void {
+    this.admitted++;
+    this.waitedMs += decision.waitedMs;
+    if (this.events.listeners.admit.length > 0) this.events.emit('admit', describe(decision));
+  }
+
+  announceRefusal(decision: Decision, shadow: boolean): void {
     if (this.events.listeners.refuse.length === 0) return;
-    this.events.emit('refuse', {
-      ...this.#describe(ticket, this.clock.now()),
-      code,
-      status,
-      limit,
-      retryAfterMs,
-      shadow,
-    });
+    const { code, status, limit, retryAfterMs } = decision.refusal!;
+    this.events.emit('refuse', { ...describe(decision), code, status, limit, retryAfterMs, shadow });
   }
 
-  /** The meters of `limits` that cover `call`, shadow ones included, as they stand. `undefined` if the store is down. */
-  async read(call: Call, limits: readonly Limit[]): Promise<Claim[] | undefined> {
-    const caller = callerOf(call);
-    const claims = limits
-      .filter((limit) => limit.covers?.(caller) ?? true)
-      .map(
-        (limit) =>
-          new Claim(
-            limit,
-            caller,
-            limit.quotasFor(caller).map((quota) => new Draw(quota, 0, 0, 0)),
-          ),
-      );
-    return (await this.store.inspect(claims, this.clock.now())) === 'unavailable' ? undefined : claims;
+  /** A shadow limit never gets in a call's way, even by throwing. */
+  shadowEntriesOf(request: AdmissionRequest): LimitEntry[] {
+    try {
+      return this.hasShadows ? request.entriesOn('shadow') : [];
+    } catch (cause) {
+      this.events.warn({ code: 'shadow_failed', message: `A shadow limit could not be tried. ${cause}`, cause });
+      return [];
+    }
   }
 
   #prepare(limits: readonly Limit[]): void {
-    this.store.define(limits);
-    this.countsMoney ||= limits.some(({ units }) => units.includes('usd'));
+    this.store.backend.define?.(limits);
     this.hasShadows ||= limits.some(({ isShadow }) => isShadow);
-    if (this.countsMoney) loadPriceList();
+    if (limits.some(({ units }) => units.includes('usd'))) loadPriceList();
   }
+}
 
-  #describe({ caller, priority, inputTokens, arrivedAt, isRepeat }: Ticket, now: number): CallEvent {
-    return {
-      key: caller.key,
-      model: caller.model,
-      labels: caller.labels,
-      priority,
-      inputTokens,
-      waitedMs: now - arrivedAt,
-      repeat: isRepeat,
-    };
-  }
+function describe({ request, waitedMs }: Decision): CallEvent {
+  const { caller, priority, inputTokens, isRepeat } = request;
+  return {
+    key: caller.key,
+    model: caller.model,
+    labels: caller.labels,
+    priority,
+    inputTokens,
+    waitedMs,
+    repeat: isRepeat,
+  };
 }

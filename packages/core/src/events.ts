@@ -3,11 +3,10 @@ import type { Usage } from '@tokenweir/llm';
 import type { Caller, Priority } from './call.js';
 import type { Unit } from './limits/options.js';
 import type { RefusalCode } from './refusal.js';
-import type { Source } from './usage.js';
 
 export interface CallEvent extends Caller {
   readonly priority: Priority;
-  /** The estimate. */
+  /** The estimated input. */
   readonly inputTokens: number;
   readonly waitedMs: number;
   /** True if the request was admitted before, and a route has had it queue again. */
@@ -34,12 +33,13 @@ export interface SettleEvent extends Caller, Charge {
   /** Unique, so that a billing system can tell a repeat. */
   readonly id: string;
   readonly at: Date;
-  /** What `usage` and `usd` are the sums of. */
+  /** The calls that `usage` and `usd` are the sums of. */
   readonly calls: readonly Charge[];
-  readonly source: Source;
+  /** It is `'estimated'` if any of the calls had no reported usage. */
+  readonly source: 'reported' | 'estimated';
   /** What was reserved. */
   readonly estimate: { readonly inputTokens: number; readonly outputTokens: number };
-  /** The provisional settlement that this one takes the place of. */
+  /** The earlier event that this one corrects. Bill the difference between the two. */
   readonly replaces: SettleEvent | undefined;
 }
 
@@ -89,7 +89,7 @@ export interface LimiterEvents {
 
 type Listeners = { [Name in keyof LimiterEvents]: readonly ((event: LimiterEvents[Name]) => unknown)[] };
 
-/** Per code, since clients can choose some subjects. */
+/** Each code is raised for this many subjects at most, since clients can choose some of them. */
 const MAX_WARNINGS = 100;
 
 /** Unlike Node's emitter, it keeps a failing listener from the request and from the other listeners. */

@@ -1,7 +1,7 @@
 import { setImmediate as promisesSettled } from 'node:timers/promises';
-import { type Duration, invalid, toMilliseconds } from '@tokenweir/common';
+import { type Duration, Heap, invalid, toMilliseconds } from '@tokenweir/common';
 import type { Clock } from './clock.js';
-import { Heap } from './heap.js';
+import { isDueBefore, type Timer } from './queue/timer-queue.js';
 
 /** A clock for tests, which moves only when told to. */
 export interface FakeClock extends Clock {
@@ -9,18 +9,11 @@ export interface FakeClock extends Clock {
   advance(duration: Duration): Promise<void>;
 }
 
-interface Timer {
-  readonly dueAt: number;
-  readonly order: number;
-  readonly callback: () => void;
-  heapIndex: number;
-}
-
 export function fakeClock(start: Date | string | number = '2027-01-01T00:00:00Z'): FakeClock {
   let now = new Date(start).getTime();
   if (Number.isNaN(now)) throw invalid('start', 'a date', start);
   let created = 0;
-  const timers = new Heap<Timer>((a, b) => a.dueAt < b.dueAt || (a.dueAt === b.dueAt && a.order < b.order));
+  const timers = new Heap<Timer & { callback: () => void }>(isDueBefore);
 
   return {
     now: () => now,

@@ -1,22 +1,24 @@
-export type { Price } from '@tokenweir/llm';
 export {
   type Estimate,
   type EstimateOptions,
   estimate,
+  type Price,
   readUsage,
   type TokenCounter,
   type Usage,
 } from '@tokenweir/llm';
+export type { Amounts } from './adjustments.js';
 export type { Call, Caller, Labels, Priority } from './call.js';
 export type { Clock } from './clock.js';
 export type { LimiterOptions } from './engine.js';
 export type { LimiterEvents } from './events.js';
 export { type FakeClock, fakeClock } from './fake-clock.js';
-export type { Lease } from './lease.js';
-export { type Attempt, createLimiter, type Limiter, type Remaining, type Stats } from './limiter.js';
+export type { Lease, NextCall } from './lease/lease.js';
+export type { UsageReport } from './lease/usage.js';
+export { type Attempt, createLimiter, type Limiter } from './limiter.js';
 export type { LimitOptions } from './limits/options.js';
-export { LimitError, type RefusalCode } from './refusal.js';
-export type { Store } from './store.js';
+export { LimitError, type Refusal, type RefusalCode } from './refusal.js';
+export type { MeterReport, Remaining, Stats, Status } from './reports.js';
 export { fileStore } from './stores/file.js';
 export { memoryStore } from './stores/memory.js';
-export type { UsageReport } from './usage.js';
+export type { Store } from './stores/store.js';

@@ -1,41 +1,28 @@
-import type { MaybePromise } from '@tokenweir/common';
-import { invalid } from '@tokenweir/common';
+import { checkFields, invalid, type MaybePromise } from '@tokenweir/common';
 import { type Amounts, adjustment, clearance } from './adjustments.js';
-import type { Call } from './call.js';
-import type { Claim } from './claim.js';
+import type { Decision } from './admission-request.js';
+import { CALL_FIELDS, type Call, callerOf } from './call.js';
+import type { Clock } from './clock.js';
 import { Engine, type LimiterOptions } from './engine.js';
-import type { LimiterEvents } from './events.js';
-import { type Lease, Reservation } from './lease.js';
-import { inOwnUnits, type LimitOptions, type Unit } from './limits/options.js';
-import type { Conclude } from './queue/waiter.js';
+import type { LimiterEvents, WarningEvent } from './events.js';
+import { type Lease, MeteredLease } from './lease/lease.js';
+import type { Limit } from './limits/limit.js';
+import type { LimitOptions } from './limits/options.js';
+import { entryFor, type LimitEntry, type MeterStatus } from './meters/entry.js';
 import { CLOSED, LimitError, type Refusal, UNAVAILABLE } from './refusal.js';
+import {
+  type MeterReport,
+  type Remaining,
+  remainingOf,
+  reportOf,
+  type Stats,
+  type Status,
+  summaryOf,
+} from './reports.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
 
-/** What is left of one amount of one limit. */
-export interface Remaining {
-  readonly limit: string;
-  readonly unit: Unit;
-  readonly capacity: number;
-  /** With holds deducted, and never below 0. */
-  readonly remaining: number;
-  /** Until everything used so far has come back. */
-  readonly resetMs: number;
-}
-
-/** Counts for this process, since the limiter was created. */
-export interface Stats {
-  readonly admitted: number;
-  readonly refused: number;
-  /** Waiting now. */
-  readonly queued: number;
-  /** Leases open now. */
-  readonly active: number;
-  /** Over all admitted calls. */
-  readonly meanWaitMs: number;
-}
-
-/** The workings of a limiter, for the other packages. */
+/** The parts behind a limiter, for the middleware and `upstream`. */
 export let engineOf: (limiter: Limiter) => Engine;
 
 export class Limiter<Remote extends boolean = boolean> {
@@ -52,12 +39,17 @@ export class Limiter<Remote extends boolean = boolean> {
     this.#engine = new Engine(options);
   }
 
+  get clock(): Clock {
+    return this.#engine.clock;
+  }
+
   /** Reserves capacity, waiting its turn if need be. Rejects with a `LimitError`, or with the reason of an abort. */
   acquire(call: Call = {}): Promise<Lease> {
-    // Not an async function, whose suspended frame would double what each waiter weighs.
+    // This is not an async function, because each waiter would then keep a suspended frame alive.
     try {
       call.signal?.throwIfAborted();
-      return Promise.resolve(this.#enter(call, this.#engine.patienceOf(call), this.#toLease));
+      const decision = this.#admit(call, this.#engine.maxWaitOf(call));
+      return decision instanceof Promise ? decision.then(this.#toLease) : Promise.resolve(this.#toLease(decision));
     } catch (error) {
       return Promise.reject(error);
     }
@@ -66,33 +58,30 @@ export class Limiter<Remote extends boolean = boolean> {
   /** Reserves capacity only if there is room now. It is synchronous unless the store is remote. */
   tryAcquire(call?: Call): Remote extends true ? Promise<Attempt> : Attempt;
   tryAcquire(call: Call = {}): Attempt | Promise<Attempt> {
-    const attempt = this.#enter(call, 0, this.#toAttempt);
-    return this.#engine.store.isRemote ? Promise.resolve(attempt) : attempt;
+    const decision = this.#admit(call, 0);
+    if (this.#engine.store.isRemote) return Promise.resolve(decision).then(this.#toAttempt);
+    return this.#toAttempt(decision as Decision);
   }
 
-  /** What is left of the limits that cover `call`. */
+  /** What is left of the limits that cover `call`, those of routes included. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
-    const claims = await this.#engine.read(call, this.#engine.limits);
-    if (!claims) throw new LimitError(UNAVAILABLE);
-    return claims.flatMap(({ limit, draws }) =>
-      draws.map(({ quota, room, resetMs }) => ({
-        limit: limit.name,
-        unit: quota.unit,
-        capacity: inOwnUnits(quota.unit, quota.size),
-        remaining: inOwnUnits(quota.unit, Math.max(room, 0)),
-        resetMs,
-      })),
-    );
+    return (await this.#read(call, this.#engine.registry.general)).map(remainingOf);
+  }
+
+  /** Like `remaining`, with more about each meter. It leaves out any limit whose amount function throws for `call`. */
+  async meters(call: Call = {}): Promise<MeterReport[]> {
+    return (await this.#read(call, [])).map((status) => reportOf(status, this.clock.now()));
   }
 
   /** Imports spend, or credits it with negative amounts, on every limit that covers `call` and has that unit. */
   async adjust(call: Call, amounts: Amounts): Promise<void> {
-    await this.#change(adjustment(call, amounts, this.#engine.limits));
+    await this.#change(adjustment(call, amounts, this.#engine.registry.all));
   }
 
-  /** Clears what the key or labels in `call` have used. With neither, it clears the limits that everyone shares. */
-  async reset(call: Call = {}): Promise<void> {
-    await this.#change(clearance(call, this.#engine.registry.all));
+  /** Clears what the key or labels in `call` have used. With no call, it clears the limits that everyone shares. */
+  async reset(...args: [call?: Call]): Promise<void> {
+    // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
+    await this.#change(clearance(args.length === 0 ? {} : args[0]!, this.#engine.registry.all));
   }
 
   /**
@@ -104,8 +93,19 @@ export class Limiter<Remote extends boolean = boolean> {
   }
 
   stats(): Stats {
-    const { admitted, refused, queue, active, waitedMs } = this.#engine;
-    return { admitted, refused, queued: queue.size, active, meanWaitMs: admitted === 0 ? 0 : waitedMs / admitted };
+    const { admitted, refused, scheduler, active, waitedMs } = this.#engine;
+    const meanWaitMs = admitted === 0 ? 0 : waitedMs / admitted;
+    return { admitted, refused, queued: scheduler.backlogs.size, active, meanWaitMs };
+  }
+
+  status(): Status {
+    const { scheduler, store, registry } = this.#engine;
+    const [followUps = 0, critical = 0, high = 0, normal = 0, low = 0] = scheduler.backlogs.sizeByRank;
+    return {
+      queued: { 'follow-up': followUps, critical, high, normal, low },
+      store: { isShared: store.isRemote, isUp: store.backend.isHealthy ?? true },
+      limits: registry.all.map(summaryOf),
+    };
   }
 
   /** Returns a function that removes the listener. A listener that throws causes a warning, and nothing else. */
@@ -113,35 +113,55 @@ export class Limiter<Remote extends boolean = boolean> {
     return this.#engine.events.on(event, listener);
   }
 
+  /** Raises a `warning` event, once for each code and `subject`. It is for code that is built on a limiter. */
+  warn(warning: WarningEvent, subject?: string): void {
+    this.#engine.events.warn(warning, subject);
+  }
+
   /** Refuses the waiters and all later calls, and closes the store. */
   async close(): Promise<void> {
-    this.#engine.queue.close();
-    await this.#engine.store.close();
+    this.#engine.scheduler.close();
+    await this.#engine.store.backend.close?.();
   }
 
-  /** A remote store that is down keeps the change for later, so that is no failure, and must not invite a repeat. */
-  async #change(claims: readonly Claim[]): Promise<void> {
-    if (this.#engine.queue.isClosed) throw new LimitError(CLOSED);
-    this.#engine.queue.apply(claims);
-    await this.#engine.store.inspect(claims, this.#engine.clock.now());
+  #admit(call: Call, maxWaitMs: number): MaybePromise<Decision> {
+    return this.#engine.admit(call, this.#engine.registry.general, maxWaitMs, call);
   }
 
-  #enter<Result>(call: Call, patienceMs: number, conclude: Conclude<Result>): MaybePromise<Result> {
-    const engine = this.#engine;
-    const ticket = engine.ticketFor(call, engine.limits, patienceMs);
-    return engine.queue.enter(ticket, ticket.arrivedAt, call, conclude);
-  }
-
-  readonly #toLease: Conclude<Lease> = (ticket, verdict, now) => {
-    const result = this.#engine.conclude(ticket, verdict, now);
-    if (result instanceof Reservation) return result;
+  readonly #toLease = (decision: Decision): Lease => {
+    const result = this.#engine.conclude(decision);
+    if (result instanceof MeteredLease) return result;
     throw new LimitError(result);
   };
 
-  readonly #toAttempt: Conclude<Attempt> = (ticket, verdict, now) => {
-    const result = this.#engine.conclude(ticket, verdict, now);
-    return result instanceof Reservation ? { ok: true, lease: result } : result;
+  readonly #toAttempt = (decision: Decision): Attempt => {
+    const result = this.#engine.conclude(decision);
+    return result instanceof MeteredLease ? { ok: true, lease: result } : result;
   };
+
+  /** Only the amount functions of the `required` limits may throw. The others may need labels that `call` lacks. */
+  async #read(call: Call, required: readonly Limit[]): Promise<readonly MeterStatus[]> {
+    checkFields('the call', call, CALL_FIELDS);
+    const caller = callerOf(call);
+    const entries = this.#engine.registry.all
+      .filter((limit) => limit.covers?.(caller) !== false)
+      .flatMap((limit) => {
+        const quotas = required.includes(limit) ? limit.quotasFor(caller) : limit.quotasIfAny(caller);
+        return quotas.map((quota) => entryFor(limit, caller, quota, 0));
+      });
+    const { outcome, meters } = await this.#engine.store.inspect(entries, this.clock.now());
+    if (outcome === 'unavailable') throw new LimitError(UNAVAILABLE);
+    return meters;
+  }
+
+  /** A remote store that is down keeps the change for later. That is no failure, and must not invite a repeat. */
+  async #change(entries: readonly LimitEntry[]): Promise<void> {
+    const { scheduler, store } = this.#engine;
+    if (scheduler.isClosed) throw new LimitError(CLOSED);
+    scheduler.apply(entries, this.clock.now());
+    // Operations take effect in order, so the answer to this one shows that the change has been made.
+    await store.inspect(entries, this.clock.now());
+  }
 }
 
 export function createLimiter<Remote extends boolean = false>(options: LimiterOptions<Remote>): Limiter<Remote> {

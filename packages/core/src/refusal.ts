@@ -1,9 +1,9 @@
 import ms from 'ms';
-import type { Claim, Draw } from './claim.js';
 import { Reach } from './limits/by.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
+import type { LimitEntry, MeterStatus } from './meters/entry.js';
 
-/** In order of precedence, where several apply. */
+/** Where several codes apply, the first is given. */
 const STATUSES = {
   request_too_large: 413,
   insufficient_quota: 402,
@@ -76,52 +76,40 @@ const UNIT_NAMES: Readonly<Record<Unit, string>> = {
   concurrency: 'concurrent requests',
 };
 
-/** The refusal for claims that would not fit even an unused limit. */
-export function refuseIfTooLarge(claims: readonly Claim[]): Refusal | undefined {
-  for (let index = 0; index < claims.length; index++) {
-    const { limit, draws } = claims[index]!;
-    for (let at = 0; at < draws.length; at++)
-      if (draws[at]!.need > draws[at]!.quota.size) return tooLarge(limit.name, draws[at]!);
-  }
-  return undefined;
-}
-
-function tooLarge(limit: string, { quota: { unit, size }, need }: Draw): Refusal {
-  if (size === 0 && unit === 'usd') return refusal('insufficient_quota', `Budget "${limit}" is 0.`, limit, Infinity);
-  const needed = `${inOwnUnits(unit, need)} ${UNIT_NAMES[unit]}`;
-  return refusal(
-    'request_too_large',
-    `This request needs ${needed}, but limit "${limit}" allows ${inOwnUnits(unit, size)}.`,
-    limit,
-  );
+/** The refusal for entries that would not fit even an unused limit, or `undefined` if all would. */
+export function refuseIfTooLarge(entries: readonly LimitEntry[]): Refusal | undefined {
+  const entry = entries.find(({ need, quota }) => need > quota.size);
+  if (!entry) return undefined;
+  const { name } = entry.limit;
+  const { unit, size } = entry.quota;
+  if (size === 0 && unit === 'usd') return refusal('insufficient_quota', `Budget "${name}" is 0.`, name, Infinity);
+  const needed = `${inOwnUnits(unit, entry.need)} ${UNIT_NAMES[unit]}`;
+  const reason = `This request needs ${needed}, but limit "${name}" allows ${inOwnUnits(unit, size)}.`;
+  return refusal('request_too_large', reason, name);
 }
 
 /**
- * The refusal for claims that are short, by the store's last reading. `queueWaitOf` gives a draw's wait behind the
- * calls that are queued for its meter, or `undefined` if there are none.
+ * The refusal for a call that these meters have no room for yet. `queueWaitOf` gives the wait behind the calls that are
+ * queued for a meter, or `undefined` if there are none.
  */
 export function refuseAsShort(
-  claims: readonly Claim[],
-  queueWaitOf: (claim: Claim, draw: Draw) => number | undefined,
+  meters: readonly MeterStatus[],
+  queueWaitOf?: (status: MeterStatus) => number | undefined,
 ): Refusal {
-  let chosen: { code: RefusalCode; claim: Claim; draw: Draw; waitMs: number } | undefined;
+  let chosen: { code: RefusalCode; entry: LimitEntry; waitMs: number } | undefined;
   let longestMs = 0;
-  for (const claim of claims) {
-    for (const draw of claim.draws) {
-      const queueWaitMs = queueWaitOf(claim, draw);
-      if (draw.waitMs === 0 && queueWaitMs === undefined) continue;
-      const waitsForHolds = draw.waitMs === Infinity || (draw.waitMs > 0 && claim.limit.period.kind === 'calendar');
-      const ownWaitMs = waitsForHolds ? Math.max(draw.leastWaitMs, UNKNOWN_WAIT_MS) : draw.waitMs;
-      const waitMs = Math.max(ownWaitMs, queueWaitMs ?? 0) || UNKNOWN_WAIT_MS;
-      const code = codeFor(claim, draw);
-      const order = chosen ? PRECEDENCE.indexOf(code) - PRECEDENCE.indexOf(chosen.code) : -1;
-      if (order < 0 || (order === 0 && waitMs > chosen!.waitMs)) chosen = { code, claim, draw, waitMs };
-      longestMs = Math.max(longestMs, waitMs);
-    }
+  for (const status of meters) {
+    const queueWaitMs = queueWaitOf?.(status);
+    if (status.waitMs === 0 && queueWaitMs === undefined) continue;
+    const waitMs = Math.max(advisedWaitMs(status), queueWaitMs ?? 0) || UNKNOWN_WAIT_MS;
+    const code = codeFor(status);
+    const order = chosen ? PRECEDENCE.indexOf(code) - PRECEDENCE.indexOf(chosen.code) : -1;
+    if (order < 0 || (order === 0 && waitMs > chosen!.waitMs)) chosen = { code, entry: status.entry, waitMs };
+    longestMs = Math.max(longestMs, waitMs);
   }
   if (!chosen) return refusal('rate_limit_local_timeout', 'The wait for capacity ran out.');
-  const { name } = chosen.claim.limit;
-  const unit = UNIT_NAMES[chosen.draw.quota.unit];
+  const { name } = chosen.entry.limit;
+  const unit = UNIT_NAMES[chosen.entry.quota.unit];
   const reasons: Partial<Record<RefusalCode, string>> = {
     insufficient_quota: `Budget "${name}" has too little left for this request.`,
     rate_limit_exceeded: `Rate limit "${name}" reached for ${unit}.`,
@@ -130,12 +118,18 @@ export function refuseAsShort(
   return refusal(chosen.code, reasons[chosen.code]!, name, longestMs);
 }
 
-/** Whether settled spend alone leaves too little of a budget. */
-export function isOutOfBudget({ limit }: Claim, draw: Draw): boolean {
-  return draw.leastWaitMs > 0 && draw.quota.unit === 'usd' && limit.period.kind === 'calendar';
+/** Holds are likely to be released long before a calendar period ends, so that end is not advised on their account. */
+function advisedWaitMs({ entry, waitMs, leastWaitMs }: MeterStatus): number {
+  const waitsForHolds = waitMs === Infinity || (waitMs > 0 && entry.limit.period.kind === 'calendar');
+  return waitsForHolds ? Math.max(leastWaitMs, UNKNOWN_WAIT_MS) : waitMs;
 }
 
-function codeFor(claim: Claim, draw: Draw): RefusalCode {
-  if (isOutOfBudget(claim, draw)) return 'insufficient_quota';
-  return claim.limit.reach === Reach.everyone ? 'rate_limit_local_timeout' : 'rate_limit_exceeded';
+/** Whether settled spend alone leaves too little of a budget. */
+export function isOutOfBudget({ entry, leastWaitMs }: MeterStatus): boolean {
+  return leastWaitMs > 0 && entry.quota.unit === 'usd' && entry.limit.period.kind === 'calendar';
+}
+
+function codeFor(status: MeterStatus): RefusalCode {
+  if (isOutOfBudget(status)) return 'insufficient_quota';
+  return status.entry.limit.reach === Reach.everyone ? 'rate_limit_local_timeout' : 'rate_limit_exceeded';
 }

@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import type { ThresholdEvent } from './events.js';
 import { inOwnUnits } from './limits/options.js';
 import { type CalendarPeriod, type Span, spanAt } from './limits/period.js';
-import type { Crossing } from './store.js';
+import type { Crossing } from './meters/entry.js';
 
 /** When the rest will be used up at the period's average pace so far, or `undefined` if it will last. */
 export function runsOutAt(used: number, capacity: number, { start, end }: Span, now: number): Date | undefined {
@@ -11,9 +11,9 @@ export function runsOutAt(used: number, capacity: number, { start, end }: Span, 
 }
 
 /** One event for each of the limit's thresholds that a meter has newly reached. */
-export function thresholdEvents({ claim, draw, used, from, to }: Crossing, now: number): ThresholdEvent[] {
-  const { limit, scope, caller } = claim;
-  const { unit, size } = draw.quota;
+export function thresholdEvents({ entry, used, from, to }: Crossing, now: number): ThresholdEvent[] {
+  const { limit, scope, caller, quota } = entry;
+  const { unit, size } = quota;
   const span = spanAt(limit.period as CalendarPeriod, now);
   return limit.alertAt
     .filter((threshold) => threshold > from && threshold <= to)

@@ -21,8 +21,8 @@ export interface RateLimit extends http.Controls<Request, Response, RateLimit> {
 }
 
 const adapter: http.Adapter<Request, Response> = {
-  rawRequest: (req) => req,
-  rawResponse: (res) => res,
+  identity: (req) => req,
+  exchange: (req, res) => new http.NodeExchange(req, res),
   body: (req) => req.body,
   route: (req) => req.route && `${req.baseUrl}${req.route.path}`,
   trustsEveryProxy: (req) => req.app.get('trust proxy') === true,

@@ -10,8 +10,8 @@ export interface RateLimit extends http.Controls<FastifyRequest, FastifyReply, R
 }
 
 const adapter: http.Adapter<FastifyRequest, FastifyReply> = {
-  rawRequest: (request) => request.raw,
-  rawResponse: (reply) => reply.raw,
+  identity: (request) => request.raw,
+  exchange: (request, reply) => new http.NodeExchange(request.raw, reply.raw),
   body: (request) => request.body,
   route: (request) => request.routeOptions.url,
   // Fastify does not show its setting, so this asks what it would make of a forged header.

@@ -1,15 +1,12 @@
-import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
-import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
-import type { Lease } from '@tokenweir/core/internal';
-
-export type RawRequest = IncomingMessage | Http2ServerRequest;
-export type RawResponse = ServerResponse | Http2ServerResponse;
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Lease } from '@tokenweir/core';
+import type { Exchange } from './exchange.js';
 
 /** What the requests of all three frameworks have in common. */
 export interface FrameworkRequest {
   readonly ip?: string | undefined;
   readonly headers: IncomingHttpHeaders;
-  /** With any mount path still on it. */
+  /** The URL with any mount path still on it. */
   readonly originalUrl: string;
 }
 
@@ -21,8 +18,10 @@ export interface RequestLease extends Lease {
 
 /** All that differs between frameworks. */
 export interface Adapter<Request extends FrameworkRequest, Reply> {
-  rawRequest(request: Request): RawRequest;
-  rawResponse(reply: Reply): RawResponse;
+  /** The object that stands for the request in every middleware. */
+  identity(request: Request): object;
+  /** It is called once for each request. */
+  exchange(request: Request, reply: Reply): Exchange;
   /** Whatever a parser has left, if one ran. */
   body(request: Request): unknown;
   /** The matched route's pattern, if the framework knows it. */

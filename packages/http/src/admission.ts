@@ -1,44 +1,42 @@
-import type { OutgoingHttpHeaders } from 'node:http';
-import type { Engine, NextCall, Reservation, UsageReport } from '@tokenweir/core/internal';
-import type { RawRequest, RawResponse, RequestLease } from './adapter.js';
-import { type HeaderStyle, limitHeaders, PROVIDER_HEADERS } from './headers.js';
+import type { MaybePromise } from '@tokenweir/common';
+import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
+import type { MeteredLease } from '@tokenweir/core/internal';
+import type { RequestLease } from './adapter.js';
+import type { Ending, Exchange } from './exchange.js';
+import { type HeaderStyle, limitHeaders } from './headers.js';
 import type { Inspection } from './inspection.js';
-import { ResponseWatch } from './response-watch.js';
-import { type Ending, settleBy } from './settlement.js';
-import { tapHead } from './tap.js';
+import { settleBy } from './settlement.js';
 
 const ADMISSION = Symbol('tokenweir.admission');
 
-const SHORTEST_NOTABLE_NAME = 'content-encoding'.length;
-
-type Marked = RawRequest & { [ADMISSION]?: Admission };
-
 /** One request's leases, one for each limiter that it has passed. A skipped request has none. */
 export class Admission implements RequestLease {
-  readonly leases: Reservation[] = [];
+  readonly exchange: Exchange;
+  readonly leases: MeteredLease[] = [];
   /** The middleware that it has been through, so that none runs twice. */
   readonly passed: unknown[] = [];
-  readonly watch: ResponseWatch;
+  /** Whether all of those have let it through. */
+  outcome: MaybePromise<boolean> = true;
   /** What the body showed, once a limit has needed to know. */
   inspection: Inspection | undefined;
-  readonly #response: RawResponse;
+  /** What the body showed when only listeners wanted to know. No decision may depend on it. */
+  inspectionForEvents: Inspection | undefined;
   readonly #nameRoute: () => string;
-  #headers: Record<string, string> | undefined;
-  #isHeadTapped = false;
 
-  static of(request: RawRequest): Admission | undefined {
-    return (request as Marked)[ADMISSION];
+  /** `identity` is the object that stands for the request in every middleware. */
+  static of(identity: object): Admission | undefined {
+    return (identity as Record<symbol, Admission>)[ADMISSION];
   }
 
-  constructor(request: RawRequest, response: RawResponse, engine: Engine, nameRoute: () => string) {
-    (request as Marked)[ADMISSION] = this;
-    this.#response = response;
+  constructor(identity: object, exchange: Exchange, clock: Clock, nameRoute: () => string) {
+    (identity as Record<symbol, Admission>)[ADMISSION] = this;
+    this.exchange = exchange;
     this.#nameRoute = nameRoute;
-    this.watch = new ResponseWatch(response, engine.clock, (ending) => this.#settleBy(ending));
+    exchange.watch(clock, (ending) => this.#settleBy(ending));
   }
 
   get signal(): AbortSignal {
-    return this.watch.signal;
+    return this.exchange.signal;
   }
 
   settle(usage?: UsageReport): void {
@@ -58,45 +56,16 @@ export class Admission implements RequestLease {
   }
 
   /** Takes on a lease, in place of an earlier one from the same limiter. */
-  hold(lease: Reservation, style: HeaderStyle): void {
+  hold(lease: MeteredLease, style: HeaderStyle): void {
     const index = this.leases.findIndex(({ engine }) => engine === lease.engine);
     this.leases[index === -1 ? this.leases.length : index] = lease;
-    this.dropHeaders();
-    if (style !== false) {
-      const claims = this.leases.length === 1 ? lease.claims : this.leases.flatMap((each) => each.claims);
-      this.#headers = limitHeaders(claims, style);
-      // HTTP/2 can send its head without `writeHead`.
-      if ('stream' in this.#response)
-        for (const name in this.#headers) this.#response.setHeader(name, this.#headers[name]!);
-    }
-    if (!this.#isHeadTapped) tapHead(this.#response, (given) => this.#editHead(given));
-    this.#isHeadTapped = true;
-  }
-
-  /** Lets a refusal speak for itself. */
-  dropHeaders(): void {
-    if (!this.#response.headersSent) for (const name in this.#headers) this.#response.removeHeader(name);
-    this.#headers = undefined;
-  }
-
-  /** The headers stay in one object, as Node writes those much faster than ones that were set one by one. */
-  #editHead(given: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders | undefined {
-    const own = this.#headers;
-    const headers: OutgoingHttpHeaders = own ?? {};
-    for (const name in given) {
-      const lowerName = name.length >= SHORTEST_NOTABLE_NAME ? name.toLowerCase() : name;
-      if (lowerName === 'content-encoding') this.watch.encoding = given[name];
-      if (!own || !PROVIDER_HEADERS.includes(lowerName)) headers[name] = given[name];
-    }
-    if (own)
-      for (const name of this.#response.getHeaderNames())
-        if (PROVIDER_HEADERS.includes(name)) this.#response.removeHeader(name);
-    return headers;
+    const meters = this.leases.length === 1 ? lease.meters : this.leases.flatMap((each) => each.meters);
+    this.exchange.setLimitHeaders(style === false ? undefined : limitHeaders(meters, style));
   }
 
   #settleBy(ending: Ending): void {
     for (const lease of this.leases) {
-      if (lease.hasEnded || settleBy(ending, this.inspection, lease)) continue;
+      if (lease.overrulesResponse || settleBy(ending, this.inspection ?? this.inspectionForEvents, lease)) continue;
       const route = this.#nameRoute();
       const message =
         `${route} reported no usage, so an estimate was charged. Report it with the lease's settle(), ` +

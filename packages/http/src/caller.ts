@@ -1,5 +1,5 @@
-import { type MaybePromise, then } from '@tokenweir/common';
-import type { Call } from '@tokenweir/core/internal';
+import { andThen, type MaybePromise } from '@tokenweir/common';
+import type { Call } from '@tokenweir/core';
 import type { Estimate } from '@tokenweir/llm';
 import type { FrameworkRequest } from './adapter.js';
 import { keys } from './keys.js';
@@ -39,13 +39,13 @@ export function describe<Request extends FrameworkRequest>(
   request: Request,
   options: Omit<RequestOptions<Request, never>, 'onRefused'>,
 ): MaybePromise<Description> {
-  let description: MaybePromise<Description> = then(valueFor(request, options.key ?? clientAddress), (key) => ({
+  let description: MaybePromise<Description> = andThen(valueFor(request, options.key ?? clientAddress), (key) => ({
     key: keyOf(key, request, options.fallback),
   }));
   for (const field of OPTIONAL_FIELDS) {
     if (options[field] === undefined) continue;
-    description = then(description, (known) =>
-      then(valueFor<Request, unknown>(request, options[field]), (value) =>
+    description = andThen(description, (known) =>
+      andThen(valueFor<Request, unknown>(request, options[field]), (value) =>
         Object.assign(known, { [field]: value ?? undefined }),
       ),
     );

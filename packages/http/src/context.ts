@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { Lease, Priority } from '@tokenweir/core/internal';
+import type { Lease, Priority } from '@tokenweir/core';
 
 /** On whose behalf the running code calls providers. */
 export interface Context {

@@ -1,20 +1,9 @@
-import { type MaybePromise, then, toMilliseconds } from '@tokenweir/common';
-import {
-  type Answer,
-  type Claim,
-  type Engine,
-  engineOf,
-  type Limit,
-  LimitError,
-  type Limiter,
-  type Refusal,
-  Reservation,
-  refusal,
-} from '@tokenweir/core/internal';
+import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
+import { LimitError, type Limiter } from '@tokenweir/core';
+import { type Decision, type Engine, engineOf, type Limit, MeteredLease, refusal } from '@tokenweir/core/internal';
 import { BodyLimitError, loadTokenizer } from '@tokenweir/llm';
-import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
+import type { Adapter, FrameworkRequest } from './adapter.js';
 import { Admission } from './admission.js';
-import { bodyOf } from './body.js';
 import { describe, valueFor } from './caller.js';
 import { runWith } from './context.js';
 import { limitHeaders } from './headers.js';
@@ -32,8 +21,8 @@ import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 
-/** `undefined` to go on. */
-type Decision = { readonly refusal: Refusal; readonly claims: readonly Claim[] } | undefined;
+/** A decision that has a refusal, or `undefined` if the request may go on. */
+type Refused = Pick<Decision, 'refusal' | 'meters'> | undefined;
 
 /** Lets requests through to their handlers, or answers them with a refusal. Every adapter is built on one. */
 export class Gate<Request extends FrameworkRequest, Reply> {
@@ -82,21 +71,14 @@ export class Gate<Request extends FrameworkRequest, Reply> {
    * if something has to be waited for, and it never throws.
    */
   admit(request: Request, reply: Reply): MaybePromise<boolean> {
-    const raw = this.adapter.rawRequest(request);
-    const admission = Admission.of(raw) ?? this.#begin(request, reply);
-    if (admission.passed.includes(this)) return true;
+    const admission = this.#admissionOf(request, reply);
+    if (admission.passed.includes(this)) return admission.outcome;
     admission.passed.push(this);
-    this.#misuse.checkAge(raw);
-
-    let decision: MaybePromise<Decision>;
-    try {
-      decision = then(valueFor(request, this.#options.skip), (isSkipped) =>
-        isSkipped || isPreflight(raw) || admission.watch.isOver ? undefined : this.#decide(request, admission),
-      );
-    } catch (error) {
-      decision = Promise.reject(error);
-    }
-    return decision === undefined && !admission.watch.isOver ? true : this.#act(request, reply, admission, decision);
+    admission.outcome = andThen(
+      admission.outcome,
+      (isAdmitted) => isAdmitted && this.#admit(request, reply, admission),
+    );
+    return admission.outcome;
   }
 
   /** For frameworks whose middleware calls back: calls `next` if the handler should run, or with an error. */
@@ -108,115 +90,144 @@ export class Gate<Request extends FrameworkRequest, Reply> {
 
   /** Runs what comes after the gate, with the request's lease as the current one. */
   proceed<Result>(request: Request, next: () => Result): Result {
-    return runWith({ lease: Admission.of(this.adapter.rawRequest(request)) }, next);
+    return runWith({ lease: Admission.of(this.adapter.identity(request)) }, next);
   }
 
   /** Answers the client with the refusal behind `error`. Resolves to false if there is none, or it is too late. */
   async answer(error: unknown, request: Request, reply: Reply): Promise<boolean> {
     const refusal = refusalOf(error);
-    if (!refusal || this.adapter.rawResponse(reply).headersSent) return false;
-    await this.#refuse(request, reply, { refusal, claims: [] });
+    if (!refusal || this.#admissionOf(request, reply).exchange.headersSent) return false;
+    await this.#refuse(request, reply, { refusal, meters: [] });
     return true;
   }
 
   /** Frees the slot of a request whose client has left, for frameworks that can tell when a handler has finished. */
   handlerDone(request: Request): void {
-    Admission.of(this.adapter.rawRequest(request))?.watch.onHandlerDone();
+    Admission.of(this.adapter.identity(request))?.exchange.onHandlerDone();
   }
 
   #makePlan(): Plan {
-    const plan = new Plan(this.#engine.limits, this.#engine.registry.besideGeneral(this.#routeLimits));
+    const plan = new Plan(this.#engine.registry.general, this.#engine.registry.besideGeneral(this.#routeLimits));
     if (plan.countsTokens && !this.#options.countTokens) loadTokenizer();
     return plan;
   }
 
-  #begin(request: Request, reply: Reply): Admission {
+  #admissionOf(request: Request, reply: Reply): Admission {
     const { adapter } = this;
-    const raw = adapter.rawRequest(request);
-    const nameRoute = (): string => `${raw.method} ${adapter.route(request) ?? routeLike(request.originalUrl)}`;
-    const admission = new Admission(raw, adapter.rawResponse(reply), this.#engine, nameRoute);
+    const known = Admission.of(adapter.identity(request));
+    if (known) return known;
+    const exchange = adapter.exchange(request, reply);
+    const nameRoute = (): string => `${exchange.method} ${adapter.route(request) ?? routeLike(request.originalUrl)}`;
+    const admission = new Admission(adapter.identity(request), exchange, this.#engine.clock, nameRoute);
     adapter.expose(request, admission);
     return admission;
   }
 
-  async #act(request: Request, reply: Reply, admission: Admission, pending: MaybePromise<Decision>): Promise<boolean> {
-    let decision: Decision;
+  #admit(request: Request, reply: Reply, admission: Admission): MaybePromise<boolean> {
+    const { exchange } = admission;
+    this.#misuse.checkAge(exchange);
+    let refused: MaybePromise<Refused>;
     try {
-      decision = await pending;
+      refused = andThen(valueFor(request, this.#options.skip), (isSkipped) =>
+        isSkipped || isPreflight(exchange.method, request) || exchange.isOver
+          ? undefined
+          : this.#decide(request, admission),
+      );
+    } catch (error) {
+      refused = Promise.reject(error);
+    }
+    return refused === undefined && !exchange.isOver ? true : this.#act(request, reply, admission, refused);
+  }
+
+  async #act(request: Request, reply: Reply, admission: Admission, pending: MaybePromise<Refused>): Promise<boolean> {
+    const { exchange } = admission;
+    let refused: Refused;
+    try {
+      refused = await pending;
     } catch (error) {
       // No handler has run, so nothing was used.
       admission.cancel();
-      if (error instanceof BodyLimitError) decision = this.#tooLarge(error);
-      else if (!admission.watch.isOver) throw error;
+      if (error instanceof BodyLimitError) {
+        refused = { refusal: this.#engine.refuseOutright({}, refusal('request_too_large', error.message)), meters: [] };
+      } else if (!exchange.isOver) {
+        throw error;
+      }
     }
-    if (!decision && !admission.watch.isOver) return true;
+    if (!refused && !exchange.isOver) return true;
 
     admission.cancel();
-    if (decision && !admission.watch.isOver) await this.#refuse(request, reply, decision);
+    if (refused && !exchange.isOver) await this.#refuse(request, reply, refused);
     else this.adapter.abandon?.(reply);
-    admission.watch.onHandlerDone();
+    exchange.onHandlerDone();
     return false;
   }
 
-  #tooLarge({ message }: BodyLimitError): Decision {
-    const engine = this.#engine;
-    return { refusal: engine.refuse(engine.ticketFor({}, [], 0), refusal('request_too_large', message)), claims: [] };
-  }
-
-  #decide(request: Request, admission: Admission): MaybePromise<Decision> {
+  #decide(request: Request, admission: Admission): MaybePromise<Refused> {
     const engine = this.#engine;
     const options = this.#options;
-    if (this.#plan.general !== engine.limits) this.#plan = this.#makePlan();
-    if (options.key === undefined || options.fallback) this.#misuse.checkProxies(this.adapter, request);
+    if (this.#plan.general !== engine.registry.general) this.#plan = this.#makePlan();
+    const plan = this.#plan;
+    if (options.key === undefined || options.fallback)
+      this.#misuse.checkProxies(this.adapter, request, admission.exchange);
     const earlier = admission.leases.find((lease) => lease.engine === engine);
-    const limits = earlier ? this.#plan.limits.filter((limit) => !earlier.isUnder(limit)) : this.#plan.limits;
+    const limits = earlier ? plan.limits.filter((limit) => !earlier.isUnder(limit)) : plan.limits;
     if (earlier && limits.length === 0 && options.estimate === undefined) return undefined;
-    if (this.#plan.readsLabels && options.labels === undefined) this.#misuse.checkLabels(limits);
-    const readsUsage = this.#plan.countsTokens || engine.events.listeners.settle.length > 0;
+    if (plan.readsLabels && options.labels === undefined) this.#misuse.checkLabels(limits);
+    const isHeard = engine.events.listeners.settle.length > 0;
 
-    const hold = ({ ticket, result }: Answer): Decision => {
-      if (!(result instanceof Reservation)) return { refusal: result, claims: ticket.claims };
+    // There is no decision if the earlier lease has taken on the route's limits.
+    const hold = (decision: Decision | undefined): Refused => {
+      const result = decision ? engine.conclude(decision) : earlier;
+      if (!(result instanceof MeteredLease)) return decision;
       admission.hold(result, options.headers ?? true);
-      if (readsUsage) admission.watch.readBody();
+      if (plan.countsTokens || isHeard) admission.exchange.readResponse();
       return undefined;
     };
-    return then(describe(request, options), (description) =>
-      then(readsUsage || this.#plan.readsModel ? this.#inspect(request, admission) : undefined, () => {
-        if (admission.watch.isOver) return undefined;
-        const call = this.#plan.callFor(description, admission.inspection, earlier?.ticket, this.#maxWait);
-        return then(
-          earlier ? engine.widen(earlier, call, limits, admission) : engine.request(call, limits, admission),
-          hold,
-        );
+    return andThen(describe(request, options), (description) =>
+      andThen(this.#inspect(request, admission, isHeard && !earlier), () => {
+        if (admission.exchange.isOver) return undefined;
+        const call = plan.callFor(description, admission, earlier, this.#maxWait);
+        if (earlier) return andThen(engine.widen(earlier, call, limits, admission), hold);
+        return andThen(engine.admit(call, limits, engine.maxWaitOf(call), admission), hold);
       }),
     );
   }
 
-  #inspect(request: Request, admission: Admission): MaybePromise<void> {
-    if (admission.inspection) return;
+  /** Looks at the body if a limit or a listener has a use for it. Only a real limit's use may make the request fail. */
+  #inspect(request: Request, admission: Admission, isHeard: boolean): MaybePromise<void> {
+    const { readsBody, requiresBody } = this.#plan;
+    if (admission.inspection || !(readsBody || isHeard)) return;
     const { maxBodyBytes = DEFAULT_MAX_BODY_BYTES, countTokens } = this.#options;
-    return then(bodyOf(this.adapter.rawRequest(request), this.adapter.body(request), maxBodyBytes), (body) => {
-      admission.inspection = new Inspection(body, request.originalUrl, countTokens);
+    const done = andThen(admission.exchange.readRequest(this.adapter.body(request), maxBodyBytes), (body) => {
+      admission[readsBody ? 'inspection' : 'inspectionForEvents'] = new Inspection(
+        body,
+        request.originalUrl,
+        countTokens,
+      );
     });
+    if (requiresBody || !(done instanceof Promise)) return done;
+    const harmless = done.catch(() => {});
+    // Listeners need the body only at settlement, so the request does not wait for it on their account.
+    return readsBody ? harmless : undefined;
   }
 
-  async #refuse(request: Request, reply: Reply, decision: NonNullable<Decision>): Promise<void> {
-    const { refusal, claims } = decision;
+  async #refuse(request: Request, reply: Reply, refused: NonNullable<Refused>): Promise<void> {
+    const refusal = refused.refusal!;
     const { onRefused, headers = true } = this.#options;
-    const hasReadings = refusal.code !== 'request_too_large' && refusal.code !== 'store_unavailable';
-    Admission.of(this.adapter.rawRequest(request))?.dropHeaders();
-    this.adapter.prepare(reply, refusal.status, {
-      ...limitHeaders(hasReadings ? claims : [], headers),
-      ...retryHeaders(refusal),
-    });
+    const { exchange } = this.#admissionOf(request, reply);
+    // The headers of an earlier lease would contradict the refusal's.
+    exchange.setLimitHeaders(undefined);
+    this.adapter.prepare(reply, refusal.status, { ...limitHeaders(refused.meters, headers), ...retryHeaders(refusal) });
     const hasReplied =
       onRefused && (await this.adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));
-    if (!hasReplied && !this.adapter.rawResponse(reply).headersSent) this.adapter.sendJson(reply, refusalJson(refusal));
+    if (!hasReplied && !exchange.headersSent) this.adapter.sendJson(reply, refusalJson(refusal));
   }
 }
 
-function isPreflight({ method, headers }: RawRequest): boolean {
-  if (method !== 'OPTIONS' || headers['access-control-request-method'] === undefined) return false;
+function isPreflight(method: string | undefined, request: FrameworkRequest): boolean {
+  if (method !== 'OPTIONS') return false;
+  const { headers } = request;
+  if (headers['access-control-request-method'] === undefined) return false;
   return !Number(headers['content-length']) && headers['transfer-encoding'] === undefined;
 }
 

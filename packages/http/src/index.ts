@@ -4,7 +4,8 @@ export { type Context, currentContext, enableContext, runWith } from './context.
 export { Gate } from './gate.js';
 export { CREDENTIAL_HEADERS, keys, SECRET_HEADER } from './keys.js';
 export { type Controls, controlsOf } from './middleware.js';
+export { NodeExchange } from './node/exchange.js';
+export { callsAny } from './node/tap.js';
 export type { RateLimitOptions, RouteOptions } from './options.js';
 export { refusalOf, refusalResponse } from './refusal.js';
 export { outputBeyond } from './settlement.js';
-export { callsAny } from './tap.js';

@@ -1,4 +1,4 @@
-import type { Size } from '@tokenweir/core/internal';
+import type { CallSize } from '@tokenweir/core/internal';
 import {
   type Estimate,
   type Hints,
@@ -8,7 +8,7 @@ import {
   type TokenCounter,
   type Usage,
 } from '@tokenweir/llm';
-import type { Body } from './body.js';
+import type { Body } from './exchange.js';
 
 /** What one request's body shows. It is worked out once, however many limiters and routes ask. */
 export class Inspection {
@@ -25,6 +25,10 @@ export class Inspection {
     this.#body = body;
     this.#counter = counter;
     this.#request = new LlmRequest(body.content, path);
+  }
+
+  get model(): string | undefined {
+    return this.#request.model;
   }
 
   get isKnownFormat(): boolean {
@@ -44,7 +48,7 @@ export class Inspection {
   }
 
   /** `given` is the app's own estimate, which wins field by field. */
-  estimate(given: Partial<Estimate> | undefined): Size {
+  estimate(given: Partial<Estimate> | undefined): CallSize {
     const request = this.#request;
     const model = given?.model ?? request.model;
     const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;

@@ -1,4 +1,4 @@
-import type { Limiter } from '@tokenweir/core/internal';
+import type { Limiter } from '@tokenweir/core';
 import type { FrameworkRequest } from './adapter.js';
 import { decoratorFor, type HandlerDecorator } from './decorate.js';
 import type { Gate } from './gate.js';

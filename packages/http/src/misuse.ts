@@ -1,6 +1,6 @@
-import { Socket } from 'node:net';
 import type { Engine, Limit } from '@tokenweir/core/internal';
-import type { Adapter, FrameworkRequest, RawRequest } from './adapter.js';
+import type { Adapter, FrameworkRequest } from './adapter.js';
+import type { Exchange } from './exchange.js';
 
 let hasWarnedOfCreation = false;
 
@@ -16,16 +16,16 @@ export class MisuseWatch {
   }
 
   /** No request can reach a limiter in the turn of the event loop that made it, unless that request made it. */
-  checkAge(request: RawRequest): void {
+  checkAge(exchange: Exchange): void {
     // An injected request, which has no real socket, can.
-    if (!this.#engine.isNewborn || hasWarnedOfCreation || !(request.socket instanceof Socket)) return;
+    if (!this.#engine.isNew || hasWarnedOfCreation || !exchange.hasConnection) return;
     hasWarnedOfCreation = true;
     const message =
       'A limiter was created while handling a request, so it starts empty each time. Create it once, at start-up.';
     this.#engine.events.warn({ code: 'limiter_per_request', message });
   }
 
-  /** For middleware that has no `labels` option. */
+  /** Warns of limits that go by a label, in middleware that has no `labels` option. */
   checkLabels(limits: readonly Limit[]): void {
     for (const limit of limits) {
       const { name, labels } = limit;
@@ -36,8 +36,12 @@ export class MisuseWatch {
     }
   }
 
-  /** For a request that is keyed by its address. */
-  checkProxies<Request extends FrameworkRequest, Reply>(adapter: Adapter<Request, Reply>, request: Request): void {
+  /** Warns if the address of a request, which is its key, cannot be right behind the app's proxies. */
+  checkProxies<Request extends FrameworkRequest, Reply>(
+    adapter: Adapter<Request, Reply>,
+    request: Request,
+    exchange: Exchange,
+  ): void {
     if (this.#isDoneWithProxies) return;
     if (!this.#hasCheckedTrust && adapter.trustsEveryProxy(request)) {
       this.#warn(
@@ -47,12 +51,7 @@ export class MisuseWatch {
     }
     this.#hasCheckedTrust = true;
     const forwarded = request.headers['x-forwarded-for'];
-    if (
-      !forwarded ||
-      request.ip !== adapter.rawRequest(request).socket.remoteAddress ||
-      forwarded.includes(request.ip ?? '\0')
-    )
-      return;
+    if (!forwarded || request.ip !== exchange.peerAddress || forwarded.includes(request.ip ?? '\0')) return;
     this.#warn(
       'proxy_not_trusted',
       "A request came with X-Forwarded-For from a proxy that is not trusted, so all its clients share the proxy's key.",

@@ -1,16 +1,14 @@
 import { checkFields, checkType, type Duration, invalid, toMilliseconds, wholeNumber } from '@tokenweir/common';
 import {
+  createLimiter,
   type Labels,
-  LIMITER_FIELDS,
   type LimitError,
-  Limiter,
+  type Limiter,
   type LimiterOptions,
   type LimitOptions,
   type Priority,
-  priorityOf,
-  quantity,
-  weightOf,
-} from '@tokenweir/core/internal';
+} from '@tokenweir/core';
+import { LIMITER_FIELDS, priorityOf, quantity, weightOf } from '@tokenweir/core/internal';
 import type { Estimate, TokenCounter } from '@tokenweir/llm';
 import { keys } from './keys.js';
 
@@ -107,5 +105,5 @@ export function limiterFrom<Request, Reply>(options: RateLimitOptions<Request, R
   checkValues(options);
   if (options.limiter !== undefined) return options.limiter;
   const entries = Object.entries(options).filter(([name]) => LIMITER_FIELDS.includes(name as keyof LimiterOptions));
-  return new Limiter(Object.fromEntries(entries) as unknown as LimiterOptions);
+  return createLimiter(Object.fromEntries(entries) as unknown as LimiterOptions);
 }

@@ -1,4 +1,4 @@
-import { LimitError, type Refusal } from '@tokenweir/core/internal';
+import { LimitError, type Refusal } from '@tokenweir/core';
 import { fields, parseJson } from '@tokenweir/llm';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */

@@ -18,8 +18,8 @@ export interface RateLimit extends http.Controls<Context, Context, RateLimit> {
 }
 
 const adapter: http.Adapter<Context, Context> = {
-  rawRequest: (ctx) => ctx.req,
-  rawResponse: (ctx) => ctx.res,
+  identity: (ctx) => ctx.req,
+  exchange: (ctx) => new http.NodeExchange(ctx.req, ctx.res),
   body: (ctx) => (ctx.request as { body?: unknown }).body,
   route: (ctx) => ctx._matchedRoute?.toString(),
   trustsEveryProxy: ({ app }) => app.proxy && !app.maxIpsCount,

@@ -1,71 +1,80 @@
 import {
-  type Claim,
-  type Draw,
+  type Crossing,
   type Limit,
-  type Outcome,
-  type StoreHost,
+  type LimitEntry,
+  type MeterStatus,
+  type Reading,
   spanAt,
   UNITS,
-} from '@tokenweir/core/internal';
-import { Action, KIND_CODES } from './script.js';
+} from '@tokenweir/core/store';
 
-/** Keeps each script call short, and lets the server work on one batch while this process reads another. */
-const MAX_CELLS = 2400;
+/** These numbers are the script's too. */
+const ACTIONS = { reserve: 0, inspect: 1, apply: 2 } as const;
+const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
+const NEVER = -1;
 
-/** A reservation or inspection that awaits its readings. */
-export interface Question {
-  readonly claims: readonly Claim[];
-  readonly draws: number;
-  /** The answer, or `undefined` if the store has failed to give one in time. */
-  readonly resolve: (outcome: Outcome | undefined) => void;
-  /** Set once it has been given up on: the change that undoes it, should it turn out to have been taken. */
-  undo: readonly Claim[] | undefined;
+/** This keeps each script call short, and lets the server work on one batch while this process reads another. */
+const MAX_CELLS = 3200;
+const CELL_BYTES = 8;
+
+/** A status that came from Redis, with the server's time of the reading. */
+export interface ServerStatus extends MeterStatus {
+  readonly serverTime: number;
 }
 
-type Reply = [
-  now?: number,
-  readings?: number[],
-  crossings?: [position: number, used: number, from: number, to: number][],
-];
+/** A reservation or an inspection that awaits its reading. */
+export interface Query {
+  readonly action: 'reserve' | 'inspect';
+  readonly entries: readonly LimitEntry[];
+  /** It gets `undefined` if Redis does not answer in time, and is then cleared. */
+  resolve: ((reading: Reading | undefined) => void) | undefined;
+}
+
+type Reply = [now?: number, readings?: number[], crossings?: [at: number, used: number, from: number, to: number][]];
 
 function describe({ units, period, alertAt }: Limit, now: number): object {
   const common = {
-    kind: KIND_CODES[period.kind],
+    kind: KINDS[period.kind],
     ms: period.ms,
     units: units.reduce((set, unit) => set | (1 << UNITS.indexOf(unit)), 0),
   };
   if (period.kind !== 'calendar') return common;
-  // The server picks among three periods by its own clock.
-  const { start, end } = spanAt(period, now);
-  return { ...common, alertAt, bounds: [spanAt(period, start - 1).start, start, end, spanAt(period, end).end] };
+  const present = spanAt(period, now);
+  const spans = [spanAt(period, present.start - 1), present, spanAt(period, present.end)];
+  return { ...common, alertAt, periods: spans.map(({ start, end }) => ({ start, finish: end })) };
 }
 
-const descriptions = new WeakMap<Limit, { json: string; validFor: number }>();
+const descriptions = new WeakMap<Limit, { json: string; periodStart: number }>();
 
 function descriptionOf(limit: Limit, now: number): string {
-  const validFor = limit.period.kind === 'calendar' ? spanAt(limit.period, now).start : 0;
+  const periodStart = limit.period.kind === 'calendar' ? spanAt(limit.period, now).start : 0;
   let known = descriptions.get(limit);
-  if (known?.validFor !== validFor) {
-    known = { json: JSON.stringify(describe(limit, now)), validFor };
+  if (known?.periodStart !== periodStart) {
+    known = { json: JSON.stringify(describe(limit, now)), periodStart };
     descriptions.set(limit, known);
   }
   return known.json;
 }
 
+/** The number of `item` in `numbers`, counting from 1 as Lua does. A new item gets the next one. */
+function numberOf<Item>(item: Item, numbers: Map<Item, number>): number {
+  return numbers.get(item) ?? numbers.set(item, numbers.size + 1).size;
+}
+
 /** The operations of one script call, in the script's binary form, and the reading of its reply. */
 export class Batch {
   sequence = 0;
-  /** Checks of the timeout that it has been through unanswered. */
+  /** The number of checks of the timeout that it has been through unanswered. */
   age = 0;
-  /** Whether it tells the store that this process is alive. */
+  /** Whether it tells Redis that this process is alive. */
   renews = false;
-  /** Set to run it at that time, in place of the server's. */
+  /** The time to run it at, in place of the server's. */
   readonly time: number | undefined;
-  readonly questions: Question[] = [];
+  readonly queries: Query[] = [];
   readonly #keys = new Map<string, number>();
-  readonly #limits: Limit[] = [];
-  /** By position, the draws that can reach a threshold. */
-  #watched: Map<number, { claim: Claim; draw: Draw }> | undefined;
+  readonly #limits = new Map<Limit, number>();
+  /** The entries that can reach a threshold, by the byte at which they start. */
+  readonly #watched = new Map<number, LimitEntry>();
   readonly #cells: number[] = [];
 
   constructor(time: number | undefined) {
@@ -81,85 +90,71 @@ export class Batch {
   }
 
   get bytes(): Buffer {
-    const cells = this.#cells;
-    const bytes = Buffer.allocUnsafe(cells.length * 8);
+    const bytes = Buffer.allocUnsafe(this.#cells.length * CELL_BYTES);
     const view = new DataView(bytes.buffer, bytes.byteOffset);
-    for (let index = 0; index < cells.length; index++) view.setFloat64(index * 8, cells[index]!, true);
+    for (let index = 0; index < this.#cells.length; index++)
+      view.setFloat64(index * CELL_BYTES, this.#cells[index]!, true);
     return bytes;
   }
 
   limitsJson(now: number): string {
-    return `[${this.#limits.map((limit) => descriptionOf(limit, now))}]`;
+    return `[${[...this.#limits.keys()].map((limit) => descriptionOf(limit, now))}]`;
   }
 
-  /** `claimsInAll` says how many claims, from this one on, stand or fall together. */
-  write(action: Action, claim: Claim, key: string, claimsInAll: number): void {
-    const { limit, draws } = claim;
+  /** Adds one operation. `keyOf` gives an entry's key, and `clockOffset` is the server's clock less the limiter's. */
+  write(
+    action: keyof typeof ACTIONS,
+    entries: readonly LimitEntry[],
+    awaited: Limit | undefined,
+    keyOf: (entry: LimitEntry) => string,
+    clockOffset: number,
+  ): void {
     const cells = this.#cells;
-    let keyNumber = this.#keys.get(key);
-    if (keyNumber === undefined) {
-      keyNumber = this.#keys.size + 1;
-      this.#keys.set(key, keyNumber);
-    }
-    const limitNumber = this.#limits.indexOf(limit) + 1 || this.#limits.push(limit);
-    const drawCount =
-      cells.push(action, claimsInAll, keyNumber, limitNumber, 0, claim.opens, claim.isAwaited ? 1 : 0) - 3;
-    for (const draw of draws) {
-      const { quota, need, charge, hold, charged, chargedAt, mark } = draw;
-      if (action === Action.apply && charge === 0 && hold === 0) continue;
-      cells[drawCount]!++;
-      if (limit.alertAt.length > 0) this.#watched = (this.#watched ?? new Map()).set(cells.length + 1, { claim, draw });
-      cells.push(UNITS.indexOf(quota.unit), quota.size, need, quota.rate, charge, hold, charged, chargedAt, mark);
+    cells.push(ACTIONS[action], entries.length, awaited ? numberOf(awaited, this.#limits) : 0);
+    let previous: LimitEntry | undefined;
+    let key = 0;
+    for (const entry of entries) {
+      const { limit, scope, quota, need, charge, hold, opens, refundOf } = entry;
+      if (limit !== previous?.limit || scope !== previous.scope) key = numberOf(keyOf(entry), this.#keys);
+      previous = entry;
+      if (limit.alertAt.length > 0) this.#watched.set(cells.length * CELL_BYTES + 1, entry);
+      cells.push(key, numberOf(limit, this.#limits), UNITS.indexOf(quota.unit), quota.size, quota.rate, need);
+      cells.push(charge, hold, opens, refundOf?.charge ?? 0, chargedAt(entry, clockOffset), refundOf?.mark ?? 0);
     }
   }
 
-  /** Answers the questions. Returns the server's time, and the changes that undo reservations which landed too late. */
-  read(reply: unknown, host: StoreHost): { now: number | undefined; undo: Claim[] } {
-    const [now, readings = [], crossings = []] = reply as Reply;
-    const undo: Claim[] = [];
+  /** Gives the server's time and one reading for each query. It has neither if the reply was lost with its receipt. */
+  read(reply: unknown): { now: number | undefined; readings: Reading[]; crossings: Crossing[] } {
+    const [now, cells = [], crossed = []] = reply as Reply;
     let at = 0;
-    for (const question of this.questions) {
-      const isTaken = readings[at++] === 1;
-      // A claim that was given up on is in other hands by now, so its readings go to its undoing.
-      if (isTaken) readTaken(question.undo ?? question.claims, readings, at, now!);
-      else if (!question.undo) readShort(question.claims, readings, at);
-      at += question.draws * (isTaken ? 3 : 4);
-      if (!question.undo) question.resolve(now === undefined ? undefined : isTaken ? 'taken' : 'short');
-      else if (isTaken) undo.push(...question.undo);
-    }
-    for (const [position, used, from, to] of crossings) {
-      const { claim, draw } = this.#watched!.get(position)!;
-      const { alertAt } = claim.limit;
-      host.onCrossing({ claim, draw, used, from: alertAt[from - 1] ?? 0, to: alertAt[to - 1]! });
-    }
-    return { now, undo };
+    const next = (): number => cells[at++]!;
+    const nextTime = (): number => (cells[at++] === NEVER ? Infinity : cells[at - 1]!);
+
+    const readings = (now === undefined ? [] : this.queries).map(({ action, entries }): Reading => {
+      const isReserved = action === 'reserve' && next() === 1;
+      const meters = entries.map((entry): ServerStatus => {
+        const room = Math.floor(entry.quota.size - next());
+        const held = next();
+        const resetMs = nextTime();
+        const mark = isReserved ? next() : 0;
+        const waitMs = isReserved ? 0 : nextTime();
+        const leastWaitMs = isReserved ? 0 : nextTime();
+        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, serverTime: now! };
+      });
+      return { outcome: isReserved ? 'reserved' : 'unreserved', meters };
+    });
+    const crossings = crossed.map(([start, used, from, to]) => {
+      const entry = this.#watched.get(start)!;
+      const { alertAt } = entry.limit;
+      return { entry, used, from: alertAt[from - 1] ?? 0, to: alertAt[to - 1]! };
+    });
+    return { now, readings, crossings };
   }
 }
 
-function readTaken(claims: readonly Claim[], readings: readonly number[], start: number, now: number): void {
-  let at = start;
-  for (const { draws } of claims) {
-    for (const draw of draws) {
-      draw.room = Math.floor(draw.quota.size - readings[at++]!);
-      draw.resetMs = readings[at++]!;
-      const mark = readings[at++]!;
-      draw.mark = draw.charge === 0 ? 0 : mark;
-      draw.chargedAt = now;
-    }
-  }
-}
-
-/** The script gives -1 for never. */
-const orNever = (waitMs: number): number => (waitMs < 0 ? Infinity : waitMs);
-
-function readShort(claims: readonly Claim[], readings: readonly number[], start: number): void {
-  let at = start;
-  for (const { draws } of claims) {
-    for (const draw of draws) {
-      draw.room = Math.floor(draw.quota.size - readings[at++]!);
-      draw.resetMs = orNever(readings[at++]!);
-      draw.waitMs = orNever(readings[at++]!);
-      draw.leastWaitMs = orNever(readings[at++]!);
-    }
-  }
+/** The server's time of the charge that `entry` takes back. It is exact for a charge that came with a reservation. */
+function chargedAt({ reserved, refundOf }: LimitEntry, clockOffset: number): number {
+  if (!refundOf) return 0;
+  const serverTime = reserved && reserved.entry.charge > 0 ? (reserved as Partial<ServerStatus>).serverTime : undefined;
+  return serverTime ?? refundOf.at + clockOffset;
 }

@@ -1,22 +1,31 @@
-import { Claim, Draw, type Limit, MemoryStore, type Outcome, type StoreHost } from '@tokenweir/core/internal';
+import { memoryStore } from '@tokenweir/core';
+import type { Limit, LimitEntry, MeterStatus, Reading, StoreHost } from '@tokenweir/core/store';
 
 export type OnStoreError = 'fallback' | 'refuse' | 'allow';
 
-/** Meters whose spend is kept for when the store is back. */
-const MAX_OWED = 100_000;
+/** The spend of this many meters is kept for when Redis is back. */
+const MAX_BACKLOG = 100_000;
 
-/** The handle of a claim that was let through unchecked. */
-const UNCHECKED = Symbol('unchecked');
+const UNAVAILABLE: Reading = { outcome: 'unavailable', meters: [] };
 
-const isBudget = ({ limit }: Claim): boolean => limit.period.kind === 'calendar' || limit.units.includes('usd');
+/** What one meter has been charged that Redis has yet to be told of. It has drained up to the time `at`. */
+interface Total {
+  readonly entry: LimitEntry;
+  charge: number;
+  at: number;
+}
 
-/** Decides while the store is down, and keeps what was used meanwhile. A claim that it has taken has a `handle`. */
+const isBudget = ({ limit }: LimitEntry): boolean => limit.period.kind === 'calendar' || limit.units.includes('usd');
+const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
+
+/** Decides while Redis is down, and keeps a backlog of what was used meanwhile. */
 export class Fallback {
   readonly #mode: OnStoreError;
   readonly #host: StoreHost;
-  readonly #local = new MemoryStore();
-  /** One running total per limit and scope, with the time up to which it has drained. */
-  readonly #owed = new Map<string, { readonly claim: Claim; at: number }>();
+  readonly #local = memoryStore();
+  readonly #backlog = new Map<string, Total>();
+  /** The reservations that were made here, each with the total that its charge went into. */
+  readonly #reservations = new WeakMap<MeterStatus, Total | undefined>();
 
   constructor(mode: OnStoreError, host: StoreHost) {
     this.#mode = mode;
@@ -25,81 +34,88 @@ export class Fallback {
   }
 
   define(limits: readonly Limit[]): void {
-    this.#local.define(limits);
+    this.#local.define?.(limits);
   }
 
-  reserve(claims: readonly Claim[], now: number): Outcome {
-    let outcome: Outcome = 'taken';
-    if (this.#mode === 'allow') {
-      this.inspect(claims, now);
-      for (const claim of claims) claim.handle = UNCHECKED;
-    } else {
-      outcome = this.#canDecide(claims) ? this.#local.reserve(claims, now) : 'unavailable';
+  reserve(entries: readonly LimitEntry[], now: number): Reading {
+    if (!this.#canDecide(entries)) return UNAVAILABLE;
+    const reading: Reading =
+      this.#mode === 'allow'
+        ? { ...this.inspect(entries, now), outcome: 'reserved' }
+        : (this.#local.reserve(entries, now) as Reading);
+    if (reading.outcome !== 'reserved') return reading;
+    for (const status of reading.meters) this.#reservations.set(status, this.addToBacklog(status.entry, now));
+    return reading;
+  }
+
+  inspect(entries: readonly LimitEntry[], now: number): Reading {
+    return this.#canDecide(entries) ? (this.#local.inspect(entries, now) as Reading) : UNAVAILABLE;
+  }
+
+  hasReserved({ reserved }: LimitEntry): boolean {
+    return reserved !== undefined && this.#reservations.has(reserved);
+  }
+
+  /** Applies a change to a reservation that was made here. Returns what is left of it for Redis, if anything. */
+  apply(entry: LimitEntry, now: number): LimitEntry | undefined {
+    if (this.#mode !== 'allow') this.#local.apply([entry], now);
+    const { charge, refundOf } = entry;
+    const total = this.#reservations.get(entry.reserved!);
+    if (charge === 0) return undefined;
+    // Redis never had the hold or the mark. It has had the charge, unless that is still in the backlog.
+    if (charge > 0 || (total && total !== this.#backlog.get(idOf(entry)))) {
+      return { ...entry, hold: 0, opens: 0, refundOf: refundOf && { ...refundOf, mark: 0 } };
     }
-    if (outcome === 'taken') for (const claim of claims) this.owe(claim, now);
-    return outcome;
+    if (total) this.addToBacklog(entry, now);
+    return undefined;
   }
 
-  inspect(claims: readonly Claim[], now: number): Outcome {
-    return this.#mode === 'allow' || this.#canDecide(claims) ? this.#local.inspect(claims, now) : 'unavailable';
-  }
-
-  /** For a claim that it has taken. */
-  apply(claim: Claim, now: number): void {
-    if (claim.handle !== UNCHECKED) this.#local.apply([claim], now);
-    this.owe(claim, now);
-  }
-
-  /** Adds the claim's charges to what the store has yet to be told. */
-  owe(claim: Claim, now: number): void {
-    const id = `${claim.limit.id} ${claim.scope}`;
-    let owed = this.#owed.get(id);
-    if (!owed && this.#owed.size >= MAX_OWED) {
-      const message = `Redis has been down so long that the spend of over ${MAX_OWED} meters is waiting. Further meters' is lost.`;
+  /** Adds the entry's charge to its meter's total. There is no total if the backlog is full. */
+  addToBacklog(entry: LimitEntry, now: number): Total | undefined {
+    const id = idOf(entry);
+    if (!this.#backlog.has(id) && this.#backlog.size >= MAX_BACKLOG) {
+      const message = `Redis has been down so long that the spend of over ${MAX_BACKLOG} meters is waiting. Further meters' is lost.`;
       this.#host.warn({ code: 'store_backlog_full', message });
-      return;
+      return undefined;
     }
-    if (!owed) {
-      owed = { claim: Object.assign(new Claim(claim.limit, claim.caller, [], claim.scope), { opens: 0 }), at: now };
-      this.#owed.set(id, owed);
-    }
-    drain(owed, now);
-    for (const { quota, charge } of claim.draws) {
-      const total = owed.claim.drawOn(quota.unit);
-      if (total) total.charge = Math.max(total.charge + charge, 0);
-      else if (charge > 0) owed.claim.draws.push(new Draw(quota, charge, 0, 0));
-    }
+    const total = this.#backlog.get(id) ?? { entry, charge: 0, at: now };
+    this.#backlog.set(id, total);
+    drain(total, now);
+    total.charge = Math.max(total.charge + entry.charge, 0);
+    return total;
   }
 
-  /** Hands over the totals that `isDeliverable`, and forgets them. */
-  *collect(now: number, isDeliverable: (claim: Claim) => boolean): Generator<Claim> {
-    for (const [id, owed] of this.#owed) {
-      if (!isDeliverable(owed.claim)) continue;
-      this.#owed.delete(id);
-      drain(owed, now);
-      if (owed.claim.draws.length > 0) yield owed.claim;
-    }
+  /** Takes the total for the meter of `entry` out of the backlog, as an entry for Redis. */
+  take(entry: LimitEntry, now: number): LimitEntry | undefined {
+    const total = this.#backlog.get(idOf(entry));
+    if (!total) return undefined;
+    this.#backlog.delete(idOf(entry));
+    drain(total, now);
+    return total.charge > 0
+      ? { ...total.entry, charge: total.charge, hold: 0, opens: 0, refundOf: undefined }
+      : undefined;
+  }
+
+  /** One entry for each meter in the backlog. */
+  get meters(): LimitEntry[] {
+    return Array.from(this.#backlog.values(), ({ entry }) => entry);
   }
 
   close(): void {
-    this.#local.close();
+    this.#local.close?.();
   }
 
-  #canDecide(claims: readonly Claim[]): boolean {
-    return this.#mode === 'fallback' && !claims.some(isBudget);
+  #canDecide(entries: readonly LimitEntry[]): boolean {
+    return this.#mode === 'allow' || (this.#mode === 'fallback' && !entries.some(isBudget));
   }
 }
 
 /** What a rate would have given back by now is not owed, or a long outage would end in a long debt. */
-function drain(owed: { readonly claim: Claim; at: number }, now: number): void {
-  const elapsed = owed.claim.limit.period.kind === 'calendar' ? 0 : Math.max(now - owed.at, 0);
+function drain(total: Total, now: number): void {
+  const { limit, quota } = total.entry;
+  const elapsed = limit.period.kind === 'calendar' ? 0 : Math.max(now - total.at, 0);
   // A sliding window gives nothing back early, so only what is past its size can have left it.
-  const isSliding = owed.claim.limit.period.kind === 'sliding';
-  for (const draw of owed.claim.draws) {
-    draw.charge = Math.max(
-      draw.charge - elapsed * draw.quota.rate,
-      isSliding ? Math.min(draw.charge, draw.quota.size) : 0,
-    );
-  }
-  owed.at = now;
+  const least = limit.period.kind === 'sliding' ? Math.min(total.charge, quota.size) : 0;
+  total.charge = Math.max(total.charge - elapsed * quota.rate, least);
+  total.at = now;
 }

@@ -1,5 +1,5 @@
 import { checkFields, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from '@tokenweir/common';
-import type { Store } from '@tokenweir/core/internal';
+import type { Store } from '@tokenweir/core';
 import { type RedisClient, scriptRunner } from './client.js';
 import type { OnStoreError } from './fallback.js';
 import { RedisStore } from './store.js';

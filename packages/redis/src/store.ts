@@ -1,11 +1,17 @@
 import { randomInt } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { invalid, type MaybePromise } from '@tokenweir/common';
-import type { Claim, Limit, Outcome, Store, StoreHost } from '@tokenweir/core/internal';
+import {
+  type Limit,
+  type LimitEntry,
+  type Reading,
+  reversalOf,
+  type Store,
+  type StoreHost,
+} from '@tokenweir/core/store';
 import type { RunScript } from './client.js';
 import { Fallback, type OnStoreError } from './fallback.js';
-import { Link, undoing } from './link.js';
-import { Action } from './script.js';
+import { ShardPipeline } from './shard-pipeline.js';
 
 export interface Settings {
   readonly prefix: string;
@@ -27,9 +33,9 @@ export class RedisStore implements Store<true> {
   readonly #run: RunScript;
   readonly #settings: Settings;
   readonly #processId = String(randomInt(1, 2 ** 48));
-  /** By partition. */
-  readonly #links: Link[] = [];
-  /** By id, as last defined. */
+  /** There is one for each partition that has been used. */
+  readonly #pipelines: ShardPipeline[] = [];
+  /** The limits by id, as they were last defined. */
   readonly #limits: Limit[] = [];
   #host!: StoreHost;
   #fallback!: Fallback;
@@ -40,7 +46,7 @@ export class RedisStore implements Store<true> {
   }
 
   get isHealthy(): boolean {
-    return !this.#links.some(({ isDown }) => isDown);
+    return !this.#pipelines.some(({ isDown }) => isDown);
   }
 
   open(host: StoreHost): void {
@@ -61,60 +67,46 @@ export class RedisStore implements Store<true> {
     for (const limit of limits) this.#limits[limit.id] = limit;
   }
 
-  reserve(claims: readonly Claim[], now: number): MaybePromise<Outcome> {
-    if (claims.length === 0) return 'taken';
-    const link = this.#linkOf(claims[0]!);
-    if (claims.length > 1 && claims.some((claim) => this.#linkOf(claim) !== link))
-      return this.#reserveApart(claims, link, now);
-    if (link.isDown) return this.#fallback.reserve(claims, now);
-    return link.ask(Action.reserve, claims).then((outcome) => {
-      if (outcome !== 'taken') return outcome ?? this.#fallback.reserve(claims, this.#host.clock.now());
-      for (const claim of claims) claim.handle = undefined;
-      link.countOpen(claims.length);
-      return outcome;
-    });
+  reserve(entries: readonly LimitEntry[], now: number, awaited?: Limit): MaybePromise<Reading> {
+    const groups = this.#byPipeline(entries);
+    if (groups.length > 1) return this.#reserveApart(entries, groups, now, awaited);
+    const pipeline = this.#pipelineOf(entries[0]!);
+    if (pipeline.isDown) return this.#fallback.reserve(entries, now);
+    const reading = pipeline.ask('reserve', entries, awaited);
+    return reading.then((known) => known ?? this.#fallback.reserve(entries, this.#host.clock.now()));
   }
 
-  async inspect(claims: readonly Claim[], now: number): Promise<Outcome> {
-    const outcomes = claims.map(async (claim) => {
-      const link = this.#linkOf(claim);
-      return (
-        (link.isDown ? undefined : await link.ask(Action.inspect, [claim])) ?? this.#fallback.inspect([claim], now)
-      );
+  async inspect(entries: readonly LimitEntry[], now: number): Promise<Reading> {
+    const readings = this.#byPipeline(entries).map(async (group) => {
+      const pipeline = this.#pipelineOf(group[0]!);
+      return (pipeline.isDown ? undefined : await pipeline.ask('inspect', group)) ?? this.#fallback.inspect(group, now);
     });
-    return (await Promise.all(outcomes)).includes('unavailable') ? 'unavailable' : 'short';
+    return merge(entries, await Promise.all(readings));
   }
 
-  apply(claims: readonly Claim[], now: number): void {
-    for (const claim of claims) {
-      const link = this.#linkOf(claim);
-      // A lease from before a change must not take the account back to its old period.
-      const current = this.#limits[claim.limit.id]!;
-      if (current !== claim.limit && claim.draws.every(({ quota }) => current.units.includes(quota.unit)))
-        claim.limit = current;
-      if (claim.handle !== undefined) {
-        this.#fallback.apply(claim, now);
-        if (!link.isDown) this.#deliverOwed();
-      } else if (
-        link.isDown &&
-        claim.opens === 0 &&
-        claim.draws.every(({ charge, hold }) => charge >= 0 && hold === 0)
-      ) {
-        // Plain charges are summed. The other changes are kept one by one, and there are only so many open leases.
-        this.#fallback.owe(claim, now);
-      } else {
-        // A credit stops at nothing used, so what is owed has to go first.
-        if (claim.isAdjustment && link.isDown) this.#deliverOwed((owed) => owed.isFor(claim));
-        link.apply(claim);
-        link.countOpen(claim.opens);
+  apply(entries: readonly LimitEntry[], now: number): void {
+    const fallback = this.#fallback;
+    const forRedis: LimitEntry[] = [];
+    for (const given of entries) {
+      const entry = fallback.hasReserved(given) ? fallback.apply(given, now) : given;
+      if (!entry) continue;
+      const { isDown } = this.#pipelineOf(entry);
+      // Plain charges are summed in an outage. Other changes are kept one by one, and there are only so many open leases.
+      if (isDown && entry.charge > 0 && entry.hold === 0 && entry.opens === 0) {
+        fallback.addToBacklog(entry, now);
+        continue;
       }
+      // A refund stops at nothing used, so the charges in the backlog have to go first.
+      if (isDown && entry.charge < 0) this.#deliver(entry, now);
+      forRedis.push(entry);
     }
+    if (forRedis.length > 0) for (const group of this.#byPipeline(forRedis)) this.#pipelineOf(group[0]!).apply(group);
   }
 
   async close(): Promise<void> {
     this.#fallback.close();
-    await Promise.all(this.#links.map((link) => link.close(CLOSE_PATIENCE_MS)));
-    if (this.#links.some(({ backlog }) => backlog > 0)) {
+    await Promise.all(this.#pipelines.map((pipeline) => pipeline.close(CLOSE_PATIENCE_MS)));
+    if (this.#pipelines.some(({ backlog }) => backlog > 0)) {
       this.#host.warn({
         code: 'store_closed_early',
         message: 'The limiter closed before Redis confirmed its last settlements.',
@@ -122,25 +114,37 @@ export class RedisStore implements Store<true> {
     }
   }
 
-  /** For a route that knows the caller by another key than the app does, and so spans partitions. */
-  async #reserveApart(claims: readonly Claim[], link: Link, now: number): Promise<Outcome> {
-    const first = claims.filter((claim) => this.#linkOf(claim) === link);
-    const outcome = await this.reserve(first, now);
-    const rest = claims.filter((claim) => !first.includes(claim));
-    if (outcome !== 'taken') return outcome;
-    const restOutcome = await this.reserve(rest, now);
-    if (restOutcome !== 'taken') this.apply(first.map(undoing), this.#host.clock.now());
-    return restOutcome;
+  /** A route may know the caller by another key than the app does, and its call then spans partitions. */
+  async #reserveApart(
+    entries: readonly LimitEntry[],
+    groups: readonly (readonly LimitEntry[])[],
+    now: number,
+    awaited: Limit | undefined,
+  ): Promise<Reading> {
+    const readings = await Promise.all(groups.map((group) => this.reserve(group, now, awaited)));
+    if (readings.every(({ outcome }) => outcome === 'reserved')) return merge(entries, readings);
+    const reserved = readings.flatMap(({ outcome, meters }) => (outcome === 'reserved' ? meters : []));
+    const reversals = reserved.map((status) => reversalOf(status, now));
+    this.apply(reversals, this.#host.clock.now());
+    return merge(entries, readings);
   }
 
-  #deliverOwed(isDue = (claim: Claim): boolean => !this.#linkOf(claim).isDown): void {
-    for (const claim of this.#fallback.collect(this.#host.clock.now(), isDue)) this.#linkOf(claim).apply(claim);
+  /** Sends Redis what the meter of `entry` was charged in an outage. */
+  #deliver(entry: LimitEntry, now: number): void {
+    const total = this.#fallback.take(entry, now);
+    if (total) this.#pipelineOf(total).apply([{ ...total, limit: this.#limits[total.limit.id]! }]);
   }
 
-  #linkOf({ caller }: Claim): Link {
+  #byPipeline(entries: readonly LimitEntry[]): (readonly LimitEntry[])[] {
+    if (this.#settings.partitions === 0) return [entries];
+    const pipelines = entries.map((entry) => this.#pipelineOf(entry));
+    return [...new Set(pipelines)].map((pipeline) => entries.filter((_, index) => pipelines[index] === pipeline));
+  }
+
+  #pipelineOf({ caller }: LimitEntry): ShardPipeline {
     const { prefix, partitions, timeoutMs, leaseMs, usesServerTime } = this.#settings;
     const partition = partitions === 0 ? 0 : crc32(caller.key) % partitions;
-    this.#links[partition] ??= new Link({
+    this.#pipelines[partition] ??= new ShardPipeline({
       run: this.#run,
       host: this.#host,
       keyStart: `{${prefix}${partitions === 0 ? '' : `:${partition}`}}:${FORMAT}:`,
@@ -152,8 +156,21 @@ export class RedisStore implements Store<true> {
         const message = `Redis is not answering, so onStoreError: '${this.#settings.onStoreError}' applies until it does. ${cause}`;
         this.#host.warn({ code: 'store_unavailable', message, cause });
       },
-      onUp: () => this.#deliverOwed(),
+      onUp: () => {
+        const now = this.#host.clock.now();
+        for (const entry of this.#fallback.meters) if (!this.#pipelineOf(entry).isDown) this.#deliver(entry, now);
+      },
     });
-    return this.#links[partition];
+    return this.#pipelines[partition];
   }
+}
+
+/** One reading of `entries`, from the readings of its groups. It is reserved only if all of those are. */
+function merge(entries: readonly LimitEntry[], readings: readonly Reading[]): Reading {
+  const worst =
+    readings.find(({ outcome }) => outcome === 'unavailable') ??
+    readings.find(({ outcome }) => outcome === 'unreserved');
+  if (worst?.outcome === 'unavailable') return worst;
+  const statuses = new Map(readings.flatMap(({ meters }) => meters.map((status) => [status.entry, status])));
+  return { outcome: worst?.outcome ?? 'reserved', meters: entries.map((entry) => statuses.get(entry)!) };
 }

@@ -7,9 +7,10 @@ import {
   toMilliseconds,
   wholeNumber,
 } from '@tokenweir/common';
-import { type Lease, type Priority, priorityOf } from '@tokenweir/core/internal';
+import type { Lease, Priority } from '@tokenweir/core';
+import { priorityOf } from '@tokenweir/core/internal';
 import { currentContext, runWith } from '@tokenweir/http';
-import { reservationsOf } from './payer.js';
+import { leasesOf } from './caller.js';
 
 export type BatchResult<Value> =
   { readonly ok: true; readonly value: Value } | { readonly ok: false; readonly error: unknown };
@@ -58,7 +59,7 @@ async function inGroups<Item, Value>(
     throw invalid('items', 'an array or another iterable', typeof items);
   }
   const { lease = currentContext()?.lease, signal, onProgress } = options;
-  reservationsOf(lease);
+  leasesOf(lease);
   const concurrency = wholeNumber('concurrency', options.concurrency ?? 8, 1);
   const context = {
     lease,

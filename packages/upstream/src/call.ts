@@ -1,8 +1,9 @@
-import { type Clock, LimitError, type Refusal } from '@tokenweir/core/internal';
+import { type Clock, LimitError, type Refusal } from '@tokenweir/core';
+import type { EndCall } from '@tokenweir/core/internal';
 import { refusalResponse } from '@tokenweir/http';
 import { attempt, type Candidate, type Outcome } from './attempt.js';
+import type { Caller } from './caller.js';
 import type { Failure } from './failure.js';
-import type { Bill, Payer } from './payer.js';
 import { type Permit, permitFor } from './quota.js';
 import type { ProviderRequest } from './request.js';
 import type { Settings } from './settings.js';
@@ -15,7 +16,7 @@ const LONGEST_WAIT_MS = 60_000;
 interface Ready {
   readonly candidate: Candidate;
   readonly permit: Permit;
-  readonly bill: Bill;
+  readonly endCall: EndCall;
 }
 
 function sleep(clock: Clock, delayMs: number, signal: AbortSignal | undefined): Promise<void> {
@@ -34,18 +35,18 @@ function sleep(clock: Clock, delayMs: number, signal: AbortSignal | undefined): 
 export class ProviderCall {
   readonly #settings: Settings;
   readonly #request: ProviderRequest;
-  readonly #payer: Payer;
+  readonly #caller: Caller;
   readonly #candidates: Set<Candidate>;
   /** Waiting for room ends then. Once the call has been sent, it is the deadline for retries. */
   #deadline: number;
   #refusal: Refusal | undefined;
 
-  constructor(settings: Settings, request: ProviderRequest, payer: Payer, candidates: readonly Candidate[]) {
+  constructor(settings: Settings, request: ProviderRequest, caller: Caller, candidates: readonly Candidate[]) {
     this.#settings = settings;
     this.#request = request;
-    this.#payer = payer;
+    this.#caller = caller;
     this.#candidates = new Set(candidates);
-    this.#deadline = settings.clock.now() + payer.patienceMs;
+    this.#deadline = settings.clock.now() + caller.maxWaitMs;
   }
 
   async run(): Promise<Response> {
@@ -54,15 +55,22 @@ export class ProviderCall {
     for (let attempts = 0; attempts < maxAttempts; attempts++) {
       const ready = await this.#next();
       if (!ready) break;
-      const { candidate, permit, bill } = ready;
-      const { lane, model } = candidate;
+      const { candidate, permit, endCall } = ready;
+      const { deployment, model } = candidate;
       if (attempts === 0) this.#deadline = clock.now() + deadlineMs;
       candidate.tries++;
-      const outcome = await attempt(this.#settings, this.#request, candidate, permit, bill, this.#payer.call.signal);
+      const outcome = await attempt(
+        this.#settings,
+        this.#request,
+        candidate,
+        permit,
+        endCall,
+        this.#caller.call.signal,
+      );
       const kind = !failed ? 'first' : failed.candidate === candidate ? 'retry' : 'failover';
-      engine.events.emit('attempt', { target: lane.target.name, model, kind, status: outcome.response?.status });
+      engine.events.emit('attempt', { target: deployment.target.name, model, kind, status: outcome.response?.status });
       if (!outcome.failure) {
-        lane.noteSuccess();
+        deployment.noteSuccess();
         return outcome.response;
       }
       this.#noteFailure(candidate, outcome.failure);
@@ -78,7 +86,7 @@ export class ProviderCall {
     const { clock } = this.#settings;
     while (this.#candidates.size > 0) {
       const now = clock.now();
-      const awake = [...this.#candidates].filter(({ lane }) => !lane.isResting(now));
+      const awake = [...this.#candidates].filter(({ deployment }) => !deployment.isResting(now));
       const choices = (awake.length > 0 ? awake : [...this.#candidates]).sort((a, b) => a.tries - b.tries);
       let soonest: { candidate: Candidate; at: number } | undefined;
       for (const candidate of choices) {
@@ -92,7 +100,7 @@ export class ProviderCall {
       }
 
       const { candidate } = soonest!;
-      if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#payer.call.signal);
+      if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#caller.call.signal);
       const result = await this.#reserve(candidate, Math.max(this.#deadline - clock.now(), 0));
       if ('permit' in result) return result;
       this.#refusal ??= result;
@@ -102,49 +110,47 @@ export class ProviderCall {
   }
 
   /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
-  async #reserve(candidate: Candidate, patienceMs: number, isTrial = false): Promise<Ready | Refusal> {
+  async #reserve(candidate: Candidate, maxWaitMs: number, hasAlternative = false): Promise<Ready | Refusal> {
     const { clock, engine } = this.#settings;
     const size = this.#request.sizeFor(candidate.model);
-    const giveUpAt = clock.now() + patienceMs;
-    candidate.lane.noteAttempt(clock.now());
-    let bill: Bill | undefined;
+    const giveUpAt = clock.now() + maxWaitMs;
+    candidate.deployment.noteAttempt(clock.now());
+    let endCall: EndCall | undefined;
     try {
-      bill = await this.#payer.open(size, patienceMs, isTrial);
+      endCall = await this.#caller.beginCall(size, maxWaitMs, hasAlternative);
       const permit = await permitFor(
         this.#settings,
-        candidate.lane,
+        candidate.deployment,
         size,
-        this.#payer.call,
+        this.#caller.call,
         Math.max(giveUpAt - clock.now(), 0),
       );
-      if ('lease' in permit) return { candidate, permit, bill };
-      bill(undefined);
-      return this.#candidates.size === 1
-        ? engine.refuse(engine.ticketFor({ ...this.#payer.call, ...size }, [], 0), permit)
-        : permit;
+      if ('lease' in permit) return { candidate, permit, endCall };
+      endCall();
+      return this.#candidates.size === 1 ? engine.refuseOutright({ ...this.#caller.call, ...size }, permit) : permit;
     } catch (error) {
-      bill?.(undefined);
+      endCall?.();
       if (error instanceof LimitError) return error;
       throw error;
     }
   }
 
   #noteFailure(candidate: Candidate, failure: Failure): void {
-    const { clock, pacer } = this.#settings;
+    const { clock, adaptiveLimiter } = this.#settings;
     const { kind, retryAfterMs } = failure;
     const now = clock.now();
     const isLong = (retryAfterMs ?? 0) > LONGEST_WAIT_MS;
     const backoffMs =
       Math.min(FIRST_BACKOFF_MS * 2 ** (candidate.tries - 1), LONGEST_BACKOFF_MS) * (0.5 + Math.random() / 2);
     const waitMs = retryAfterMs ?? backoffMs;
-    candidate.lane.noteFailure(failure, isLong, now);
-    if (kind === 'busy' && !isLong) pacer.pause(candidate.lane, waitMs);
+    candidate.deployment.noteFailure(failure, isLong, now);
+    if (kind === 'busy' && !isLong) adaptiveLimiter.pause(candidate.deployment, waitMs);
     else candidate.notBefore = now + waitMs;
 
     if (kind === 'unfit' || isLong || now + waitMs > this.#deadline) this.#candidates.delete(candidate);
     if (kind !== 'broke') return;
     for (const other of this.#candidates)
-      if (other.lane.target === candidate.lane.target) this.#candidates.delete(other);
+      if (other.deployment.target === candidate.deployment.target) this.#candidates.delete(other);
   }
 }
 

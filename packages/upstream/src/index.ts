@@ -1,11 +1,12 @@
 import { invalid } from '@tokenweir/common';
-import { type Lease, type Limiter, refusal } from '@tokenweir/core/internal';
+import type { Lease, Limiter } from '@tokenweir/core';
+import { refusal } from '@tokenweir/core/internal';
 import { type Context, currentContext, enableContext, refusalResponse } from '@tokenweir/http';
 import { BodyLimitError, loadTokenizer } from '@tokenweir/llm';
 import type { Candidate } from './attempt.js';
 import { batch, batchEmbeddings } from './batch.js';
 import { ProviderCall } from './call.js';
-import { Payer, reservationsOf } from './payer.js';
+import { Caller, leasesOf } from './caller.js';
 import { ProviderRequest } from './request.js';
 import { Settings, type UpstreamOptions } from './settings.js';
 
@@ -25,24 +26,29 @@ export interface Upstream {
   close(): Promise<void>;
 }
 
-async function candidatesFor(settings: Settings, request: ProviderRequest, payer: Payer): Promise<Candidate[]> {
-  const { targets, downgrade, pacer } = settings;
+async function candidatesFor(settings: Settings, request: ProviderRequest, caller: Caller): Promise<Candidate[]> {
+  const { targets, downgrade, adaptiveLimiter } = settings;
   const { origin, model: asked, dialect } = request;
   if (!request.isModelCall || asked === undefined) {
-    return origin ? [{ lane: pacer.laneFor(origin, undefined), model: undefined, tries: 0, notBefore: 0 }] : [];
+    return origin
+      ? [{ deployment: adaptiveLimiter.deploymentFor(origin, undefined), model: undefined, tries: 0, notBefore: 0 }]
+      : [];
   }
-  const isDowngraded = downgrade && request.generates && (await payer.hasSpent(downgrade.at));
+  const isDowngraded = downgrade && request.generates && (await caller.hasSpent(downgrade.at));
   const speakers = targets
     .filter((target) => target === origin || (target.dialect ?? dialect) === dialect)
     .sort((a, b) => Number(b === origin) - Number(a === origin));
   const servedBy = (name: string): Candidate[] =>
-    settings
-      .modelsFor(name)
-      .flatMap((model) =>
-        speakers
-          .filter((target) => target.serves(model))
-          .map((target) => ({ lane: pacer.laneFor(target, model), model, tries: 0, notBefore: 0 })),
-      );
+    settings.modelsFor(name).flatMap((model) =>
+      speakers
+        .filter((target) => target.serves(model))
+        .map((target) => ({
+          deployment: adaptiveLimiter.deploymentFor(target, model),
+          model,
+          tries: 0,
+          notBefore: 0,
+        })),
+    );
   const cheaper = isDowngraded ? servedBy(downgrade.to) : [];
   return cheaper.length > 0 ? cheaper : servedBy(asked);
 }
@@ -67,12 +73,12 @@ async function send(
       ? AbortSignal.any([request.signal, context.signal])
       : (request.signal ?? context?.signal);
   signal?.throwIfAborted();
-  const payer = new Payer(context, settings.engine.patienceOf({}), signal);
-  const candidates = await candidatesFor(settings, request, payer);
+  const caller = new Caller(context, settings.engine.maxWaitOf({}), signal);
+  const candidates = await candidatesFor(settings, request, caller);
   try {
     return candidates.length === 0
       ? unservable(request)
-      : await new ProviderCall(settings, request, payer, candidates).run();
+      : await new ProviderCall(settings, request, caller, candidates).run();
   } catch (error) {
     if (error instanceof BodyLimitError) return refusalResponse(refusal('request_too_large', error.message));
     throw error;
@@ -88,7 +94,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     fetch: (input, init) => send(settings, currentContext(), input, init),
     fetchFor(lease) {
       if (lease === undefined) throw invalid('the lease', "a request's lease, or one from acquire()", lease);
-      reservationsOf(lease);
+      leasesOf(lease);
       return (input, init) => {
         // A batch's priority still applies, but not one from another caller's context.
         const context = currentContext();
@@ -104,7 +110,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     batchEmbeddings,
     limiter: settings.limiter,
     close() {
-      settings.pacer.engine.queue.close();
+      settings.adaptiveLimiter.engine.scheduler.close();
       return settings.limiter.close();
     },
   };

@@ -1,7 +1,7 @@
 import ms from 'ms';
 
-export const GAUGE_UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens'] as const;
-export type GaugeUnit = (typeof GAUGE_UNITS)[number];
+export const QUOTA_UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens'] as const;
+export type QuotaUnit = (typeof QUOTA_UNITS)[number];
 
 /** What a provider said of one of its limits. */
 export interface Report {
@@ -12,14 +12,14 @@ export interface Report {
 }
 
 /** With `*` for `limit`, `remaining` or `reset`: OpenAI's names, Anthropic's, then Mistral's. */
-const NAMES: Readonly<Record<GaugeUnit, readonly string[]>> = {
+const NAMES: Readonly<Record<QuotaUnit, readonly string[]>> = {
   requests: ['x-ratelimit-*-requests', 'anthropic-ratelimit-requests-*'],
   tokens: ['x-ratelimit-*-tokens', 'anthropic-ratelimit-tokens-*', 'x-ratelimit-*-tokens-minute'],
   inputTokens: ['anthropic-ratelimit-input-tokens-*'],
   outputTokens: ['anthropic-ratelimit-output-tokens-*'],
 };
 
-const HEADERS = GAUGE_UNITS.flatMap((unit) =>
+const HEADERS = QUOTA_UNITS.flatMap((unit) =>
   NAMES[unit].map((name) => ({ unit, names: ['limit', 'remaining', 'reset'].map((part) => name.replace('*', part)) })),
 );
 
@@ -39,8 +39,8 @@ export function waitOf(text: string | null | undefined, now: number): number | u
 }
 
 /** Nonsense, such as Azure's -1, is left out. */
-export function reportsIn(headers: Headers, now: number): Map<GaugeUnit, Report> {
-  const reports = new Map<GaugeUnit, Report>();
+export function reportsIn(headers: Headers, now: number): Map<QuotaUnit, Report> {
+  const reports = new Map<QuotaUnit, Report>();
   for (const { unit, names } of HEADERS) {
     const remaining = amountOf(headers.get(names[1]!));
     if (remaining === undefined) continue;

@@ -1,50 +1,45 @@
-import { type Call, type Engine, type Refusal, Reservation, refusal, type Size } from '@tokenweir/core/internal';
-import type { Lane } from './lane.js';
-import type { Dispatches, Pacer } from './pacer.js';
+import type { Call, Refusal } from '@tokenweir/core';
+import { type CallSize, type Engine, MeteredLease, refusal } from '@tokenweir/core/internal';
+import type { AdaptiveLimiter, Dispatches } from './adaptive-limiter.js';
+import type { Deployment } from './deployment.js';
 
 /** Room for one attempt at a provider. */
 export interface Permit {
-  /** On the target's configured limits. */
-  readonly lease: Reservation;
+  /** Its lease on the target's configured limits. */
+  readonly lease: MeteredLease;
   readonly dispatches: Dispatches;
 }
 
 /** To the caller, a provider's quota is a shared limit, however it is kept here. */
-function asShared({ code, limit, retryAfterMs }: Refusal, lane: Lane): Refusal {
-  return refusal(
-    code === 'queue_full' ? code : 'rate_limit_local_timeout',
-    `${lane.id} has no room for now.`,
-    limit,
-    retryAfterMs,
-  );
+function asShared({ code, limit, retryAfterMs }: Refusal, deployment: Deployment): Refusal {
+  const sharedCode = code === 'queue_full' ? code : 'rate_limit_local_timeout';
+  return refusal(sharedCode, `${deployment.id} has no room for now.`, limit, retryAfterMs);
 }
 
-/** Waits up to `patienceMs` for the target's own limits, and then for those that were learned. */
+/** Waits up to `maxWaitMs` for the target's configured limits, and then for those that were learned. */
 export async function permitFor(
-  { engine, pacer }: { engine: Engine; pacer: Pacer },
-  lane: Lane,
-  size: Size,
+  { engine, adaptiveLimiter }: { engine: Engine; adaptiveLimiter: AdaptiveLimiter },
+  deployment: Deployment,
+  size: CallSize,
   caller: Call,
-  patienceMs: number,
+  maxWaitMs: number,
 ): Promise<Permit | Refusal> {
-  const ticket = engine.ticketFor({ ...caller, ...size }, lane.target.limits, patienceMs);
-  // Nothing is counted or announced until both have agreed, as a full lane is no refusal while others remain.
-  const refused = await engine.queue.enter(ticket, ticket.arrivedAt, caller, (_ticket, verdict) => verdict);
-  if (refused) return refused;
+  // Nothing is counted or announced until both have agreed, as a full deployment is no refusal while others remain.
+  const decision = await engine.admit({ ...caller, ...size }, deployment.target.limits, maxWaitMs, caller);
+  if (decision.refusal) return decision.refusal;
+  const { arrivedAt, deadline } = decision.request;
 
+  let lease: MeteredLease | undefined;
   try {
-    const call = pacer.callFor(lane, size, caller);
-    const paced = pacer.engine.ticketFor(call, pacer.engine.limits, Math.max(ticket.deadline - engine.clock.now(), 0));
-    const result = await pacer.engine.queue.enter(paced, paced.arrivedAt, caller, pacer.engine.conclude);
-    if (result instanceof Reservation) {
-      result.settle();
-      const lease = engine.conclude(ticket, undefined, engine.clock.now()) as Reservation;
-      return { lease, dispatches: pacer.dispatch(lane, call, size.maxOutputTokens) };
-    }
-    engine.queue.giveBack(ticket.claims);
-    return asShared(result, lane);
-  } catch (error) {
-    engine.queue.giveBack(ticket.claims);
-    throw error;
+    const call = adaptiveLimiter.callFor(deployment, size, caller);
+    const learned = adaptiveLimiter.engine;
+    const leftMs = Math.max(deadline - engine.clock.now(), 0);
+    const result = learned.conclude(await learned.admit(call, learned.registry.general, leftMs, caller));
+    if (!(result instanceof MeteredLease)) return asShared(result, deployment);
+    result.settle();
+    lease = engine.conclude({ ...decision, waitedMs: engine.clock.now() - arrivedAt }) as MeteredLease;
+    return { lease, dispatches: adaptiveLimiter.dispatch(deployment, call, size.maxOutputTokens) };
+  } finally {
+    if (!lease) engine.scheduler.release(decision);
   }
 }

@@ -1,4 +1,4 @@
-import type { Clock } from '@tokenweir/core/internal';
+import type { Clock } from '@tokenweir/core';
 import { fields, items, parseJson, ResponseReader } from '@tokenweir/llm';
 import { createParser } from 'eventsource-parser';
 

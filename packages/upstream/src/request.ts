@@ -1,4 +1,4 @@
-import type { Size } from '@tokenweir/core/internal';
+import type { CallSize } from '@tokenweir/core/internal';
 import { CREDENTIAL_HEADERS, SECRET_HEADER } from '@tokenweir/http';
 import { endpointOf, fields, LlmRequest, parseJson, textOf } from '@tokenweir/llm';
 import type { Dialect, Target } from './target.js';
@@ -27,7 +27,7 @@ export class ProviderRequest {
   readonly #json: Readonly<Record<string, unknown>> | undefined;
   readonly #llm: LlmRequest;
   readonly #mediaModel: string | undefined;
-  readonly #sizes = new Map<string | undefined, Size>();
+  readonly #sizes = new Map<string | undefined, CallSize>();
 
   /** A body that can be read only once is buffered, since it may have to be sent again. */
   static async from(
@@ -101,7 +101,7 @@ export class ProviderRequest {
     );
   }
 
-  sizeFor(model: string | undefined): Size {
+  sizeFor(model: string | undefined): CallSize {
     let size = this.#sizes.get(model);
     if (!size) {
       size = {

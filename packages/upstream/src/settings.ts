@@ -1,7 +1,8 @@
 import { checkFields, checkType, type Duration, invalid, toMilliseconds, wholeNumber } from '@tokenweir/common';
-import { type Clock, type Engine, engineOf, Limiter, type LimiterOptions } from '@tokenweir/core/internal';
+import { type Clock, createLimiter, type Limiter, type LimiterOptions } from '@tokenweir/core';
+import { type Engine, engineOf } from '@tokenweir/core/internal';
 import { canonicalModel, isObject } from '@tokenweir/llm';
-import { Pacer } from './pacer.js';
+import { AdaptiveLimiter } from './adaptive-limiter.js';
 import { Target, type TargetOptions } from './target.js';
 
 export interface UpstreamOptions extends Pick<LimiterOptions, 'store' | 'maxWait' | 'maxQueue' | 'prices' | 'clock'> {
@@ -29,7 +30,7 @@ export class Settings {
   readonly limiter: Limiter;
   readonly engine: Engine;
   readonly clock: Clock;
-  readonly pacer: Pacer;
+  readonly adaptiveLimiter: AdaptiveLimiter;
   readonly targets: readonly Target[];
   readonly downgrade: UpstreamOptions['downgrade'];
   readonly maxAttempts: number;
@@ -52,10 +53,10 @@ export class Settings {
     this.attemptTimeoutMs = toMilliseconds('attemptTimeout', options.attemptTimeout ?? Infinity);
     this.fetch = options.fetch ?? globalThis.fetch;
 
-    this.limiter = new Limiter({ limits: [], store, maxWait, maxQueue, prices, clock });
+    this.limiter = createLimiter({ limits: [], store, maxWait, maxQueue, prices, clock });
     this.engine = engineOf(this.limiter);
     this.clock = this.engine.clock;
-    this.pacer = new Pacer(this.clock, { maxQueue });
+    this.adaptiveLimiter = new AdaptiveLimiter(this.clock, { maxQueue });
     this.targets = targets.map((target, index) => {
       const isTaken = targets.findIndex((other) => other?.name === target?.name) < index;
       if (isTaken)

@@ -1,5 +1,6 @@
 import { checkFields, checkType, httpUrlOf, invalid, oneOf } from '@tokenweir/common';
-import { compileWhen, type Engine, type Limit, type LimitOptions } from '@tokenweir/core/internal';
+import type { LimitOptions } from '@tokenweir/core';
+import { compileWhen, type Engine, type Limit } from '@tokenweir/core/internal';
 import { canonicalModel } from '@tokenweir/llm';
 
 /** A family of wire formats, which one vendor's client speaks. */

@@ -1,19 +1,11 @@
-import { hash } from 'node:crypto';
-import { invalid } from '@tokenweir/common';
+import { invalid, shorten } from '@tokenweir/common';
 import type { Caller } from '../call.js';
 
 /** How widely a limit is shared. A waiter blocks a wider limit only once its narrower ones have room. */
 export const Reach = { key: 0, group: 1, everyone: 2 } as const;
 export type Reach = (typeof Reach)[keyof typeof Reach];
 
-const MAX_SCOPE_LENGTH = 128;
-
-/** Long text becomes its digest, so that a client cannot make its state large. */
-export function shorten(text: string): string {
-  return text.length <= MAX_SCOPE_LENGTH ? text : `sha256:${hash('sha256', text, 'base64url')}`;
-}
-
-/** `key`, `model` and `all` in any letter case. Other names are labels', and stay as they are. */
+/** Accepts `key`, `model` and `all` in any letter case. Any other name is a label's, and stays as it is. */
 export function fieldNamed(name: string): string {
   return /^\s*(key|all|model)\s*$/i.test(name) ? name.trim().toLowerCase() : name;
 }

@@ -1,16 +1,16 @@
 import { checkFields, checkType, invalid } from '@tokenweir/common';
 import type { Caller } from '../call.js';
 import { compileBy, fieldNamed, type Reach } from './by.js';
-import { type Amount, inMeterUnits, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
+import { type AmountOption, inMeterUnits, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
 import { type Period, periodOf } from './period.js';
 import { compileWhen } from './when.js';
 
 /** One amount of a limit, as it stands for one caller. */
 export interface Quota {
   readonly unit: Unit;
-  /** The unit's place in the limit's `units`. */
+  /** The unit's place in its limit's `units`. */
   readonly index: number;
-  /** Allowed per period. */
+  /** What is allowed per period. */
   readonly amount: number;
   /** The most that can be in use at once: the burst, or else the amount. */
   readonly size: number;
@@ -18,15 +18,21 @@ export interface Quota {
   readonly rate: number;
 }
 
+/** Limits, and the caller that they apply to. A route's limits may know the caller by another key than the app's do. */
+export interface LimitSet {
+  readonly caller: Caller;
+  readonly limits: readonly Limit[];
+}
+
 /** A checked limit, ready to apply to calls. */
 export class Limit {
   readonly name: string;
-  /** A small number that goes with its name, for stores and the queue to index by. */
+  /** A small number that goes with its name, for the queue to index by. */
   readonly id: number;
   readonly options: LimitOptions;
   readonly units: readonly Unit[];
   readonly period: Period;
-  /** In ascending order. Empty unless the period is a calendar's. */
+  /** The alert thresholds in ascending order. Only a calendar limit has any. */
   readonly alertAt: readonly number[];
   readonly by: readonly string[];
   readonly reach: Reach;
@@ -38,9 +44,9 @@ export class Limit {
   /** Whether a call's model can matter to it. */
   readonly readsModel: boolean;
   readonly scopeOf: (caller: Caller) => string;
-  /** `undefined` if it covers every call. */
+  /** Whether it applies to a caller. It is `undefined` if the limit applies to every call. */
   readonly covers: ((caller: Caller) => boolean) | undefined;
-  /** `undefined` if they depend on the caller. */
+  /** Its amounts, or `undefined` if they depend on the caller. */
   readonly fixedQuotas: readonly Quota[] | undefined;
 
   /** `path` locates the limit in error messages. */
@@ -77,7 +83,7 @@ export class Limit {
     return this.fixedQuotas ?? this.#quotasOf(caller);
   }
 
-  /** For when there is no caller to throw to. */
+  /** Like `quotasFor`, but gives none if an amount function throws. */
   quotasIfAny(caller: Caller): readonly Quota[] {
     try {
       return this.quotasFor(caller);
@@ -98,7 +104,7 @@ export class Limit {
     return quotas;
   }
 
-  #evaluate(unit: Unit, amount: Amount, caller: Caller): number {
+  #evaluate(unit: Unit, amount: AmountOption, caller: Caller): number {
     const value = typeof amount === 'function' ? amount(caller) : amount;
     if (typeof value === 'number' && value >= 0) return inMeterUnits(unit, value);
     throw invalid(`the result of the ${unit} function of limit "${this.name}"`, 'a number of at least 0', value);
@@ -113,7 +119,7 @@ function thresholdsOf({ alertAt = [0.5, 0.8, 0.95, 1] }: LimitOptions, path: str
 }
 
 /** Returns every amount and burst size. */
-function checkAmounts(options: LimitOptions, units: readonly Unit[], period: Period, path: string): Amount[] {
+function checkAmounts(options: LimitOptions, units: readonly Unit[], period: Period, path: string): AmountOption[] {
   const { burst = {} } = options;
   if (options.burst !== undefined && period.kind !== 'bucket') {
     throw invalid(`${path}.burst`, 'left out unless the limit is a bucket', burst);

@@ -6,7 +6,7 @@ export const UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens', 'usd'
 export type Unit = (typeof UNITS)[number];
 
 /** A number, or a function of the call for per-tenant plans. A function may give `Infinity` for no limit. */
-export type Amount = number | ((call: Caller) => number);
+export type AmountOption = number | ((call: Caller) => number);
 
 /** Text in which `*` stands for anything, or a list of which any one may match. */
 export type Pattern = string | number | boolean | readonly (string | number | boolean)[];
@@ -14,14 +14,14 @@ export type Pattern = string | number | boolean | readonly (string | number | bo
 export interface LimitOptions {
   /** Its identity in stores, headers and metrics. Required with a file or Redis store. */
   name?: string;
-  requests?: Amount;
+  requests?: AmountOption;
   /** Input plus output. */
-  tokens?: Amount;
-  inputTokens?: Amount;
-  outputTokens?: Amount;
-  usd?: Amount;
+  tokens?: AmountOption;
+  inputTokens?: AmountOption;
+  outputTokens?: AmountOption;
+  usd?: AmountOption;
   /** Calls in flight at once. `per` does not apply to it. */
-  concurrency?: Amount;
+  concurrency?: AmountOption;
   /** A duration (default `'1m'`), or the calendar period `'day'`, `'week'` or `'month'`. */
   per?: Duration;
   /** For a calendar period. Default `'UTC'`. */
@@ -31,7 +31,7 @@ export interface LimitOptions {
   /** `'bucket'` (the default) refills continuously. `'sliding'` admits no more than the amount in any span of `per`. */
   window?: 'bucket' | 'sliding';
   /** Bucket sizes, where they differ from the amounts. */
-  burst?: { [Name in Exclude<Unit, 'concurrency'>]?: Amount };
+  burst?: { [Name in Exclude<Unit, 'concurrency'>]?: AmountOption };
   /** Who shares it: `'key'` (the default), `'all'`, `'model'`, a label's name, or a list of these. */
   by?: string | readonly string[];
   /** Which calls it covers, by `model`, `key` or a label's name. Every field must match. */
@@ -61,6 +61,11 @@ export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
 
 export function countsTokens(unit: Unit): boolean {
   return unit === 'tokens' || unit === 'inputTokens' || unit === 'outputTokens';
+}
+
+/** Whether the unit measures what calls use, as opposed to how many there are. */
+export function countsUsage(unit: Unit): boolean {
+  return unit !== 'requests' && unit !== 'concurrency';
 }
 
 const PICODOLLARS_PER_USD = 1e12;

@@ -1,18 +1,19 @@
 import { isDeepStrictEqual } from 'node:util';
 import { invalid } from '@tokenweir/common';
-import type { Store } from '../store.js';
-import type { Cover } from '../ticket.js';
-import { Limit } from './limit.js';
+import type { Store } from '../stores/store.js';
+import { Limit, type LimitSet } from './limit.js';
 import type { LimitOptions } from './options.js';
 
 /** Every limit of one limiter, its routes' included. A name stands for one limit. */
 export class LimitRegistry {
-  /** Those that apply to every call. */
+  /** The limits that apply to every call, as opposed to a route's. */
   general: readonly Limit[] = [];
   readonly #ofRoutes = new Map<string, Limit>();
-  /** These, and general ones that a route has repeated. */
+  /** The routes' own limits, and the general ones that a route has repeated. */
   readonly #usedByRoutes = new Set<Limit>();
   readonly #ids = new Map<string, number>();
+  /** By id, the limit that was last defined under that name. */
+  readonly #latest: Limit[] = [];
   readonly #store: Store | undefined;
 
   /** `store` is the one that the user chose, if any. */
@@ -24,7 +25,17 @@ export class LimitRegistry {
     return [...new Set([...this.general, ...this.#ofRoutes.values()])];
   }
 
-  /** Checks a list that is to become `general`. Limits without names are known by their places in it. */
+  /** The limit that now has the name of `limit`. An open lease may hold one that has been replaced since. */
+  latest(limit: Limit): Limit {
+    return this.#latest[limit.id] ?? limit;
+  }
+
+  setGeneral(limits: readonly Limit[]): void {
+    this.general = limits;
+    for (const limit of limits) this.#latest[limit.id] = limit;
+  }
+
+  /** Checks a list for `setGeneral`. Limits without names are known by their places in it. */
   compileGeneral(list: readonly LimitOptions[]): Limit[] {
     return this.#compile(list, (index) => `limit-${index + 1}`, [...this.#ofRoutes.values()]);
   }
@@ -32,8 +43,11 @@ export class LimitRegistry {
   /** Routes that repeat a named limit share it. */
   addForRoute(list: readonly LimitOptions[]): Limit[] {
     const limits = this.#compile(list, (index) => `route-limit-${this.#ofRoutes.size + index + 1}`, this.all);
-    for (const limit of limits) if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
-    for (const limit of limits) this.#usedByRoutes.add(limit);
+    for (const limit of limits) {
+      if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
+      this.#usedByRoutes.add(limit);
+      this.#latest[limit.id] = limit;
+    }
     return limits;
   }
 
@@ -42,9 +56,9 @@ export class LimitRegistry {
     return limits.filter((limit) => this.#usedByRoutes.has(limit) && !this.general.some(({ id }) => id === limit.id));
   }
 
-  /** `covers` with the general limits as they are now. Those belong to the first. */
-  upToDate(covers: readonly Cover[]): Cover[] {
-    return covers.map(({ caller, limits }, index) => ({
+  /** The same sets, with the general limits as they are now. Those belong to the first set. */
+  upToDate(sets: readonly LimitSet[]): LimitSet[] {
+    return sets.map(({ caller, limits }, index) => ({
       caller,
       limits: [...(index === 0 ? this.general : []), ...this.besideGeneral(limits)],
     }));

@@ -1,17 +1,25 @@
+import type { Unit } from '../limits/options.js';
+import type { Period } from '../limits/period.js';
+
 /**
- * The meters of one limit for one scope. It is a flat array of doubles because there is one per key, and objects with
- * fractional fields would be three times the size:
+ * The meters of one limit for one scope. It is plain data, which a store may keep as JSON.
  *
- *     [updatedAt, open, ...one meter per unit, ...whatever the window logs]
+ * The figures are in one flat array, because V8 allocates each fractional field of an object separately, and there is
+ * an account for every key. State files hold this array, so a change to it needs a new format version:
  *
- * where a meter is `[used, held, rate, outflow]`. State files hold accounts in this form, so a change to it needs a new
- * format version. A `meter` parameter is the index of its first cell.
+ *     [updatedAt, open, ...four cells for each unit, ...a sliding window's log]
+ *
+ * In this folder, a `meter` is the index of the first of a unit's four cells.
  */
-export type Account = number[];
+export interface Account {
+  units: readonly Unit[];
+  period: Period;
+  cells: number[];
+}
 
 /** The time up to which the meters have drained. It never goes back, so a clock that does creates no capacity. */
 export const UPDATED_AT = 0;
-/** Reservations that have not ended. */
+/** The number of reservations that have not been closed. */
 export const OPEN = 1;
 export const FIRST_METER = 2;
 
@@ -19,14 +27,32 @@ export const USED = 0;
 export const HELD = 1;
 /** The amount per millisecond, as of the last change. */
 export const RATE = 2;
-/** In a bucket: everything that has ever left `USED`, by draining or by refund. */
+/** In a bucket, this is everything that has ever left `USED`, by draining or by refund. */
 export const OUTFLOW = 3;
-/** In a calendar period, the same cell: the highest threshold that has been announced. */
+/** In a calendar period, the same cell is the highest threshold that has been announced. */
 export const ALERTED = 3;
 export const METER_CELLS = 4;
 
-/** Rounding error that is forgiven when amounts are compared. */
+/** The rounding error that is forgiven when amounts are compared. */
 export const TOLERANCE = 1e-8;
 
 /** The share from which a budget that refuses a call counts as used up. */
 export const NEARLY_SPENT = 0.95;
+
+/** An account with nothing used or held. */
+export function createAccount({ units, period }: Pick<Account, 'units' | 'period'>, now: number): Account {
+  const cells = new Array<number>(FIRST_METER + units.length * METER_CELLS).fill(0);
+  cells[UPDATED_AT] = now;
+  return { units, period, cells };
+}
+
+/** The meter for `unit`, or -1 if the account has none. It is at `likelyIndex` unless the limit has changed. */
+export function meterOf({ units }: Account, unit: Unit, likelyIndex = 0): number {
+  const index = units[likelyIndex] === unit ? likelyIndex : units.indexOf(unit);
+  return index === -1 ? -1 : FIRST_METER + index * METER_CELLS;
+}
+
+/** The index just past the last meter. */
+export function endOfMeters({ units }: Account): number {
+  return FIRST_METER + units.length * METER_CELLS;
+}

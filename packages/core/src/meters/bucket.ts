@@ -1,33 +1,35 @@
-import type { Draw } from '../claim.js';
-import { type Account, FIRST_METER, METER_CELLS, OUTFLOW, RATE, UPDATED_AT, USED } from './account.js';
-import { asOneCharge, type Window } from './window.js';
+import { FIRST_METER, METER_CELLS, OUTFLOW, RATE, UPDATED_AT, USED } from './account.js';
+import type { Window } from './window.js';
 
 /** What was used drains at a steady rate. */
-export class Bucket implements Window {
-  advance(account: Account, now: number): void {
-    const elapsed = now - account[UPDATED_AT]!;
-    for (let meter = FIRST_METER; meter < account.length; meter += METER_CELLS) {
-      const drained = Math.min(account[meter + USED]!, elapsed * account[meter + RATE]!);
-      account[meter + USED]! -= drained;
-      account[meter + OUTFLOW]! += drained;
+export const bucket: Window = {
+  advance({ cells }, now) {
+    const elapsed = now - cells[UPDATED_AT]!;
+    for (let meter = FIRST_METER; meter < cells.length; meter += METER_CELLS) {
+      const drained = Math.min(cells[meter + USED]!, elapsed * cells[meter + RATE]!);
+      cells[meter + USED]! -= drained;
+      cells[meter + OUTFLOW]! += drained;
     }
-  }
+  },
 
-  noteCharge(): void {}
-
-  readonly chargesOn: Window['chargesOn'] = asOneCharge;
+  charge({ cells }, meter, amount) {
+    cells[meter + USED]! += amount;
+  },
 
   /**
-   * A charge is still on the meter up to the lowest level that the meter has had since. That level is not kept, but
-   * it has two lower bounds: the charge less all draining since, and the level just after it less all outflow since.
+   * A charge is still on the meter up to the lowest level that the meter has had since. That level is not kept, but it
+   * has two lower bounds. One is the charge less all draining since. The other is the level just after the charge, less
+   * all outflow since.
    */
-  takeBack(account: Account, meter: number, amount: number, draw?: Draw): number {
-    if (!draw) return amount;
-    const undrained = draw.charged - (account[UPDATED_AT]! - draw.chargedAt) * account[meter + RATE]!;
-    return Math.min(amount, Math.max(undrained, draw.mark - account[meter + OUTFLOW]!, 0));
-  }
+  refund({ cells }, meter, amount, refundOf) {
+    let refund = amount;
+    if (refundOf) {
+      const undrained = refundOf.charge - (cells[UPDATED_AT]! - refundOf.at) * cells[meter + RATE]!;
+      refund = Math.min(amount, Math.max(undrained, refundOf.mark - cells[meter + OUTFLOW]!, 0));
+    }
+    cells[meter + USED]! -= refund;
+    cells[meter + OUTFLOW]! += refund;
+  },
 
-  msToDrain(_account: Account, _meter: number, excess: number, rate: number): number {
-    return excess / rate;
-  }
-}
+  msToDrain: (_account, _meter, excess, rate) => excess / rate,
+};

@@ -1,33 +1,33 @@
-import type { Draw } from '../claim.js';
-import { type CalendarPeriod, spanAt } from '../limits/period.js';
+import { type CalendarPeriod, type Span, spanAt } from '../limits/period.js';
 import { type Account, ALERTED, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
-import { asOneCharge, type Window } from './window.js';
+import type { Window } from './window.js';
+
+function spanOf({ period, cells }: Account, time = cells[UPDATED_AT]!): Span {
+  return spanAt(period as CalendarPeriod, time);
+}
 
 /** Everything comes back at once, when the day, week or month ends. */
-export class CalendarWindow implements Window {
-  readonly #period: CalendarPeriod;
-
-  constructor(period: CalendarPeriod) {
-    this.#period = period;
-  }
-
-  advance(account: Account, now: number): void {
-    if (account[UPDATED_AT]! >= spanAt(this.#period, now).start) return;
-    for (let meter = FIRST_METER; meter < account.length; meter += METER_CELLS) {
-      account[meter + USED] = 0;
-      account[meter + ALERTED] = 0;
+export const calendar: Window = {
+  advance(account, now) {
+    const { cells } = account;
+    if (cells[UPDATED_AT]! >= spanOf(account, now).start) return;
+    for (let meter = FIRST_METER; meter < cells.length; meter += METER_CELLS) {
+      cells[meter + USED] = 0;
+      cells[meter + ALERTED] = 0;
     }
-  }
+  },
 
-  noteCharge(): void {}
+  charge({ cells }, meter, amount) {
+    cells[meter + USED]! += amount;
+  },
 
-  readonly chargesOn: Window['chargesOn'] = asOneCharge;
+  refund(account, meter, amount, refundOf) {
+    const { cells } = account;
+    if (refundOf && refundOf.at < spanOf(account).start) return;
+    cells[meter + USED]! -= amount;
+    // A meter that an operator has emptied raises its alerts afresh.
+    if (!refundOf && cells[meter + USED] === 0) cells[meter + ALERTED] = 0;
+  },
 
-  takeBack(account: Account, _meter: number, amount: number, draw?: Draw): number {
-    return !draw || draw.chargedAt >= spanAt(this.#period, account[UPDATED_AT]!).start ? amount : 0;
-  }
-
-  msToDrain(account: Account): number {
-    return spanAt(this.#period, account[UPDATED_AT]!).end - account[UPDATED_AT]!;
-  }
-}
+  msToDrain: (account) => spanOf(account).end - account.cells[UPDATED_AT]!,
+};

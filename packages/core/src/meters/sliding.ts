@@ -1,80 +1,73 @@
-import type { Draw } from '../claim.js';
-import { type Account, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
-import type { Charge, Window } from './window.js';
+import { type Account, endOfMeters, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
+import type { Window } from './window.js';
 
-/** Charges in the same 1/120 of the period share a log entry, and leave with the last of them. */
+/** Charges in the same 1/120 of the period share a row of the log, and leave with the last of them. */
 const SLOTS = 120;
 
-/** Each charge leaves one period after it was made. The log, oldest first, has entries `[time, ...one amount per meter]`. */
-export class SlidingWindow implements Window {
-  readonly #periodMs: number;
-  readonly #logStart: number;
-  readonly #entryCells: number;
+/** A row of the log is a time, followed by one amount for each meter. The oldest row is first. */
+const rowLength = ({ units }: Account): number => 1 + units.length;
+const columnOf = (meter: number): number => 1 + (meter - FIRST_METER) / METER_CELLS;
 
-  constructor(periodMs: number, meters: number) {
-    this.#periodMs = periodMs;
-    this.#logStart = FIRST_METER + meters * METER_CELLS;
-    this.#entryCells = 1 + meters;
+/** The charges that make up what the meter has used, oldest first. */
+export function loggedCharges(account: Account, meter: number): { at: number; amount: number }[] {
+  const { cells } = account;
+  const charges = [];
+  for (let row = endOfMeters(account); row < cells.length; row += rowLength(account)) {
+    charges.push({ at: cells[row]!, amount: cells[row + columnOf(meter)]! });
   }
+  return charges;
+}
 
-  advance(account: Account, now: number): void {
-    let entry = this.#logStart;
-    for (; entry < account.length && account[entry]! + this.#periodMs <= now; entry += this.#entryCells) {
-      const isLast = entry + this.#entryCells === account.length;
-      for (let meter = FIRST_METER; meter < this.#logStart; meter += METER_CELLS) {
-        account[meter + USED] = isLast ? 0 : account[meter + USED]! - account[entry + column(meter)]!;
+/** Each charge leaves one period after it was made. */
+export const sliding: Window = {
+  advance(account, now) {
+    const { cells, period } = account;
+    const firstRow = endOfMeters(account);
+    let row = firstRow;
+    for (; row < cells.length && cells[row]! + period.ms <= now; row += rowLength(account)) {
+      // The last row empties the meters exactly, whatever rounding has left.
+      const isLast = row + rowLength(account) === cells.length;
+      for (let meter = FIRST_METER; meter < firstRow; meter += METER_CELLS) {
+        cells[meter + USED] = isLast ? 0 : cells[meter + USED]! - cells[row + columnOf(meter)]!;
       }
     }
-    if (entry > this.#logStart) account.splice(this.#logStart, entry - this.#logStart);
-  }
+    if (row > firstRow) cells.splice(firstRow, row - firstRow);
+  },
 
-  noteCharge(account: Account, meter: number, amount: number): void {
-    const now = account[UPDATED_AT]!;
-    let entry = account.length - this.#entryCells;
-    if (entry < this.#logStart || this.#slotOf(account[entry]!) !== this.#slotOf(now)) {
-      entry = account.length;
-      for (let cell = 0; cell < this.#entryCells; cell++) account.push(0);
+  charge(account, meter, amount) {
+    const { cells, period } = account;
+    const now = cells[UPDATED_AT]!;
+    const slotOf = (time: number): number => Math.floor((time * SLOTS) / period.ms);
+    let row = cells.length - rowLength(account);
+    if (row < endOfMeters(account) || slotOf(cells[row]!) !== slotOf(now)) {
+      row = cells.length;
+      cells.push(now, ...account.units.map(() => 0));
     }
-    account[entry] = now;
-    account[entry + column(meter)]! += amount;
-  }
+    cells[row] = now;
+    cells[row + columnOf(meter)]! += amount;
+    cells[meter + USED]! += amount;
+  },
 
-  takeBack(account: Account, meter: number, amount: number, draw?: Draw): number {
-    const chargedAt = draw?.chargedAt ?? -Infinity;
-    if (draw && chargedAt + this.#periodMs <= account[UPDATED_AT]!) return 0;
+  refund(account, meter, amount, refundOf) {
+    const { cells, period } = account;
+    if (refundOf && refundOf.at + period.ms <= cells[UPDATED_AT]!) return;
     let taken = 0;
-    for (let entry = this.#logStart; entry < account.length && taken < amount; entry += this.#entryCells) {
-      if (account[entry]! < chargedAt) continue;
-      const part = Math.min(amount - taken, account[entry + column(meter)]!);
-      account[entry + column(meter)]! -= part;
+    for (let row = endOfMeters(account); row < cells.length && taken < amount; row += rowLength(account)) {
+      if (refundOf && cells[row]! < refundOf.at) continue;
+      const part = Math.min(amount - taken, cells[row + columnOf(meter)]!);
+      cells[row + columnOf(meter)]! -= part;
       taken += part;
     }
-    return taken;
-  }
+    cells[meter + USED]! -= taken;
+  },
 
-  chargesOn(account: Account, meter: number): Charge[] {
-    const charges: Charge[] = [];
-    for (let entry = this.#logStart; entry < account.length; entry += this.#entryCells) {
-      charges.push({ at: account[entry]!, amount: account[entry + column(meter)]! });
-    }
-    return charges;
-  }
-
-  msToDrain(account: Account, meter: number, excess: number): number {
+  msToDrain(account, meter, excess) {
+    const { cells, period } = account;
     let left = excess;
-    for (let entry = this.#logStart; entry < account.length; entry += this.#entryCells) {
-      left -= account[entry + column(meter)]!;
-      if (left <= 0) return account[entry]! + this.#periodMs - account[UPDATED_AT]!;
+    for (let row = endOfMeters(account); row < cells.length; row += rowLength(account)) {
+      left -= cells[row + columnOf(meter)]!;
+      if (left <= 0) return cells[row]! + period.ms - cells[UPDATED_AT]!;
     }
-    return this.#periodMs;
-  }
-
-  #slotOf(time: number): number {
-    return Math.floor((time * SLOTS) / this.#periodMs);
-  }
-}
-
-/** The meter's cell within a log entry. */
-function column(meter: number): number {
-  return 1 + (meter - FIRST_METER) / METER_CELLS;
-}
+    return period.ms;
+  },
+};

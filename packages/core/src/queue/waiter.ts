@@ -1,88 +1,68 @@
-import type { Refusal } from '../refusal.js';
-import type { Ticket } from '../ticket.js';
-import type { Appointment } from './agenda.js';
-import type { Line } from './line.js';
-import type { Party } from './parties.js';
+import type { AdmissionRequest, Decision } from '../admission-request.js';
+import type { KeyBacklog } from './backlogs.js';
+import type { Timer } from './timer-queue.js';
+import type { WaitQueue } from './wait-queue.js';
 
-/** `undefined` when the ticket's claims were taken. */
-export type Verdict = Refusal | undefined;
-
-/** Turns a verdict into what the caller gets. What it throws, the caller gets as a rejection. */
-export type Conclude<Result> = (ticket: Ticket, verdict: Verdict, now: number) => Result;
-
-/** A ticket in the queue. Its appointment is its deadline. */
-export class Waiter implements Appointment {
-  readonly ticket: Ticket;
-  /** By arrival. */
+/** A request that is waiting. As a timer, it is due at its deadline. */
+export class Waiter implements Timer {
+  readonly request: AdmissionRequest;
+  /** Its number in the order of arrival. */
   readonly order: number;
-  /** What it counts for when capacity is shared out, in tokens. */
+  /** The tokens that it is expected to use, which is what it counts for when capacity is shared out. */
   readonly cost: number;
-  readonly conclude: Conclude<unknown>;
-  readonly resolve: (result: never) => void;
+  readonly resolve: (decision: Decision | Promise<Decision>) => void;
   readonly reject: (reason: unknown) => void;
   dueAt = 0;
   heapIndex = -1;
-  earlier: Appointment | undefined = undefined;
-  later: Appointment | undefined = undefined;
   signal: AbortSignal | undefined = undefined;
-  /** `undefined` once it has left the queue. */
+  /** It is `undefined` once the waiter has left. */
   flow: Flow | undefined = undefined;
   previous: Waiter | undefined = undefined;
   next: Waiter | undefined = undefined;
-  /** A remote store is deciding on it. */
+  /** Whether a remote store is deciding on it. */
   isBeingTried = false;
-  /** Lines in which it reached the front, only to be short of something else. */
-  passed: Line[] | undefined = undefined;
-  /** It has had to return to such a line. From then on it keeps its place in those it leaves, or it might never run. */
-  isInsistent = false;
+  /** The queues in which it reached the front, only to be short of another limit. */
+  passed: WaitQueue[] | undefined = undefined;
+  /** Whether it has had to return to such a queue. From then on it keeps its place in those that it leaves. */
+  isStarving = false;
 
-  constructor(
-    ticket: Ticket,
-    order: number,
-    conclude: Conclude<unknown>,
-    resolve: Waiter['resolve'],
-    reject: Waiter['reject'],
-  ) {
-    this.ticket = ticket;
+  constructor(request: AdmissionRequest, order: number, resolve: Waiter['resolve'], reject: Waiter['reject']) {
+    this.request = request;
     this.order = order;
-    this.cost = Math.max(ticket.expectedTokens, 1);
-    this.conclude = conclude;
+    this.cost = Math.max(request.expectedTokens, 1);
     this.resolve = resolve;
     this.reject = reject;
   }
 
-  answer(verdict: Verdict, now: number): void {
-    try {
-      this.resolve(this.conclude(this.ticket, verdict, now) as never);
-    } catch (error) {
-      this.reject(error);
-    }
+  /** The virtual time that its turn takes. */
+  get turnLength(): number {
+    return this.cost / this.request.weight;
   }
 }
 
 /**
- * The waiters of one key and priority that need the same meters, first in, first out. Only the first is ever tried,
- * and the flow stands as a whole in the line for what that one is short of.
+ * The waiters of one key and priority that need the same meters, first in, first out. Only the first is ever tried, and
+ * the whole flow stands in the queue for the limit which that one is short of.
  */
 export class Flow {
-  readonly party: Party;
-  /** Names its meters, among the party's flows. */
+  readonly backlog: KeyBacklog;
+  /** Names its meters, among the flows of its backlog. */
   readonly id: string;
   first: Waiter | undefined = undefined;
   last: Waiter | undefined = undefined;
   size = 0;
   /** The sum of its waiters' costs. */
   cost = 0;
-  line!: Line;
-  /** When the first waiter's turn begins, in its lane's virtual time. */
-  turn = 0;
-  /** What it is ordered by: a virtual time, and then the first waiter's arrival. */
-  place = 0;
+  queue!: WaitQueue;
+  /** The virtual time at which the first waiter's turn starts. */
+  start = 0;
+  /** A fair queue sorts flows by this virtual time, and then by the `order` of their first waiters. */
+  tag = 0;
   order = 0;
   heapIndex = -1;
 
-  constructor(party: Party, id: string) {
-    this.party = party;
+  constructor(backlog: KeyBacklog, id: string) {
+    this.backlog = backlog;
     this.id = id;
   }
 

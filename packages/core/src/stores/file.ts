@@ -3,27 +3,27 @@ import { resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { invalid } from '@tokenweir/common';
-import type { Claim } from '../claim.js';
 import type { Account } from '../meters/account.js';
-import type { Shape } from '../meters/table.js';
-import type { Outcome, Store, StoreHost } from '../store.js';
+import type { LimitEntry } from '../meters/entry.js';
+import { forfeitHolds } from '../meters/upkeep.js';
 import { lock } from './file-lock.js';
 import { Journal } from './journal.js';
 import { MemoryStore } from './memory.js';
+import type { Store, StoreHost } from './store.js';
 
 const SAVE_DELAY_MS = 200;
-/** Accounts written out before other work gets a turn, about 2 ms. */
+/** This many accounts are written out before other work gets a turn, which takes about 2 ms. */
 const SLICE = 1000;
 /** The journal is rewritten once it is twice what it was after the last time, and at least this long. */
 const MIN_REWRITE_BYTES = 1024 * 1024;
 
 /** One line of the journal. A later account replaces an earlier one of the same limit and scope. */
-interface Entry extends Shape {
+interface Line extends Pick<Account, 'units' | 'period'> {
   readonly limit: string;
-  readonly accounts: [scope: string, account: Account][];
+  readonly accounts: [scope: string, cells: number[]][];
 }
 
-/** Of the stores that are open. They share one listener, as Node warns of more than ten. */
+/** What each open store does at exit. They share one listener, because Node warns of more than ten. */
 const lastSaves = new Set<() => void>();
 
 function saveAll(): void {
@@ -33,6 +33,7 @@ function saveAll(): void {
 /** Meters in memory, with each change saved to a journal soon after. */
 class FileStore extends MemoryStore {
   override readonly isLasting = true;
+  isHealthy = true;
   readonly #path: string;
   #journal!: Journal;
   #unlock!: () => void;
@@ -61,21 +62,10 @@ class FileStore extends MemoryStore {
       this.#unlock();
       throw error;
     }
-    for (const table of this.tables.values()) table.forfeitHolds();
+    for (const table of this.tables.values()) for (const account of table.values()) forfeitHolds(account);
     this.sweeper.expect(host.clock.now());
     if (lastSaves.size === 0) process.on('exit', saveAll);
     lastSaves.add(this.#onExit);
-  }
-
-  override reserve(claims: readonly Claim[], now: number): Outcome {
-    const outcome = super.reserve(claims, now);
-    if (outcome === 'taken') for (const claim of claims) this.#note(claim);
-    return outcome;
-  }
-
-  override apply(claims: readonly Claim[], now: number): void {
-    super.apply(claims, now);
-    for (const claim of claims) this.#note(claim);
   }
 
   override close(): Promise<void> {
@@ -92,27 +82,22 @@ class FileStore extends MemoryStore {
     return this.#closing;
   }
 
-  protected override announce(): void {
-    // An alert can be raised by a refusal, which changes nothing else.
-    for (const { claim } of this.crossings) this.#note(claim);
-    super.announce();
-  }
-
-  #load({ limit, accounts, ...shape }: Entry): void {
-    const table = this.tableFor(limit, shape);
-    for (const [scope, account] of accounts) table.accounts.set(scope, account);
-  }
-
-  #note({ limit, scope }: Claim): void {
-    const account = this.tables.get(limit.name)!.accounts.get(scope);
-    if (!account || this.#closing) return;
-    const changed = this.#changed.get(limit.name);
-    if (changed) changed.set(scope, account);
-    else this.#changed.set(limit.name, new Map([[scope, account]]));
+  protected override keep(entries: readonly LimitEntry[]): void {
+    super.keep(entries);
+    if (this.#closing) return;
+    for (const { limit, scope } of entries) {
+      const changed = this.#changed.get(limit.name) ?? new Map();
+      this.#changed.set(limit.name, changed.set(scope, this.tableOf(limit.name).get(scope)));
+    }
     this.#saveSoon();
   }
 
-  /** On the real clock, whatever the limiter's: what is at stake is real time. */
+  #load({ limit, units, period, accounts }: Line): void {
+    const table = this.tableOf(limit);
+    for (const [scope, cells] of accounts) table.set(scope, { units, period, cells });
+  }
+
+  /** This goes by the real clock and not the limiter's, because a crash loses real time. */
   #saveSoon(): void {
     this.#timer ??= setTimeout(() => {
       this.#saving = this.#save().then(
@@ -177,22 +162,16 @@ class FileStore extends MemoryStore {
         const accounts = take(changed.entries());
         for (const [scope] of accounts) changed.delete(scope);
         if (changed.size === 0) this.#changed.delete(limit);
-        yield this.#lineOf(limit, accounts);
+        yield linesOf(limit, accounts);
       }
     }
   }
 
   *#allLines(): Generator<Buffer> {
     for (const [limit, table] of this.tables) {
-      const entries = table.accounts.entries();
-      for (let accounts = take(entries); accounts.length > 0; accounts = take(entries))
-        yield this.#lineOf(limit, accounts);
+      const entries = table.entries();
+      for (let accounts = take(entries); accounts.length > 0; accounts = take(entries)) yield linesOf(limit, accounts);
     }
-  }
-
-  #lineOf(limit: string, accounts: Entry['accounts']): Buffer {
-    const entry: Entry = { limit, ...this.tables.get(limit)!.shape, accounts };
-    return Buffer.from(`${JSON.stringify(entry)}\n`);
   }
 
   readonly #onExit = (): void => {
@@ -200,6 +179,19 @@ class FileStore extends MemoryStore {
     if (lines.length > 0) this.#journal.appendLast(lines);
     this.#unlock();
   };
+}
+
+/** Accounts share a line if they have the same units and period. They differ only after a limit has changed. */
+function linesOf(limit: string, accounts: readonly [string, Account][]): Buffer {
+  const lines: Line[] = [];
+  for (const [scope, { units, period, cells }] of accounts) {
+    const line = lines.find(
+      (each) => each.period === period && (each.units === units || `${each.units}` === `${units}`),
+    );
+    if (line) line.accounts.push([scope, cells]);
+    else lines.push({ limit, units, period, accounts: [[scope, cells]] });
+  }
+  return Buffer.from(lines.map((line) => `${JSON.stringify(line)}\n`).join(''));
 }
 
 function take<Item>(items: Iterator<Item>): Item[] {

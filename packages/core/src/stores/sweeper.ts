@@ -1,8 +1,8 @@
 import type { Clock } from '../clock.js';
-import { OPEN } from '../meters/account.js';
-import type { Table } from '../meters/table.js';
+import type { Account } from '../meters/account.js';
+import { msUntilEmpty } from '../meters/upkeep.js';
 
-/** Accounts looked at before other work gets a turn. */
+/** This many accounts are looked at before other work gets a turn. */
 const SLICE = 5000;
 const MIN_PAUSE_MS = 1000;
 /** A pause of 1 ms per 20 accounts keeps sweeping below 1% of the time. */
@@ -10,14 +10,14 @@ const ACCOUNTS_PER_PAUSE_MS = 20;
 
 /** Drops accounts that have drained, on one background timer that runs only while there are accounts. */
 export class Sweeper {
-  readonly #tables: ReadonlyMap<string, Table>;
+  readonly #tables: ReadonlyMap<string, Map<string, Account>>;
   readonly #clock: Clock;
   #cancel: (() => void) | undefined;
   #dueAt = Infinity;
   #pauseMs = MIN_PAUSE_MS;
   #pass: Iterator<void> | undefined;
 
-  constructor(tables: ReadonlyMap<string, Table>, clock: Clock) {
+  constructor(tables: ReadonlyMap<string, Map<string, Account>>, clock: Clock) {
     this.#tables = tables;
     this.#clock = clock;
   }
@@ -49,14 +49,11 @@ export class Sweeper {
     let soonestMs = Infinity;
     let now = this.#clock.now();
     for (const table of this.#tables.values()) {
-      for (const [scope, account] of table.accounts) {
-        // An open account is left to `expect`, when its reservation ends.
-        if (account[OPEN] === 0) {
-          table.advance(account, now);
-          const emptyInMs = table.msUntilEmpty(account);
-          if (emptyInMs === 0) table.accounts.delete(scope);
-          else soonestMs = Math.min(soonestMs, emptyInMs);
-        }
+      for (const [scope, account] of table) {
+        // An account with an open reservation never empties. `expect` is called when that is closed.
+        const emptyInMs = msUntilEmpty(account, now);
+        if (emptyInMs === 0) table.delete(scope);
+        else soonestMs = Math.min(soonestMs, emptyInMs);
         if (++visited % SLICE === 0) {
           yield;
           now = this.#clock.now();

@@ -1,4 +1,6 @@
-import type { ThresholdEvent } from '@tokenweir/core/internal';
+import type { LimiterEvents } from '@tokenweir/core';
+
+type ThresholdEvent = LimiterEvents['threshold'];
 
 /** A threshold that was reached, without the caller whose call happened to reach it. */
 export interface Alert extends Omit<ThresholdEvent, 'key' | 'model' | 'labels'> {

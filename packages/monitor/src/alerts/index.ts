@@ -1,7 +1,8 @@
 import { invalid } from '@tokenweir/common';
-import { engineOf, type Limiter } from '@tokenweir/core/internal';
+import type { Limiter } from '@tokenweir/core';
+import { checkLimiter } from '../check.js';
 import { alertOf, type Channel } from './alert.js';
-import { Courier } from './courier.js';
+import { DeliveryQueue } from './delivery-queue.js';
 
 export interface Alerts {
   /** Stops listening, and resolves once the alerts that are waiting have had a last try. */
@@ -10,19 +11,19 @@ export interface Alerts {
 
 /** Delivers the limiter's `threshold` events to each channel, in the background. */
 export function sendAlerts(limiter: Limiter, channels: readonly Channel[]): Alerts {
-  const engine = engineOf(limiter);
+  checkLimiter(limiter);
   if (!Array.isArray(channels) || channels.length === 0 || channels.some((each) => typeof each !== 'function')) {
     throw invalid('channels', 'a list such as [slack(url), (alert) => ...]', channels);
   }
-  const couriers = channels.map((channel) => new Courier(channel, engine));
+  const queues = channels.map((channel) => new DeliveryQueue(channel, limiter));
   const stop = limiter.on('threshold', (event) => {
     const alert = alertOf(event);
-    for (const courier of couriers) courier.send(alert);
+    for (const queue of queues) queue.send(alert);
   });
   return {
     async close() {
       stop();
-      await Promise.all(couriers.map((courier) => courier.close()));
+      await Promise.all(queues.map((queue) => queue.close()));
     },
   };
 }

@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { checkFields, invalid } from '@tokenweir/common';
-import { engineOf, type Limiter } from '@tokenweir/core/internal';
+import type { Limiter } from '@tokenweir/core';
+import { checkLimiter } from '../check.js';
 import { buildPage } from './page.js';
 import { Recorder } from './recorder.js';
 import { snapshotOf } from './snapshot.js';
@@ -17,7 +18,7 @@ export interface Dashboard<Request> {
   close(): void;
 }
 
-interface Answer {
+interface Reply {
   readonly status: number;
   readonly type: string;
   readonly body: string;
@@ -46,25 +47,25 @@ export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
   limiter: Limiter,
   options: DashboardOptions<Request>,
 ): Dashboard<Request> {
-  const engine = engineOf(limiter);
+  checkLimiter(limiter);
   if (typeof options?.authorize !== 'function')
     throw invalid('authorize', 'a function that says who may see the dashboard', options?.authorize);
   checkFields('the options of dashboard()', options, ['authorize']);
   const { html, policy } = buildPage();
-  const recorder = new Recorder(engine);
+  const recorder = new Recorder(limiter);
 
-  async function answer(request: Request): Promise<Answer> {
+  async function answer(request: Request): Promise<Reply> {
     const { method, url = '' } = request as IncomingMessage;
     if ((await options.authorize(request)) !== true) return { status: 403, type: 'text/plain', body: 'Forbidden' };
     if (method !== 'GET' && method !== 'HEAD')
       return { status: 405, type: 'text/plain', body: 'The dashboard is read-only.' };
     if (!/[?&]data(=|&|$)/.test(url)) return { status: 200, type: 'text/html', body: html };
-    return { status: 200, type: 'application/json', body: JSON.stringify(await snapshotOf(engine, recorder)) };
+    return { status: 200, type: 'application/json', body: JSON.stringify(await snapshotOf(limiter, recorder)) };
   }
 
   async function handle(request: Request, second: unknown): Promise<void> {
-    const { status, type, body } = await answer(request).catch((cause: unknown): Answer => {
-      engine.events.warn({
+    const { status, type, body } = await answer(request).catch((cause: unknown): Reply => {
+      limiter.warn({
         code: 'dashboard_failed',
         message: 'The dashboard or its authorize function threw.',
         cause,

@@ -1,5 +1,10 @@
-import { type Caller, type Engine, PRIORITIES, type SettleEvent, shorten } from '@tokenweir/core/internal';
+import { shorten } from '@tokenweir/common';
+import type { Caller, Limiter, LimiterEvents, Priority } from '@tokenweir/core';
 import { LRUCache } from 'lru-cache';
+
+type SettleEvent = LimiterEvents['settle'];
+
+export const PRIORITIES: readonly Priority[] = ['critical', 'high', 'normal', 'low'];
 
 export const HISTORY_SECONDS = 300;
 /** Names beyond these in one second are counted only in the totals. */
@@ -63,28 +68,27 @@ export class Recorder {
   /** Oldest first, with gaps where nothing happened. */
   readonly seconds: Second[] = [];
   readonly callers: LRUCache<string, Caller> = new LRUCache({ max: MAX_CALLERS });
-  readonly #engine: Engine;
+  readonly #limiter: Limiter;
   readonly #stops: (() => void)[];
   #cancelSample: (() => void) | undefined;
 
-  constructor(engine: Engine) {
-    this.#engine = engine;
-    const { events } = engine;
+  constructor(limiter: Limiter) {
+    this.#limiter = limiter;
     this.#stops = [
-      events.on('admit', (event) => {
+      limiter.on('admit', (event) => {
         const second = this.#now(event);
         second.waitedMs[PRIORITIES.indexOf(event.priority)]! += event.waitedMs;
         if (event.repeat) return;
         second.admitted[PRIORITIES.indexOf(event.priority)]!++;
         second.add(event, (totals) => totals.served++);
       }),
-      events.on('refuse', (event) => {
+      limiter.on('refuse', (event) => {
         const second = this.#now(event);
         const cause = `${event.shadow ? 'shadow' : event.status} ${event.code === 'queue_full' ? event.code : (event.limit ?? event.code)}`;
         second.refusals.set(cause, (second.refusals.get(cause) ?? 0) + 1);
         if (!event.shadow) second.add(event, (totals) => Object.assign(totals, { refused: totals.refused + 1, cause }));
       }),
-      events.on('settle', (event) => this.#onSettle(event)),
+      limiter.on('settle', (event) => this.#onSettle(event)),
     ];
     this.#sample();
   }
@@ -99,36 +103,39 @@ export class Recorder {
     const { usage, replaces, source, estimate } = event;
     if (replaces) second.charge(replaces, -1);
     second.charge(event, 1);
-    if (source !== 'reported' || estimate.inputTokens === 0) return;
+    if (source !== 'reported' || estimate.inputTokens === 0 || replaces?.source === 'reported') return;
     second.estimatedInput += estimate.inputTokens;
     second.realInput += usage.inputTokens;
   }
 
   /** A queue can stand for long with no event to show it. */
   #sample(): void {
-    if (this.#engine.queue.size > 0) this.#now();
-    this.#cancelSample = this.#engine.clock.setTimer(() => this.#sample(), 1000, { background: true });
+    if (this.#limiter.stats().queued > 0) this.#now();
+    this.#cancelSample = this.#limiter.clock.setTimer(() => this.#sample(), 1000, { background: true });
   }
 
   #now(caller?: Caller): Second {
-    const { clock, queue } = this.#engine;
-    const at = Math.floor(clock.now() / 1000);
+    const limiter = this.#limiter;
+    const at = Math.floor(limiter.clock.now() / 1000);
     let second = this.seconds[this.seconds.length - 1];
     if (!second || second.at < at) {
       second = new Second(at);
       // A minute more than is shown, for the first rolling sums.
       if (this.seconds.push(second) > HISTORY_SECONDS + 60) this.seconds.shift();
     }
-    if (queue.size > 0)
-      for (const index of PRIORITIES.keys())
-        second.queued[index] = Math.max(second.queued[index]!, queue.sizeByRank[index + 1]!);
+    if (limiter.stats().queued > 0) {
+      const { queued } = limiter.status();
+      for (const [index, priority] of PRIORITIES.entries())
+        second.queued[index] = Math.max(second.queued[index]!, queued[priority]);
+    }
     if (
       caller &&
       second.keys.size < MAX_NAMES_PER_SECOND &&
       !second.keys.has(caller.key) &&
       shorten(caller.key) === caller.key
     ) {
-      this.callers.set(`${caller.model} ${caller.key}`, caller);
+      const { key, model, labels } = caller;
+      this.callers.set(`${model} ${key}`, { key, model, labels });
     }
     return second;
   }

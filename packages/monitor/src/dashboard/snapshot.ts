@@ -1,14 +1,5 @@
-import {
-  type Caller,
-  type Claim,
-  type Engine,
-  inOwnUnits,
-  PRIORITIES,
-  Reach,
-  runsOutAt,
-  spanAt,
-} from '@tokenweir/core/internal';
-import { HISTORY_SECONDS, noTotals, type Recorder, Second, type Totals } from './recorder.js';
+import type { Caller, Limiter, MeterReport } from '@tokenweir/core';
+import { HISTORY_SECONDS, noTotals, PRIORITIES, type Recorder, Second, type Totals } from './recorder.js';
 
 const TOP = 8;
 
@@ -74,39 +65,34 @@ function top(maps: Map<string, Totals>[]): [string, Totals][] {
   ];
 }
 
-function metersOf({ limit, scope, draws }: Claim, now: number): Meter[] {
-  const span = limit.period.kind === 'calendar' ? spanAt(limit.period, now) : undefined;
-  return draws.map(({ quota: { unit, size }, room }) => ({
-    limit: limit.name,
+function meterOf({ limit, scope, unit, taken, capacity, shadow, resetsAt, runsOutAt }: MeterReport): Meter {
+  return {
+    limit,
     scope,
     unit,
-    used: inOwnUnits(unit, size - room),
-    capacity: inOwnUnits(unit, size),
-    isShadow: limit.isShadow,
-    ...(span &&
-      unit !== 'concurrency' && { resetsAt: span.end, runsOutAt: runsOutAt(size - room, size, span, now)?.getTime() }),
-  }));
+    used: taken,
+    capacity,
+    isShadow: shadow,
+    resetsAt: resetsAt?.getTime(),
+    runsOutAt: runsOutAt?.getTime(),
+  };
 }
 
 /** The shared meters and those of recent callers, the fullest first. */
-async function readMeters(engine: Engine, callers: Caller[]): Promise<Meter[]> {
-  const limits = engine.registry.all;
+async function readMeters(limiter: Limiter, callers: Caller[]): Promise<Meter[]> {
   const readings = await Promise.allSettled([
-    engine.read(
-      {},
-      limits.filter(({ by }) => by.length === 0),
-    ),
-    ...callers.map((caller) => engine.read(caller, limits)),
+    limiter.meters().then((reports) => reports.filter(({ by }) => by.length === 0)),
+    ...callers.map((caller) => limiter.meters(caller)),
   ]);
-  const claims = readings.flatMap((reading) => (reading.status === 'fulfilled' && reading.value) || []);
-  return [...new Map(claims.map((claim) => [`${claim.limit.id} ${claim.scope}`, claim])).values()]
-    .flatMap((claim) => metersOf(claim, engine.clock.now()))
+  const reports = readings.flatMap((reading) => (reading.status === 'fulfilled' ? reading.value : []));
+  return [...new Map(reports.map((each) => [JSON.stringify([each.limit, each.scope, each.unit]), each])).values()]
+    .map(meterOf)
     .sort((a, b) => b.used / (b.capacity || 1) - a.used / (a.capacity || 1));
 }
 
-export async function snapshotOf(engine: Engine, recorder: Recorder): Promise<Snapshot> {
-  const meters = await readMeters(engine, [...recorder.callers.values()]);
-  const now = Math.floor(engine.clock.now() / 1000);
+export async function snapshotOf(limiter: Limiter, recorder: Recorder): Promise<Snapshot> {
+  const meters = await readMeters(limiter, [...recorder.callers.values()]);
+  const now = Math.floor(limiter.clock.now() / 1000);
   const recorded = new Map(recorder.seconds.map((second) => [second.at, second]));
   const shown = Math.min(Math.max(now - (recorder.seconds[0]?.at ?? now) + 2, 30), HISTORY_SECONDS);
   const history = Array.from({ length: shown + 60 }, (_, index) => now - shown - 59 + index).map(
@@ -121,21 +107,19 @@ export async function snapshotOf(engine: Engine, recorder: Recorder): Promise<Sn
     );
   const keys = top(seconds.map((second) => second.keys));
   const causes = [...new Set(seconds.flatMap(({ refusals }) => [...refusals.keys()]))];
-  const tokenLimits = engine.registry.all.flatMap(({ name, reach, period, fixedQuotas = [] }) =>
-    fixedQuotas
-      .filter(({ unit }) => unit === 'tokens' && period.kind !== 'calendar')
-      .map(({ rate }) => ({
-        label: `Limit ${name}${reach === Reach.everyone ? '' : ' (each)'}`,
-        values: seconds.map(() => rate * 60_000),
-        isLimit: true,
-      })),
-  );
+  const { limits, store } = limiter.status();
+  const { queued, active } = limiter.stats();
+  const tokenLimits = limits.flatMap(({ name, isShared, perMs, amounts: { tokens } }) => {
+    if (tokens === undefined || perMs === undefined) return [];
+    const values = seconds.map(() => (tokens * 60_000) / perMs);
+    return { label: `Limit ${name}${isShared ? '' : ' (each)'}`, values, isLimit: true };
+  });
 
   return {
     pid: process.pid,
-    store: { isShared: engine.store.isRemote, isUp: engine.store.isHealthy },
-    queued: engine.queue.size,
-    active: engine.active,
+    store,
+    queued,
+    active,
     totals: seconds.reduce((sum, { all }) => addTo(sum, all), noTotals()),
     times: seconds.map(({ at }) => at),
     charts: {

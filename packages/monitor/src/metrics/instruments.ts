@@ -1,5 +1,6 @@
 import { invalid } from '@tokenweir/common';
-import { engineOf, Limiter, PRIORITIES, type SettleEvent } from '@tokenweir/core/internal';
+import type { Limiter, LimiterEvents } from '@tokenweir/core';
+import { checkLimiter, isLimiter } from '../check.js';
 
 export type Labels = Record<string, string>;
 
@@ -60,8 +61,8 @@ function memo<Value>(make: (name: string) => Value): (name: string) => Value {
 export function instrument(limiters: Limiters, backend: Backend): () => void {
   if (typeof limiters !== 'object' || limiters === null)
     throw invalid('limiter', 'the result of createLimiter()', limiters);
-  const named = Object.entries(limiters instanceof Limiter ? { default: limiters } : limiters);
-  const engines = named.map(([limiter, each]) => ({ limiter, engine: engineOf(each) }));
+  const named = Object.entries(isLimiter(limiters) ? { default: limiters } : limiters);
+  for (const [, each] of named) checkLimiter(each);
   const about = (name: string, help: string, ...labels: string[]): Instrument => ({
     name,
     help,
@@ -76,20 +77,19 @@ export function instrument(limiters: Limiters, backend: Backend): () => void {
   const attempts = backend.counter(about('upstream_attempts', 'First tries, retries and failovers', 'target', 'kind'));
   const waits = backend.histogram(about('wait', 'Time that admitted calls waited', 'priority'), WAIT_BUCKETS);
   backend.gauge(about('queue_depth', 'Calls waiting', 'priority'), (observe) => {
-    for (const { limiter, engine } of engines) {
-      for (const [rank, priority] of ['follow-up', ...PRIORITIES].entries())
-        observe({ limiter, priority }, engine.queue.sizeByRank[rank]!);
+    for (const [limiter, each] of named) {
+      for (const [priority, count] of Object.entries(each.status().queued)) observe({ limiter, priority }, count);
     }
   });
   backend.gauge(about('active_leases', 'Leases open'), (observe) => {
-    for (const { limiter, engine } of engines) observe({ limiter }, engine.active);
+    for (const [limiter, each] of named) observe({ limiter }, each.stats().active);
   });
   backend.gauge(about('store_up', '1 while the store is working'), (observe) => {
-    for (const { limiter, engine } of engines) observe({ limiter }, Number(engine.store.isHealthy));
+    for (const [limiter, each] of named) observe({ limiter }, Number(each.status().store.isUp));
   });
 
   const labelOf = modelLabeller();
-  const stops = engines.flatMap(({ limiter, engine: { events } }) => {
+  const stops = named.flatMap(([limiter, each]) => {
     const ofPriority = memo((priority) => ({
       admitted: decisions({ limiter, decision: 'admitted', priority, code: '', limit: '' }),
       waited: waits({ limiter, priority }),
@@ -100,7 +100,7 @@ export function instrument(limiters: Limiters, backend: Backend): () => void {
       output: tokens({ limiter, model, type: 'output' }),
       spent: usd({ limiter, model }),
     }));
-    function count({ calls, source }: SettleEvent, sign: number): void {
+    function count({ calls, source }: LimiterEvents['settle'], sign: number): void {
       for (const { model, usage, usd } of calls) {
         const series = ofModel(labelOf(model, source === 'reported' && usage.inputTokens > 0));
         series.input(sign * (usage.inputTokens - usage.cacheReadTokens));
@@ -110,23 +110,23 @@ export function instrument(limiters: Limiters, backend: Backend): () => void {
       }
     }
     return [
-      events.on('admit', ({ priority, waitedMs, repeat }) => {
+      each.on('admit', ({ priority, waitedMs, repeat }) => {
         const series = ofPriority(priority);
         if (!repeat) series.admitted(1);
         if (!repeat || waitedMs > 0) series.waited(Math.max(waitedMs, 0) / 1000);
       }),
-      events.on('refuse', ({ priority, code, limit = '', shadow }) => {
+      each.on('refuse', ({ priority, code, limit = '', shadow }) => {
         decisions({ limiter, decision: shadow ? 'shadow_refused' : 'refused', priority, code, limit })(1);
       }),
-      events.on('settle', (event) => {
+      each.on('settle', (event) => {
         if (event.replaces) count(event.replaces, -1);
         count(event, 1);
       }),
-      events.on('attempt', ({ target, kind }) => attempts({ limiter, target, kind })(1)),
+      each.on('attempt', ({ target, kind }) => attempts({ limiter, target, kind })(1)),
     ];
   });
   return () => {
-    engines.length = 0;
+    named.length = 0;
     for (const stop of stops) stop();
   };
 }

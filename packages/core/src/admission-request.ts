@@ -1,0 +1,144 @@
+import { DEFAULT_OUTPUT_TOKENS, type Hints, NO_HINTS } from '@tokenweir/llm';
+import { type Call, type Caller, type Priority, priorityOf, quantity, weightOf } from './call.js';
+import type { Engine } from './engine.js';
+import type { RecentUsage } from './lease/hold-estimator.js';
+import { sizeEntry } from './lease/hold-size.js';
+import type { LimitSet } from './limits/limit.js';
+import type { LimitEntry, MeterStatus } from './meters/entry.js';
+import type { Refusal } from './refusal.js';
+
+/** What is known of a call's size before it is made. */
+export interface CallSize extends Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens'> {
+  hints?: Hints;
+}
+
+/** The answer to an admission request. */
+export interface Decision {
+  readonly request: AdmissionRequest;
+  /** It is `undefined` if the request's entries were reserved. */
+  readonly refusal: Refusal | undefined;
+  /** The store's last reading. There is none for a request that was refused without one. */
+  readonly meters: readonly MeterStatus[];
+  readonly decidedAt: number;
+  readonly waitedMs: number;
+  /** For a request that was queued: corrects its key's fair share by the tokens that it really used. */
+  readonly correctShare: ((tokens: number) => void) | undefined;
+}
+
+/** A lower rank is served first. Rank 0 is for the further calls of open leases. */
+export const RANKS = 5;
+const RANK_OF: Readonly<Record<Priority, number>> = { critical: 1, high: 2, normal: 3, low: 4 };
+
+/** A checked call and the entries that it needs, from its arrival until it is admitted or refused. */
+export class AdmissionRequest {
+  limitSets: readonly LimitSet[];
+  /** The caller as the last of its limit sets knows it. */
+  readonly caller: Caller;
+  readonly inputTokens: number;
+  readonly maxOutputTokens: number | undefined;
+  readonly hints: Hints;
+  readonly priority: Priority;
+  rank: number;
+  readonly weight: number;
+  readonly bytes: number;
+  readonly arrivedAt: number;
+  /** How long after its arrival it may still be admitted. */
+  readonly maxWaitMs: number;
+  /** What like calls have used lately, if that is known. */
+  recentUsage: RecentUsage | undefined;
+  /** What it needs of each real limit that covers it. Shadow limits are tried after admission. */
+  entries: readonly LimitEntry[];
+  /** Whether it was admitted before, and a route has had it queue again. */
+  isRepeat = false;
+  protected readonly engine: Engine;
+
+  constructor(engine: Engine, call: Call & CallSize, sets: readonly LimitSet[], arrivedAt: number, maxWaitMs: number) {
+    this.engine = engine;
+    this.limitSets = sets;
+    this.caller = sets[sets.length - 1]!.caller;
+    this.inputTokens = quantity('inputTokens', call.inputTokens) ?? 0;
+    this.maxOutputTokens = quantity('maxOutputTokens', call.maxOutputTokens);
+    this.hints = call.hints ?? NO_HINTS;
+    this.priority = priorityOf(call.priority);
+    this.rank = RANK_OF[this.priority];
+    this.weight = weightOf(call.weight);
+    this.bytes = quantity('bytes', call.bytes) ?? 0;
+    this.arrivedAt = arrivedAt;
+    this.maxWaitMs = maxWaitMs;
+    this.recentUsage = this.lookUpUsage(arrivedAt);
+    this.entries = this.entriesOn('real');
+  }
+
+  get deadline(): number {
+    return this.arrivedAt + this.maxWaitMs;
+  }
+
+  get size(): CallSize {
+    const { inputTokens, maxOutputTokens, hints } = this;
+    return { model: this.caller.model, inputTokens, maxOutputTokens, hints };
+  }
+
+  /** The best guess at what it will use. A hold is larger, to be safe. */
+  get expectedTokens(): number {
+    const output = Math.round(this.recentUsage?.outputTokens ?? DEFAULT_OUTPUT_TOKENS);
+    return this.inputTokens + Math.min(output, this.maxOutputTokens ?? Infinity);
+  }
+
+  /** Its entries on the real limits or on the shadow ones. It throws if an amount function does. */
+  entriesOn(kind: 'real' | 'shadow'): LimitEntry[] {
+    let entries: LimitEntry[] | undefined;
+    for (const { caller, limits } of this.limitSets) {
+      for (const limit of limits) {
+        if (limit.isShadow !== (kind === 'shadow') || limit.covers?.(caller) === false) continue;
+        const scope = limit.scopeOf(caller);
+        const own = limit
+          .quotasFor(caller)
+          .map((quota) => sizeEntry(this, limit, caller, scope, quota, this.engine.pricing));
+        if (entries) entries.push(...own);
+        else entries = own;
+      }
+    }
+    return entries ?? [];
+  }
+
+  /** Sizes a waiter's entries again, by the caller's present plan and by what has been learned since it came. */
+  resize(now: number): void {
+    this.recentUsage = this.lookUpUsage(now);
+    this.entries = this.resized(this.entries);
+  }
+
+  /** Works out its entries afresh, after the limits have changed. */
+  followLimits(): void {
+    this.limitSets = this.engine.registry.upToDate(this.limitSets);
+    this.entries = this.entriesOn('real');
+  }
+
+  /** Whether the holds that are in its way can be expected to come back. A new call holds nothing, so they can. */
+  canWaitForHolds(_status: MeterStatus): boolean {
+    return true;
+  }
+
+  decided(
+    refusal: Refusal | undefined,
+    meters: readonly MeterStatus[],
+    now: number,
+    correctShare?: Decision['correctShare'],
+  ): Decision {
+    return { request: this, refusal, meters, decidedAt: now, waitedMs: Math.round(now - this.arrivedAt), correctShare };
+  }
+
+  protected lookUpUsage(now: number): RecentUsage | undefined {
+    return this.engine.holdEstimator.recentUsage(this.caller, this.maxOutputTokens, now);
+  }
+
+  protected resized(entries: readonly LimitEntry[]): readonly LimitEntry[] {
+    const { registry, pricing } = this.engine;
+    if (!this.recentUsage && entries.every(({ limit }) => limit.fixedQuotas && limit === registry.latest(limit)))
+      return entries;
+    return entries.map((entry) => {
+      const limit = registry.latest(entry.limit);
+      const quota = limit.quotasIfAny(entry.caller).find(({ unit }) => unit === entry.quota.unit);
+      return quota ? sizeEntry(this, limit, entry.caller, entry.scope, quota, pricing) : entry;
+    });
+  }
+}

@@ -1,0 +1,55 @@
+import type { Pricing } from '@tokenweir/llm';
+import { costOf, type Usage } from '@tokenweir/llm';
+import type { SettleEvent } from '../events.js';
+import type { LimitEntry } from '../meters/entry.js';
+
+/** One model call that has ended, as one party saw it. Several parties may each have a record of the same call. */
+export class CallRecord {
+  readonly seenBy: 'handler' | 'upstream' | 'response';
+  /** It has the response's id and the model that served, where they are known. */
+  readonly usage: Usage;
+  readonly isEstimate: boolean;
+  /** The model that was asked for. */
+  readonly model: string | undefined;
+  /** The entries that name the meters on which it counts. */
+  readonly entries: readonly LimitEntry[];
+  /** Whether the meters count it. They do not while another record stands for the same call. */
+  isCharged = false;
+  /** The latest `settle` event that listed it, with all the records of that event. */
+  listing: { readonly event: SettleEvent; readonly records: readonly CallRecord[] } | undefined = undefined;
+  #cost: number | undefined;
+
+  constructor(
+    seenBy: CallRecord['seenBy'],
+    usage: Usage,
+    isEstimate: boolean,
+    model: string | undefined,
+    entries: readonly LimitEntry[],
+  ) {
+    this.seenBy = seenBy;
+    this.usage = usage;
+    this.isEstimate = isEstimate;
+    this.model = model;
+    this.entries = entries;
+  }
+
+  get tokens(): number {
+    return this.usage.inputTokens + this.usage.outputTokens;
+  }
+
+  /** Its price in picodollars. That is worked out once, and only on demand, as it may load the price list. */
+  cost(pricing: Pricing): number {
+    this.#cost ??= this.tokens === 0 ? 0 : costOf(this.usage, pricing.tariffOf(this.model, this.usage.model));
+    return this.#cost;
+  }
+
+  /** What it comes to on the meter of one of its entries. Requests and slots are not usage, and come to 0. */
+  amountOn({ limit, quota: { unit }, outputTokens }: LimitEntry, pricing: Pricing): number {
+    if (unit === 'requests' || unit === 'concurrency') return 0;
+    if (unit === 'usd') return this.cost(pricing);
+    const { usage } = this;
+    const input = limit.countCached ? usage.inputTokens : usage.inputTokens - usage.cacheReadTokens;
+    const output = limit.chargeCap && this.tokens > 0 ? Math.max(usage.outputTokens, outputTokens) : usage.outputTokens;
+    return unit === 'tokens' ? input + output : unit === 'inputTokens' ? input : output;
+  }
+}

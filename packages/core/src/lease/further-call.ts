@@ -1,0 +1,92 @@
+import { AdmissionRequest, type CallSize } from '../admission-request.js';
+import type { Call } from '../call.js';
+import { countsUsage } from '../limits/options.js';
+import type { LimitEntry, MeterStatus } from '../meters/entry.js';
+import type { Balance, ReservationState } from './balance.js';
+import type { MeteredLease } from './lease.js';
+
+/**
+ * A further call under a lease, from when it asks for room until it ends. It first borrows what the lease has reserved
+ * and not used. Its `entries` are the top-up, which is the rest of what it needs.
+ */
+export class FurtherCall extends AdmissionRequest {
+  /** The handler's calls come from `extend`, and may never be reported. Upstream's are sure to end. */
+  readonly madeBy: 'handler' | 'upstream';
+  /** A call that `upstream` makes after its lease has ended is a request of its own. It takes a slot and waits its turn. */
+  readonly isOwnRequest: boolean;
+  /** Its whole size on each meter that it counts on, those of shadow limits included. */
+  wholeEntries: readonly LimitEntry[] = [];
+  /** The top-up for the shadow limits. */
+  shadowEntries: readonly LimitEntry[] = [];
+  /** Its reservations in the store, once it has been admitted. */
+  readonly topUps: Balance[] = [];
+  state: ReservationState = 'open';
+  /** What is to be done when it ends. */
+  readonly onEnd: (() => void)[] = [];
+  readonly #lease: MeteredLease;
+  #loans: [from: Balance, amount: number][] = [];
+
+  constructor(lease: MeteredLease, call: Call & CallSize, madeBy: FurtherCall['madeBy']) {
+    const { engine, request } = lease;
+    const inherited = { ...call, priority: call.priority ?? request.priority, weight: request.weight };
+    super(engine, inherited, lease.limitSetsFor(call.model), engine.clock.now(), engine.maxWaitOf(call));
+    this.#lease = lease;
+    this.madeBy = madeBy;
+    this.isOwnRequest = madeBy === 'upstream' && !lease.isOpen;
+    if (!this.isOwnRequest) this.rank = 0;
+    this.#borrow([...this.entries, ...engine.shadowEntriesOf(this)]);
+  }
+
+  /** More of the reservation may have come free while it waited. */
+  override resize(): void {
+    this.#borrow(this.resized(this.wholeEntries));
+  }
+
+  override followLimits(): void {
+    super.followLimits();
+    this.#borrow([...this.entries, ...this.engine.shadowEntriesOf(this)]);
+  }
+
+  /** Its lease holds capacity while it waits, so two leases that waited for each other's holds would never go on. */
+  override canWaitForHolds({ entry, held }: MeterStatus): boolean {
+    if (this.isOwnRequest) return true;
+    // The lease's earlier calls will end or be refused, and the question is asked again then.
+    if (this.#lease.furtherCalls.hasAnyAheadOf(this)) return true;
+    if (this.madeBy === 'handler') return false;
+    let stalled = 0;
+    for (const calls of this.engine.waitingLeases) stalled += calls.stalledHoldOn(entry);
+    if (held > stalled) return true;
+    // This call is about to be refused, so its lease will go on, and the others can wait for that.
+    this.engine.waitingLeases.delete(this.#lease.furtherCalls);
+    return false;
+  }
+
+  /** Gives back what it has borrowed. */
+  repay(): void {
+    for (const [balance, amount] of this.#loans) balance.lent -= amount;
+    this.#loans = [];
+  }
+
+  /** The hold estimator learns from whole leases, which says nothing of one call among several. */
+  protected override lookUpUsage(): undefined {
+    return undefined;
+  }
+
+  #borrow(entries: readonly LimitEntry[]): void {
+    this.repay();
+    this.wholeEntries = entries.filter(({ quota }) => this.isOwnRequest || countsUsage(quota.unit));
+    const topUps = this.wholeEntries.map((entry, index) => {
+      if (!countsUsage(entry.quota.unit)) return entry;
+      const balance = this.#lease.balances.on(entry, index);
+      const need = Math.max(entry.need, 0);
+      // A lease that has ended keeps only what it had already lent.
+      const loan = Math.min(need, this.#lease.isOpen ? balance.unused : Math.max(balance.held - balance.lent, 0));
+      balance.lent += loan;
+      this.#loans.push([balance, loan]);
+      // All of it is held, and the call's record is charged to the lease's own balance when it ends.
+      return { ...entry, charge: 0, hold: need - loan, need: need > loan ? need - loan : -Infinity };
+    });
+    this.entries = topUps.filter(({ limit }) => !limit.isShadow);
+    this.shadowEntries = topUps.filter(({ limit }) => limit.isShadow);
+  }
+}

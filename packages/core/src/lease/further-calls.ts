@@ -1,0 +1,139 @@
+import type { MaybePromise } from '@tokenweir/common';
+import type { CallSize, Decision } from '../admission-request.js';
+import type { Call } from '../call.js';
+import type { LimitEntry } from '../meters/entry.js';
+import { LimitError, refuseIfTooLarge } from '../refusal.js';
+import { Balance } from './balance.js';
+import { FurtherCall } from './further-call.js';
+import type { MeteredLease } from './lease.js';
+import { tryShadowLimits } from './shadow.js';
+
+/** The further calls of one lease that are waiting or running. */
+export class FurtherCalls {
+  /** The running calls that came from `extend`, oldest first. */
+  readonly extensions: Set<FurtherCall> = new Set();
+  /** The running calls of `upstream`. */
+  readonly upstreamCalls: Set<FurtherCall> = new Set();
+  /** Whether `upstream` has ever had a call admitted under this lease. */
+  hasUsedUpstream = false;
+  /** The calls that have yet to be admitted or refused, oldest first. */
+  readonly #undecided = new Set<FurtherCall>();
+  /** The calls that have ended, and whose room has yet to be released. */
+  readonly #ended: FurtherCall[] = [];
+  readonly #lease: MeteredLease;
+
+  constructor(lease: MeteredLease) {
+    this.#lease = lease;
+  }
+
+  /**
+   * Makes room for a call. It rejects with a `LimitError`, or with the reason of an abort. The refusal of a call that
+   * `hasAlternative` is not counted as one, because it will be tried elsewhere.
+   */
+  async begin(given: Call & CallSize, madeBy: FurtherCall['madeBy'], hasAlternative = false): Promise<FurtherCall> {
+    given.signal?.throwIfAborted();
+    const { engine } = this.#lease;
+    const call = new FurtherCall(this.#lease, given, madeBy);
+    this.#undecided.add(call);
+    try {
+      const pending = this.#admit(call, given);
+      const decision = pending instanceof Promise ? await this.#wait(call, pending) : pending;
+      if (decision.refusal) throw new LimitError(hasAlternative ? decision.refusal : engine.refuse(decision));
+      this.#start(call, decision);
+      return call;
+    } catch (error) {
+      this.end(call, 'cancelled');
+      this.#lease.reconcile();
+      throw error;
+    }
+  }
+
+  /** Ends a call. The lease's next `reconcile` releases its room. */
+  end(call: FurtherCall, state: 'ended' | 'cancelled'): void {
+    this.#stopWaiting(call);
+    this.extensions.delete(call);
+    this.upstreamCalls.delete(call);
+    call.state = state;
+    call.repay();
+    this.#ended.push(call);
+    for (const callback of call.onEnd.splice(0)) callback();
+  }
+
+  /** Gives the calls that have ended since it was last asked. Extensions end with their lease. */
+  takeEnded(): FurtherCall[] {
+    if (!this.#lease.isOpen) for (const call of this.extensions) this.end(call, 'ended');
+    return this.#ended.splice(0);
+  }
+
+  /** The extension that a call to `model` was most likely made under. */
+  extensionFor(model: string | undefined): FurtherCall | undefined {
+    for (const call of model === undefined ? [] : this.extensions) if (call.caller.model === model) return call;
+    return this.extensions.values().next().value;
+  }
+
+  /** Calls back once the calls that `upstream` is making now have ended. */
+  afterUpstreamCalls(callback: () => void): void {
+    let left = this.upstreamCalls.size;
+    for (const { onEnd } of this.upstreamCalls) onEnd.push(() => --left === 0 && callback());
+  }
+
+  /** Whether any call is running, or has been waiting for longer than `call`. */
+  hasAnyAheadOf(call: FurtherCall): boolean {
+    return this.#isAnyRunning() || this.#undecided.values().next().value !== call;
+  }
+
+  /** What the lease holds on a meter and cannot release until one of its waiting calls has been admitted. */
+  stalledHoldOn(entry: LimitEntry): number {
+    return this.#isAnyRunning() ? 0 : (this.#lease.balances.find(entry)?.held ?? 0);
+  }
+
+  #isAnyRunning(): boolean {
+    return this.extensions.size + this.upstreamCalls.size > 0;
+  }
+
+  #admit(call: FurtherCall, given: Call): MaybePromise<Decision> {
+    const { scheduler, waitingLeases } = this.#lease.engine;
+    const tooLarge = refuseIfTooLarge(call.wholeEntries.filter(({ limit }) => !limit.isShadow));
+    if (tooLarge || (!call.isOwnRequest && call.entries.every(({ hold }) => hold === 0))) {
+      return call.decided(tooLarge, [], call.arrivedAt);
+    }
+    waitingLeases.add(this);
+    return scheduler.admit(call, given, call.arrivedAt);
+  }
+
+  /** A call ahead of this one may be waiting for this lease's holds, and has to learn that they will not come back. */
+  #wait(call: FurtherCall, pending: Promise<Decision>): Promise<Decision> {
+    const { scheduler, store } = this.#lease.engine;
+    // A remote store is asked again before long in any case.
+    if (!store.isRemote) scheduler.wake(call.entries, call.arrivedAt);
+    return pending;
+  }
+
+  #stopWaiting(call: FurtherCall): void {
+    this.#undecided.delete(call);
+    const { waitingLeases } = this.#lease.engine;
+    if (this.#undecided.size === 0) waitingLeases.delete(this);
+    else waitingLeases.add(this);
+  }
+
+  #start(call: FurtherCall, decision: Decision): void {
+    const lease = this.#lease;
+    this.#stopWaiting(call);
+    (call.madeBy === 'handler' ? this.extensions : this.upstreamCalls).add(call);
+    this.hasUsedUpstream ||= call.madeBy === 'upstream';
+    for (const status of decision.meters) call.topUps.push(new Balance(status.entry).open(status, decision.decidedAt));
+    if (call.isOwnRequest) lease.engine.announceAdmission(decision);
+    if (call.shadowEntries.length === 0) return;
+
+    const shadows = call.shadowEntries
+      .filter((entry) => !lease.balances.find(entry)?.isSuspended)
+      .map((entry) => new Balance(entry));
+    call.topUps.push(...shadows);
+    tryShadowLimits(lease.engine, call, shadows, (limit, isAdmitted) => {
+      if (!isAdmitted) call.wholeEntries = call.wholeEntries.filter((entry) => entry.limit !== limit);
+      if (call.state === 'open') return;
+      this.#ended.push(call);
+      lease.reconcile();
+    });
+  }
+}

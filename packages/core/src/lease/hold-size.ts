@@ -1,0 +1,143 @@
+/** How much a call takes from each meter when it is admitted. */
+
+import type { Pricing } from '@tokenweir/llm';
+import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, maxOutputOf, type Usage } from '@tokenweir/llm';
+import type { AdmissionRequest } from '../admission-request.js';
+import type { Caller } from '../call.js';
+import { Reach } from '../limits/by.js';
+import type { Limit, Quota } from '../limits/limit.js';
+import { countsUsage } from '../limits/options.js';
+import type { Amount, LimitEntry } from '../meters/entry.js';
+import { CallRecord } from './call-record.js';
+import type { FurtherCall } from './further-call.js';
+
+interface SizedAmount extends Amount {
+  readonly outputTokens: number;
+  /** A model that is priced at 0 passes a money limit, however spent that is. */
+  readonly isFree?: boolean;
+}
+
+/** A hold takes at most this share of a limit that everyone uses, and a guess at most this share of a budget. */
+const MODEST_SHARE = 1 / 4;
+
+const ONE_REQUEST: SizedAmount = { charge: 1, hold: 0, outputTokens: 0 };
+const ONE_SLOT: SizedAmount = { charge: 0, hold: 1, outputTokens: 0 };
+
+/** The entry that reserves room for `call` on one meter. */
+export function sizeEntry(
+  call: AdmissionRequest,
+  limit: Limit,
+  caller: Caller,
+  scope: string,
+  quota: Quota,
+  pricing: Pricing,
+): LimitEntry {
+  const { charge, hold, outputTokens, isFree } = amountFor(call, limit, quota, pricing);
+  // A spent limit refuses even a call that is estimated at nothing.
+  const need = isFree ? -Infinity : Math.max(charge + hold, 1);
+  return {
+    limit,
+    caller,
+    scope,
+    quota,
+    charge,
+    hold,
+    need,
+    outputTokens,
+    // A request has nothing to release, so another meter of its limit can keep the account open for it.
+    opens: quota.unit === 'requests' && limit.fixedQuotas && limit.fixedQuotas.length > 1 ? 0 : 1,
+    reserved: undefined,
+    refundOf: undefined,
+  };
+}
+
+function amountFor(call: AdmissionRequest, limit: Limit, quota: Quota, pricing: Pricing): SizedAmount {
+  if (quota.unit === 'requests') return ONE_REQUEST;
+  if (quota.unit === 'concurrency') return ONE_SLOT;
+  return quota.unit === 'usd' ? moneyFor(call, quota, pricing) : tokensFor(call, limit, quota);
+}
+
+/** The input is charged and the output is held. Guesses are trimmed, so that only input that was seen can be too large. */
+function tokensFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmount {
+  const size = Math.floor(quota.size);
+  const seenInput = call.inputTokens - call.hints.guessedTokens;
+  const input = quota.unit === 'outputTokens' ? 0 : Math.min(call.inputTokens, Math.max(seenInput, size));
+  const fit = Math.max(size - input, 0);
+  const isShared = limit.reach === Reach.everyone;
+  // A shared limit stands for a provider's quota, which an underestimate would pass.
+  const margin = isShared && call.recentUsage ? call.recentUsage.marginFor(input) : 0;
+  const most = isShared ? Math.min(fit, Math.ceil(size * MODEST_SHARE)) : fit;
+  if (quota.unit === 'inputTokens') return { charge: input, hold: Math.min(margin, most), outputTokens: 0 };
+  if (limit.chargeCap) {
+    const cap = Math.min(call.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, fit);
+    return { charge: input + cap, hold: Math.min(margin, most, fit - cap), outputTokens: cap };
+  }
+  const outputTokens = Math.min(outputHold(call, limit), most);
+  return { charge: input, hold: Math.min(outputTokens + margin, most), outputTokens };
+}
+
+function outputHold({ recentUsage, maxOutputTokens }: AdmissionRequest, { period }: Limit): number {
+  if (!recentUsage || period.kind === 'calendar') return maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS;
+  // With no cap stated, the default is no ceiling on calls that are known to use more.
+  const cap = maxOutputTokens ?? Math.max(DEFAULT_OUTPUT_TOKENS, Math.ceil(2 * recentUsage.outputTokens));
+  return Math.min(recentUsage.holdFor(period.kind, period.ms), cap);
+}
+
+/** Money is all held, input too, so that a budget's meter shows only what has been settled. */
+function moneyFor(call: AdmissionRequest, quota: Quota, pricing: Pricing): SizedAmount {
+  const { caller, inputTokens, maxOutputTokens, hints } = call;
+  // An empty call needs no price, and no warning for lacking one.
+  if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined) return { ...ONE_SLOT, hold: 0 };
+  const tariff = pricing.tariffOf(caller.model);
+  const priceOf = (input: number, output: number): number => costOf(expectedUsage(input, output, hints), tariff);
+
+  const output = Math.min(maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, maxOutputOf(caller.model) * hints.replies);
+  const stated = priceOf(inputTokens - hints.guessedTokens, maxOutputTokens === undefined ? 0 : output);
+  const wholeGuess = priceOf(inputTokens, output) - stated;
+  const guess = Math.min(wholeGuess, Math.floor(Math.min(quota.size * MODEST_SHARE, Math.max(quota.size - stated, 0))));
+  const isTrimmed = maxOutputTokens === undefined && guess < wholeGuess;
+  return {
+    charge: 0,
+    hold: stated + guess,
+    outputTokens: isTrimmed ? Math.floor((output * guess) / wholeGuess) : output,
+    isFree: stated + wholeGuess === 0 && priceOf(1, 1) === 0,
+  };
+}
+
+/** The usage of a call of this size. Input that is marked for caching is taken to be written to the cache. */
+function expectedUsage(inputTokens: number, outputTokens: number, { cacheWrite }: Hints): Usage {
+  const usage = { inputTokens, outputTokens, cacheReadTokens: 0, cacheWriteTokens: cacheWrite ? inputTokens : 0 };
+  return cacheWrite === '1h' ? { ...usage, cacheWrite1hTokens: inputTokens } : usage;
+}
+
+/** The output that every one of these entries has made room for, or 0 if none of them counts output. */
+export function reservedOutput(entries: readonly LimitEntry[]): number {
+  let least: number | undefined;
+  for (const { limit, quota, outputTokens } of entries) {
+    if (limit.isShadow || !countsUsage(quota.unit) || quota.unit === 'inputTokens') continue;
+    least = Math.min(least ?? outputTokens, outputTokens);
+  }
+  return least ?? 0;
+}
+
+/** A reservation as estimated calls: one for each extension, and one for what they have left of the request's own. */
+export function reservationAsCalls(
+  request: AdmissionRequest,
+  entries: readonly LimitEntry[],
+  extensions: Iterable<FurtherCall>,
+): CallRecord[] {
+  const recordOf = (call: AdmissionRequest, input: number, output: number, on: readonly LimitEntry[]): CallRecord =>
+    new CallRecord('handler', expectedUsage(input, output, call.hints), true, call.caller.model, on);
+  const records: CallRecord[] = [];
+  let inputLeft = request.inputTokens;
+  let tokensLeft = inputLeft + reservedOutput(entries);
+  for (const call of extensions) {
+    const record = recordOf(call, call.inputTokens, reservedOutput(call.wholeEntries), call.wholeEntries);
+    records.push(record);
+    inputLeft -= call.inputTokens;
+    tokensLeft -= record.tokens;
+  }
+  if (records.length > 0 && tokensLeft <= 0) return records;
+  const input = Math.min(Math.max(inputLeft, 0), tokensLeft);
+  return [recordOf(request, input, tokensLeft - input, entries), ...records];
+}

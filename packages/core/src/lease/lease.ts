@@ -1,0 +1,270 @@
+import type { Usage } from '@tokenweir/llm';
+import { AdmissionRequest, type CallSize, type Decision } from '../admission-request.js';
+import { type Call, type Caller, modelOf } from '../call.js';
+import type { Engine } from '../engine.js';
+import type { SettleEvent } from '../events.js';
+import type { Limit, LimitSet } from '../limits/limit.js';
+import { countsUsage } from '../limits/options.js';
+import type { LimitEntry, MeterStatus } from '../meters/entry.js';
+import { Balance, type ReservationState, takeChanges } from './balance.js';
+import { Balances } from './balances.js';
+import { CallLog, NO_RECORDS } from './call-log.js';
+import { CallRecord } from './call-record.js';
+import { isWellUsed, learnFrom } from './feedback.js';
+import { FurtherCalls } from './further-calls.js';
+import { reservationAsCalls } from './hold-size.js';
+import { firstEvent, laterEvents, totalOf } from './settle-events.js';
+import { tryShadowLimits } from './shadow.js';
+import { NO_USAGE, type UsageReport, usageOf } from './usage.js';
+
+/** A further call under a lease. Its key, labels and priority are the lease's, and so is its model by default. */
+export type NextCall = Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens' | 'maxWait' | 'signal'>;
+
+/** Capacity reserved for one request. End it once, with `settle` or `cancel`; a second ending does nothing. */
+export interface Lease {
+  /**
+   * Ends it with the real usage, on top of whatever `add` recorded. With no usage and nothing recorded, the
+   * reservation is charged until a call is recorded.
+   */
+  settle(usage?: UsageReport): void;
+  /** Ends it as if it never ran. Usage that `add` recorded stays charged. */
+  cancel(): void;
+  /** Records one of several calls, against the limits of its own model. It counts even after the lease has ended. */
+  add(usage: UsageReport): void;
+  /**
+   * Makes room for the next call, from what is already reserved first. It takes no request or slot and goes ahead of
+   * waiters. It rejects with a `LimitError`, at once if only the holds of other leases are in its way.
+   */
+  extend(call?: NextCall): Promise<void>;
+}
+
+/** Ends a call that `upstream` made. It takes the call's usage, or nothing if the provider did no work. */
+export type EndCall = (usage?: Usage, isEstimate?: boolean) => void;
+
+/** A lease keeps records of what is known. Every method changes those records and then calls `reconcile`. */
+export class MeteredLease implements Lease {
+  readonly engine: Engine;
+  readonly request: AdmissionRequest;
+  readonly waitedMs: number;
+  /** The limits that it is under, the entries that it took of them, and the real limits' meters at that moment. */
+  limitSets: readonly LimitSet[];
+  entries: readonly LimitEntry[];
+  meters: readonly MeterStatus[];
+  readonly balances: Balances;
+  readonly #log: CallLog;
+  readonly #correctShare: Decision['correctShare'];
+  #furtherCalls: FurtherCalls | undefined;
+  /** How its owner ended it: by `settle` with or without usage, by `cancel`, or by `withdraw`. */
+  #ending: 'reported' | 'unreported' | 'cancelled' | 'withdrawn' | undefined;
+  /** What its response is charged as, once that has closed. */
+  #response: readonly CallRecord[] | undefined;
+  /** The whole reservation as estimated calls, for when nothing is known of what was used. */
+  #reservation: readonly CallRecord[] | undefined;
+
+  constructor(engine: Engine, { request, meters, decidedAt, waitedMs, correctShare }: Decision) {
+    this.engine = engine;
+    this.request = request;
+    this.waitedMs = waitedMs;
+    this.limitSets = request.limitSets;
+    this.entries = request.entries;
+    this.meters = meters;
+    const reserved = meters.map((status) => new Balance(status.entry).open(status, decidedAt));
+    this.balances = new Balances(reserved, engine.pricing);
+    this.#log = new CallLog(this.balances);
+    this.#correctShare = correctShare;
+    if (engine.hasShadows) this.#tryShadowLimits(request);
+  }
+
+  get isOpen(): boolean {
+    return this.#ending === undefined && this.#response === undefined;
+  }
+
+  /** Whether its owner's word stands in place of whatever the response shows. */
+  get overrulesResponse(): boolean {
+    return this.#ending !== undefined && this.#ending !== 'unreported';
+  }
+
+  /** The caller by its latest identity. */
+  get caller(): Caller {
+    return this.limitSets[this.limitSets.length - 1]!.caller;
+  }
+
+  get furtherCalls(): FurtherCalls {
+    this.#furtherCalls ??= new FurtherCalls(this);
+    return this.#furtherCalls;
+  }
+
+  settle(report?: UsageReport): void {
+    if (this.#ending) return;
+    if (report !== undefined) {
+      // Once there are other calls, the estimate may have stood for one of those.
+      const usage = usageOf(report, this.#hasCalls() ? 0 : this.request.inputTokens);
+      this.#report(new CallRecord('handler', usage, false, this.request.caller.model, this.entries));
+    }
+    this.#ending = report === undefined ? 'unreported' : 'reported';
+    this.reconcile();
+  }
+
+  cancel(): void {
+    this.#ending ??= 'cancelled';
+    this.reconcile();
+  }
+
+  /** Like `cancel`, for a request that is to queue again. It gives back its request even if calls have been recorded. */
+  withdraw(): void {
+    this.#ending ??= 'withdrawn';
+    this.reconcile();
+  }
+
+  add(report: UsageReport): void {
+    const usage = usageOf(report, 0);
+    const extension = this.#furtherCalls?.extensionFor(usage.model);
+    const model = usage.model ?? extension?.caller.model ?? this.request.caller.model;
+    const size = { maxOutputTokens: (extension ?? this.request).maxOutputTokens };
+    // This request is never admitted. It only works out which meters a call to that model counts on.
+    const call = new AdmissionRequest(this.engine, size, this.limitSetsFor(model), this.request.arrivedAt, 0);
+    const entries = [...call.entries, ...this.engine.shadowEntriesOf(call)];
+    this.#report(new CallRecord('handler', usage, false, model, entries));
+    if (extension) this.furtherCalls.end(extension, 'ended');
+    this.reconcile();
+  }
+
+  async extend(call: NextCall = {}): Promise<void> {
+    await this.furtherCalls.begin(call, 'handler');
+    // If the lease has ended meanwhile, this ends the extension too. The limits have still had their say.
+    if (!this.isOpen) this.reconcile();
+  }
+
+  /** Makes room for a call by `upstream`, and gives the function that ends that call. */
+  async beginCall(given: Call & CallSize, hasAlternative: boolean): Promise<EndCall> {
+    const call = await this.furtherCalls.begin(given, 'upstream', hasAlternative);
+    return (usage, isEstimate = false) => {
+      const checked = usage && usageOf(usage, 0);
+      if (checked) this.#log.add(new CallRecord('upstream', checked, isEstimate, call.caller.model, call.wholeEntries));
+      this.furtherCalls.end(call, checked ? 'ended' : 'cancelled');
+      this.reconcile();
+    };
+  }
+
+  /**
+   * Ends it because its response has closed. `usage` is what that showed or is estimated at, and with none the whole
+   * reservation is the estimate. Only real usage can replace an earlier figure. `isOneCall` is false for a request in
+   * no known format, whose input may have been split between several calls. Returns whether an estimate was charged.
+   */
+  endWithResponse(usage: Usage | undefined, isEstimate: boolean, isOneCall = true): boolean {
+    if (this.#response && (isEstimate || !this.#response[0]!.isEstimate)) return false;
+    const { caller, inputTokens } = this.request;
+    const checked = usage && usageOf(usage, 0);
+    this.#response = checked
+      ? [new CallRecord('response', checked, isEstimate, caller.model, this.entries)]
+      : this.#asCalls();
+    this.#log.setResponse(checked ?? { ...NO_USAGE, inputTokens }, isEstimate, isOneCall);
+    this.reconcile();
+    return isEstimate && this.#log.implied === this.#response;
+  }
+
+  isUnder(limit: Limit): boolean {
+    return this.limitSets.some(({ limits }) => limits.some(({ id }) => id === limit.id));
+  }
+
+  /** Takes over what was reserved on a route's limits. */
+  join({ request, meters }: Decision): void {
+    this.limitSets = [...this.limitSets, ...request.limitSets];
+    this.meters = [...this.meters, ...meters];
+    this.#addBalances(meters.map((status) => new Balance(status.entry).open(status, request.arrivedAt)));
+    this.#tryShadowLimits(request);
+    this.reconcile();
+  }
+
+  /** Its limit sets as the limits are now, for a call to another model if one is named. */
+  limitSetsFor(name: string | undefined): LimitSet[] {
+    const model = modelOf(name);
+    const sets = this.engine.registry.upToDate(this.limitSets);
+    return model ? sets.map(({ caller, limits }) => ({ caller: { ...caller, model }, limits })) : sets;
+  }
+
+  /** Brings the store, and whoever listens for `settle` events, into line with the records. */
+  reconcile(): void {
+    const { engine } = this;
+    const now = engine.clock.now();
+    if (!this.isOpen) this.#log.setImplied(this.#impliedRecords());
+    const endedCalls = this.#furtherCalls?.takeEnded();
+    const changes = takeChanges(this.balances.all, this.#state(), now);
+    if (endedCalls) for (const { topUps, state } of endedCalls) changes.push(...takeChanges(topUps, state, now));
+    const events = this.isOpen ? undefined : this.balances.changed ? this.#laterEvents() : this.#finish(now);
+
+    // Listeners may call this lease, so nothing that runs them comes before all its records are in order.
+    engine.scheduler.apply(changes, now);
+    // What an ended call had borrowed is free for the lease's waiting calls, even if the store has seen no change.
+    if (endedCalls) for (const { entries } of endedCalls) engine.scheduler.wake(entries, now);
+    if (events) for (const event of events) engine.events.emit('settle', event);
+  }
+
+  #hasCalls(): boolean {
+    return this.#log.records.length > 0 || this.#furtherCalls?.hasUsedUpstream === true;
+  }
+
+  #state(): ReservationState {
+    if (this.isOpen) return 'open';
+    const hasRun = this.#ending !== 'cancelled' || this.#log.records.length > 0;
+    return hasRun && this.#ending !== 'withdrawn' ? 'ended' : 'cancelled';
+  }
+
+  /** What is charged besides the calls that were recorded, now that the lease has ended. */
+  #impliedRecords(): readonly CallRecord[] {
+    if (this.overrulesResponse) return NO_RECORDS;
+    if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#asCalls();
+    if (this.#log.accountsForResponse) return NO_RECORDS;
+    for (const { inputTokens } of this.#furtherCalls?.upstreamCalls ?? []) {
+      if (this.#log.mayHaveProduced(inputTokens)) return NO_RECORDS;
+    }
+    return this.#response;
+  }
+
+  #asCalls(): readonly CallRecord[] {
+    this.#reservation ??= reservationAsCalls(this.request, this.entries, this.#furtherCalls?.extensions ?? []);
+    return this.#reservation;
+  }
+
+  /** A report that names no model may be of a call that `upstream` is still reading, and only that knows its price. */
+  #report(record: CallRecord): void {
+    const further = this.#furtherCalls;
+    if (record.usage.model !== undefined || !further?.upstreamCalls.size) this.#log.add(record);
+    else further.afterUpstreamCalls(() => this.#log.add(record));
+  }
+
+  /** What is done once, when the lease stops being open. Returns the events for that. */
+  #finish(now: number): SettleEvent[] | undefined {
+    const { engine } = this;
+    this.balances.changed = [];
+    engine.active--;
+    const isHeard = engine.events.listeners.settle.length > 0;
+    const isUnderPressure = this.meters.some(isWellUsed);
+    if (!isHeard && !isUnderPressure && !this.#correctShare) return undefined;
+
+    const records = [...this.#log.records, ...this.#log.implied].filter(({ isCharged }) => isCharged);
+    const usage = totalOf(records);
+    // With no limit on usage, a response is read only for listeners, and they must not change anyone's turn.
+    if (!this.#response || this.meters.some(({ entry }) => countsUsage(entry.quota.unit))) {
+      this.#correctShare?.(usage.inputTokens + usage.outputTokens);
+    }
+    if (isUnderPressure && records[0]?.isEstimate === false) learnFrom(this, usage, now);
+    return isHeard && (records.length > 0 || this.#state() === 'ended') ? [firstEvent(this, records)] : [];
+  }
+
+  #laterEvents(): SettleEvent[] {
+    const changed = this.balances.changed!.splice(0);
+    return this.engine.events.listeners.settle.length > 0 ? laterEvents(this, changed) : [];
+  }
+
+  #addBalances(balances: readonly Balance[]): void {
+    this.balances.all.splice(this.entries.length, 0, ...balances);
+    this.entries = [...this.entries, ...balances.map(({ entry }) => entry)];
+  }
+
+  #tryShadowLimits(request: AdmissionRequest): void {
+    const balances = this.engine.shadowEntriesOf(request).map((entry) => new Balance(entry));
+    this.#addBalances(balances);
+    tryShadowLimits(this.engine, request, balances, () => this.reconcile());
+  }
+}

@@ -1,0 +1,67 @@
+import { randomUUID } from 'node:crypto';
+import type { Usage } from '@tokenweir/llm';
+import type { SettleEvent } from '../events.js';
+import { inOwnUnits } from '../limits/options.js';
+import type { CallRecord } from './call-record.js';
+import { reservedOutput } from './hold-size.js';
+import type { MeteredLease } from './lease.js';
+import { NO_USAGE, sumOf } from './usage.js';
+
+const ID_START = `${randomUUID()}-`;
+let count = 0;
+
+/** The event for a lease that has just ended with these calls. */
+export function firstEvent(lease: MeteredLease, records: readonly CallRecord[]): SettleEvent {
+  const estimate = { inputTokens: lease.request.inputTokens, outputTokens: reservedOutput(lease.entries) };
+  return eventFor(lease, records, estimate, undefined);
+}
+
+/**
+ * The events for records that have been charged or taken back since the lease ended. An event that listed a record which
+ * was taken back is replaced as a whole. Calls that are simply late get an event of their own.
+ */
+export function laterEvents(lease: MeteredLease, changed: readonly CallRecord[]): SettleEvent[] {
+  const added = [...new Set(changed)].filter(({ isCharged, listing }) => isCharged && !listing);
+  const outdated = new Set(changed.flatMap(({ isCharged, listing }) => (!isCharged && listing) || []));
+  const events = [...outdated].map(({ event, records }) => {
+    for (const record of records) record.listing = undefined;
+    const kept = records.filter(({ isCharged }) => isCharged);
+    return eventFor(lease, [...kept, ...added.splice(0)], event.estimate, event);
+  });
+  if (added.length > 0) events.push(eventFor(lease, added, { inputTokens: 0, outputTokens: 0 }, undefined));
+  return events;
+}
+
+export function totalOf(records: readonly CallRecord[]): Usage {
+  return records.length === 1 ? records[0]!.usage : records.reduce((sum, { usage }) => sumOf(sum, usage), NO_USAGE);
+}
+
+function eventFor(
+  { engine, caller }: MeteredLease,
+  records: readonly CallRecord[],
+  estimate: SettleEvent['estimate'],
+  replaces: SettleEvent | undefined,
+): SettleEvent {
+  const calls = records.map((record) => ({
+    model: record.usage.model ?? record.model,
+    usage: record.usage,
+    usd: inOwnUnits('usd', record.cost(engine.pricing)),
+  }));
+  const cost = records.reduce((sum, record) => sum + record.cost(engine.pricing), 0);
+  const event: SettleEvent = {
+    id: ID_START + ++count,
+    at: new Date(engine.clock.now()),
+    key: caller.key,
+    model: calls.at(-1)?.model ?? caller.model,
+    labels: caller.labels,
+    usage: totalOf(records),
+    usd: inOwnUnits('usd', cost),
+    calls,
+    source: records.some(({ isEstimate }) => isEstimate) ? 'estimated' : 'reported',
+    estimate,
+    replaces,
+  };
+  const listing = { event, records };
+  for (const record of records) record.listing = listing;
+  return event;
+}

@@ -1,0 +1,97 @@
+import type { Caller } from '../call.js';
+import type { Limit, Quota } from '../limits/limit.js';
+
+/** A change to one meter, or its totals. Money is in picodollars. */
+export interface Amount {
+  /** Counted as used. It comes back as the limit's window allows. A negative charge is a refund. */
+  readonly charge: number;
+  /** Set aside for a call that is running. It comes back only when it is released, by a negative hold. */
+  readonly hold: number;
+}
+
+/** An amount for one meter. A meter counts one unit of one limit for one scope, such as a tenant's tokens. */
+export interface LimitEntry extends Amount {
+  readonly limit: Limit;
+  readonly caller: Caller;
+  /** Whose meter it is: the key, model or labels that the limit is shared by, or `''` for everyone. */
+  readonly scope: string;
+  readonly quota: Quota;
+  /** The room that the meter must have for the entry to be reserved. `-Infinity` always fits. */
+  readonly need: number;
+  /** The output tokens that the amount allows for. */
+  readonly outputTokens: number;
+  /** 1 opens a reservation and -1 closes one. An account is kept for as long as it has any open. */
+  readonly opens: number;
+  /** For a change to a reservation: the status that the store gave when it made that reservation. */
+  readonly reserved: MeterStatus | undefined;
+  /** For a refund: the charge that it takes back. A negative charge without this is an operator's credit. */
+  readonly refundOf: { readonly charge: number; readonly at: number; readonly mark: number } | undefined;
+}
+
+/** A meter as the store saw it for one entry. If the entry was reserved, the figures include it. */
+export interface MeterStatus {
+  readonly entry: LimitEntry;
+  /** The meter's size less what is used and held. It is negative in debt. */
+  readonly room: number;
+  readonly held: number;
+  /** The time until everything used has come back. */
+  readonly resetMs: number;
+  /** The time until the entry fits if all holds stay. It is `Infinity` if only a release can make room. */
+  readonly waitMs: number;
+  /** The time until the entry would fit if all holds were released now. */
+  readonly leastWaitMs: number;
+  /** For a reserved entry: all that its bucket has ever been charged. It comes back in `refundOf`, to bound a refund. */
+  readonly mark: number;
+}
+
+/** A calendar meter has reached the thresholds above `from`, up to `to`, for the first time in its period. */
+export interface Crossing {
+  readonly entry: LimitEntry;
+  readonly used: number;
+  readonly from: number;
+  readonly to: number;
+}
+
+/** A store's answer about some entries. */
+export interface Reading {
+  /** `'unreserved'` means that nothing was taken, and `'unavailable'` that the store is down or full. */
+  readonly outcome: 'reserved' | 'unreserved' | 'unavailable';
+  /** One status for each entry, in order. There are none if the store is unavailable. */
+  readonly meters: readonly MeterStatus[];
+}
+
+/** An entry that changes its meter by `charge`, outside any reservation. With a charge of 0 it only names the meter. */
+export function entryFor(limit: Limit, caller: Caller, quota: Quota, charge: number): LimitEntry {
+  const scope = limit.scopeOf(caller);
+  return {
+    limit,
+    caller,
+    scope,
+    quota,
+    charge,
+    hold: 0,
+    need: 0,
+    outputTokens: 0,
+    opens: 0,
+    reserved: undefined,
+    refundOf: undefined,
+  };
+}
+
+export function isSameMeter(one: LimitEntry, other: LimitEntry): boolean {
+  return one.limit.id === other.limit.id && one.quota.unit === other.quota.unit && one.scope === other.scope;
+}
+
+/** The entry that gives back everything that a reservation took at the time `at`. */
+export function reversalOf(reserved: MeterStatus, at: number): LimitEntry {
+  const { entry, mark } = reserved;
+  const { charge, hold } = entry;
+  return {
+    ...entry,
+    charge: 0 - charge,
+    hold: 0 - hold,
+    opens: 0 - entry.opens,
+    reserved,
+    refundOf: { charge, at, mark },
+  };
+}

@@ -1,0 +1,141 @@
+/**
+ * The arithmetic behind a store's three operations. `accounts` has the account of each entry, in the same order, and
+ * entries of the same limit and scope share one. The functions change those accounts, and nothing else.
+ */
+
+import { type Account, ALERTED, HELD, meterOf, NEARLY_SPENT, OPEN, OUTFLOW, RATE, TOLERANCE, USED } from './account.js';
+import type { Crossing, LimitEntry, MeterStatus, Reading } from './entry.js';
+import { update, windowOf } from './upkeep.js';
+
+/** Applies all the entries if all of them fit, and otherwise none. Thresholds that are reached go into `crossings`. */
+export function reserve(
+  entries: readonly LimitEntry[],
+  accounts: readonly Account[],
+  now: number,
+  crossings: Crossing[],
+): Reading {
+  for (let index = 0; index < entries.length; index++) {
+    if (!fits(entries[index]!, accounts[index]!, now)) return refuse(entries, accounts, now, crossings);
+  }
+  const meters = new Array<MeterStatus>(entries.length);
+  for (let index = 0; index < entries.length; index++)
+    meters[index] = take(entries[index]!, accounts[index]!, crossings);
+  return { outcome: 'reserved', meters };
+}
+
+function refuse(
+  entries: readonly LimitEntry[],
+  accounts: readonly Account[],
+  now: number,
+  crossings: Crossing[],
+): Reading {
+  const reading = inspect(entries, accounts, now);
+  for (const [index, status] of reading.meters.entries()) noteRefusal(status, accounts[index]!, crossings);
+  return reading;
+}
+
+/** Says how each meter stands, and how long its entry would have to wait. It takes nothing. */
+export function inspect(entries: readonly LimitEntry[], accounts: readonly Account[], now: number): Reading {
+  const meters = entries.map((entry, index) => {
+    const account = accounts[index]!;
+    update(account, entry.limit, now);
+    const meter = meterOf(account, entry.quota.unit);
+    const level = entry.quota.size - entry.need;
+    const waitMs = msUntil(level - account.cells[meter + HELD]!, entry, account, meter);
+    return statusOf(entry, account, meter, waitMs, msUntil(level, entry, account, meter));
+  });
+  return { outcome: 'unreserved', meters };
+}
+
+/** Applies the entries whether or not they fit. Thresholds that are reached go into `crossings`. */
+export function apply(
+  entries: readonly LimitEntry[],
+  accounts: readonly Account[],
+  now: number,
+  crossings: Crossing[],
+): void {
+  for (let index = 0; index < entries.length; index++) {
+    const entry = entries[index]!;
+    const account = accounts[index]!;
+    update(account, entry.limit, now);
+    change(entry, account, meterOf(account, entry.quota.unit, entry.quota.index), crossings);
+  }
+}
+
+function fits({ limit, quota, need }: LimitEntry, account: Account, now: number): boolean {
+  update(account, limit, now);
+  const meter = meterOf(account, quota.unit, quota.index);
+  return account.cells[meter + USED]! + account.cells[meter + HELD]! + need <= quota.size + TOLERANCE;
+}
+
+function take(entry: LimitEntry, account: Account, crossings: Crossing[]): MeterStatus {
+  const meter = meterOf(account, entry.quota.unit, entry.quota.index);
+  change(entry, account, meter, crossings);
+  return statusOf(entry, account, meter, 0, 0);
+}
+
+function change(entry: LimitEntry, account: Account, meter: number, crossings: Crossing[]): void {
+  const { quota, charge, hold, opens } = entry;
+  const { cells } = account;
+  cells[OPEN]! += opens;
+  // A late correction may be for a unit that the limit has lost since.
+  if (meter === -1) return;
+  // A reservation that is closing may date from before a change of plan, and a reset knows no rate.
+  if ((opens >= 0 && quota.rate > 0) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
+  // With nothing open nothing is held, whatever rounding has left.
+  cells[meter + HELD] = cells[OPEN] === 0 ? 0 : cells[meter + HELD]! + hold;
+  if (charge > 0) {
+    windowOf(account).charge(account, meter, charge);
+    if (entry.limit.alertAt.length > 0) noteShare(cells[meter + USED]! / quota.size, entry, account, crossings);
+  } else if (charge < 0) {
+    windowOf(account).refund(account, meter, Math.min(-charge, cells[meter + USED]!), entry.refundOf);
+  }
+}
+
+function noteRefusal({ entry, leastWaitMs }: MeterStatus, account: Account, crossings: Crossing[]): void {
+  const { rate, size, unit } = entry.quota;
+  const meter = meterOf(account, unit);
+  // The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
+  account.cells[meter + RATE] = rate;
+  // A budget stops short of its amount, so it counts as used up once it is nearly spent and refuses a call.
+  if (leastWaitMs > 0 && account.cells[meter + USED]! >= NEARLY_SPENT * size) noteShare(1, entry, account, crossings);
+}
+
+/** Adds a crossing if `share` reaches a threshold that has not been announced in this period. */
+function noteShare(share: number, entry: LimitEntry, account: Account, crossings: Crossing[]): void {
+  const { cells } = account;
+  const meter = meterOf(account, entry.quota.unit);
+  const reached = entry.limit.alertAt.findLast((threshold) => threshold <= share);
+  if (reached === undefined || reached <= cells[meter + ALERTED]!) return;
+  crossings.push({ entry, used: cells[meter + USED]!, from: cells[meter + ALERTED]!, to: reached });
+  cells[meter + ALERTED] = reached;
+}
+
+function statusOf(
+  entry: LimitEntry,
+  account: Account,
+  meter: number,
+  waitMs: number,
+  leastWaitMs: number,
+): MeterStatus {
+  const { cells } = account;
+  const used = cells[meter + USED]!;
+  const held = cells[meter + HELD]!;
+  return {
+    entry,
+    room: Math.floor(entry.quota.size - used - held + TOLERANCE),
+    held: Math.round(held),
+    resetMs: msUntil(0, entry, account, meter),
+    waitMs,
+    leastWaitMs,
+    mark: Math.floor(cells[meter + OUTFLOW]! + used),
+  };
+}
+
+/** The whole milliseconds until what the meter has used is down to `level`. */
+function msUntil(level: number, { quota }: LimitEntry, account: Account, meter: number): number {
+  const excess = account.cells[meter + USED]! - level;
+  if (excess <= TOLERANCE) return 0;
+  if (level < 0) return Infinity;
+  return Math.max(Math.ceil(windowOf(account).msToDrain(account, meter, excess, quota.rate) - TOLERANCE), 1);
+}

@@ -1,0 +1,100 @@
+/** Keeps an account in step with the time and with its limit. */
+
+import type { Limit } from '../limits/limit.js';
+import {
+  type Account,
+  ALERTED,
+  createAccount,
+  HELD,
+  meterOf,
+  OPEN,
+  OUTFLOW,
+  RATE,
+  TOLERANCE,
+  UPDATED_AT,
+  USED,
+} from './account.js';
+import { bucket } from './bucket.js';
+import { calendar } from './calendar.js';
+import { loggedCharges, sliding } from './sliding.js';
+import type { Window } from './window.js';
+
+export function windowOf({ period: { kind } }: Account): Window {
+  return kind === 'bucket' ? bucket : kind === 'sliding' ? sliding : calendar;
+}
+
+export function advance(account: Account, now: number): void {
+  if (now <= account.cells[UPDATED_AT]!) return;
+  windowOf(account).advance(account, now);
+  account.cells[UPDATED_AT] = now;
+}
+
+/** Brings an account up to date with the time, and with any change to its limit. */
+export function update(account: Account, limit: Limit, now: number): void {
+  // Every limit has a period object of its own, so this tells whether the account was last used with this limit.
+  if (account.period !== limit.period) reshape(account, limit);
+  advance(account, now);
+}
+
+/** Units that the limit no longer has are kept, for open leases and for a change back. */
+function reshape(account: Account, limit: Limit): void {
+  const old = { ...account };
+  const dropped = old.units.filter((unit) => !limit.units.includes(unit));
+  account.units = dropped.length === 0 ? limit.units : [...limit.units, ...dropped];
+  account.period = limit.period;
+  const isSameWindow = old.period.kind === limit.period.kind;
+  if (isSameWindow && account.units.every((unit, index) => unit === old.units[index])) return;
+
+  const updatedAt = old.cells[UPDATED_AT]!;
+  const { cells } = createAccount(account, updatedAt);
+  account.cells = cells;
+  const charges = [];
+  for (const unit of old.units) {
+    const [from, to] = [meterOf(old, unit), meterOf(account, unit)];
+    cells[to + HELD] = old.cells[from + HELD]!;
+    cells[to + RATE] = old.cells[from + RATE]!;
+    if (isSameWindow) cells[to + OUTFLOW] = old.cells[from + OUTFLOW]!;
+    // Only a sliding window knows when each part was charged.
+    const parts =
+      old.period.kind === 'sliding' ? loggedCharges(old, from) : [{ at: updatedAt, amount: old.cells[from + USED]! }];
+    for (const { at, amount } of parts) if (amount > 0) charges.push({ at, amount, to });
+  }
+  for (const { at, amount, to } of charges.sort((a, b) => a.at - b.at)) {
+    cells[UPDATED_AT] = at;
+    windowOf(account).charge(account, to, amount);
+  }
+  cells[UPDATED_AT] = updatedAt;
+  cells[OPEN] = old.cells[OPEN]!;
+}
+
+/**
+ * The time from `now` until the account is as good as new, unless it is used again. A store may drop it then. It is
+ * `Infinity` while a reservation is open.
+ */
+export function msUntilEmpty(account: Account, now: number): number {
+  if (account.cells[OPEN]! > 0) return Infinity;
+  advance(account, now);
+  const { cells, units, period } = account;
+  let longest = 0;
+  for (const unit of units) {
+    const meter = meterOf(account, unit);
+    const used = cells[meter + USED]! - TOLERANCE;
+    // A threshold is announced once in its period, even if the spend is refunded.
+    const hasAlerted = period.kind === 'calendar' && cells[meter + ALERTED]! > 0;
+    if (used <= 0 && !hasAlerted) continue;
+    longest = Math.max(longest, windowOf(account).msToDrain(account, meter, used, cells[meter + RATE]!));
+  }
+  return longest;
+}
+
+/** For an account whose process has ended. Its slots are freed, and its other holds count as spent. */
+export function forfeitHolds(account: Account): void {
+  const { cells, units } = account;
+  cells[OPEN] = 0;
+  for (const unit of units) {
+    const meter = meterOf(account, unit);
+    const held = cells[meter + HELD]!;
+    if (unit !== 'concurrency' && held > 0) windowOf(account).charge(account, meter, held);
+    cells[meter + HELD] = 0;
+  }
+}

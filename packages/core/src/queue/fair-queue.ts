@@ -1,0 +1,82 @@
+import { Heap } from '@tokenweir/common';
+import type { Flow, Waiter } from './waiter.js';
+
+/** Keys are forgotten only once there are at least this many. */
+const MIN_KEYS_TO_PRUNE = 64;
+
+/** The flows of one priority in one wait queue, in fair order. The README in this folder derives it. */
+export class FairQueue {
+  /** The number of its waiters, and the sum of their costs. */
+  size = 0;
+  cost = 0;
+  readonly #flows = new Heap<Flow>((a, b) => a.tag < b.tag || (a.tag === b.tag && a.order < b.order));
+  /** The virtual time at which each key's latest turn finishes. */
+  readonly #finishes = new Map<string, number>();
+  #pruneAt = MIN_KEYS_TO_PRUNE;
+  /** The virtual time, in tokens per unit of weight. */
+  #now = 0;
+
+  get first(): Waiter | undefined {
+    return this.#flows.first?.first;
+  }
+
+  /** Whether more than one key has waited here lately. */
+  get isContested(): boolean {
+    return this.#finishes.size > 1;
+  }
+
+  join(flow: Flow): void {
+    this.size += flow.size;
+    this.cost += flow.cost;
+    this.#schedule(flow, Math.max(this.#now, this.#finishes.get(flow.backlog.key) ?? 0), 'start');
+  }
+
+  leave(flow: Flow): void {
+    this.size -= flow.size;
+    this.cost -= flow.cost;
+    this.charge(flow.backlog.key, -flow.first!.turnLength);
+    this.#flows.remove(flow);
+  }
+
+  /** Schedules the next turn of `flow`, whose first waiter has just been taken out of it. */
+  advance(flow: Flow, waiter: Waiter, wasServed: boolean): void {
+    const { key } = flow.backlog;
+    if (!wasServed) this.charge(key, -waiter.turnLength);
+    else if (flow.start > this.#now) this.#now = flow.start;
+    // Time has to pass even if only newcomers are served, or a stream of new keys would starve the rest.
+    else if (flow.tag <= flow.start) this.#now += waiter.turnLength / (this.#flows.size + 1);
+
+    if (flow.first) this.#schedule(flow, this.#finishes.get(key) ?? this.#now, 'finish');
+    else this.#flows.remove(flow);
+  }
+
+  /** Moves the key's next turn by `length` of virtual time. */
+  charge(key: string, length: number): void {
+    this.#finishes.set(key, (this.#finishes.get(key) ?? this.#now) + length);
+  }
+
+  /** Gives a function that corrects the turn of a served waiter by the tokens that it really used. */
+  corrector(key: string, { cost, request: { weight } }: Waiter): (tokens: number) => void {
+    return (tokens) => {
+      if (this.#finishes.has(key)) this.charge(key, (Math.max(tokens, 1) - cost) / weight);
+    };
+  }
+
+  #schedule(flow: Flow, start: number, sortedBy: 'start' | 'finish'): void {
+    const waiter = flow.first!;
+    const finish = start + waiter.turnLength;
+    flow.start = start;
+    // Others wait for a starving waiter, so it must never wait for them.
+    flow.tag = waiter.isStarving ? -Infinity : sortedBy === 'start' ? start : finish;
+    flow.order = waiter.order;
+    this.#finishes.set(flow.backlog.key, finish);
+    this.#flows.place(flow);
+    if (this.#finishes.size >= this.#pruneAt) this.#prune();
+  }
+
+  /** A key whose latest turn has finished is the same as one that was never here. */
+  #prune(): void {
+    for (const [key, finish] of this.#finishes) if (finish <= this.#now) this.#finishes.delete(key);
+    this.#pruneAt = this.#finishes.size * 2 + MIN_KEYS_TO_PRUNE;
+  }
+}

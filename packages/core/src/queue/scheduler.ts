@@ -1,0 +1,254 @@
+import { andThen, deferred, type MaybePromise } from '@tokenweir/common';
+import type { AdmissionRequest, Decision } from '../admission-request.js';
+import type { Clock } from '../clock.js';
+import { type LimitEntry, type Reading, reversalOf } from '../meters/entry.js';
+import {
+  CLOSED,
+  isOutOfBudget,
+  type Refusal,
+  refusal,
+  refuseAsShort,
+  refuseIfTooLarge,
+  UNAVAILABLE,
+} from '../refusal.js';
+import type { StoreClient } from '../stores/client.js';
+import { AbortListeners } from './abort-listeners.js';
+import type { Backlogs } from './backlogs.js';
+import { TimerQueue } from './timer-queue.js';
+import { WaitQueue } from './wait-queue.js';
+import { bottleneck, WaitQueues } from './wait-queues.js';
+import { Waiter } from './waiter.js';
+
+/** How often a queue asks a remote store again, on average, while the process has at most 100 queues. */
+const POLL_MS = 40;
+
+/** Decides when each request reserves its entries. The README in this folder explains how. */
+export class Scheduler {
+  isClosed = false;
+  readonly backlogs: Backlogs;
+  readonly #store: StoreClient;
+  readonly #clock: Clock;
+  readonly #queues = new WaitQueues();
+  readonly #timers: TimerQueue<WaitQueue | Waiter>;
+  readonly #aborts = new AbortListeners((waiters, reason) => {
+    for (const waiter of waiters) this.#remove(waiter).reject(reason);
+    this.#serve(this.#clock.now());
+  });
+  #arrivals = 0;
+  #isServing = false;
+
+  constructor(store: StoreClient, clock: Clock, backlogs: Backlogs) {
+    this.backlogs = backlogs;
+    this.#store = store;
+    this.#clock = clock;
+    this.#timers = new TimerQueue(clock, (timer) => {
+      const now = clock.now();
+      if (timer instanceof WaitQueue) this.#queues.wake(timer);
+      // A waiter that a remote store is deciding on gets that answer, even after its deadline.
+      else if (!timer.isBeingTried) this.#turnAway(timer, now);
+      this.#serve(now);
+    });
+  }
+
+  /**
+   * Reserves the request's entries, now or by its deadline, or refuses it. Every call is admitted through here. It
+   * rejects only with the reason of an abort. `abortable.signal` is read only if the request has to wait.
+   */
+  admit(request: AdmissionRequest, abortable: { signal?: AbortSignal }, now: number): MaybePromise<Decision> {
+    const obstacle = this.isClosed ? CLOSED : refuseIfTooLarge(request.entries);
+    if (obstacle) return request.decided(obstacle, [], now);
+    const blocked = this.#queues.blocked(request);
+    const reading = blocked ? this.#store.inspect(request.entries, now) : this.#store.reserve(request.entries, now);
+    if (!(reading instanceof Promise)) return this.#decideOrWait(request, abortable, blocked, reading, now);
+    return reading.then((known) => this.#decideOrWait(request, abortable, blocked, known, this.#clock.now()));
+  }
+
+  /** Applies changes to the store, and lets waiters have what that frees. */
+  apply(changes: readonly LimitEntry[], now: number): void {
+    this.#store.apply(changes, now);
+    this.wake(changes, now);
+  }
+
+  /** Tries the first waiters for these meters again. */
+  wake(entries: readonly LimitEntry[], now: number): void {
+    if (this.#queues.size === 0) return;
+    for (const entry of entries) this.#queues.wake(this.#queues.find(entry));
+    this.#serve(now);
+  }
+
+  /** Undoes a reservation that no lease has taken over. */
+  release({ meters, decidedAt }: Decision): void {
+    const reversals = meters.map((status) => reversalOf(status, decidedAt));
+    this.apply(reversals, this.#clock.now());
+  }
+
+  /** Admits new calls that are waiting afresh, under the present limits and their first deadlines. Further calls stay. */
+  readmitAll(): void {
+    const now = this.#clock.now();
+    const waiters = this.backlogs.all();
+    for (const { flow } of waiters) this.#queues.wake(flow!.queue);
+    const newCalls = waiters.filter(({ request }) => request.rank > 0).map((waiter) => this.#remove(waiter));
+    this.#serve(now);
+    for (const waiter of newCalls) {
+      try {
+        waiter.request.followLimits();
+        waiter.resolve(this.admit(waiter.request, waiter, now));
+      } catch (error) {
+        waiter.reject(error);
+      }
+    }
+  }
+
+  close(): void {
+    const now = this.#clock.now();
+    this.isClosed = true;
+    for (const waiter of this.backlogs.all()) this.#remove(waiter).resolve(waiter.request.decided(CLOSED, [], now));
+    this.#serve(now);
+  }
+
+  #decideOrWait(
+    request: AdmissionRequest,
+    abortable: { signal?: AbortSignal },
+    blocked: LimitEntry | undefined,
+    reading: Reading,
+    now: number,
+  ): MaybePromise<Decision> {
+    if (reading.outcome === 'reserved') return request.decided(undefined, reading.meters, now);
+    if (this.isClosed || isHopeless(request, reading, now)) return this.#refuse(request, reading, now);
+    const { signal } = abortable;
+    if (signal?.aborted) return Promise.reject(signal.reason);
+
+    const { promise, resolve, reject } = deferred<Decision | Promise<Decision>>();
+    const waiter = new Waiter(request, this.#arrivals++, resolve, reject);
+    this.#queues.join(waiter, this.backlogs.add(waiter), reading.meters, blocked);
+    this.#timers.set(waiter, request.deadline);
+    if (signal) this.#aborts.watch(waiter, signal);
+    // The newcomer may be served at once, and then nobody has to be shed for it.
+    this.#serve(now);
+    while (this.backlogs.isOverfull) this.#turnAway(this.backlogs.victim(waiter)!, now, asQueueFull);
+    this.#serve(now);
+    return promise as Promise<Decision>;
+  }
+
+  #refuse(request: AdmissionRequest, { outcome, meters }: Reading, now: number): Decision {
+    if (this.isClosed || outcome === 'unavailable')
+      return request.decided(this.isClosed ? CLOSED : UNAVAILABLE, [], now);
+    // The caller's plan may have shrunk while it waited.
+    const why =
+      refuseIfTooLarge(request.entries) ??
+      refuseAsShort(meters, (status) => {
+        const queue = this.#queues.find(status.entry);
+        if (!queue?.blocks(status.entry, request) || !queue.isContested(status.entry)) return undefined;
+        return queue.waitMsBehind(status, request, now);
+      });
+    return request.decided(why, meters, now);
+  }
+
+  /** Refuses a waiter, with a fresh reading of its meters to say when to try again. */
+  #turnAway(waiter: Waiter, now: number, explain = (shortage: Refusal): Refusal => shortage): void {
+    const { request } = this.#remove(waiter);
+    andThen(this.#store.inspect(request.entries, now), (reading) => {
+      const decision = this.#refuse(request, reading, now);
+      waiter.resolve({ ...decision, refusal: explain(decision.refusal!) });
+    });
+  }
+
+  #remove(waiter: Waiter, wasServed = false): Waiter {
+    const flow = waiter.flow!;
+    const wasFirst = flow.first === waiter;
+    if (flow.queue.first === waiter) this.#queues.wake(flow.queue);
+    this.backlogs.remove(waiter, flow);
+    this.#queues.leave(waiter, flow, wasFirst, wasServed);
+    this.#timers.cancel(waiter);
+    this.#aborts.forget(waiter);
+    return waiter;
+  }
+
+  /** A store may run listeners that come back here. The outer loop then does their work. */
+  #serve(now: number): void {
+    if (this.#isServing) return;
+    this.#isServing = true;
+    for (let queue = this.#queues.due.pop(); queue; queue = this.#queues.due.pop()) this.#tryFirst(queue, now);
+    this.#isServing = false;
+  }
+
+  #tryFirst(queue: WaitQueue, now: number): void {
+    const waiter = queue.first;
+    if (!waiter) {
+      queue.state = 'idle';
+      this.#timers.cancel(queue);
+      if (queue.placeholders.length === 0) this.#queues.close(queue);
+      return;
+    }
+    waiter.request.resize(now);
+    const entries = queue.entriesOf(waiter);
+    const blocked = this.#queues.blocked(waiter.request, waiter);
+    queue.state = 'asking';
+    waiter.isBeingTried = true;
+    const reading = blocked ? this.#store.inspect(entries, now) : this.#store.reserve(entries, now, queue.limit);
+    if (!(reading instanceof Promise)) {
+      this.#receive(queue, waiter, blocked, reading, now);
+      return;
+    }
+    reading.then((known) => {
+      const later = this.#clock.now();
+      this.#receive(queue, waiter, blocked, known, later);
+      this.#serve(later);
+    });
+  }
+
+  /** Acts on the store's answer for the first waiter of `queue`. */
+  #receive(queue: WaitQueue, waiter: Waiter, blocked: LimitEntry | undefined, reading: Reading, now: number): void {
+    const { request, flow } = waiter;
+    const isOutdated = queue.state === 'outdated';
+    queue.state = 'idle';
+    waiter.isBeingTried = false;
+    if (!flow) {
+      // It left while the store was deciding.
+      if (reading.outcome === 'reserved') this.release(request.decided(undefined, reading.meters, now));
+    } else if (reading.outcome === 'reserved') {
+      const correctShare = queue.fairQueue(request.rank).corrector(flow.backlog.key, waiter);
+      this.#remove(waiter, true).resolve(request.decided(undefined, reading.meters, now, correctShare));
+    } else if (isHopeless(request, reading, now)) {
+      this.#remove(waiter).resolve(this.#refuse(request, reading, now));
+    } else {
+      this.#keepWaiting(queue, waiter, blocked, reading, now);
+      if (queue.first === waiter && !isOutdated) return;
+    }
+    this.#queues.wake(queue);
+  }
+
+  /** The waiter stays while it is short of this limit, unless a less widely shared one is in its way too. */
+  #keepWaiting(queue: WaitQueue, waiter: Waiter, blocked: LimitEntry | undefined, reading: Reading, now: number): void {
+    const waitMs = queue.noteShortages(reading.meters);
+    const entry = bottleneck(reading.meters, blocked);
+    if (queue.isFor(entry) || (entry.limit.reach === queue.limit.reach && waitMs > 0)) {
+      this.#timers.set(queue, now + Math.min(waitMs || Infinity, this.#pollMs()));
+    } else {
+      this.#queues.move(waiter, entry, reading.meters);
+    }
+  }
+
+  /** Nothing tells a process that another has freed capacity, so it asks again. With many queues it asks less often. */
+  #pollMs(): number {
+    if (!this.#store.isRemote) return Infinity;
+    return Math.ceil(POLL_MS * (0.5 + Math.random()) * Math.ceil(this.#queues.size / 100));
+  }
+}
+
+function asQueueFull({ limit, retryAfterMs }: Refusal): Refusal {
+  return refusal('queue_full', 'Too many requests are waiting.', limit, retryAfterMs);
+}
+
+/** Whether the request cannot be served by its deadline. */
+function isHopeless(request: AdmissionRequest, { outcome, meters }: Reading, now: number): boolean {
+  const leftMs = request.deadline - now;
+  if (outcome === 'unavailable' || leftMs <= 0) return true;
+  const isTooLong = (waitMs: number): boolean => waitMs > leftMs || waitMs === Infinity;
+  return meters.some(
+    (status) =>
+      isOutOfBudget(status) ||
+      isTooLong(status.leastWaitMs) ||
+      (isTooLong(status.waitMs) && !request.canWaitForHolds(status)),
+  );
+}

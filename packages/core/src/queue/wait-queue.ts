@@ -1,0 +1,104 @@
+import type { AdmissionRequest } from '../admission-request.js';
+import { Reach } from '../limits/by.js';
+import type { Limit } from '../limits/limit.js';
+import { countsTokens, type Unit } from '../limits/options.js';
+import type { LimitEntry, MeterStatus } from '../meters/entry.js';
+import { FairQueue } from './fair-queue.js';
+import type { Timer } from './timer-queue.js';
+import type { Waiter } from './waiter.js';
+
+/** A key with this many calls waiting leaves this share of a shared token bucket free for other keys. */
+const FLOOD_SIZE = 32;
+const HEADROOM = 0.04;
+
+/** The calls that wait for one limit in one scope. As a timer, it is due when the first of them should fit. */
+export class WaitQueue implements Timer {
+  readonly limit: Limit;
+  readonly scope: string;
+  /** It is served before any deadline that falls on the same instant. */
+  readonly order = -1;
+  dueAt = 0;
+  heapIndex = -1;
+  /** Starving waiters that stand in another queue, and keep their place in this one. */
+  readonly placeholders: Waiter[] = [];
+  /** The latest deadline of any waiter that has joined. */
+  lastDeadline = 0;
+  /** It is `'due'` to be served, `'asking'` a remote store, or `'outdated'` if capacity came back while it was asking. */
+  state: 'idle' | 'due' | 'asking' | 'outdated' = 'idle';
+  /** The units that its waiters have been short of. A call that takes none of these may pass them. */
+  readonly #shortOf: Unit[] = [];
+  readonly #byRank: (FairQueue | undefined)[] = [];
+
+  constructor({ limit, scope }: LimitEntry) {
+    this.limit = limit;
+    this.scope = scope;
+  }
+
+  get first(): Waiter | undefined {
+    for (const fairQueue of this.#byRank) if (fairQueue !== undefined && fairQueue.size > 0) return fairQueue.first;
+    return undefined;
+  }
+
+  fairQueue(rank: number): FairQueue {
+    this.#byRank[rank] ??= new FairQueue();
+    return this.#byRank[rank];
+  }
+
+  isFor({ limit, scope }: LimitEntry): boolean {
+    return this.limit.id === limit.id && this.scope === scope;
+  }
+
+  /** The entries to reserve for its first waiter. Those of a flooding key need some headroom besides. */
+  entriesOf({ request, flow }: Waiter): readonly LimitEntry[] {
+    const isSharedBucket = this.limit.reach !== Reach.key && this.limit.period.kind === 'bucket';
+    if (!isSharedBucket || flow!.size < FLOOD_SIZE || !this.fairQueue(request.rank).isContested) return request.entries;
+    return request.entries.map((entry) => {
+      const { need, quota } = entry;
+      if (!this.isFor(entry) || !countsTokens(quota.unit)) return entry;
+      return { ...entry, need: need + Math.max(Math.floor(Math.min(quota.size * HEADROOM, quota.size - need)), 0) };
+    });
+  }
+
+  /** Notes which of its meters are short, and returns the longest wait among them. */
+  noteShortages(meters: readonly MeterStatus[]): number {
+    let longestMs = 0;
+    for (const { entry, waitMs } of meters) {
+      if (waitMs === 0 || !this.isFor(entry)) continue;
+      if (!this.#shortOf.includes(entry.quota.unit)) this.#shortOf.push(entry.quota.unit);
+      longestMs = Math.max(longestMs, waitMs);
+    }
+    return longestMs;
+  }
+
+  /** Whether `entry` has to wait behind others here. `waiter` is the request's own, if it is waiting already. */
+  blocks(entry: LimitEntry, { rank }: AdmissionRequest, waiter?: Waiter): boolean {
+    for (const { request, order } of this.placeholders) {
+      const isEarlier = !waiter?.isStarving || order < waiter.order;
+      if (request.rank < rank || (request.rank === rank && isEarlier)) return true;
+    }
+    const first = this.first;
+    if (!first || first === waiter || first.request.rank > rank) return false;
+    if (first.request.rank === rank && waiter?.passed?.includes(this)) return false;
+    return this.isContested(entry);
+  }
+
+  isContested({ charge, hold, quota }: LimitEntry): boolean {
+    return charge + hold > 0 && this.#shortOf.includes(quota.unit);
+  }
+
+  /** About how long the meter takes to serve the calls that are ahead of `request`, and to have room for it too. */
+  waitMsBehind({ entry, room }: MeterStatus, request: AdmissionRequest, now: number): number {
+    const { unit, amount } = entry.quota;
+    if (this.limit.period.kind === 'calendar' || (unit !== 'requests' && !countsTokens(unit))) return 0;
+    const need = entry.charge + entry.hold;
+    // Waiters' costs are in tokens. They are taken to divide between input and output as this call's do.
+    const inputShare = request.inputTokens / Math.max(request.expectedTokens, 1);
+    const share = unit === 'tokens' ? 1 : unit === 'inputTokens' ? inputShare : 1 - inputShare;
+    let ahead = 0;
+    for (const fairQueue of this.#byRank.slice(0, request.rank + 1)) {
+      if (fairQueue) ahead += unit === 'requests' ? fairQueue.size : fairQueue.cost * share;
+    }
+    const msPerUnit = this.limit.period.ms / amount;
+    return Math.min((ahead + need - room) * msPerUnit, this.lastDeadline - now + need * msPerUnit);
+  }
+}

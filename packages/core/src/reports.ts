@@ -1,0 +1,95 @@
+/** What a limiter says about itself. */
+
+import type { Priority } from './call.js';
+import { Reach } from './limits/by.js';
+import type { Limit } from './limits/limit.js';
+import { inOwnUnits, type Unit } from './limits/options.js';
+import { spanAt } from './limits/period.js';
+import type { MeterStatus } from './meters/entry.js';
+import { runsOutAt } from './thresholds.js';
+
+/** Counts for this process, since the limiter was created. */
+export interface Stats {
+  readonly admitted: number;
+  readonly refused: number;
+  /** The calls that are waiting now. */
+  readonly queued: number;
+  /** The leases that are open now. */
+  readonly active: number;
+  /** The mean over all admitted calls. */
+  readonly meanWaitMs: number;
+}
+
+export interface Status {
+  /** The calls that are waiting now, by priority. Further calls of open leases are under `'follow-up'`. */
+  readonly queued: Readonly<Record<Priority | 'follow-up', number>>;
+  readonly store: { readonly isShared: boolean; readonly isUp: boolean };
+  /** Every limit, those of routes included. */
+  readonly limits: readonly {
+    readonly name: string;
+    /** Whether it is `by` only `'all'` or `'model'`. */
+    readonly isShared: boolean;
+    /** It is `undefined` for a calendar period. */
+    readonly perMs: number | undefined;
+    /** It is empty if any of the amounts is a function. */
+    readonly amounts: { readonly [Name in Unit]?: number };
+  }[];
+}
+
+/** What is left of one amount of one limit. */
+export interface Remaining {
+  readonly limit: string;
+  readonly unit: Unit;
+  readonly capacity: number;
+  /** Holds are deducted, and it is never below 0. */
+  readonly remaining: number;
+  /** The time until everything used so far has come back. */
+  readonly resetMs: number;
+}
+
+export interface MeterReport extends Remaining {
+  /** The fields that the limit is shared by, and their value for this meter. Both are empty for `by: 'all'`. */
+  readonly by: readonly string[];
+  readonly scope: string;
+  /** What is used and held together. It is above `capacity` in debt. */
+  readonly taken: number;
+  readonly shadow: boolean;
+  /** For a calendar limit: when its period ends, and when it runs out at the pace so far, if that is sooner. */
+  readonly resetsAt: Date | undefined;
+  readonly runsOutAt: Date | undefined;
+}
+
+export function summaryOf({ name, reach, period, fixedQuotas = [] }: Limit): Status['limits'][number] {
+  return {
+    name,
+    isShared: reach === Reach.everyone,
+    perMs: period.kind === 'calendar' ? undefined : period.ms,
+    amounts: Object.fromEntries(fixedQuotas.map(({ unit, amount }) => [unit, inOwnUnits(unit, amount)])),
+  };
+}
+
+export function remainingOf({ entry: { limit, quota }, room, resetMs }: MeterStatus): Remaining {
+  const { unit, size } = quota;
+  return {
+    limit: limit.name,
+    unit,
+    capacity: inOwnUnits(unit, size),
+    remaining: inOwnUnits(unit, Math.max(room, 0)),
+    resetMs,
+  };
+}
+
+export function reportOf(status: MeterStatus, now: number): MeterReport {
+  const { limit, scope, quota } = status.entry;
+  const taken = quota.size - status.room;
+  const span = limit.period.kind === 'calendar' && quota.unit !== 'concurrency' ? spanAt(limit.period, now) : undefined;
+  return {
+    ...remainingOf(status),
+    by: limit.by,
+    scope,
+    taken: inOwnUnits(quota.unit, taken),
+    shadow: limit.isShadow,
+    resetsAt: span && new Date(span.end),
+    runsOutAt: span && runsOutAt(taken, quota.size, span, now),
+  };
+}

@@ -1,0 +1,49 @@
+import type { MaybePromise } from '@tokenweir/common';
+import type { Clock } from '@tokenweir/core';
+import type { ResponseReader } from '@tokenweir/llm';
+
+/** A request's body, as far as it can be known before the handler runs. */
+export interface Body {
+  /** Parsed JSON or text. It is `undefined` if there is none to look at. */
+  readonly content: unknown;
+  /** An allowance for input that is there but cannot be counted. */
+  readonly uncountedTokens: number;
+  readonly bytes: number;
+}
+
+/** How a response went. */
+export interface Ending {
+  /** It is `undefined` if the client left before the response began. */
+  readonly status: number | undefined;
+  /** Whether the client left before it was complete. */
+  readonly wasCut: boolean;
+  /** It is `undefined` if the response had no body, or the body was not read. */
+  readonly reader: ResponseReader | undefined;
+}
+
+/** One request and its response, as admission needs them. `node/` implements it for Node's servers. */
+export interface Exchange {
+  readonly method: string | undefined;
+  /** Whether it came over a connection, as opposed to being injected by a test. */
+  readonly hasConnection: boolean;
+  /** The address of the other end of the connection, which may be a proxy. */
+  readonly peerAddress: string | undefined;
+  /** Whether the response can no longer be sent, because the client left or something else has answered. */
+  readonly isOver: boolean;
+  readonly headersSent: boolean;
+  /** Aborts when the client leaves. */
+  readonly signal: AbortSignal;
+  /**
+   * Has `onEnding` called when the response has ended. If the client leaves part-way and the handler still writes the
+   * rest, it is called a second time, since the rest may hold the usage.
+   */
+  watch(clock: Clock, onEnding: (ending: Ending) => void): void;
+  /** The body that a parser left as `parsed`, or else a copy of the one that is still to be read. */
+  readRequest(parsed: unknown, maxBytes: number): MaybePromise<Body>;
+  /** Has the response's body read for its usage as it goes out. */
+  readResponse(): void;
+  /** Sets the headers that describe the limits, in place of earlier ones and of any that a provider sent. */
+  setLimitHeaders(headers: Record<string, string> | undefined): void;
+  /** Notes that the handler has finished, which frees the slot of a request whose client has left. */
+  onHandlerDone(): void;
+}

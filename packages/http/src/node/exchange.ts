@@ -1,0 +1,159 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import { Socket } from 'node:net';
+import { andThen, type MaybePromise } from '@tokenweir/common';
+import type { Clock } from '@tokenweir/core';
+import type { Chunk } from '@tokenweir/llm';
+import type { Body, Ending, Exchange } from '../exchange.js';
+import { PROVIDER_HEADERS } from '../headers.js';
+import { bodyOf } from './body.js';
+import { BodyReader } from './body-reader.js';
+import type { RawRequest, RawResponse } from './raw.js';
+import { type BodyObserver, tapBody, tapHead } from './tap.js';
+
+/** A handler keeps its slot for this long after the client has left. */
+const GRACE_MS = 30_000;
+
+/** No shorter header name matters here, so shorter ones need not be put in lower case. */
+const SHORTEST_NOTABLE_NAME = 'content-encoding'.length;
+
+/** A request to one of Node's HTTP/1 or HTTP/2 servers, and its response. */
+export class NodeExchange implements Exchange, BodyObserver {
+  readonly #request: RawRequest;
+  readonly #response: RawResponse;
+  #clock!: Clock;
+  #onEnding!: (ending: Ending) => void;
+  #limitHeaders: Record<string, string> | undefined;
+  #isHeadTapped = false;
+  /** A `Content-Encoding` that went straight to `writeHead`, where `getHeader` does not see it. */
+  #encoding: unknown;
+  #controller: AbortController | undefined;
+  #body: BodyReader | undefined;
+  #isTapped = false;
+  #readsBody = false;
+  #hasLeft: boolean;
+  #isClosed = false;
+  #isHandlerDone = false;
+  #status: number | undefined;
+  #cancelGrace: (() => void) | undefined;
+
+  constructor(request: RawRequest, response: RawResponse) {
+    this.#request = request;
+    this.#response = response;
+    this.#hasLeft = response.destroyed || ('stream' in response && response.stream.destroyed);
+  }
+
+  get method(): string | undefined {
+    return this.#request.method;
+  }
+
+  get hasConnection(): boolean {
+    return this.#request.socket instanceof Socket;
+  }
+
+  get peerAddress(): string | undefined {
+    return this.#request.socket.remoteAddress;
+  }
+
+  get headersSent(): boolean {
+    return this.#response.headersSent;
+  }
+
+  get isOver(): boolean {
+    return this.#hasLeft || this.#isClosed;
+  }
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    if (this.#hasLeft) this.#controller.abort();
+    return this.#controller.signal;
+  }
+
+  watch(clock: Clock, onEnding: (ending: Ending) => void): void {
+    this.#clock = clock;
+    this.#onEnding = onEnding;
+    // Only this event means the same on both protocols. Those of the request also fire on healthy connections.
+    this.#response.on('close', () => this.#onClose());
+  }
+
+  readRequest(parsed: unknown, maxBytes: number): MaybePromise<Body> {
+    return bodyOf(this.#request, parsed, maxBytes);
+  }
+
+  setLimitHeaders(headers: Record<string, string> | undefined): void {
+    const response = this.#response;
+    if (response.headersSent) return;
+    for (const name in this.#limitHeaders) response.removeHeader(name);
+    this.#limitHeaders = headers;
+    // HTTP/2 can send its head without `writeHead`.
+    if ('stream' in response) for (const name in headers) response.setHeader(name, headers[name]!);
+    if (!this.#isHeadTapped) tapHead(response, (given) => this.#editHead(given));
+    this.#isHeadTapped = true;
+  }
+
+  readResponse(): void {
+    this.#readsBody = true;
+    this.#tap();
+  }
+
+  onChunk(chunk: Chunk): void {
+    if (!this.#readsBody) return;
+    this.#body ??= new BodyReader(this.#encoding ?? this.#response.getHeader('content-encoding'));
+    this.#body.write(chunk);
+  }
+
+  onEnd(): void {
+    this.#isHandlerDone = true;
+    if (this.#hasLeft) this.#conclude();
+  }
+
+  onHandlerDone(): void {
+    this.#isHandlerDone = true;
+    // This is deferred, so that the framework first writes what the handler returned, which may hold the usage.
+    if (this.#cancelGrace) process.nextTick(() => this.#cancelGrace && this.#conclude());
+  }
+
+  /** The headers stay in one object, as Node writes those much faster than ones that were set one by one. */
+  #editHead(given: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders | undefined {
+    const own = this.#limitHeaders;
+    const headers: OutgoingHttpHeaders = own ?? {};
+    for (const name in given) {
+      const lowerName = name.length >= SHORTEST_NOTABLE_NAME ? name.toLowerCase() : name;
+      if (lowerName === 'content-encoding') this.#encoding = given[name];
+      if (!own || !PROVIDER_HEADERS.includes(lowerName)) headers[name] = given[name];
+    }
+    for (const name of own ? this.#response.getHeaderNames() : []) {
+      if (PROVIDER_HEADERS.includes(name)) this.#response.removeHeader(name);
+    }
+    return headers;
+  }
+
+  #tap(): void {
+    if (!this.#isTapped) tapBody(this.#response, this);
+    this.#isTapped = true;
+  }
+
+  #onClose(): void {
+    const response = this.#response;
+    this.#isClosed = true;
+    this.#hasLeft = !response.writableEnded;
+    // A status that is set after the client left says nothing of what the provider did.
+    if (response.headersSent || !this.#hasLeft) this.#status = response.statusCode;
+    if (this.#status !== undefined || this.#isHandlerDone) {
+      this.#conclude();
+    } else {
+      this.#tap();
+      response.on('pipe', () => this.onHandlerDone());
+      this.#cancelGrace = this.#clock.setTimer(() => this.#conclude(), GRACE_MS, { background: true });
+    }
+    if (this.#hasLeft) this.#controller?.abort();
+  }
+
+  #conclude(): void {
+    this.#cancelGrace?.();
+    this.#cancelGrace = undefined;
+    andThen(this.#body?.read(), (reader) => {
+      if (!this.#hasLeft || this.#response.writableEnded) reader?.end();
+      this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader });
+    });
+  }
+}

@@ -1,0 +1,110 @@
+-- An account is the meters of one limit for one scope, under one key.
+--
+--   account   a list of meters, with updatedAt, kind, units, columns (by unit), own and others (holders), log, turns
+--   meter     used, held, rate, and outflow in a bucket or alerted in a calendar period
+--   holder    process, open, and what that process holds of each meter, by the meter's column
+--
+-- In format 1 it is stored as little-endian doubles, followed by a MessagePack map if it has a log or turns:
+--
+--   cells, updatedAt, kind, units, (used, held, rate, outflow or alerted) per meter, (process, open, holds) per holder
+--   { log = { time, amount per meter, ... }, turns = { { process, until, need per meter }, ... } }
+
+local CELL_BYTES, HEAD_CELLS = 8, 4
+
+-- Gives a table that works out each of its values once, when it is first looked up.
+local function memo(make)
+  return setmetatable({}, { __index = function(known, key) known[key] = make(key) return known[key] end })
+end
+
+-- By count: the `struct` format of that many doubles.
+local doubles = memo(function(count) return '<' .. string.rep('d', count) end)
+
+-- By set of units: the column of each unit in it, counting from 1, and their `count`.
+local columnsOf = memo(function(units)
+  local columns = { count = 0 }
+  for unit = 0, LAST_UNIT do
+    if bit.band(units, 2 ^ unit) ~= 0 then
+      columns.count = columns.count + 1
+      columns[unit] = columns.count
+    end
+  end
+  return columns
+end)
+
+-- Shared by all accounts that no other process holds anything of. It is never changed.
+local NOBODY = {}
+
+local function emptyAccount(kind, units, updatedAt)
+  -- The two nils size the table for two meters, as growing it later is slow.
+  return { nil, nil, updatedAt = updatedAt, kind = kind, units = units, columns = columnsOf[units], others = NOBODY }
+end
+
+local function newAccount(kind, units, updatedAt)
+  local account = emptyAccount(kind, units, updatedAt)
+  for column = 1, account.columns.count do account[column] = { used = 0, held = 0, rate = 0, outflow = 0, alerted = 0 } end
+  if kind == SLIDING then account.log = {} end
+  return account
+end
+
+local function addHolder(account, holder)
+  if holder.process == thisProcess then
+    account.own = holder
+  elseif account.others == NOBODY then
+    account.others = { holder }
+  else
+    table.insert(account.others, holder)
+  end
+end
+
+local function decodeAccount(bytes)
+  local cellCount, updatedAt, kind, units, at = decode('<dddd', bytes)
+  local account = emptyAccount(kind, units, updatedAt)
+  local count = account.columns.count
+  for column = 1, count do
+    -- What is held is summed afresh from the holders, as some of them may have gone silent.
+    local used, _, rate, last, nextAt = decode('<dddd', bytes, at)
+    if kind == CALENDAR then
+      account[column], at = { used = used, held = 0, rate = rate, alerted = last }, nextAt
+    else
+      account[column], at = { used = used, held = 0, rate = rate, outflow = last }, nextAt
+    end
+  end
+  while at < cellCount * CELL_BYTES do
+    local process, open, holdsAt = decode('<dd', bytes, at)
+    if open > 0 then addHolder(account, { process = process, open = open, decode(doubles[count], bytes, holdsAt) }) end
+    at = holdsAt + count * CELL_BYTES
+  end
+  if at <= #bytes then
+    local rest = cmsgpack.unpack(string.sub(bytes, at))
+    account.log, account.turns = rest.log, rest.turns
+  end
+  if kind == SLIDING and not account.log then account.log = {} end
+  return account
+end
+
+-- Every account is put together in this one list, so that it takes only one call to encode.
+local cells = {}
+
+-- Puts a holder into `cells` after the first `count` of them, and returns the new count.
+local function appendHolder(holder, meterCount, count)
+  cells[count + 1], cells[count + 2] = holder.process, holder.open
+  for column = 1, meterCount do cells[count + 2 + column] = holder[column] end
+  return count + 2 + meterCount
+end
+
+local function encodeAccount(account)
+  local kind, own, others, count = account.kind, account.own, account.others, HEAD_CELLS
+  for column = 1, #account do
+    local meter = account[column]
+    -- The holds of a silent process count as used only until it comes back, so they are not stored as used.
+    local used, last = meter.used - (meter.presumed or 0), kind == CALENDAR and meter.alerted or meter.outflow
+    cells[count + 1], cells[count + 2], cells[count + 3], cells[count + 4] = used, meter.held, meter.rate, last
+    count = count + 4
+  end
+  if own then count = appendHolder(own, #account, count) end
+  for index = 1, #others do count = appendHolder(others[index], #account, count) end
+  cells[1], cells[2], cells[3], cells[4] = count, account.updatedAt, kind, account.units
+  local bytes = encode(doubles[count], unpack(cells, 1, count))
+  if not account.log and not account.turns then return bytes end
+  return bytes .. cmsgpack.pack({ log = account.log, turns = account.turns })
+end

@@ -1,0 +1,76 @@
+-- Holds are kept for each process, so that one which crashes forfeits only its own.
+
+-- A silent process is remembered for this long, in case it comes back and settles.
+local DORMANT_MS = 3600000
+local WEEK_SECONDS = 604800
+
+local aliveUntil = {}
+
+-- Gives the time since a process's lease ran out. It is negative while the process is alive.
+local function silenceOf(process)
+  if not aliveUntil[process] then
+    aliveUntil[process] = tonumber(redis.call('ZSCORE', PROCESSES_KEY, string.format('%d', process))) or 0
+  end
+  return now - aliveUntil[process]
+end
+
+-- A silent process's slots and token rates are free. What it held of a calendar limit counts as spent. Other money stays
+-- held for one period, by when it would have drained if it had been spent. Returns whether the holder is to be kept.
+local function countSilent(account, limit, holder, silentMs)
+  local columns, isDormant = account.columns, silentMs <= DORMANT_MS
+  if limit.kind ~= CALENDAR then
+    local money = account[columns[USD]]
+    if not money or silentMs >= limit.ms then return isDormant end
+    money.held = money.held + holder[columns[USD]]
+    return true
+  end
+  if account.isNewPeriod then return false end
+  for column, meter in ipairs(account) do
+    if column ~= columns[CONCURRENCY] then
+      meter.used = meter.used + holder[column]
+      if isDormant then meter.presumed = (meter.presumed or 0) + holder[column] end
+    end
+  end
+  return isDormant
+end
+
+local function addHolds(account, holder)
+  for column = 1, #account do account[column].held = account[column].held + holder[column] end
+end
+
+-- Sums the holders into each meter's `held`.
+local function sumHolds(account, limit)
+  if account.own then addHolds(account, account.own) end
+  local others = account.others
+  for index = #others, 1, -1 do
+    local silentMs = silenceOf(others[index].process)
+    if silentMs < 0 then
+      addHolds(account, others[index])
+    elseif not countSilent(account, limit, others[index], silentMs) then
+      table.remove(others, index)
+    end
+  end
+end
+
+-- Opens or closes a reservation of this process, and changes what it holds of the meter in `column`, if there is one.
+local function changeHold(account, column, hold, opens)
+  -- A release finds no holder if Redis has lost its data, and then there is nothing to release.
+  if not account.own and opens <= 0 then return end
+  local own = account.own or { process = thisProcess, open = 0, 0, 0, 0, 0, 0, 0 }
+  own.open = own.open + opens
+  account.own = own.open > 0 and own or nil
+  if own.open <= 0 then
+    -- With nothing open nothing is held, whatever rounding has left.
+    for each = 1, #account do account[each].held = account[each].held - own[each] end
+  elseif column then
+    if hold < -own[column] then hold = -own[column] end
+    own[column], account[column].held = own[column] + hold, account[column].held + hold
+  end
+end
+
+local function renewLease()
+  redis.call('ZADD', PROCESSES_KEY, now + leaseMs, processId)
+  redis.call('ZREMRANGEBYSCORE', PROCESSES_KEY, 0, now - DORMANT_MS)
+  redis.call('EXPIRE', PROCESSES_KEY, WEEK_SECONDS)
+  redis.call('EXPIRE', RECEIPTS_KEY, WEEK_SECONDS)
+end

@@ -1,0 +1,42 @@
+-- The arguments of one script call, which is one numbered batch of operations from one process.
+-- The files in this folder are joined into one script, in the order that script.ts gives.
+
+local RECEIPTS_KEY, PROCESSES_KEY = KEYS[1], KEYS[2]
+-- The accounts' keys come after those two.
+local KEYS_BEFORE_ACCOUNTS = 2
+
+local processId, sequence, lastAnswered, receiptField, leaseMs, renews, givenTime, limitsJson, operations = unpack(ARGV)
+
+-- Batches apply once and in order, however often and however late they are sent.
+local lastApplied, earlierReply = unpack(redis.call('HMGET', RECEIPTS_KEY, 'last', receiptField))
+do
+  local last = math.max(tonumber(lastApplied) or 0, tonumber(lastAnswered))
+  if tonumber(sequence) <= last then return earlierReply and cmsgpack.unpack(earlierReply) or {} end
+  if tonumber(sequence) > last + 1 then return redis.error_reply('TOKENWEIR_GAP an earlier batch has not arrived') end
+end
+
+-- A global is looked up by name on each use, and these are used for every meter.
+local decode, encode, ceil, floor = struct.unpack, struct.pack, math.ceil, math.floor
+
+local thisProcess = tonumber(processId)
+local now = tonumber(givenTime)
+if not now then
+  local seconds, microseconds = unpack(redis.call('TIME'))
+  now = seconds * 1000 + floor(microseconds / 1000)
+end
+
+-- The kinds of window. These numbers are stored in accounts.
+local BUCKET, SLIDING, CALENDAR = 0, 1, 2
+-- Units are numbered in the order of core's UNITS, and stored as a set of those bits.
+local LAST_UNIT, USD, CONCURRENCY = 5, 4, 5
+-- The rounding error that is forgiven when amounts are compared.
+local TOLERANCE = 1e-8
+
+-- A limit has `kind`, `ms` and `units`. A calendar limit also has `alertAt`, and the `start` and `finish` of its period.
+local limits = cjson.decode(limitsJson)
+for _, limit in ipairs(limits) do
+  -- The process sends three periods, since its clock may differ from the server's.
+  for _, period in ipairs(limit.periods or {}) do
+    if not limit.start or now >= period.start then limit.start, limit.finish = period.start, period.finish end
+  end
+end

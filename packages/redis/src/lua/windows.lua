@@ -1,0 +1,100 @@
+-- How used capacity comes back. This is the second copy of core's meters/bucket.ts, sliding.ts and calendar.ts.
+-- A sliding window's log is one flat list of rows, oldest first. A row is a time, followed by one amount per meter.
+
+-- Charges in the same 1/120 of the period share a row.
+local SLOTS = 120
+
+local function advanceBucket(account, elapsed)
+  for column = 1, #account do
+    local meter = account[column]
+    local used, drained = meter.used, elapsed * meter.rate
+    if drained > used then drained = used end
+    meter.used, meter.outflow = used - drained, meter.outflow + drained
+  end
+end
+
+local function advanceSliding(account, limit)
+  local log, row = account.log, 1
+  while row <= #log and log[row] + limit.ms <= now do
+    -- The last row empties the meters exactly, whatever rounding has left.
+    local isLast = row + #account == #log
+    for column, meter in ipairs(account) do meter.used = isLast and 0 or meter.used - log[row + column] end
+    row = row + 1 + #account
+  end
+  if row > 1 then account.log = { unpack(log, row) } end
+end
+
+-- Lets the time pass. An account's time never goes back.
+local function advance(account, limit)
+  local elapsed = now - account.updatedAt
+  if elapsed <= 0 then return end
+  if limit.kind == BUCKET then
+    advanceBucket(account, elapsed)
+  elseif limit.kind == SLIDING then
+    advanceSliding(account, limit)
+  elseif account.updatedAt < limit.start then
+    account.isNewPeriod = true
+    for _, meter in ipairs(account) do meter.used, meter.alerted = 0, 0 end
+  end
+  account.updatedAt = now
+end
+
+local function logCharge(account, limit, column, amount)
+  local log, at = account.log, account.updatedAt
+  local row = #log - #account
+  if row < 1 or floor(log[row] * SLOTS / limit.ms) ~= floor(at * SLOTS / limit.ms) then
+    row = #log + 1
+    for cell = row, row + #account do log[cell] = 0 end
+  end
+  log[row], log[row + column] = at, log[row + column] + amount
+end
+
+-- Takes up to `amount` off a meter. A refund returns only the part of its charge that is still there.
+-- An operator's credit has no `chargedAt`.
+local function refund(account, limit, column, amount, charged, chargedAt, mark)
+  local meter = account[column]
+  if amount > meter.used then amount = meter.used end
+  if limit.kind == BUCKET then
+    local undrained = chargedAt and charged - (account.updatedAt - chargedAt) * meter.rate or amount
+    if undrained < amount then amount = math.min(amount, math.max(undrained, mark - meter.outflow, 0)) end
+    meter.used, meter.outflow = meter.used - amount, meter.outflow + amount
+  elseif limit.kind == CALENDAR then
+    if chargedAt and chargedAt < limit.start then return end
+    meter.used = meter.used - amount
+    -- A meter that an operator has emptied raises its alerts afresh.
+    if not chargedAt and meter.used == 0 then meter.alerted = 0 end
+  elseif not chargedAt or chargedAt + limit.ms > account.updatedAt then
+    local log, taken = account.log, 0
+    for row = 1, #log, 1 + #account do
+      if not chargedAt or log[row] >= chargedAt then
+        local part = math.min(amount - taken, log[row + column])
+        log[row + column], taken = log[row + column] - part, taken + part
+      end
+    end
+    meter.used = meter.used - taken
+  end
+end
+
+-- Gives the time until `excess` has left a meter.
+local function msToDrain(account, limit, column, excess, rate)
+  if limit.kind == BUCKET then return excess / rate end
+  if limit.kind == CALENDAR then return limit.finish - account.updatedAt end
+  local log = account.log
+  for row = 1, #log, 1 + #account do
+    excess = excess - log[row + column]
+    if excess <= 0 then return log[row] + limit.ms - account.updatedAt end
+  end
+  return limit.ms
+end
+
+-- A reply cannot carry infinity.
+local NEVER = -1
+
+-- Gives the whole milliseconds until what a meter has used is down to `level`.
+local function msUntil(level, account, limit, column, rate)
+  local excess = account[column].used - level
+  if excess <= TOLERANCE then return 0 end
+  if level < 0 or rate == 0 then return NEVER end
+  local ms = ceil(msToDrain(account, limit, column, excess, rate) - TOLERANCE)
+  return ms > 1 and ms or 1
+end

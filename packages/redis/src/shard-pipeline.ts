@@ -1,0 +1,230 @@
+import { type Limit, type LimitEntry, type Reading, reversalOf, type StoreHost } from '@tokenweir/core/store';
+import { Batch, type Query } from './batch.js';
+import type { RunScript } from './client.js';
+
+/** Redis keeps this many replies for batches that may be sent again, so no more may be unanswered. */
+const MAX_UNANSWERED = 32;
+/** The timeout is checked in this many steps. A step counts once however late it comes, so a busy process cannot trip it. */
+const TIMEOUT_STEPS = 5;
+/** While the store is down, the oldest batch is sent again after a pause that grows to this many steps. */
+const MAX_RETRY_STEPS = 40;
+
+export interface PipelineOptions {
+  readonly run: RunScript;
+  readonly host: StoreHost;
+  /** The start of every key, with its hash tag. */
+  readonly keyStart: string;
+  readonly processId: string;
+  readonly timeoutMs: number;
+  readonly leaseMs: number;
+  readonly usesServerTime: boolean;
+  readonly onDown: (cause: unknown) => void;
+  readonly onUp: () => void;
+}
+
+/**
+ * This process's operations on one hash slot. Those of one tick go as one numbered batch, which is sent until it is
+ * answered. The script applies each number once and in order, so nothing is lost or doubled however the connection fails.
+ */
+export class ShardPipeline {
+  isDown = false;
+  readonly #options: PipelineOptions;
+  readonly #ownKeys: string[];
+  readonly #keyStarts = new WeakMap<Limit, string>();
+  /** The batches that have not been sent, oldest first. The last is still being filled. */
+  #unsent: Batch[] = [];
+  /** The batches that have been sent and not answered, oldest first. */
+  readonly #unanswered = new Set<Batch>();
+  #sequence = 0;
+  #isFlushDue = false;
+  #watchdog: NodeJS.Timeout | undefined;
+  #retryAtAge = 0;
+  /** The server's clock less the limiter's. */
+  #clockOffset = 0;
+  #renewedAt = -Infinity;
+  #open = 0;
+  #cancelRenewal: (() => void) | undefined;
+  #onIdle: (() => void) | undefined;
+  #isClosed = false;
+
+  constructor(options: PipelineOptions) {
+    this.#options = options;
+    this.#ownKeys = [`${options.keyStart}receipts:${options.processId}`, `${options.keyStart}processes`];
+  }
+
+  /** Batches that the store has yet to confirm. */
+  get backlog(): number {
+    return this.#unsent.length + this.#unanswered.size;
+  }
+
+  /** Resolves to `undefined` if Redis does not answer in time. */
+  ask(action: Query['action'], entries: readonly LimitEntry[], awaited?: Limit): Promise<Reading | undefined> {
+    const batch = this.#batch();
+    batch.write(action, entries, awaited, this.#keyOf, this.#clockOffset);
+    return new Promise((resolve) => {
+      batch.queries.push({ action, entries, resolve });
+    });
+  }
+
+  apply(entries: readonly LimitEntry[]): void {
+    this.#batch().write('apply', entries, undefined, this.#keyOf, this.#clockOffset);
+    this.#countOpen(entries);
+  }
+
+  /** Resolves once everything has been confirmed, or `patienceMs` has passed. */
+  async close(patienceMs: number): Promise<void> {
+    if (this.backlog > 0) {
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, patienceMs);
+        this.#onIdle = () => resolve(clearTimeout(timer));
+      });
+    }
+    this.#isClosed = true;
+    this.#cancelRenewal?.();
+    clearInterval(this.#watchdog);
+    this.#giveUp();
+  }
+
+  /** While any reservation is open, the process keeps telling the store that it is alive. */
+  #countOpen(entries: readonly LimitEntry[]): void {
+    for (const { opens } of entries) this.#open += opens;
+    if (this.#open === 0 || this.#cancelRenewal || this.#isClosed) return;
+    const renew = (): void => {
+      this.#cancelRenewal = undefined;
+      if (this.#open > 0 && !this.isDown) this.#batch();
+      this.#countOpen([]);
+    };
+    this.#cancelRenewal = this.#options.host.clock.setTimer(renew, this.#options.leaseMs / 3, { background: true });
+  }
+
+  #now(): number {
+    return this.#options.host.clock.now() + this.#clockOffset;
+  }
+
+  readonly #keyOf = ({ limit, scope }: LimitEntry): string => {
+    let start = this.#keyStarts.get(limit);
+    if (start === undefined) {
+      // The name is encoded, so that no name and scope can pass for another pair.
+      start = `${this.#options.keyStart}limit:${encodeURIComponent(limit.name)}:`;
+      this.#keyStarts.set(limit, start);
+    }
+    return start + scope;
+  };
+
+  #batch(): Batch {
+    const time = this.#options.usesServerTime ? undefined : this.#now();
+    let batch = this.#unsent[this.#unsent.length - 1];
+    if (!batch || batch.isFull || batch.time !== time) {
+      if (batch) this.#flush();
+      batch = new Batch(time);
+      this.#unsent.push(batch);
+    }
+    if (!this.#isFlushDue) {
+      this.#isFlushDue = true;
+      setImmediate(() => {
+        this.#isFlushDue = false;
+        this.#flush();
+      });
+    }
+    return batch;
+  }
+
+  #flush(): void {
+    if (this.isDown) return;
+    const now = this.#now();
+    const oldest = this.#oldest();
+    const room = MAX_UNANSWERED - (oldest ? this.#sequence - oldest.sequence + 1 : 0);
+    for (const batch of this.#unsent.splice(0, room)) {
+      batch.renews = Math.abs(now - this.#renewedAt) >= this.#options.leaseMs / 6;
+      if (batch.renews) this.#renewedAt = now;
+      batch.sequence = ++this.#sequence;
+      this.#unanswered.add(batch);
+      this.#send(batch);
+    }
+    if (!this.#isClosed)
+      this.#watchdog ??= setInterval(() => this.#check(), this.#options.timeoutMs / TIMEOUT_STEPS).unref();
+  }
+
+  #send(batch: Batch): void {
+    const { run, processId, leaseMs } = this.#options;
+    // `request.lua` names these arguments.
+    const head = [
+      batch.sequence,
+      this.#oldest()!.sequence - 1,
+      String.fromCharCode(65 + (batch.sequence % MAX_UNANSWERED)),
+      leaseMs,
+      batch.renews ? 'renew' : '',
+      batch.time ?? '',
+    ].map(String);
+    run([...this.#ownKeys, ...batch.keys], [processId, ...head, batch.limitsJson(this.#now()), batch.bytes]).then(
+      (reply) => this.#receive(batch, reply),
+      (error: unknown) => this.#fail(batch, error),
+    );
+  }
+
+  #oldest(): Batch | undefined {
+    return this.#unanswered.values().next().value;
+  }
+
+  #receive(batch: Batch, reply: unknown): void {
+    if (!this.#unanswered.delete(batch)) return;
+    const { host, usesServerTime, onUp } = this.#options;
+    const { now, readings, crossings } = batch.read(reply);
+    // A late reply says little about the time.
+    if (usesServerTime && now !== undefined && !this.isDown) this.#clockOffset = now - host.clock.now();
+    for (const other of this.#unanswered) other.age = 0;
+    if (this.isDown) {
+      this.isDown = false;
+      for (const other of this.#unanswered) this.#send(other);
+      this.#renewedAt = -Infinity;
+      this.#batch();
+      onUp();
+    }
+    if (this.#unsent.length > 0 && !this.#isFlushDue) this.#flush();
+    for (const [index, { entries, resolve }] of batch.queries.entries()) {
+      const reading = readings[index];
+      if (reading?.outcome === 'reserved') this.#countOpen(entries);
+      if (resolve) resolve(reading);
+      // A reservation that lands after it was given up on belongs to nobody.
+      else if (reading?.outcome === 'reserved')
+        this.apply(reading.meters.map((status) => reversalOf(status, host.clock.now())));
+    }
+    if (crossings.length > 0) host.announce(crossings);
+    if (this.backlog === 0) this.#onIdle?.();
+  }
+
+  #fail(batch: Batch, error: unknown): void {
+    if (!this.#unanswered.has(batch) || this.#isClosed) return;
+    // It overtook a batch that had to load the script, or was redirected.
+    if (!String(error).includes('TOKENWEIR_GAP')) this.#goDown(error);
+    else if (!this.isDown) this.#send(batch);
+  }
+
+  #check(): void {
+    const oldest = this.#oldest();
+    if (!oldest) {
+      clearInterval(this.#watchdog);
+      this.#watchdog = undefined;
+    } else if (++oldest.age > TIMEOUT_STEPS && !this.isDown) {
+      this.#goDown(new Error(`Redis did not answer within ${this.#options.timeoutMs} ms.`));
+    } else if (this.isDown && oldest.age >= this.#retryAtAge) {
+      this.#retryAtAge = oldest.age + Math.min(Math.ceil(oldest.age / 2), MAX_RETRY_STEPS);
+      this.#send(oldest);
+    }
+  }
+
+  #goDown(cause: unknown): void {
+    if (this.isDown) return;
+    this.isDown = true;
+    this.#retryAtAge = 0;
+    this.#giveUp();
+    this.#options.onDown(cause);
+  }
+
+  #giveUp(): void {
+    for (const query of [...this.#unanswered, ...this.#unsent].flatMap(({ queries }) => queries)) {
+      query.resolve?.(undefined);
+      query.resolve = undefined;
+    }
+  }
+}

@@ -1,0 +1,146 @@
+import { type Amounts, type Call, type Clock, createLimiter, type Labels, type LimitOptions } from '@tokenweir/core';
+import { type CallSize, type Engine, engineOf, entryFor, type MeterStatus } from '@tokenweir/core/internal';
+import { canonicalModel } from '@tokenweir/llm';
+import { LRUCache } from 'lru-cache';
+import { Deployment } from './deployment.js';
+import { QUOTA_UNITS, type QuotaUnit, reportsIn } from './provider-headers.js';
+import { type Dispatch, LEAST_SCALE } from './quota-estimator.js';
+import type { Target } from './target.js';
+
+/** Stands for no limit, where a waiter needs a meter all the same in case one is learned. */
+const AMPLE = 1e12;
+/** After a pause, calls go at this many a second, and the rate doubles every second. */
+const FIRST_RATE = 10;
+
+/** A call's part in each of its deployment's estimators. */
+export interface Dispatches {
+  readonly byUnit: Readonly<Record<QuotaUnit, Dispatch>>;
+  /** Its tokens with the whole cap, as a multiple of those expected. */
+  readonly capScale: number;
+}
+
+/** Keeps calls within what providers have said of their limits, and pauses a deployment on a 429. It is per process. */
+export class AdaptiveLimiter {
+  readonly engine: Engine;
+  readonly #deployments = new LRUCache<string, Deployment>({ max: 1000 });
+
+  constructor(clock: Clock, bounds: { maxQueue: number | undefined }) {
+    const deploymentOf = ({ labels }: { labels: Labels }): Deployment | undefined =>
+      this.#deployments.peek(labels.deployment as string);
+    const learned = (read: (deployment: Deployment, unit: QuotaUnit) => number): Pick<LimitOptions, QuotaUnit> =>
+      Object.fromEntries(
+        QUOTA_UNITS.map((unit) => [
+          unit,
+          (call: { labels: Labels }): number => {
+            const deployment = deploymentOf(call);
+            return deployment?.estimators[unit].isKnown ? read(deployment, unit) : AMPLE;
+          },
+        ]),
+      );
+    const rate = (call: { labels: Labels }): number =>
+      Math.min(
+        FIRST_RATE * 2 ** (Math.max(clock.now() - (deploymentOf(call)?.resumesAt ?? -Infinity), 0) / 1000),
+        AMPLE,
+      );
+
+    const limiter = createLimiter({
+      clock,
+      ...bounds,
+      limits: [
+        {
+          name: 'provider quota',
+          by: 'deployment',
+          chargeCap: true,
+          ...learned((deployment, unit) => deployment.estimators[unit].perMinute),
+          burst: learned((deployment, unit) =>
+            Math.max(deployment.estimators[unit].size, unit === 'requests' ? 1 : deployment.largestCall),
+          ),
+        },
+        {
+          name: 'provider pause',
+          by: 'deployment',
+          per: '1s',
+          requests: rate,
+          burst: { requests: (call) => rate(call) / FIRST_RATE },
+        },
+      ],
+    });
+    this.engine = engineOf(limiter);
+  }
+
+  deploymentFor(target: Target, model: string | undefined): Deployment {
+    const id = `${target.name} ${canonicalModel(model ?? '')}`;
+    const deployment = this.#deployments.get(id) ?? new Deployment(id, target);
+    this.#deployments.set(id, deployment);
+    return deployment;
+  }
+
+  /** The call to put to `engine`, at its expected size. */
+  callFor(deployment: Deployment, size: CallSize, { key, priority, weight }: Call): Call {
+    const { inputTokens = 0 } = size;
+    const maxOutputTokens = deployment.expectedOutput(size);
+    deployment.largestCall = Math.max(deployment.largestCall * 0.999, inputTokens + maxOutputTokens + 1);
+    return { key, priority, weight, labels: { deployment: deployment.id }, inputTokens, maxOutputTokens };
+  }
+
+  dispatch(
+    { estimators }: Deployment,
+    { inputTokens = 0, maxOutputTokens = 0 }: Call,
+    cap: number | undefined,
+  ): Dispatches {
+    const at = this.engine.clock.now();
+    const send = (unit: QuotaUnit, cost: number): Dispatch => {
+      estimators[unit].sent += Math.max(cost, 1);
+      return { at, sent: estimators[unit].sent };
+    };
+    const byUnit = {
+      requests: send('requests', 1),
+      tokens: send('tokens', inputTokens + maxOutputTokens),
+      inputTokens: send('inputTokens', inputTokens),
+      outputTokens: send('outputTokens', maxOutputTokens),
+    };
+    return { byUnit, capScale: (inputTokens + (cap ?? maxOutputTokens) + 1) / (inputTokens + maxOutputTokens + 1) };
+  }
+
+  learn(deployment: Deployment, { byUnit, capScale }: Dispatches, headers: Headers): void {
+    const now = this.engine.clock.now();
+    const used: Amounts = {};
+    for (const [unit, report] of reportsIn(headers, now)) {
+      used[unit] = deployment.estimators[unit].learn(report, byUnit[unit], unit === 'requests' ? 1 : capScale, now);
+    }
+    // The two ways of counting are far apart only when the cap is far above the usual output.
+    const { tokens } = deployment.estimators;
+    if (!deployment.chargesCap && capScale > 8 && tokens.scale > capScale / 2) {
+      deployment.chargesCap = true;
+      used.tokens = tokens.startOver();
+    } else if (tokens.scale <= LEAST_SCALE) {
+      deployment.chargesCap = false;
+    }
+    if (Object.keys(used).length > 0) this.#setUsed(deployment, 0, used);
+  }
+
+  /** The pause has some jitter, so that processes which were refused together do not return together. */
+  pause(deployment: Deployment, waitMs: number): void {
+    const now = this.engine.clock.now();
+    if (now + waitMs <= deployment.resumesAt) return;
+    deployment.resumesAt = now + waitMs * (1 + Math.random() / 10);
+    this.#setUsed(deployment, 1, { requests: ((deployment.resumesAt - now) / 1000) * FIRST_RATE });
+  }
+
+  /** Sets what the deployment has used of one of the two limits. They are kept in memory, so nothing has to be awaited. */
+  #setUsed(deployment: Deployment, limitIndex: number, used: Amounts): void {
+    const { clock, registry, scheduler, store } = this.engine;
+    const now = clock.now();
+    const limit = registry.general[limitIndex]!;
+    const caller = { key: '', model: undefined, labels: { deployment: deployment.id } };
+    const entries = limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, 0));
+    const { meters } = store.inspect(entries, now) as { meters: readonly MeterStatus[] };
+    const changes = meters.flatMap(({ entry, room }) => {
+      const wanted = used[entry.quota.unit as QuotaUnit];
+      return wanted === undefined
+        ? []
+        : { ...entry, charge: Math.ceil(wanted) - (Math.floor(entry.quota.size) - room) };
+    });
+    scheduler.apply(changes, now);
+  }
+}

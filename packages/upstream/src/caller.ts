@@ -1,0 +1,63 @@
+import { invalid } from '@tokenweir/common';
+import type { Call, Lease } from '@tokenweir/core';
+import { type CallSize, type EndCall, MeteredLease } from '@tokenweir/core/internal';
+import { Admission, type Context } from '@tokenweir/http';
+
+export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
+  if (lease === undefined) return [];
+  if (lease instanceof Admission) return lease.leases;
+  if (lease instanceof MeteredLease) return [lease];
+  throw invalid('the lease', "a request's lease, or one from acquire()", typeof lease);
+}
+
+/** Whoever a provider call is made for: the leases of a request, or nobody. */
+export class Caller {
+  /** Its identity and rank in the providers' queues. */
+  readonly call: Call;
+  readonly maxWaitMs: number;
+  readonly #leases: readonly MeteredLease[];
+
+  constructor(context: Context | undefined, defaultMaxWaitMs: number, signal: AbortSignal | undefined) {
+    this.#leases = leasesOf(context?.lease);
+    const lease = this.#leases.at(-1);
+    this.call = {
+      key: lease?.caller.key,
+      labels: lease?.caller.labels,
+      priority: context?.priority ?? lease?.request.priority,
+      weight: lease?.request.weight,
+      signal,
+    };
+    // A call may wait for what the request had left of its wait. The time that its handler takes is not waiting.
+    const leftMs = lease && Math.max(lease.request.maxWaitMs - lease.waitedMs, 0);
+    this.maxWaitMs = context?.maxWaitMs ?? leftMs ?? defaultMaxWaitMs;
+  }
+
+  /** Makes room for a call on every lease. It rejects with a `LimitError` if the caller's limits have none. */
+  async beginCall(size: CallSize, maxWait: number, hasAlternative: boolean): Promise<EndCall> {
+    const ends: EndCall[] = [];
+    const endCall: EndCall = (usage, isEstimate) => {
+      for (const end of ends.splice(0)) end(usage, isEstimate);
+    };
+    try {
+      const call = { ...this.call, ...size, maxWait };
+      for (const lease of this.#leases) ends.push(await lease.beginCall(call, hasAlternative));
+    } catch (error) {
+      endCall();
+      throw error;
+    }
+    return endCall;
+  }
+
+  /** Whether settled spend has reached that share of any of its money limits. */
+  async hasSpent(share: number): Promise<boolean> {
+    for (const { meters, engine } of this.#leases) {
+      const entries = meters.map(({ entry }) => entry).filter(({ quota }) => quota.unit === 'usd');
+      const reading = await engine.store.inspect(entries, engine.clock.now());
+      const isSpent = reading.meters.some(
+        ({ entry: { quota }, room, held }) => quota.size - room - held >= Math.round(quota.size * share),
+      );
+      if (isSpent) return true;
+    }
+    return false;
+  }
+}

@@ -1,0 +1,40 @@
+const FAILURES_TO_OPEN = 5;
+const FIRST_REST_MS = 5000;
+const LONGEST_REST_MS = 30_000;
+
+/** Rests a deployment that keeps failing. After each rest one call probes it, and each failed probe doubles the rest. */
+export class CircuitBreaker {
+  #failures = 0;
+  #restsUntil = 0;
+
+  isOpen(now: number): boolean {
+    return now < this.#restsUntil;
+  }
+
+  /** The first call after a rest is the probe. The rest goes on for the others until that call has succeeded. */
+  noteAttempt(now: number): void {
+    this.#restIfFailing(now);
+  }
+
+  noteSuccess(): void {
+    this.#failures = 0;
+    this.#restsUntil = 0;
+  }
+
+  /** Calls that were already under way when a rest began do not lengthen it. */
+  noteFailure(now: number): void {
+    if (!this.isOpen(now)) this.#failures++;
+    this.#restIfFailing(now);
+  }
+
+  /** Starts a rest at once, however few failures there have been. */
+  trip(now: number): void {
+    this.#failures = Math.max(this.#failures, FAILURES_TO_OPEN);
+    this.#restIfFailing(now);
+  }
+
+  #restIfFailing(now: number): void {
+    if (this.#failures < FAILURES_TO_OPEN || this.isOpen(now)) return;
+    this.#restsUntil = now + Math.min(FIRST_REST_MS * 2 ** (this.#failures++ - FAILURES_TO_OPEN), LONGEST_REST_MS);
+  }
+}

@@ -1,0 +1,84 @@
+import type { Report } from './provider-headers.js';
+
+const MINUTE_MS = 60_000;
+const DAY_MS = 86_400_000;
+/** The share of the provider's bucket that is left alone, against what has happened since its last report. */
+const RESERVE = 0.25;
+/** The weight that earlier reports keep at each new one. */
+const RETENTION = 0.9;
+
+/** Others on the account are taken to use at most this many times what we do. More is a burst, which says nothing of later. */
+const MOST_SHARED = 10;
+
+export const LEAST_SCALE = 0.5;
+
+/** When a call was sent, and the expected cost of all calls up to and including it. */
+export interface Dispatch {
+  readonly at: number;
+  readonly sent: number;
+}
+
+/**
+ * Follows one of a provider's limits through its headers. The provider's count differs from ours, because it may charge
+ * the cap, or something else may share the account. So the estimator learns how far the provider's meter moves for each unit
+ * that we send, and gives the limit in our own units.
+ */
+export class QuotaEstimator {
+  /** The expected cost of all calls so far. */
+  sent = 0;
+  #limit = 0;
+  #perMs = 0;
+  #latest: (Dispatch & { readonly remaining: number }) | undefined;
+  #theirs = 0;
+  #ours = 0;
+  #staleUpTo = -1;
+
+  get isKnown(): boolean {
+    return this.#latest !== undefined;
+  }
+
+  get perMinute(): number {
+    return (this.#perMs * MINUTE_MS) / this.scale;
+  }
+
+  get size(): number {
+    return (this.#limit * (1 - RESERVE)) / this.scale;
+  }
+
+  /** `mostScale` is what the provider would count per unit of ours if it charged the whole cap. Returns what is in use now. */
+  learn(report: Report, dispatch: Dispatch, mostScale: number, now: number): number | undefined {
+    const latest = this.#latest;
+    if (dispatch.sent <= Math.max(latest?.sent ?? -1, this.#staleUpTo)) return undefined;
+    const { remaining, resetMs } = report;
+    // Azure may give no limit. It is then at least the most that has been seen to remain.
+    const limit = report.limit ?? Math.max(this.#limit, remaining + 1);
+    const impliedPeriodMs = ((resetMs ?? 0) * limit) / (limit - remaining);
+    this.#limit = limit;
+    this.#perMs = limit / (Math.abs(impliedPeriodMs / DAY_MS - 1) < 0.5 ? DAY_MS : MINUTE_MS);
+
+    const before = latest ? Math.min(latest.remaining + (dispatch.at - latest.at) * this.#perMs, limit) : limit;
+    const ours = dispatch.sent - (latest?.sent ?? 0);
+    // The first report also shows whatever was used before this process began.
+    const theirs = Math.min(before - remaining, ours * mostScale * (latest ? MOST_SHARED : 1));
+    if (!latest || latest.sent > this.#staleUpTo) {
+      this.#theirs = this.#theirs * RETENTION + theirs;
+      this.#ours = this.#ours * RETENTION + ours;
+    }
+    this.#latest = { ...dispatch, remaining };
+
+    const usedThen = (limit - remaining) / this.scale;
+    return Math.max(usedThen + this.sent - dispatch.sent - ((now - dispatch.at) * this.#perMs) / this.scale, 0);
+  }
+
+  /** For when our own unit changes: calls already sent are in the old one. Returns what to count as in use until then. */
+  startOver(): number {
+    this.#theirs = this.#ours = 0;
+    this.#staleUpTo = this.sent;
+    return this.size;
+  }
+
+  /** The provider's count per unit of ours. */
+  get scale(): number {
+    return Math.max(this.#theirs / this.#ours || 1, LEAST_SCALE);
+  }
+}

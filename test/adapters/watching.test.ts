@@ -1,0 +1,89 @@
+import http from 'node:http';
+import { PassThrough } from 'node:stream';
+import express from 'express';
+import { memoryStore } from 'tokenweir';
+import { rateLimit } from 'tokenweir/express';
+import { describe, expect, test } from 'vitest';
+import { chatReply, chatRequest, words } from '../support/chat.js';
+import { frameworks } from '../support/frameworks.js';
+import { collect } from '../support/limiter.js';
+import { host, latch, send, serve, until } from '../support/serve.js';
+
+const shadow = { tokens: 1000, shadow: true };
+const watchers = [
+  ['nothing', [], () => {}],
+  ['a settle listener', [], (limiter) => collect(limiter, 'settle')],
+  ['a shadow limit', [shadow], () => {}],
+];
+
+describe.each(frameworks)('$name', (framework) => {
+  describe.each(watchers)('watched by %s', (_name, more, watch) => {
+    test('a large or deep body passes a limit on requests', async () => {
+      const options = { limits: [{ requests: 9 }, ...more], maxBodyBytes: 1000 };
+      const app = await serve(framework, options, { parser: 'after' });
+      watch(app.limiter);
+      const deep = `{"a":${'['.repeat(400)}${']'.repeat(400)}}`;
+      const statuses = [(await app.post(chatRequest(words(50_000)))).status, (await app.post(deep)).status];
+      expect([statuses, app.seen[0].body.messages[0].content.length]).toEqual([[200, 200], 250_000]);
+    });
+
+    test('a body does not count against maxQueueBytes', async () => {
+      const hold = latch();
+      const handler = () => hold.opened.then(() => ({ body: 'ok' }));
+      const app = await serve(framework, { limits: [{ concurrency: 1 }, ...more], maxQueueBytes: 100 }, { handler });
+      watch(app.limiter);
+      const responses = [app.post(), app.post(chatRequest(words(500))), app.post(chatRequest(words(500)))];
+      await until(() => app.limiter.stats().queued === 2);
+      hold.open();
+      expect((await Promise.all(responses)).map(({ status }) => status)).toEqual([200, 200, 200]);
+    });
+  });
+
+  test("a listener still gets the response's usage under a limit on requests", async () => {
+    const handler = () => ({ body: chatReply(20, 30) });
+    const app = await serve(framework, { limits: [{ requests: 9 }] }, { handler, parser: 'after' });
+    const settled = collect(app.limiter, 'settle');
+    await app.post(undefined, { path: '/chat' });
+    await app.idle();
+    expect(settled).toMatchObject([{ model: 'gpt-4.1', usage: { inputTokens: 20, outputTokens: 30 } }]);
+  });
+
+  test("adjust and remaining cover a route's budget", async () => {
+    const routes = {
+      '/report': { limits: [{ name: 'reports', usd: 5, per: 'month' }] },
+      '/plans': { limits: [{ requests: ({ labels }) => ({ pro: 5 })[labels.plan] }] },
+    };
+    const app = await serve(framework, { limits: [], store: memoryStore(), key: 'a' }, { routes });
+    await app.limiter.adjust({ key: 'a' }, { usd: 5 });
+    expect(await app.limiter.remaining({ key: 'a' })).toMatchObject([{ limit: 'reports', remaining: 0 }]);
+    expect((await app.post(undefined, { path: '/report' })).status).toBe(402);
+  });
+});
+
+test('a listener does not make a request wait for its body', async () => {
+  const limit = rateLimit({ limits: [{ requests: 9 }] });
+  collect(limit.limiter, 'settle');
+  const url = await host(http.createServer(express().use(limit, (_req, res) => res.end('early'))));
+  const endless = new PassThrough();
+  endless.write('{"messages":');
+  expect(String((await send(url, endless).whole()).bytes)).toBe('early');
+});
+
+test('admit() gives the same answer each time, on the same middleware or a route of it', async () => {
+  const limit = rateLimit({ limits: [{ requests: 1, per: '1h' }] });
+  const route = limit.route({ skip: true });
+  const answers = [];
+  async function guard(req, res) {
+    const together = await Promise.all([limit.admit(req, res), limit.admit(req, res)]);
+    answers.push([...together, await limit.admit(req, res), await route.admit(req, res)]);
+    if (together[0]) res.end();
+  }
+  const url = await host(http.createServer(express().use(guard)));
+  const statuses = [(await send(url).whole()).status, (await send(url).whole()).status];
+  await until(() => answers.length === 2);
+  expect([statuses, answers]).toEqual([
+    [200, 429],
+    [Array(4).fill(true), Array(4).fill(false)],
+  ]);
+  expect(limit.limiter.stats()).toMatchObject({ admitted: 1, refused: 1 });
+});

@@ -1,0 +1,140 @@
+import { Readable } from 'node:stream';
+import { describe, expect, test } from 'vitest';
+import { chatChunk, chatReply, chatRequest, words } from '../support/chat.js';
+import { frameworks } from '../support/frameworks.js';
+import { collect, input, setUp } from '../support/limiter.js';
+import { serve, until } from '../support/serve.js';
+import { setUpOn, stores } from '../support/stores.js';
+import { setUpUpstream, startProvider } from '../support/upstream.js';
+
+/** A provider that reports the usage and id named in each request's `user`. */
+async function obligingProvider() {
+  const provider = await startProvider(({ body: { user } }) => {
+    const [inputTokens, outputTokens, id] = user.split(' ');
+    return [200, { ...chatReply(Number(inputTokens), Number(outputTokens)), id }];
+  });
+  const { upstream, ask, elapse } = setUpUpstream([provider]);
+  return { upstream, elapse, call: (lease, user, body = {}) => ask({ user, ...body }, {}, upstream.fetchFor(lease)) };
+}
+
+describe.each(frameworks)('$name', (framework) => {
+  /** The tokens charged for one request. `after` runs once its response has closed. */
+  async function charged({ handler, after = () => {}, body = undefined, path = undefined }) {
+    const { call } = await obligingProvider();
+    const app = await serve(
+      framework,
+      { limits: [{ tokens: 100_000 }] },
+      { handler: ({ lease }) => handler(lease, call) },
+    );
+    await app.post(body, { path });
+    await app.idle();
+    await after(app.seen[0].lease, call);
+    return 100_000 - (await app.left())[0];
+  }
+  const sideCall = (lease, call) => call(lease, '8 2 side');
+
+  test("a side call does not hide the response's usage, in either order", async () => {
+    const reply = { body: chatReply(5000, 500) };
+    expect(await charged({ handler: (lease, call) => sideCall(lease, call).then(() => reply) })).toBe(5510);
+    expect(await charged({ handler: () => reply, after: sideCall })).toBe(5510);
+  });
+
+  test('a side call does not erase the estimate for a response with no usage, in either order', async () => {
+    const body = chatRequest(words(4993), { max_tokens: 1000 });
+    const reply = () => ({ body: Readable.from([chatChunk(words(409))]) });
+    expect(await charged({ body, handler: reply, after: sideCall })).toBe(5419);
+    expect(await charged({ body, handler: (lease, call) => sideCall(lease, call).then(reply) })).toBe(5419);
+  });
+
+  test.each([
+    ['has no usage, as with useChat', { text: 'Hello' }],
+    ['has the same usage under a new id', { ...chatReply(1000, 100), id: 'translated' }],
+  ])('one call is charged once if the reply %s', async (_name, body) => {
+    expect(await charged({ handler: (lease, call) => call(lease, '1000 100 a').then(() => ({ body })) })).toBe(1100);
+  });
+
+  test('a reply with the sum of two calls adds nothing', async () => {
+    const both = (lease, call) => Promise.all([call(lease, '1000 100 a'), call(lease, '30 3 b')]);
+    expect(await charged({ handler: (...args) => both(...args).then(() => ({ body: chatReply(1030, 103) })) })).toBe(
+      1133,
+    );
+  });
+
+  test('a document that an API with its own shapes splits between calls is not estimated on top', async () => {
+    const parts = (lease, call) => Promise.all(Array.from({ length: 10 }, (_, part) => call(lease, `100 0 ${part}`)));
+    const handler = (...args) => parts(...args).then(() => ({ body: { ok: true } }));
+    expect(await charged({ handler, body: { document: words(1000) }, path: '/index' })).toBe(1000);
+  });
+});
+
+test.each([
+  ['another id', { id: 'b' }, 2200],
+  ['the same id', { id: 'a' }, 1100],
+  ['the same id and other figures', { id: 'a', outputTokens: 90 }, 1100],
+  ['no id', {}, 1100],
+])('a report with %s, beside a call through upstream', async (_name, report, tokens) => {
+  const { call } = await obligingProvider();
+  for (const isReportFirst of [false, true]) {
+    const { limiter, left } = setUp([{ tokens: 10_000 }]);
+    const lease = await limiter.acquire(input(0));
+    const steps = [
+      () => call(lease, '1000 100 a'),
+      () => lease.add({ inputTokens: 1000, outputTokens: 100, ...report }),
+    ];
+    for (const step of isReportFirst ? steps.reverse() : steps) await step();
+    lease.settle();
+    expect(await left()).toEqual([10_000 - tokens]);
+  }
+});
+
+test('the work for each call does not grow with the number of calls on its lease', async () => {
+  const fetch = async () => Response.json(chatReply(3, 1));
+  const { upstream, ask } = setUpUpstream([{ url: 'http://127.0.0.1' }], { fetch });
+  const { limiter, left } = setUp([{ tokens: 1e6 }]);
+  const settled = collect(limiter, 'settle');
+  const lease = await limiter.acquire(input(0));
+  lease.add({ inputTokens: 1 });
+  lease.settle();
+  // The event holds the first record's own usage, so this counts every later look at that record.
+  let reads = 0;
+  Object.defineProperty(settled[0].usage, 'inputTokens', { get: () => ++reads && 1 });
+  for (let count = 0; count < 500; count++) {
+    await ask({}, {}, upstream.fetchFor(lease));
+    lease.add({ inputTokens: 3, outputTokens: 1 });
+  }
+  expect([await left(), reads < 10]).toEqual([[1e6 - 2001], true]);
+});
+
+describe.each(stores)('$name store', (store) => {
+  const large = { max_tokens: 8000 };
+
+  test.each([
+    ['one lease', 1],
+    ['three leases', 3],
+  ])('batches of 20 calls with a cap of 8,000 under %s wait for one another', async (_name, count) => {
+    const { limiter, clock } = setUpOn(store)([{ tokens: 40_000 }]);
+    const { upstream, call } = await obligingProvider();
+    const leases = await Promise.all(Array.from({ length: count }, () => limiter.acquire()));
+    const statusOf = async (lease, item) => (await call(lease, `8 2 ${item}`, large)).status;
+    let results;
+    Promise.all(
+      leases.map((lease) =>
+        upstream.batch(Array(20).keys(), (item) => statusOf(lease, item), { concurrency: 20, lease }),
+      ),
+    ).then((all) => (results = all.flat()));
+    await until(async () => results || (await clock.advance(10)));
+    expect(results.map(({ value }) => value)).toEqual(Array(20 * count).fill(200));
+  });
+
+  test("two leases that need each other's holds do not both wait: one is refused, and the other goes on", async () => {
+    const { limiter, clock } = setUpOn(store)([{ tokens: 10_000 }]);
+    const { call } = await obligingProvider();
+    const leases = [await limiter.acquire({ maxOutputTokens: 4000 }), await limiter.acquire({ maxOutputTokens: 4000 })];
+    const start = clock.now();
+    const statuses = [];
+    for (const lease of leases)
+      call(lease, '8 2 a', large).then(({ status }) => statuses.push(status) && lease.cancel());
+    await until(async () => statuses.length === 2 || (await clock.advance(10)));
+    expect([statuses, clock.now() - start < 10_000]).toEqual([[429, 200], true]);
+  });
+});
