@@ -91,6 +91,8 @@ const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) 
 const [framework = '', variant] = process.argv.slice(2) as [string, Variant];
 const server = await builders[framework]!(variant, limiterFor(variant));
 server.keepAliveTimeout = 0;
+// A connection stays idle while the other variants are measured.
+server.headersTimeout = server.requestTimeout = 0;
 await once(server.listen(0, '127.0.0.1'), 'listening');
 process.on('message', () => process.send?.(process.cpuUsage().user + process.cpuUsage().system));
 process.on('disconnect', () => process.exit());

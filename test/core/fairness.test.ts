@@ -175,7 +175,7 @@ describe('holds that learn', () => {
     expect(await holdAfter(brief('a', 'b', 'c'), 'new')).toBeLessThan(200);
   });
 
-  test("are not lowered for one key by another's habits", async () => {
+  test("are not lowered for one key by another's calls", async () => {
     expect(await holdAfter(brief('a'), 'b')).toBe(20_000);
     expect(await holdAfter([['long', 5000], ...brief('a', 'b', 'c')], 'long')).toBeGreaterThan(5000);
   });

@@ -30,7 +30,7 @@ export interface Charge {
 }
 
 export interface SettleEvent extends Caller, Charge {
-  /** Unique, so that a billing system can tell a repeat. */
+  /** Each event has its own id, so that a billing system can tell a repeat. */
   readonly id: string;
   readonly at: Date;
   /** The calls that `usage` and `usd` are the sums of. */
@@ -45,7 +45,7 @@ export interface SettleEvent extends Caller, Charge {
 
 /** The caller is the one whose call reached the threshold. */
 export interface ThresholdEvent extends Caller {
-  /** The same for the same meter, threshold and period. */
+  /** The id is the same for the same meter, threshold and period, in every process. */
   readonly id: string;
   readonly limit: string;
   /** Whose meter it is: the key, model or label that the limit is shared by, or `''` for everyone's. */
@@ -55,7 +55,7 @@ export interface ThresholdEvent extends Caller {
   readonly used: number;
   readonly capacity: number;
   readonly resetsAt: Date;
-  /** At the period's average pace so far. `undefined` if it will last until it resets. */
+  /** When it runs out at the period's average pace so far. It is `undefined` if it will last until it resets. */
   readonly runsOutAt: Date | undefined;
   /** True for a shadow limit, which refuses nothing. */
   readonly shadow: boolean;
@@ -67,12 +67,12 @@ export interface AttemptEvent {
   readonly model: string | undefined;
   /** A retry goes where the last try did, and a failover elsewhere. */
   readonly kind: 'first' | 'retry' | 'failover';
-  /** `undefined` if the connection failed. */
+  /** The provider's status, or `undefined` if the connection failed. */
   readonly status: number | undefined;
 }
 
 export interface WarningEvent {
-  /** Stable, for filtering. */
+  /** The code never changes between releases, so it can be filtered on. */
   readonly code: string;
   readonly message: string;
   readonly cause?: unknown;

@@ -29,7 +29,7 @@ export interface Refusal {
   readonly message: string;
   /** The name of the limit that refused it, if one did. */
   readonly limit: string | undefined;
-  /** `undefined` if trying again cannot help. */
+  /** How long to wait before trying again. It is `undefined` if that cannot help. */
   readonly retryAfterMs: number | undefined;
 }
 

@@ -31,7 +31,7 @@ function ip(options: { ipv6Subnet?: number } = {}): KeyExtractor {
   return ({ ip: address }) => (address?.includes(':') ? networks.memo(address) : address || 'unknown');
 }
 
-/** In the order that `apiKey` looks at them. */
+/** The headers in which clients send an API key, in the order that `apiKey` looks at them. */
 export const CREDENTIAL_HEADERS: readonly string[] = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
 export const SECRET_HEADER: RegExp = /auth(orization)?$|api-?key|token|secret|cookie/;
 

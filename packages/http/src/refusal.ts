@@ -4,7 +4,7 @@ import { fields, parseJson } from '@tokenweir/llm';
 /** The official clients obey any wait, so beyond this they are told not to retry. */
 const LONGEST_RETRY_MS = 60_000;
 
-/** In Anthropic's vocabulary, as OpenAI's clients go by `code`. */
+/** These are Anthropic's error types. OpenAI's clients go by `code` instead. */
 const ERROR_TYPES: Readonly<Record<number, string>> = {
   402: 'billing_error',
   413: 'request_too_large',

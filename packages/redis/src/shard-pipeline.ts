@@ -71,11 +71,11 @@ export class ShardPipeline {
     this.#countOpen(entries);
   }
 
-  /** Resolves once everything has been confirmed, or `patienceMs` has passed. */
-  async close(patienceMs: number): Promise<void> {
+  /** Resolves once everything has been confirmed, or `maxWaitMs` has passed. */
+  async close(maxWaitMs: number): Promise<void> {
     if (this.backlog > 0) {
       await new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, patienceMs);
+        const timer = setTimeout(resolve, maxWaitMs);
         this.#onIdle = () => resolve(clearTimeout(timer));
       });
     }

@@ -25,7 +25,7 @@ export interface Settings {
 
 const FORMAT = 'v1';
 /** How long `close` waits for the store to confirm the last settlements. */
-const CLOSE_PATIENCE_MS = 5000;
+const CLOSE_WAIT_MS = 5000;
 
 export class RedisStore implements Store<true> {
   readonly isRemote = true;
@@ -105,7 +105,7 @@ export class RedisStore implements Store<true> {
 
   async close(): Promise<void> {
     this.#fallback.close();
-    await Promise.all(this.#pipelines.map((pipeline) => pipeline.close(CLOSE_PATIENCE_MS)));
+    await Promise.all(this.#pipelines.map((pipeline) => pipeline.close(CLOSE_WAIT_MS)));
     if (this.#pipelines.some(({ backlog }) => backlog > 0)) {
       this.#host.warn({
         code: 'store_closed_early',

@@ -17,9 +17,9 @@ export type BatchResult<Value> =
 
 export interface BatchProgress {
   readonly done: number;
-  /** Of those done. */
+  /** How many of those that are done have failed. */
   readonly failed: number;
-  /** `undefined` unless the items are an array or a set. */
+  /** The number of items. It is `undefined` unless they are an array or a set. */
   readonly total: number | undefined;
 }
 

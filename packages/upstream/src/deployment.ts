@@ -57,7 +57,7 @@ export class Deployment {
     this.#meanOutput = this.#meanOutput === undefined ? tokens : this.#meanOutput * 0.9 + tokens * 0.1;
   }
 
-  /** `isLong` if the provider asked for a longer wait than anyone would sit out. */
+  /** `isLong` says that the provider asked for a wait of over a minute. */
   noteFailure({ kind }: Failure, isLong: boolean, now: number): void {
     if (kind === 'broke') this.target.restsUntil = now + BROKE_REST_MS;
     if (isLong) this.#breaker.trip(now);

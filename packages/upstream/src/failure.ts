@@ -24,7 +24,7 @@ export function mayBeFailure(status: number): boolean {
   return FLAKY.has(status) || DOUBTFUL.has(status);
 }
 
-/** `undefined` for an answer that is the caller's to deal with. */
+/** Classifies a provider's error. It gives `undefined` for one that is the caller's to deal with. */
 export function failureOf({ status, headers }: Response, body: string, now: number): Failure | undefined {
   const error = fields(fields(items(parseJson(body.trimStart()))[0]).error);
   const details = items(error.details).map(fields);

@@ -7,11 +7,11 @@ export type QuotaUnit = (typeof QUOTA_UNITS)[number];
 export interface Report {
   readonly limit: number | undefined;
   readonly remaining: number;
-  /** Until it is full again. */
+  /** The time until the quota is full again. */
   readonly resetMs: number | undefined;
 }
 
-/** With `*` for `limit`, `remaining` or `reset`: OpenAI's names, Anthropic's, then Mistral's. */
+/** The header names of OpenAI, Anthropic and Mistral. `*` stands for `limit`, `remaining` or `reset`. */
 const NAMES: Readonly<Record<QuotaUnit, readonly string[]>> = {
   requests: ['x-ratelimit-*-requests', 'anthropic-ratelimit-requests-*'],
   tokens: ['x-ratelimit-*-tokens', 'anthropic-ratelimit-tokens-*', 'x-ratelimit-*-tokens-minute'],

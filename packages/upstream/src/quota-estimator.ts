@@ -70,7 +70,8 @@ export class QuotaEstimator {
     return Math.max(usedThen + this.sent - dispatch.sent - ((now - dispatch.at) * this.#perMs) / this.scale, 0);
   }
 
-  /** For when our own unit changes: calls already sent are in the old one. Returns what to count as in use until then. */
+  /** Forgets the learned scale, because we have changed how we count a call. Returns the whole size, to be taken as
+   * in use until a call that was counted the new way has been answered. */
   startOver(): number {
     this.#theirs = this.#ours = 0;
     this.#staleUpTo = this.sent;

@@ -61,12 +61,12 @@ function urlOf(option: string, given: unknown, allowedHosts: readonly string[] |
 /** A checked provider account. */
 export class Target {
   readonly name: string;
-  /** Without a slash at the end. */
+  /** The base URL has no slash at its end. */
   readonly baseURL: string;
   readonly dialect: Dialect | undefined;
   readonly limits: readonly Limit[];
   readonly asksForUsage: boolean;
-  /** Until then it is out of credit, for all its models. */
+  /** The time until which it counts as out of credit, for all its models. */
   restsUntil = 0;
   readonly #apiKey: string | undefined;
   readonly #covers: ReturnType<typeof compileWhen>;

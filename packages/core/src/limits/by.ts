@@ -24,7 +24,7 @@ export function fieldOf(name: string): (caller: Caller) => string | undefined {
 }
 
 export interface Sharing {
-  /** The fields that tell its meters apart. Empty for `'all'`. */
+  /** The fields that tell its meters apart. There are none for `'all'`. */
   readonly by: readonly string[];
   readonly reach: Reach;
   /** Names the meter that a caller uses, among the limit's. */
@@ -37,7 +37,7 @@ export function compileBy(option: string, value: unknown): Sharing {
   if (names.length === 0 || !names.every((name): name is string => typeof name === 'string' && name.trim() !== '')) {
     throw invalid(option, "'key', 'all', 'model', a label's name or a list of these", value);
   }
-  // Sorted, so that stored state does not depend on the order of the list.
+  // The fields are sorted, so that stored state does not depend on the order of the list.
   const by = [...new Set(names.map(fieldNamed))].filter((name) => name !== 'all').sort();
   const isGrouped = by.some((name) => name !== 'model');
   const reach = by.includes('key') ? Reach.key : isGrouped ? Reach.group : Reach.everyone;

@@ -8,13 +8,13 @@ const USUAL_LENGTHS: Record<'day' | 'week' | 'month', number> = { day: DAY_MS, w
 
 export interface CalendarPeriod {
   readonly kind: 'calendar';
-  /** Its usual length. */
+  /** Its usual length, which sets the rate that is reported for it. */
   readonly ms: number;
   readonly unit: keyof typeof USUAL_LENGTHS;
   readonly timeZone: string;
 }
 
-/** How a limit forgets what was used. Plain data, as stores save it. */
+/** How a limit forgets what was used. It is plain data, because stores save it. */
 export type Period = { readonly kind: 'bucket' | 'sliding'; readonly ms: number } | CalendarPeriod;
 
 export interface Span {
@@ -22,7 +22,7 @@ export interface Span {
   readonly end: number;
 }
 
-/** Loaded only by those who have a calendar limit. */
+/** The library is loaded only if there is a calendar limit. */
 const temporal = (): typeof Temporal => createRequire(import.meta.url)('temporal-polyfill').Temporal;
 
 function dateAt(time: number, timeZone: string): Temporal.PlainDate {

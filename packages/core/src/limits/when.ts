@@ -5,7 +5,7 @@ import { fieldNamed, fieldOf } from './by.js';
 
 type Matcher = (text: string) => boolean;
 
-/** Linear in the text's length, which a regular expression with several `.*` would not be. */
+/** Matching takes time linear in the text's length, which a regular expression with several `.*` would not. */
 function glob(pattern: string): Matcher {
   const [first = '', ...middle] = pattern.split('*');
   const last = middle.pop();

@@ -87,7 +87,7 @@ export function msUntilEmpty(account: Account, now: number): number {
   return longest;
 }
 
-/** For an account whose process has ended. Its slots are freed, and its other holds count as spent. */
+/** Frees the slots of an account whose process has ended, and counts its other holds as spent. */
 export function forfeitHolds(account: Account): void {
   const { cells, units } = account;
   cells[OPEN] = 0;

@@ -25,7 +25,7 @@ function headerOf(length: number, checksum: number): string {
 const HEADER_BYTES = headerOf(0, 0).length;
 
 export class Journal {
-  /** Bytes of committed lines. */
+  /** The length of the committed lines, in bytes. */
   length: number;
   #checksum: number;
   readonly #descriptor: number;
@@ -78,7 +78,7 @@ export class Journal {
     this.#checksum = checksum;
   }
 
-  /** For a process that is exiting. `lines` must begin with those of any `append` that is under way. */
+  /** Appends synchronously, for a process that is exiting. `lines` must begin with those of any `append` that is under way. */
   appendLast(lines: Buffer): void {
     if (fs.writeSync(this.#descriptor, lines, 0, lines.length, HEADER_BYTES + this.length) < lines.length) return;
     fs.fdatasyncSync(this.#descriptor);

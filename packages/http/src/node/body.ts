@@ -12,9 +12,9 @@ import type { RawRequest } from './raw.js';
 
 const NO_BODY: Body = { content: undefined, uncountedTokens: 0, bytes: 0 };
 
-/** About the rate of compressed speech, and of a photograph. */
+/** This is about the rate of compressed speech, and of a photograph. */
 const BINARY_BYTES_PER_TOKEN = 500;
-/** For a body that something else consumed, and whose length the client did not state. */
+/** This is assumed for a body that something else consumed, if the client did not state its length. */
 const UNKNOWN_BODY_TOKENS = 1000;
 
 const STARTS_AS_JSON = /^\s*[{[]/;
@@ -30,10 +30,10 @@ function fromText(text: string, bytes: number): Body {
   return { content: parsed ?? (text || undefined), uncountedTokens: 0, bytes };
 }
 
-/** Loaded only for a body that is not in UTF-8. */
+/** The library is loaded only for a body that is not in UTF-8. */
 const iconv = (): typeof Iconv => createRequire(import.meta.url)('iconv-lite');
 
-/** `undefined` if they are not text. */
+/** Gives the bytes as text, or `undefined` if they are not text. */
 function decode(bytes: Buffer, contentType = ''): string | undefined {
   const hasNul = bytes.includes(0);
   const isValid = isUtf8(bytes);

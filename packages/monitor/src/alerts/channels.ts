@@ -15,7 +15,7 @@ export class DeliveryError extends Error {
   }
 }
 
-/** Only its type is shown in an error, for the same reason. */
+/** An error shows only the value's type, because the value may be a secret. */
 function checkUrl(option: string, url: unknown): string {
   const parsed = httpUrlOf(url);
   if (parsed) return parsed.href;

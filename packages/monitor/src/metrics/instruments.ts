@@ -5,7 +5,7 @@ import { checkLimiter, isLimiter } from '../check.js';
 export type Labels = Record<string, string>;
 
 export interface Instrument {
-  /** Without a prefix or unit, and with underscores. */
+  /** The name has underscores, and no prefix or unit. */
   readonly name: string;
   readonly help: string;
   readonly labels: readonly string[];
@@ -17,7 +17,7 @@ export type Series = (labels: Labels) => (amount: number) => void;
 /** What a metrics library has to provide. */
 export interface Backend {
   counter(instrument: Instrument): Series;
-  /** Of seconds. */
+  /** Its values are in seconds. */
   histogram(instrument: Instrument, buckets: number[]): Series;
   gauge(instrument: Instrument, collect: (observe: (labels: Labels, value: number) => void) => void): void;
 }
