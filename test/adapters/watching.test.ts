@@ -27,6 +27,23 @@ describe.each(frameworks)('$name', (framework) => {
       expect([statuses, app.seen[0].body.messages[0].content.length]).toEqual([[200, 200], 250_000]);
     });
 
+    test('keys with no limit on tokens still take turns, and a route does not make them queue again', async () => {
+      const hold = latch();
+      const handler = () => hold.opened.then(() => ({ body: chatReply(1, 1) }));
+      const options = { limits: [{ by: 'all', concurrency: 1 }, ...more], key: ({ headers }) => headers.tenant };
+      const routes = { '/chat': { limits: more } };
+      const app = await serve(framework, options, { handler, routes });
+      watch(app.limiter);
+      const responses = [];
+      for (const tenant of 'xaaabbb') {
+        responses.push(app.post(chatRequest(words(tenant === 'a' ? 900 : 1)), { path: '/chat', headers: { tenant } }));
+        await until(() => app.seen.length + app.limiter.stats().queued === responses.length);
+      }
+      hold.open();
+      await Promise.all(responses);
+      expect(app.seen.map(({ headers }) => headers.tenant).join('')).toBe('xababab');
+    });
+
     test('a body does not count against maxQueueBytes', async () => {
       const hold = latch();
       const handler = () => hold.opened.then(() => ({ body: 'ok' }));
@@ -48,6 +65,14 @@ describe.each(frameworks)('$name', (framework) => {
     expect(settled).toMatchObject([{ model: 'gpt-4.1', usage: { inputTokens: 20, outputTokens: 30 } }]);
   });
 
+  test.each(['before', 'after'])('a shadow limit counts a body that is parsed %s it', async (parser) => {
+    const handler = () => ({ body: { choices: [{ message: { content: words(3) } }] } });
+    const app = await serve(framework, { limits: [{ requests: 9 }, shadow] }, { handler, parser });
+    const [refused, settled] = [collect(app.limiter, 'refuse'), collect(app.limiter, 'settle')];
+    for (const count of [593, 593]) await app.post(chatRequest(words(count)));
+    expect([await app.left(), refused, settled[0].model]).toMatchObject([[7, 397], [{ shadow: true }], 'gpt-4.1']);
+  });
+
   test("adjust and remaining cover a route's budget", async () => {
     const routes = {
       '/report': { limits: [{ name: 'reports', usd: 5, per: 'month' }] },
@@ -60,9 +85,9 @@ describe.each(frameworks)('$name', (framework) => {
   });
 });
 
-test('a listener does not make a request wait for its body', async () => {
-  const limit = rateLimit({ limits: [{ requests: 9 }] });
-  collect(limit.limiter, 'settle');
+test.each(watchers)('watched by %s, a request does not wait for its body', async (_name, more, watch) => {
+  const limit = rateLimit({ limits: [{ requests: 9 }, ...more] });
+  watch(limit.limiter);
   const url = await host(http.createServer(express().use(limit, (_req, res) => res.end('early'))));
   const endless = new PassThrough();
   endless.write('{"messages":');
@@ -86,4 +111,24 @@ test('admit() gives the same answer each time, on the same middleware or a route
     [Array(4).fill(true), Array(4).fill(false)],
   ]);
   expect(limit.limiter.stats()).toMatchObject({ admitted: 1, refused: 1 });
+});
+
+test("another middleware decides for itself, after the first one's error or inside its onRefused", async () => {
+  const spare = rateLimit({ limits: [{ requests: 9 }] });
+  const broken = rateLimit({ limits: [{ requests: 9 }], key: () => JSON.parse('{') });
+  const onRefused = async (_error, req, res) => (await spare.admit(req, res)) && res.status(200).end();
+  const full = rateLimit({ limits: [{ requests: () => 0 }], onRefused });
+  const app = express()
+    .use(
+      '/broken',
+      broken,
+      (_error, _req, _res, next) => next(),
+      spare,
+      (_req, res) => res.end(),
+    )
+    .use('/full', full);
+  const url = await host(http.createServer(app));
+  expect([(await send(`${url}/broken`).whole()).status, (await send(`${url}/full`).whole()).status]).toEqual([
+    200, 200,
+  ]);
 });

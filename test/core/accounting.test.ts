@@ -69,6 +69,29 @@ describe.each(stores)('$name store', (store) => {
     expect([all.state, (await left())[0]]).toEqual(['admitted', expect.toSatisfy((tokens) => tokens >= 39_800)]);
   });
 
+  test.each([{}, { window: 'sliding' }, { per: 'day' }])(
+    'on %j, an estimate charged long after admission can be corrected',
+    async (window) => {
+      const { limiter, clock, left } = setUp([{ tokens: 40_000, ...window }]);
+      const lease = await limiter.acquire({ inputTokens: 100, maxOutputTokens: 30_000 });
+      await clock.advance('25h');
+      lease.settle();
+      expect(await left()).toEqual([10_000]);
+      lease.add({ inputTokens: 100, outputTokens: 200 });
+      expect(await left()).toEqual([39_800]);
+    },
+  );
+
+  test('usage with no input is charged the estimate only if it is the sole call, in either order', async () => {
+    const { limiter, left } = setUp([{ tokens: 1000 }]);
+    const reports = [(lease) => lease.settle({ outputTokens: 5 }), (lease) => lease.add({ inputTokens: 20 })];
+    for (const [key, steps] of [reports, reports.toReversed(), reports.slice(0, 1)].entries()) {
+      const lease = await limiter.acquire(input(100, { key }));
+      for (const step of steps) step(lease);
+      expect(await left({ key })).toEqual([steps.length === 2 ? 975 : 895]);
+    }
+  });
+
   test('1,000 limits on one call are reserved, refused and settled together', async () => {
     const limits = Array.from({ length: 1000 }, (_, index) => ({ requests: 5, tokens: 2000 - index, per: 'day' }));
     const { limiter, left } = setUp(limits);
@@ -157,8 +180,8 @@ test('status() and meters() describe the queue, the store and each meter', async
     queued: { 'follow-up': 0, critical: 0, high: 0, normal: 0, low: 1 },
     store: { isShared: false, isUp: true },
     limits: [
-      { name: 'slot', isShared: true, perMs: 60_000, amounts: { tokens: 600, concurrency: 1 } },
-      { name: 'spend', isShared: false, perMs: undefined, amounts: {} },
+      { name: 'slot', isForEveryone: true, perMs: 60_000, amounts: { tokens: 600, concurrency: 1 } },
+      { name: 'spend', isForEveryone: false, perMs: undefined, amounts: {} },
     ],
   });
   expect((await limiter.meters({ key: 'a' })).at(-1)).toMatchObject({

@@ -68,3 +68,18 @@ test('a store that rejects gives 503 and a warning, and its waiters are answered
     ['store_unavailable'],
   ]);
 });
+
+test('a store that throws once does not stop the queue, and adjust says that its change was lost', async () => {
+  const failing = new Set();
+  const flaky = (inner, name) => (entries, now) => (failing.delete(name) ? JSON.parse('{') : inner[name](entries, now));
+  const store = altered((inner) => ({ reserve: flaky(inner, 'reserve'), apply: flaky(inner, 'apply') }));
+  const { limiter } = setUp([{ concurrency: 1, tokens: 9000 }], { store });
+  collect(limiter, 'warning');
+  const lease = await limiter.acquire();
+  const waiters = Promise.allSettled([limiter.acquire(), limiter.acquire()]);
+  failing.add('reserve');
+  lease.settle();
+  expect(await waiters).toMatchObject([{ reason: { status: 503 } }, { status: 'fulfilled' }]);
+  failing.add('apply');
+  await expect(limiter.adjust({}, { tokens: 5 })).rejects.toMatchObject({ code: 'store_unavailable' });
+});

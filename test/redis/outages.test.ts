@@ -1,9 +1,9 @@
 import net from 'node:net';
 import { setTimeout as pause } from 'node:timers/promises';
-import { createLimiter } from 'tokenweir';
+import { createLimiter, fakeClock } from 'tokenweir';
 import { redisStore } from 'tokenweir/redis';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { collect, input, leftOf } from '../support/limiter.js';
+import { collect, input, leftOf, setUp } from '../support/limiter.js';
 import { connect, hasRedis, ownServer } from '../support/redis.js';
 import { host } from '../support/serve.js';
 
@@ -69,6 +69,39 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     leases[2].settle({ inputTokens: 50 });
     await limiter.close();
     expect(await leftOf(observer)).toEqual([expect.closeTo(950, -1), 5]);
+  });
+
+  test('leases from an outage are refunded whole while their bucket has stayed busy', async () => {
+    const server = await ownServer();
+    const clock = fakeClock();
+    const client = connect[kind](server.port);
+    await client.ping();
+    const { limiter, left } = setUp([{ name: 'rate', tokens: 6000 }], {
+      clock,
+      store: redisStore(client, { time: 'limiter' }),
+    });
+    collect(limiter, 'warning');
+    server.signal('SIGSTOP');
+    const leases = [];
+    while (leases.length < 30) leases.push(await limiter.acquire(input(100)));
+    server.signal('SIGCONT');
+    await eventually(() => expect(limiter.status().store.isUp).toBe(true));
+    await clock.advance('2s');
+    for (const lease of leases.slice(10)) lease.cancel();
+    expect(await left()).toEqual([5200]);
+  });
+
+  test('a reset while a process is silent leaves no hidden credit', async () => {
+    const server = await ownServer();
+    const options = { leasePeriod: 150, timeout: '10s' };
+    const [limiter, other] = [await limiterOn(server.port, options), await limiterOn(server.port, options)];
+    const lease = await limiter.acquire(input(600e6, budgeted));
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+    await other.reset(budgeted);
+    await other.adjust(budgeted, { usd: 900 });
+    lease.cancel();
+    await limiter.close();
+    expect(await leftOf(other, budgeted)).toEqual([100, 1000]);
   });
 
   test('a busy event loop does not trip the timeout', async () => {

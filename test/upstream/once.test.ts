@@ -60,6 +60,12 @@ describe.each(frameworks)('$name', (framework) => {
     );
   });
 
+  test('a proxied stream is charged once, though its input was far below the estimate', async () => {
+    const body = chatRequest(words(800));
+    const handler = (lease, call) => call(lease, '266 2 a', body).then(() => ({ body: chatChunk('Hi') }));
+    expect(await charged({ handler, body })).toBe(268);
+  });
+
   test('a document that an API with its own shapes splits between calls is not estimated on top', async () => {
     const parts = (lease, call) => Promise.all(Array.from({ length: 10 }, (_, part) => call(lease, `100 0 ${part}`)));
     const handler = (...args) => parts(...args).then(() => ({ body: { ok: true } }));
@@ -85,6 +91,68 @@ test.each([
     lease.settle();
     expect(await left()).toEqual([10_000 - tokens]);
   }
+});
+
+/** Every order of `items`. */
+const orders = (items) =>
+  items.length === 0
+    ? [[]]
+    : items.flatMap((item, index) => orders(items.toSpliced(index, 1)).map((rest) => [item, ...rest]));
+
+test.each([
+  ['a sum of two calls, and a third call', ['100 10 gpt-4.1', '200 20 gpt-4.1', '8 2 gpt-4.1'], [[300, 30]], 340],
+  [
+    'two equal calls of which another model served one',
+    ['100 10 gpt-4.1', '100 10 mini'],
+    [
+      [100, 10, 'gpt-4.1'],
+      [100, 10, 'mini'],
+    ],
+    220,
+  ],
+])('%s are charged once, in every order', async (_name, calls, reports, tokens) => {
+  async function fetch(_url, { body }) {
+    const [input, output, model] = JSON.parse(body).user.split(' ');
+    return Response.json({ ...chatReply(Number(input), Number(output)), model });
+  }
+  const { upstream, ask } = setUpUpstream([{ url: 'http://127.0.0.1' }], { fetch });
+  const { limiter, left } = setUp([{ tokens: 10_000 }]);
+  const steps = [
+    ...calls.map((user) => (lease) => ask({ user }, {}, upstream.fetchFor(lease))),
+    ...reports.map(
+      ([inputTokens, outputTokens, model]) =>
+        (lease) =>
+          lease.add({ inputTokens, outputTokens, model }),
+    ),
+  ];
+  for (const [key, order] of orders(steps).entries()) {
+    const lease = await limiter.acquire(input(0, { key }));
+    for (const step of order) await step(lease);
+    expect(await left({ key })).toEqual([10_000 - tokens]);
+  }
+});
+
+test('what is added counts at once while upstream has a call under way, and a call never waits for an extension', async () => {
+  const provider = await startProvider(({ number }, res) => (number === 0 ? res : undefined));
+  const { upstream, ask } = setUpUpstream([provider]);
+  const { limiter, left } = setUp([{ tokens: 1000 }]);
+  const [busy, extended] = [await limiter.acquire(input(0)), await limiter.acquire(input(0, { key: 'b' }))];
+  ask({}, { signal: AbortSignal.timeout(500) }, upstream.fetchFor(busy)).catch(() => {});
+  await until(() => provider.calls.length === 1);
+  busy.add({ inputTokens: 800 });
+  await extended.extend({ maxOutputTokens: 600 });
+  expect([await left(), (await ask({ max_tokens: 600 }, {}, upstream.fetchFor(extended))).status]).toEqual([[92], 429]);
+});
+
+test('a downgrade check on a lease from before a change of period keeps the spend', async () => {
+  const { upstream, ask } = setUpUpstream([await startProvider()], { downgrade: { at: 0.9, to: 'gpt-4.1-mini' } });
+  const { limiter, clock, left } = setUp([{ usd: 10, per: 'day' }], { store: stores[0].create() });
+  const lease = await limiter.acquire(input(0));
+  limiter.setLimits([{ usd: 10, per: 'month' }]);
+  await limiter.adjust({}, { usd: 7 });
+  await clock.advance('1d');
+  await ask({}, {}, upstream.fetchFor(lease));
+  expect(await left()).toEqual([expect.closeTo(3)]);
 });
 
 test('the work for each call does not grow with the number of calls on its lease', async () => {

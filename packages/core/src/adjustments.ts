@@ -20,7 +20,8 @@ function targetOf(call: Call): Caller {
 export function adjustment(call: Call, amounts: Amounts, limits: readonly Limit[]): LimitEntry[] {
   checkFields('amounts', amounts, ADJUSTABLE);
   for (const [unit, amount] of Object.entries(amounts)) {
-    if (amount !== undefined && !Number.isFinite(amount)) throw invalid(`amounts.${unit}`, 'a finite number', amount);
+    const isValid = amount === undefined || (Number.isFinite(amount) && amount <= Number.MAX_SAFE_INTEGER);
+    if (!isValid) throw invalid(`amounts.${unit}`, 'a finite number up to 2^53', amount);
   }
   const caller = targetOf(call);
   const changeOf = (unit: Unit): number => (unit === 'concurrency' ? 0 : inMeterUnits(unit, amounts[unit] ?? 0));

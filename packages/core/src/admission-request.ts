@@ -33,10 +33,10 @@ const RANK_OF: Readonly<Record<Priority, number>> = { critical: 1, high: 2, norm
 export class AdmissionRequest {
   limitSets: readonly LimitSet[];
   /** The caller as the last of its limit sets knows it. */
-  readonly caller: Caller;
-  readonly inputTokens: number;
-  readonly maxOutputTokens: number | undefined;
-  readonly hints: Hints;
+  caller: Caller;
+  inputTokens: number;
+  maxOutputTokens: number | undefined;
+  hints: Hints;
   readonly priority: Priority;
   rank: number;
   readonly weight: number;
@@ -135,10 +135,11 @@ export class AdmissionRequest {
     const { registry, pricing } = this.engine;
     if (!this.recentUsage && entries.every(({ limit }) => limit.fixedQuotas && limit === registry.latest(limit)))
       return entries;
-    return entries.map((entry) => {
+    return entries.flatMap((entry) => {
       const limit = registry.latest(entry.limit);
       const quota = limit.quotasIfAny(entry.caller).find(({ unit }) => unit === entry.quota.unit);
-      return quota ? sizeEntry(this, limit, entry.caller, entry.scope, quota, pricing) : entry;
+      if (quota) return sizeEntry(this, limit, entry.caller, entry.scope, quota, pricing);
+      return limit === entry.limit ? entry : [];
     });
   }
 }

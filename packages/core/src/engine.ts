@@ -70,7 +70,7 @@ export class Engine {
   /** The further calls of each lease that has one waiting. */
   readonly waitingLeases: Set<FurtherCalls> = new Set();
   hasShadows = false;
-  /** It is true until the event loop next turns. */
+  /** It is true until the event loop next turns. The middleware warns of a limiter that was made inside a request. */
   isNew = true;
   admitted = 0;
   refused = 0;
@@ -150,7 +150,7 @@ export class Engine {
 
   /**
    * Puts an admitted call under further limits too, and gives `undefined` if its lease could take them on. If that
-   * would mean waiting, or the call's size has changed, the lease is withdrawn. The call then queues for all the limits
+   * would mean waiting, or its limits were sized for another estimate, the lease is withdrawn. The call then queues for all the limits
    * together, under its first deadline.
    */
   widen(
@@ -162,7 +162,8 @@ export class Engine {
     const first = lease.request;
     const now = this.clock.now();
     const addition = new AdmissionRequest(this, call, [{ caller: callerOf(call), limits }], now, 0);
-    const mayJoin = isDeepStrictEqual(addition.size, first.size);
+    const isSized = lease.limitSets.some((set) => set.limits.some(({ readsSize, isShadow }) => readsSize && !isShadow));
+    const mayJoin = !isSized || isDeepStrictEqual(addition.size, first.size);
 
     return andThen(mayJoin ? this.scheduler.admit(addition, {}, now) : undefined, (decision) => {
       if (decision && !decision.refusal) return void lease.join(decision);
@@ -174,6 +175,14 @@ export class Engine {
       this.admitted--;
       return this.scheduler.admit(request, abortable, this.clock.now());
     });
+  }
+
+  /** Puts an admitted call under shadow limits too. Those hold nobody up, so there is nothing to decide. */
+  addShadows(lease: MeteredLease, call: Call & CallSize, limits: readonly Limit[]): void {
+    const now = this.clock.now();
+    lease.join(
+      new AdmissionRequest(this, call, [{ caller: callerOf(call), limits }], now, 0).decided(undefined, [], now),
+    );
   }
 
   /** Counts and announces a decision, and gives the lease or the refusal. */

@@ -19,6 +19,7 @@ import {
   type Status,
   summaryOf,
 } from './reports.js';
+import { UNAVAILABLE_READING } from './stores/store.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
 
@@ -154,11 +155,13 @@ export class Limiter<Remote extends boolean = boolean> {
     return meters;
   }
 
-  /** A remote store that is down keeps the change for later. That is no failure, and must not invite a repeat. */
+  /** It rejects only if the change was lost. The Redis store keeps it through an outage, which must not invite a repeat. */
   async #change(entries: readonly LimitEntry[]): Promise<void> {
     const { scheduler, store } = this.#engine;
     if (scheduler.isClosed) throw new LimitError(CLOSED);
-    scheduler.apply(entries, this.clock.now());
+    const result = store.apply(entries, this.clock.now());
+    scheduler.wake(entries, this.clock.now());
+    if ((await result) === UNAVAILABLE_READING) throw new LimitError(UNAVAILABLE);
     // Operations take effect in order, so the answer to this one shows that the change has been made.
     await store.inspect(entries, this.clock.now());
   }

@@ -28,7 +28,7 @@ export interface Status {
   readonly limits: readonly {
     readonly name: string;
     /** Whether it is `by` only `'all'` or `'model'`. */
-    readonly isShared: boolean;
+    readonly isForEveryone: boolean;
     /** It is `undefined` for a calendar period. */
     readonly perMs: number | undefined;
     /** It is empty if any of the amounts is a function. */
@@ -62,7 +62,7 @@ export interface MeterReport extends Remaining {
 export function summaryOf({ name, reach, period, fixedQuotas = [] }: Limit): Status['limits'][number] {
   return {
     name,
-    isShared: reach === Reach.everyone,
+    isForEveryone: reach === Reach.everyone,
     perMs: period.kind === 'calendar' ? undefined : period.ms,
     amounts: Object.fromEntries(fixedQuotas.map(({ unit, amount }) => [unit, inOwnUnits(unit, amount)])),
   };

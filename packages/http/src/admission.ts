@@ -13,14 +13,14 @@ const ADMISSION = Symbol('tokenweir.admission');
 export class Admission implements RequestLease {
   readonly exchange: Exchange;
   readonly leases: MeteredLease[] = [];
-  /** The middleware that it has been through, so that none runs twice. */
-  readonly passed: unknown[] = [];
-  /** Whether all of those have let it through. */
-  outcome: MaybePromise<boolean> = true;
-  /** What the body showed, once a limit has needed to know. */
+  /** Each gate that it has been to, with that gate's answer, so that none decides twice. */
+  readonly answers: { readonly gate: unknown; readonly isAdmitted: MaybePromise<boolean> }[] = [];
+  /** Whether any gate has sent it a refusal. */
+  isRefused = false;
+  /** What the body showed, once a real limit has needed to know. */
   inspection: Inspection | undefined;
-  /** What the body showed when only listeners wanted to know. No decision may depend on it. */
-  inspectionForEvents: Inspection | undefined;
+  /** What the body showed when only shadow limits or listeners wanted to know. No decision may depend on it. */
+  passiveInspection: Inspection | undefined;
   readonly #nameRoute: () => string;
 
   /** `identity` is the object that stands for the request in every middleware. */
@@ -58,6 +58,7 @@ export class Admission implements RequestLease {
   /** Takes on a lease, in place of an earlier one from the same limiter. */
   hold(lease: MeteredLease, style: HeaderStyle): void {
     const index = this.leases.findIndex(({ engine }) => engine === lease.engine);
+    if (index !== -1 && this.leases[index] !== lease) this.leases[index]!.withdraw();
     this.leases[index === -1 ? this.leases.length : index] = lease;
     const meters = this.leases.length === 1 ? lease.meters : this.leases.flatMap((each) => each.meters);
     this.exchange.setLimitHeaders(style === false ? undefined : limitHeaders(meters, style));
@@ -65,7 +66,7 @@ export class Admission implements RequestLease {
 
   #settleBy(ending: Ending): void {
     for (const lease of this.leases) {
-      if (lease.overrulesResponse || settleBy(ending, this.inspection ?? this.inspectionForEvents, lease)) continue;
+      if (lease.overrulesResponse || settleBy(ending, this.inspection ?? this.passiveInspection, lease)) continue;
       const route = this.#nameRoute();
       const message =
         `${route} reported no usage, so an estimate was charged. Report it with the lease's settle(), ` +

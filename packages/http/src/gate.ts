@@ -1,10 +1,10 @@
 import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
 import { LimitError, type Limiter } from '@tokenweir/core';
 import { type Decision, type Engine, engineOf, type Limit, MeteredLease, refusal } from '@tokenweir/core/internal';
-import { BodyLimitError, loadTokenizer } from '@tokenweir/llm';
+import { BodyLimitError, fields, loadTokenizer, textOf } from '@tokenweir/llm';
 import type { Adapter, FrameworkRequest } from './adapter.js';
 import { Admission } from './admission.js';
-import { describe, valueFor } from './caller.js';
+import { type Description, describe, valueFor } from './caller.js';
 import { runWith } from './context.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
@@ -32,7 +32,10 @@ export class Gate<Request extends FrameworkRequest, Reply> {
   readonly #options: RequestOptions<Request, Reply>;
   readonly #routeLimits: readonly Limit[];
   readonly #misuse: MisuseWatch;
-  #plan: Plan;
+  /** The limiter's own limits, as they were when the plans were made. */
+  #general!: readonly Limit[];
+  #plan!: Plan;
+  #shadowPlan!: Plan;
   readonly #maxWait: number | undefined;
 
   static create<Request extends FrameworkRequest, Reply>(
@@ -55,7 +58,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     this.#routeLimits = routeLimits;
     this.#misuse = new MisuseWatch(this.#engine);
     this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
-    this.#plan = this.#makePlan();
+    this.#makePlans();
   }
 
   /** A gate on the same limiter, with further limits and other options. */
@@ -72,13 +75,12 @@ export class Gate<Request extends FrameworkRequest, Reply> {
    */
   admit(request: Request, reply: Reply): MaybePromise<boolean> {
     const admission = this.#admissionOf(request, reply);
-    if (admission.passed.includes(this)) return admission.outcome;
-    admission.passed.push(this);
-    admission.outcome = andThen(
-      admission.outcome,
-      (isAdmitted) => isAdmitted && this.#admit(request, reply, admission),
-    );
-    return admission.outcome;
+    if (admission.isRefused) return false;
+    const known = admission.answers.find(({ gate }) => gate === this);
+    if (known) return known.isAdmitted;
+    const isAdmitted = this.#admit(request, reply, admission);
+    admission.answers.push({ gate: this, isAdmitted });
+    return isAdmitted;
   }
 
   /** For frameworks whose middleware calls back: calls `next` if the handler should run, or with an error. */
@@ -106,10 +108,13 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     Admission.of(this.adapter.identity(request))?.exchange.onHandlerDone();
   }
 
-  #makePlan(): Plan {
-    const plan = new Plan(this.#engine.registry.general, this.#engine.registry.besideGeneral(this.#routeLimits));
-    if (plan.countsTokens && !this.#options.countTokens) loadTokenizer();
-    return plan;
+  #makePlans(): void {
+    const { registry } = this.#engine;
+    const limits = [...registry.general, ...registry.besideGeneral(this.#routeLimits)];
+    this.#general = registry.general;
+    this.#plan = new Plan(limits.filter(({ isShadow }) => !isShadow));
+    this.#shadowPlan = new Plan(limits.filter(({ isShadow }) => isShadow));
+    if ((this.#plan.countsTokens || this.#shadowPlan.countsTokens) && !this.#options.countTokens) loadTokenizer();
   }
 
   #admissionOf(request: Request, reply: Reply): Admission {
@@ -158,6 +163,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     admission.cancel();
     if (refused && !exchange.isOver) await this.#refuse(request, reply, refused);
     else this.adapter.abandon?.(reply);
+    admission.isRefused = true;
     exchange.onHandlerDone();
     return false;
   }
@@ -165,50 +171,73 @@ export class Gate<Request extends FrameworkRequest, Reply> {
   #decide(request: Request, admission: Admission): MaybePromise<Refused> {
     const engine = this.#engine;
     const options = this.#options;
-    if (this.#plan.general !== engine.registry.general) this.#plan = this.#makePlan();
+    if (this.#general !== engine.registry.general) this.#makePlans();
     const plan = this.#plan;
-    if (options.key === undefined || options.fallback)
-      this.#misuse.checkProxies(this.adapter, request, admission.exchange);
+    const { exchange } = admission;
+    if (options.key === undefined || options.fallback) this.#misuse.checkProxies(this.adapter, request, exchange);
     const earlier = admission.leases.find((lease) => lease.engine === engine);
     const limits = earlier ? plan.limits.filter((limit) => !earlier.isUnder(limit)) : plan.limits;
-    if (earlier && limits.length === 0 && options.estimate === undefined) return undefined;
+    const needsRoom = !earlier || limits.length > 0 || options.estimate !== undefined;
+    if (!needsRoom && this.#shadowPlan.limits.length === 0) return undefined;
     if (plan.readsLabels && options.labels === undefined) this.#misuse.checkLabels(limits);
-    const isHeard = engine.events.listeners.settle.length > 0;
 
-    // There is no decision if the earlier lease has taken on the route's limits.
-    const hold = (decision: Decision | undefined): Refused => {
-      const result = decision ? engine.conclude(decision) : earlier;
-      if (!(result instanceof MeteredLease)) return decision;
-      admission.hold(result, options.headers ?? true);
-      if (plan.countsTokens || isHeard) admission.exchange.readResponse();
-      return undefined;
-    };
-    return andThen(describe(request, options), (description) =>
-      andThen(this.#inspect(request, admission, isHeard && !earlier), () => {
-        if (admission.exchange.isOver) return undefined;
-        const call = plan.callFor(description, admission, earlier, this.#maxWait);
+    return andThen(describe(request, options), (description) => {
+      const hold = (decision: Decision | undefined): Refused => {
+        // With no decision, the request keeps its earlier lease.
+        const result = decision ? engine.conclude(decision) : earlier;
+        if (!(result instanceof MeteredLease)) return decision;
+        admission.hold(result, options.headers ?? true);
+        if (plan.countsTokens) exchange.readResponse();
+        this.#observe(request, admission, result, description);
+        return undefined;
+      };
+      if (!needsRoom) return hold(undefined);
+      return andThen(plan.readsBody ? this.#inspect(request, admission, 'inspection') : undefined, (inspection) => {
+        if (exchange.isOver) return undefined;
+        const call = plan.callFor(description, inspection, earlier?.request.size, this.#maxWait);
+        // Events name the model where a parser has left it in plain sight. No limit here depends on it.
+        if (!inspection && !earlier) call.model ??= textOf(fields(this.adapter.body(request)).model);
         if (earlier) return andThen(engine.widen(earlier, call, limits, admission), hold);
         return andThen(engine.admit(call, limits, engine.maxWaitOf(call), admission), hold);
-      }),
-    );
+      });
+    });
   }
 
-  /** Looks at the body if a limit or a listener has a use for it. Only a real limit's use may make the request fail. */
-  #inspect(request: Request, admission: Admission, isHeard: boolean): MaybePromise<void> {
-    const { readsBody, requiresBody } = this.#plan;
-    if (admission.inspection || !(readsBody || isHeard)) return;
+  /** Serves shadow limits and listeners. The request has been admitted, and neither waits nor fails on their account. */
+  #observe(request: Request, admission: Admission, lease: MeteredLease, description: Description): void {
+    const engine = this.#engine;
+    const plan = this.#shadowPlan;
+    const isHeard = engine.events.listeners.settle.length > 0;
+    if (plan.limits.length === 0 && !isHeard) return;
+    if (plan.countsTokens || isHeard) admission.exchange.readResponse();
+    if (plan.readsLabels && this.#options.labels === undefined) this.#misuse.checkLabels(plan.limits);
+
+    const tell = (inspection: Inspection | undefined): void => {
+      const limits = plan.limits.filter((limit) => !lease.isUnder(limit));
+      if (limits.length === 0 && lease.caller.model !== undefined) return;
+      try {
+        engine.addShadows(lease, plan.callFor(description, inspection, lease.request.size, undefined), limits);
+      } catch (cause) {
+        engine.events.warn({ code: 'shadow_failed', message: `A shadow limit could not be tried. ${cause}`, cause });
+      }
+    };
+    const wantsBody = !admission.inspection && (plan.readsBody || isHeard);
+    const inspection = wantsBody ? this.#inspect(request, admission, 'passiveInspection') : admission.inspection;
+    if (inspection instanceof Promise) inspection.then(tell, () => tell(undefined));
+    else tell(inspection);
+  }
+
+  #inspect(
+    request: Request,
+    admission: Admission,
+    field: 'inspection' | 'passiveInspection',
+  ): MaybePromise<Inspection> {
+    if (admission[field]) return admission[field];
     const { maxBodyBytes = DEFAULT_MAX_BODY_BYTES, countTokens } = this.#options;
-    const done = andThen(admission.exchange.readRequest(this.adapter.body(request), maxBodyBytes), (body) => {
-      admission[readsBody ? 'inspection' : 'inspectionForEvents'] = new Inspection(
-        body,
-        request.originalUrl,
-        countTokens,
-      );
+    return andThen(admission.exchange.readRequest(this.adapter.body(request), maxBodyBytes), (body) => {
+      admission[field] = new Inspection(body, request.originalUrl, countTokens);
+      return admission[field];
     });
-    if (requiresBody || !(done instanceof Promise)) return done;
-    const harmless = done.catch(() => {});
-    // Listeners need the body only at settlement, so the request does not wait for it on their account.
-    return readsBody ? harmless : undefined;
   }
 
   async #refuse(request: Request, reply: Reply, refused: NonNullable<Refused>): Promise<void> {

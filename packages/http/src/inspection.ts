@@ -27,10 +27,6 @@ export class Inspection {
     this.#request = new LlmRequest(body.content, path);
   }
 
-  get model(): string | undefined {
-    return this.#request.model;
-  }
-
   get isKnownFormat(): boolean {
     return this.#request.format !== undefined;
   }

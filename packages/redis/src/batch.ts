@@ -155,6 +155,5 @@ export class Batch {
 /** The server's time of the charge that `entry` takes back. It is exact for a charge that came with a reservation. */
 function chargedAt({ reserved, refundOf }: LimitEntry, clockOffset: number): number {
   if (!refundOf) return 0;
-  const serverTime = reserved && reserved.entry.charge > 0 ? (reserved as Partial<ServerStatus>).serverTime : undefined;
-  return serverTime ?? refundOf.at + clockOffset;
+  return (reserved as Partial<ServerStatus> | undefined)?.serverTime ?? refundOf.at + clockOffset;
 }

@@ -1,5 +1,16 @@
 import { memoryStore } from '@tokenweir/core';
-import type { Limit, LimitEntry, MeterStatus, Reading, StoreHost } from '@tokenweir/core/store';
+import {
+  type Account,
+  apply,
+  createAccount,
+  inspect,
+  type Limit,
+  type LimitEntry,
+  type MeterStatus,
+  type Reading,
+  reserve,
+  type StoreHost,
+} from '@tokenweir/core/store';
 
 export type OnStoreError = 'fallback' | 'refuse' | 'allow';
 
@@ -8,29 +19,56 @@ const MAX_BACKLOG = 100_000;
 
 const UNAVAILABLE: Reading = { outcome: 'unavailable', meters: [] };
 
-/** What one meter has been charged that Redis has yet to be told of. It has drained up to the time `at`. */
-interface Total {
-  readonly entry: LimitEntry;
-  charge: number;
-  at: number;
-}
-
 const isBudget = ({ limit }: LimitEntry): boolean => limit.period.kind === 'calendar' || limit.units.includes('usd');
 const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
+const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, opens: 0, need: -Infinity });
+
+/** What one meter was charged during an outage. It drains as the meter would, so a long outage ends in no long debt. */
+class Total {
+  readonly entry: LimitEntry;
+  readonly #accounts: [Account];
+
+  constructor(entry: LimitEntry, now: number) {
+    this.entry = chargeOf(entry);
+    this.#accounts = [createAccount(entry.limit, now)];
+  }
+
+  level(now: number): number {
+    return this.entry.quota.size - inspect([this.entry], this.#accounts, now).meters[0]!.room;
+  }
+
+  /** Adds the entry's charge, and returns the mark that bounds a refund of it. */
+  add({ charge }: LimitEntry, now: number): number {
+    return reserve([{ ...this.entry, charge }], this.#accounts, now, []).meters[0]!.mark;
+  }
+
+  /** Takes back as much of the entry's refund as has not drained away, and returns that amount. */
+  refund({ charge, refundOf }: LimitEntry, mark: number, now: number): number {
+    const before = this.level(now);
+    apply([{ ...this.entry, charge, refundOf: { ...refundOf!, mark } }], this.#accounts, now, []);
+    return before - this.level(now);
+  }
+}
 
 /** Decides while Redis is down, and keeps a backlog of what was used meanwhile. */
 export class Fallback {
   readonly #mode: OnStoreError;
   readonly #host: StoreHost;
   readonly #local = memoryStore();
+  /** The totals that Redis has yet to be told of, by meter. */
   readonly #backlog = new Map<string, Total>();
   /** The reservations that were made here, each with the total that its charge went into. */
-  readonly #reservations = new WeakMap<MeterStatus, Total | undefined>();
+  readonly #reservations = new WeakMap<MeterStatus, { total: Total; mark: number } | undefined>();
 
   constructor(mode: OnStoreError, host: StoreHost) {
     this.#mode = mode;
     this.#host = host;
     this.#local.open(host);
+  }
+
+  /** One entry for each meter in the backlog. */
+  get meters(): LimitEntry[] {
+    return Array.from(this.#backlog.values(), ({ entry }) => entry);
   }
 
   define(limits: readonly Limit[]): void {
@@ -56,49 +94,38 @@ export class Fallback {
     return reserved !== undefined && this.#reservations.has(reserved);
   }
 
-  /** Applies a change to a reservation that was made here. Returns what is left of it for Redis, if anything. */
+  /** Applies a change to a reservation that was made here. Returns the charge or refund that Redis needs, if any. */
   apply(entry: LimitEntry, now: number): LimitEntry | undefined {
     if (this.#mode !== 'allow') this.#local.apply([entry], now);
-    const { charge, refundOf } = entry;
-    const total = this.#reservations.get(entry.reserved!);
-    if (charge === 0) return undefined;
-    // Redis never had the hold or the mark. It has had the charge, unless that is still in the backlog.
-    if (charge > 0 || (total && total !== this.#backlog.get(idOf(entry)))) {
-      return { ...entry, hold: 0, opens: 0, refundOf: refundOf && { ...refundOf, mark: 0 } };
-    }
-    if (total) this.addToBacklog(entry, now);
-    return undefined;
+    if (entry.charge === 0) return undefined;
+    if (entry.charge > 0) return chargeOf(entry);
+    const charged = this.#reservations.get(entry.reserved!);
+    if (!charged) return undefined;
+    const refund = charged.total.refund(entry, charged.mark, now);
+    if (refund === 0 || charged.total === this.#backlog.get(idOf(entry))) return undefined;
+    // Redis has had the total by now. The refund is bounded already, and an endless mark tells Redis to make all of it.
+    return { ...chargeOf(entry), charge: -refund, refundOf: { ...entry.refundOf!, mark: Infinity } };
   }
 
-  /** Adds the entry's charge to its meter's total. There is no total if the backlog is full. */
-  addToBacklog(entry: LimitEntry, now: number): Total | undefined {
+  /** Adds the entry's charge to its meter's total. It gives nothing if the backlog is full. */
+  addToBacklog(entry: LimitEntry, now: number): { total: Total; mark: number } | undefined {
     const id = idOf(entry);
     if (!this.#backlog.has(id) && this.#backlog.size >= MAX_BACKLOG) {
       const message = `Redis has been down so long that the spend of over ${MAX_BACKLOG} meters is waiting. Further meters' is lost.`;
       this.#host.warn({ code: 'store_backlog_full', message });
       return undefined;
     }
-    const total = this.#backlog.get(id) ?? { entry, charge: 0, at: now };
+    const total = this.#backlog.get(id) ?? new Total(entry, now);
     this.#backlog.set(id, total);
-    drain(total, now);
-    total.charge = Math.max(total.charge + entry.charge, 0);
-    return total;
+    return { total, mark: total.add(entry, now) };
   }
 
-  /** Takes the total for the meter of `entry` out of the backlog, as an entry for Redis. */
+  /** Takes the total for the meter of `entry` out of the backlog, as a charge for Redis. */
   take(entry: LimitEntry, now: number): LimitEntry | undefined {
     const total = this.#backlog.get(idOf(entry));
-    if (!total) return undefined;
     this.#backlog.delete(idOf(entry));
-    drain(total, now);
-    return total.charge > 0
-      ? { ...total.entry, charge: total.charge, hold: 0, opens: 0, refundOf: undefined }
-      : undefined;
-  }
-
-  /** One entry for each meter in the backlog. */
-  get meters(): LimitEntry[] {
-    return Array.from(this.#backlog.values(), ({ entry }) => entry);
+    const charge = total?.level(now) ?? 0;
+    return charge > 0 ? { ...total!.entry, charge } : undefined;
   }
 
   close(): void {
@@ -108,14 +135,4 @@ export class Fallback {
   #canDecide(entries: readonly LimitEntry[]): boolean {
     return this.#mode === 'allow' || (this.#mode === 'fallback' && !entries.some(isBudget));
   }
-}
-
-/** What a rate would have given back by now is not owed, or a long outage would end in a long debt. */
-function drain(total: Total, now: number): void {
-  const { limit, quota } = total.entry;
-  const elapsed = limit.period.kind === 'calendar' ? 0 : Math.max(now - total.at, 0);
-  // A sliding window gives nothing back early, so only what is past its size can have left it.
-  const least = limit.period.kind === 'sliding' ? Math.min(total.charge, quota.size) : 0;
-  total.charge = Math.max(total.charge - elapsed * quota.rate, least);
-  total.at = now;
 }

@@ -1,4 +1,4 @@
-import { type Limit, type LimitEntry, type Reading, reversalOf, type StoreHost } from '@tokenweir/core/store';
+import type { Limit, LimitEntry, Reading, StoreHost } from '@tokenweir/core/store';
 import { Batch, type Query } from './batch.js';
 import type { RunScript } from './client.js';
 
@@ -20,6 +20,8 @@ export interface PipelineOptions {
   readonly usesServerTime: boolean;
   readonly onDown: (cause: unknown) => void;
   readonly onUp: () => void;
+  /** A reservation has landed after it was given up on, and belongs to nobody. */
+  readonly onOrphan: (reading: Reading) => void;
 }
 
 /**
@@ -168,7 +170,7 @@ export class ShardPipeline {
 
   #receive(batch: Batch, reply: unknown): void {
     if (!this.#unanswered.delete(batch)) return;
-    const { host, usesServerTime, onUp } = this.#options;
+    const { host, usesServerTime, onUp, onOrphan } = this.#options;
     const { now, readings, crossings } = batch.read(reply);
     // A late reply says little about the time.
     if (usesServerTime && now !== undefined && !this.isDown) this.#clockOffset = now - host.clock.now();
@@ -185,9 +187,7 @@ export class ShardPipeline {
       const reading = readings[index];
       if (reading?.outcome === 'reserved') this.#countOpen(entries);
       if (resolve) resolve(reading);
-      // A reservation that lands after it was given up on belongs to nobody.
-      else if (reading?.outcome === 'reserved')
-        this.apply(reading.meters.map((status) => reversalOf(status, host.clock.now())));
+      else if (reading?.outcome === 'reserved') onOrphan(reading);
     }
     if (crossings.length > 0) host.announce(crossings);
     if (this.backlog === 0) this.#onIdle?.();
@@ -195,8 +195,9 @@ export class ShardPipeline {
 
   #fail(batch: Batch, error: unknown): void {
     if (!this.#unanswered.has(batch) || this.#isClosed) return;
-    // It overtook a batch that had to load the script, or was redirected.
-    if (!String(error).includes('TOKENWEIR_GAP')) this.#goDown(error);
+    // A gap means that this batch overtook an earlier one, which had to load the script or was redirected.
+    const isGap = String(error).includes('TOKENWEIR_GAP');
+    if (!isGap) this.#goDown(error);
     else if (!this.isDown) this.#send(batch);
   }
 

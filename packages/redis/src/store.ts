@@ -91,12 +91,13 @@ export class RedisStore implements Store<true> {
       const entry = fallback.hasReserved(given) ? fallback.apply(given, now) : given;
       if (!entry) continue;
       const { isDown } = this.#pipelineOf(entry);
-      // Plain charges are summed in an outage. Other changes are kept one by one, and there are only so many open leases.
+      // In an outage, plain charges are summed for each meter. Other changes wait one by one, which is bounded
+      // because they belong to leases from before the outage.
       if (isDown && entry.charge > 0 && entry.hold === 0 && entry.opens === 0) {
         fallback.addToBacklog(entry, now);
         continue;
       }
-      // A refund stops at nothing used, so the charges in the backlog have to go first.
+      // A refund cannot take a meter below zero, so Redis needs the backlog's charges before it.
       if (isDown && entry.charge < 0) this.#deliver(entry, now);
       forRedis.push(entry);
     }
@@ -132,7 +133,12 @@ export class RedisStore implements Store<true> {
   /** Sends Redis what the meter of `entry` was charged in an outage. */
   #deliver(entry: LimitEntry, now: number): void {
     const total = this.#fallback.take(entry, now);
-    if (total) this.#pipelineOf(total).apply([{ ...total, limit: this.#limits[total.limit.id]! }]);
+    if (total) this.#applyLate([total]);
+  }
+
+  /** The limits of these entries may have been replaced while they waited. */
+  #applyLate(entries: readonly LimitEntry[]): void {
+    this.#pipelineOf(entries[0]!).apply(entries.map((entry) => ({ ...entry, limit: this.#limits[entry.limit.id]! })));
   }
 
   #byPipeline(entries: readonly LimitEntry[]): (readonly LimitEntry[])[] {
@@ -156,6 +162,7 @@ export class RedisStore implements Store<true> {
         const message = `Redis is not answering, so onStoreError: '${this.#settings.onStoreError}' applies until it does. ${cause}`;
         this.#host.warn({ code: 'store_unavailable', message, cause });
       },
+      onOrphan: ({ meters }) => this.#applyLate(meters.map((status) => reversalOf(status, this.#host.clock.now()))),
       onUp: () => {
         const now = this.#host.clock.now();
         for (const entry of this.#fallback.meters) if (!this.#pipelineOf(entry).isDown) this.#deliver(entry, now);

@@ -7,6 +7,9 @@ import { QUOTA_UNITS, type QuotaUnit, reportsIn } from './provider-headers.js';
 import { type Dispatch, LEAST_SCALE } from './quota-estimator.js';
 import type { Target } from './target.js';
 
+/** The names of its two limits. */
+const QUOTA = 'provider quota';
+const PAUSE = 'provider pause';
 /** Stands for no limit, where a waiter needs a meter all the same in case one is learned. */
 const AMPLE = 1e12;
 /** After a pause, calls go at this many a second, and the rate doubles every second. */
@@ -48,7 +51,7 @@ export class AdaptiveLimiter {
       ...bounds,
       limits: [
         {
-          name: 'provider quota',
+          name: QUOTA,
           by: 'deployment',
           chargeCap: true,
           ...learned((deployment, unit) => deployment.estimators[unit].perMinute),
@@ -57,7 +60,7 @@ export class AdaptiveLimiter {
           ),
         },
         {
-          name: 'provider pause',
+          name: PAUSE,
           by: 'deployment',
           per: '1s',
           requests: rate,
@@ -108,7 +111,7 @@ export class AdaptiveLimiter {
     for (const [unit, report] of reportsIn(headers, now)) {
       used[unit] = deployment.estimators[unit].learn(report, byUnit[unit], unit === 'requests' ? 1 : capScale, now);
     }
-    // The two ways of counting are far apart only when the cap is far above the usual output.
+    // A provider counts either the real output or the whole cap. Only a cap far above the usual output shows which.
     const { tokens } = deployment.estimators;
     if (!deployment.chargesCap && capScale > 8 && tokens.scale > capScale / 2) {
       deployment.chargesCap = true;
@@ -116,7 +119,7 @@ export class AdaptiveLimiter {
     } else if (tokens.scale <= LEAST_SCALE) {
       deployment.chargesCap = false;
     }
-    if (Object.keys(used).length > 0) this.#setUsed(deployment, 0, used);
+    if (Object.keys(used).length > 0) this.#setUsed(deployment, QUOTA, used);
   }
 
   /** The pause has some jitter, so that processes which were refused together do not return together. */
@@ -124,14 +127,14 @@ export class AdaptiveLimiter {
     const now = this.engine.clock.now();
     if (now + waitMs <= deployment.resumesAt) return;
     deployment.resumesAt = now + waitMs * (1 + Math.random() / 10);
-    this.#setUsed(deployment, 1, { requests: ((deployment.resumesAt - now) / 1000) * FIRST_RATE });
+    this.#setUsed(deployment, PAUSE, { requests: ((deployment.resumesAt - now) / 1000) * FIRST_RATE });
   }
 
   /** Sets what the deployment has used of one of the two limits. They are kept in memory, so nothing has to be awaited. */
-  #setUsed(deployment: Deployment, limitIndex: number, used: Amounts): void {
+  #setUsed(deployment: Deployment, limitName: string, used: Amounts): void {
     const { clock, registry, scheduler, store } = this.engine;
     const now = clock.now();
-    const limit = registry.general[limitIndex]!;
+    const limit = registry.general.find(({ name }) => name === limitName)!;
     const caller = { key: '', model: undefined, labels: { deployment: deployment.id } };
     const entries = limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, 0));
     const { meters } = store.inspect(entries, now) as { meters: readonly MeterStatus[] };

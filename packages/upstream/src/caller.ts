@@ -1,6 +1,6 @@
 import { invalid } from '@tokenweir/common';
 import type { Call, Lease } from '@tokenweir/core';
-import { type CallSize, type EndCall, MeteredLease } from '@tokenweir/core/internal';
+import { type CallSize, type EndCall, entryFor, MeteredLease } from '@tokenweir/core/internal';
 import { Admission, type Context } from '@tokenweir/http';
 
 export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
@@ -50,8 +50,14 @@ export class Caller {
 
   /** Whether settled spend has reached that share of any of its money limits. */
   async hasSpent(share: number): Promise<boolean> {
-    for (const { meters, engine } of this.#leases) {
-      const entries = meters.map(({ entry }) => entry).filter(({ quota }) => quota.unit === 'usd');
+    for (const lease of this.#leases) {
+      const { engine } = lease;
+      const entries = lease.limitSetsFor(undefined).flatMap(({ caller, limits }) =>
+        limits
+          .filter((limit) => !limit.isShadow && limit.covers?.(caller) !== false)
+          .flatMap((limit) => limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, 0)))
+          .filter(({ quota }) => quota.unit === 'usd'),
+      );
       const reading = await engine.store.inspect(entries, engine.clock.now());
       const isSpent = reading.meters.some(
         ({ entry: { quota }, room, held }) => quota.size - room - held >= Math.round(quota.size * share),

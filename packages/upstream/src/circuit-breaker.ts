@@ -5,6 +5,8 @@ const LONGEST_REST_MS = 30_000;
 /** Rests a deployment that keeps failing. After each rest one call probes it, and each failed probe doubles the rest. */
 export class CircuitBreaker {
   #failures = 0;
+  /** The rests that it has had since its last success. */
+  #rests = 0;
   #restsUntil = 0;
 
   isOpen(now: number): boolean {
@@ -18,12 +20,12 @@ export class CircuitBreaker {
 
   noteSuccess(): void {
     this.#failures = 0;
+    this.#rests = 0;
     this.#restsUntil = 0;
   }
 
-  /** Calls that were already under way when a rest began do not lengthen it. */
   noteFailure(now: number): void {
-    if (!this.isOpen(now)) this.#failures++;
+    this.#failures++;
     this.#restIfFailing(now);
   }
 
@@ -35,6 +37,7 @@ export class CircuitBreaker {
 
   #restIfFailing(now: number): void {
     if (this.#failures < FAILURES_TO_OPEN || this.isOpen(now)) return;
-    this.#restsUntil = now + Math.min(FIRST_REST_MS * 2 ** (this.#failures++ - FAILURES_TO_OPEN), LONGEST_REST_MS);
+    this.#restsUntil = now + Math.min(FIRST_REST_MS * 2 ** this.#rests, LONGEST_REST_MS);
+    this.#rests++;
   }
 }

@@ -17,6 +17,8 @@ export function amountOwed(reserved: LimitEntry, spent: number, lent: number, st
   return { charge, hold: Math.max(reserved.charge + reserved.hold, spent + lent) - charge };
 }
 
+type LaterCharge = NonNullable<LimitEntry['refundOf']> & { readonly previous: LaterCharge | undefined };
+
 /** One reservation on one meter: what the lease's calls come to there, and what the store has been told so far. */
 export class Balance {
   /** What was reserved. It has no charge and no hold on a meter that only later calls have touched. */
@@ -24,12 +26,14 @@ export class Balance {
   spent = 0;
   lent = 0;
   /** The store's answer to the reservation, if there has been one. */
-  status: MeterStatus | undefined = undefined;
+  #status: MeterStatus | undefined;
   /** The store is told nothing while this is set. That is the case for a shadow limit until it has admitted the call. */
   isSuspended = false;
   #charged = 0;
   #held = 0;
-  #chargedAt: number | undefined;
+  #reservedAt: number | undefined;
+  /** The charges since the reservation, latest first. A refund can return only what is left of each. */
+  #later: LaterCharge | undefined;
   #isOpen = false;
   #state: ReservationState = 'open';
 
@@ -48,46 +52,51 @@ export class Balance {
 
   /** Notes that the store reserved the entry at the time `at`. */
   open(status: MeterStatus, at: number): this {
-    this.status = status;
+    this.#status = status;
     this.isSuspended = false;
     this.#isOpen = this.entry.opens > 0;
     this.#charged = this.entry.charge;
     this.#held = this.entry.hold;
-    this.#chargedAt = at;
+    this.#reservedAt = at;
     return this;
   }
 
-  /** The entry that brings the store to what it is owed, which from now on counts as applied. There may be no need for one. */
-  takeChange(state: ReservationState, now: number): LimitEntry | undefined {
-    if (this.isSuspended) return undefined;
-    const { entry, status } = this;
-    const owed = amountOwed(entry, this.spent, this.lent, state);
-    const charge = owed.charge - this.#charged;
+  /** Adds the entries that bring the store to what it is owed. From now on they count as applied. */
+  takeChanges(changes: LimitEntry[], state: ReservationState, now: number): void {
+    if (this.isSuspended) return;
+    const owed = amountOwed(this.entry, this.spent, this.lent, state);
+    let charge = owed.charge - this.#charged;
+    if (charge > 0) this.#later = { charge, at: now, mark: 0, previous: this.#later };
+    while (charge < 0 && this.#later) {
+      const later = this.#later;
+      const refund = Math.min(-charge, later.charge);
+      changes.push(this.#change(-refund, 0, 0, undefined, later));
+      this.#later = refund < later.charge ? { ...later, charge: later.charge - refund } : later.previous;
+      this.#charged -= refund;
+      charge += refund;
+    }
+
     const hold = owed.hold - this.#held;
     const opens = this.#isOpen && state !== 'open' && owed.hold === 0 ? -1 : 0;
-    // A closed account may have been dropped and begun again, and its old mark would then mislead.
-    const mark = this.#state === 'open' && entry.charge > 0 ? status!.mark : 0;
-    this.#state = state;
-    if (charge === 0 && hold === 0 && opens === 0) return undefined;
-
-    const refundOf = charge < 0 ? { charge: this.#charged, at: this.#chargedAt!, mark } : undefined;
-    if (this.#charged === 0) this.#chargedAt = now;
+    // Once the reservation has ended, the store may have dropped its account, and the mark means nothing to a new one.
+    const mark = this.#state === 'open' ? (this.#status?.mark ?? 0) : 0;
+    const refundOf = charge < 0 ? { charge: this.#charged, at: this.#reservedAt!, mark } : undefined;
+    if (charge !== 0 || hold !== 0 || opens !== 0)
+      changes.push(this.#change(charge, hold, opens, this.#status, refundOf));
     this.#charged = owed.charge;
     this.#held = owed.hold;
+    this.#state = state;
     if (opens < 0) this.#isOpen = false;
-    const { limit, caller, scope, quota } = entry;
-    return { limit, caller, scope, quota, charge, hold, need: 0, outputTokens: 0, opens, reserved: status, refundOf };
   }
-}
 
-/** The entries that bring the store to what all of `balances` are owed. */
-export function takeChanges(balances: readonly Balance[], state: ReservationState, now: number): LimitEntry[] {
-  let changes: LimitEntry[] | undefined;
-  for (const balance of balances) {
-    const change = balance.takeChange(state, now);
-    // There is usually one change, and pushing it onto an empty array would make room for 17.
-    if (change && changes) changes.push(change);
-    else if (change) changes = [change];
+  #change(
+    charge: number,
+    hold: number,
+    opens: number,
+    reserved: MeterStatus | undefined,
+    refundOf: LimitEntry['refundOf'],
+  ): LimitEntry {
+    const { limit, caller, scope, quota } = this.entry;
+    return { limit, caller, scope, quota, charge, hold, need: 0, outputTokens: 0, opens, reserved, refundOf };
   }
-  return changes ?? [];
 }

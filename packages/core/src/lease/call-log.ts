@@ -25,14 +25,18 @@ export class CallLog {
   #output = 0;
   #upstreamInput = 0;
   #upstreamOutput = 0;
-  /** The usage that the response showed or was estimated at, and whether one of the records is that call. */
+  /** The most input that any one call had, or was estimated at. A response's estimate may be too high in the same way. */
+  #largestInput = 0;
+  /** The usage that the response showed or was estimated at, and whether a record has the same figures. */
   #response: { usage: Usage; isEstimate: boolean; isOneCall: boolean; isRecorded: boolean } | undefined;
 
   constructor(balances: Balances) {
     this.#balances = balances;
   }
 
-  add(record: CallRecord): void {
+  /** `estimatedInput` is what the call was admitted for, if that is known. */
+  add(record: CallRecord, estimatedInput = 0): void {
+    this.#largestInput = Math.max(this.#largestInput, record.usage.inputTokens, estimatedInput);
     if (this.records === NO_RECORDS) this.records = [record];
     else this.records.push(record);
     if (record.seenBy === 'upstream') {
@@ -60,7 +64,7 @@ export class CallLog {
   get accountsForResponse(): boolean {
     const { usage, isEstimate, isOneCall, isRecorded } = this.#response!;
     if (isRecorded || this.records.length === 0) return isRecorded;
-    if (isEstimate) return !isOneCall && this.mayHaveProduced(this.#input);
+    if (isEstimate) return this.mayHaveProduced(Math.max(this.#largestInput, isOneCall ? 0 : this.#input));
     return hasFigures(usage, this.#input, this.#output) || hasFigures(usage, this.#upstreamInput, this.#upstreamOutput);
   }
 
@@ -78,7 +82,7 @@ export class CallLog {
 
   /** Ids are not compared, because a gateway that translates a reply gives it a new one. */
   #isResponse({ inputTokens, outputTokens }: Usage): boolean {
-    return hasFigures(this.#response!.usage, inputTokens, outputTokens) || this.mayHaveProduced(inputTokens);
+    return hasFigures(this.#response!.usage, inputTokens, outputTokens);
   }
 
   #setCharged(record: CallRecord, isCharged: boolean): void {

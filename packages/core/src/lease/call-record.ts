@@ -2,6 +2,7 @@ import type { Pricing } from '@tokenweir/llm';
 import { costOf, type Usage } from '@tokenweir/llm';
 import type { SettleEvent } from '../events.js';
 import type { LimitEntry } from '../meters/entry.js';
+import { NO_USAGE, sumOf } from './usage.js';
 
 /** One model call that has ended, as one party saw it. Several parties may each have a record of the same call. */
 export class CallRecord {
@@ -52,4 +53,8 @@ export class CallRecord {
     const output = limit.chargeCap && this.tokens > 0 ? Math.max(usage.outputTokens, outputTokens) : usage.outputTokens;
     return unit === 'tokens' ? input + output : unit === 'inputTokens' ? input : output;
   }
+}
+
+export function totalOf(records: readonly CallRecord[]): Usage {
+  return records.length === 1 ? records[0]!.usage : records.reduce((sum, { usage }) => sumOf(sum, usage), NO_USAGE);
 }

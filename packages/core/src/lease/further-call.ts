@@ -21,8 +21,6 @@ export class FurtherCall extends AdmissionRequest {
   /** Its reservations in the store, once it has been admitted. */
   readonly topUps: Balance[] = [];
   state: ReservationState = 'open';
-  /** What is to be done when it ends. */
-  readonly onEnd: (() => void)[] = [];
   readonly #lease: MeteredLease;
   #loans: [from: Balance, amount: number][] = [];
 
@@ -47,18 +45,8 @@ export class FurtherCall extends AdmissionRequest {
     this.#borrow([...this.entries, ...this.engine.shadowEntriesOf(this)]);
   }
 
-  /** Its lease holds capacity while it waits, so two leases that waited for each other's holds would never go on. */
-  override canWaitForHolds({ entry, held }: MeterStatus): boolean {
-    if (this.isOwnRequest) return true;
-    // The lease's earlier calls will end or be refused, and the question is asked again then.
-    if (this.#lease.furtherCalls.hasAnyAheadOf(this)) return true;
-    if (this.madeBy === 'handler') return false;
-    let stalled = 0;
-    for (const calls of this.engine.waitingLeases) stalled += calls.stalledHoldOn(entry);
-    if (held > stalled) return true;
-    // This call is about to be refused, so its lease will go on, and the others can wait for that.
-    this.engine.waitingLeases.delete(this.#lease.furtherCalls);
-    return false;
+  override canWaitForHolds(status: MeterStatus): boolean {
+    return this.isOwnRequest || this.#lease.furtherCalls.canWait(this, status);
   }
 
   /** Gives back what it has borrowed. */

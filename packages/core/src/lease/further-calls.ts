@@ -1,7 +1,7 @@
 import type { MaybePromise } from '@tokenweir/common';
 import type { CallSize, Decision } from '../admission-request.js';
 import type { Call } from '../call.js';
-import type { LimitEntry } from '../meters/entry.js';
+import { isSameMeter, type LimitEntry, type MeterStatus } from '../meters/entry.js';
 import { LimitError, refuseIfTooLarge } from '../refusal.js';
 import { Balance } from './balance.js';
 import { FurtherCall } from './further-call.js';
@@ -50,13 +50,12 @@ export class FurtherCalls {
 
   /** Ends a call. The lease's next `reconcile` releases its room. */
   end(call: FurtherCall, state: 'ended' | 'cancelled'): void {
-    this.#stopWaiting(call);
+    this.#noteDecided(call);
     this.extensions.delete(call);
     this.upstreamCalls.delete(call);
     call.state = state;
     call.repay();
     this.#ended.push(call);
-    for (const callback of call.onEnd.splice(0)) callback();
   }
 
   /** Gives the calls that have ended since it was last asked. Extensions end with their lease. */
@@ -71,24 +70,28 @@ export class FurtherCalls {
     return this.extensions.values().next().value;
   }
 
-  /** Calls back once the calls that `upstream` is making now have ended. */
-  afterUpstreamCalls(callback: () => void): void {
-    let left = this.upstreamCalls.size;
-    for (const { onEnd } of this.upstreamCalls) onEnd.push(() => --left === 0 && callback());
+  /**
+   * Decides whether `call` may wait for the holds on a meter. Its lease keeps its own holds while it waits, so two leases
+   * that waited for each other would never go on. The one that finds every holder waiting gives up.
+   */
+  canWait(call: FurtherCall, { entry, held }: MeterStatus): boolean {
+    // The lease's earlier calls will end or be refused, and the question is asked again then.
+    if (this.upstreamCalls.size > 0 || this.#undecided.values().next().value !== call) return true;
+    if (call.madeBy === 'handler') return this.extensions.size > 0;
+    const { waitingLeases } = this.#lease.engine;
+    let stalled = 0;
+    for (const calls of waitingLeases) stalled += calls.#stalledHoldOn(entry);
+    if (held > stalled) return true;
+    // This lease is about to go on, so the others may wait for it.
+    waitingLeases.delete(this);
+    return false;
   }
 
-  /** Whether any call is running, or has been waiting for longer than `call`. */
-  hasAnyAheadOf(call: FurtherCall): boolean {
-    return this.#isAnyRunning() || this.#undecided.values().next().value !== call;
-  }
-
-  /** What the lease holds on a meter and cannot release until one of its waiting calls has been admitted. */
-  stalledHoldOn(entry: LimitEntry): number {
-    return this.#isAnyRunning() ? 0 : (this.#lease.balances.find(entry)?.held ?? 0);
-  }
-
-  #isAnyRunning(): boolean {
-    return this.extensions.size + this.upstreamCalls.size > 0;
+  /** What the lease holds on a meter and may not release until one of its waiting calls has been decided. */
+  #stalledHoldOn(entry: LimitEntry): number {
+    if (this.upstreamCalls.size > 0) return 0;
+    const topUps = [...this.extensions].flatMap((call) => call.topUps.filter((each) => isSameMeter(each.entry, entry)));
+    return topUps.reduce((sum, { held }) => sum + held, this.#lease.balances.find(entry)?.held ?? 0);
   }
 
   #admit(call: FurtherCall, given: Call): MaybePromise<Decision> {
@@ -109,7 +112,8 @@ export class FurtherCalls {
     return pending;
   }
 
-  #stopWaiting(call: FurtherCall): void {
+  /** The lease counts as waiting for as long as any of its calls is undecided. */
+  #noteDecided(call: FurtherCall): void {
     this.#undecided.delete(call);
     const { waitingLeases } = this.#lease.engine;
     if (this.#undecided.size === 0) waitingLeases.delete(this);
@@ -118,7 +122,7 @@ export class FurtherCalls {
 
   #start(call: FurtherCall, decision: Decision): void {
     const lease = this.#lease;
-    this.#stopWaiting(call);
+    this.#noteDecided(call);
     (call.madeBy === 'handler' ? this.extensions : this.upstreamCalls).add(call);
     this.hasUsedUpstream ||= call.madeBy === 'upstream';
     for (const status of decision.meters) call.topUps.push(new Balance(status.entry).open(status, decision.decidedAt));

@@ -20,6 +20,7 @@ interface SizedAmount extends Amount {
 /** A hold takes at most this share of a limit that everyone uses, and a guess at most this share of a budget. */
 const MODEST_SHARE = 1 / 4;
 
+const NOTHING: SizedAmount = { charge: 0, hold: 0, outputTokens: 0 };
 const ONE_REQUEST: SizedAmount = { charge: 1, hold: 0, outputTokens: 0 };
 const ONE_SLOT: SizedAmount = { charge: 0, hold: 1, outputTokens: 0 };
 
@@ -44,7 +45,8 @@ export function sizeEntry(
     hold,
     need,
     outputTokens,
-    // A request has nothing to release, so another meter of its limit can keep the account open for it.
+    // A `requests` entry does not change at settlement. If its limit has another entry to keep the account open, it opens
+    // nothing itself, and so needs no entry to close it.
     opens: quota.unit === 'requests' && limit.fixedQuotas && limit.fixedQuotas.length > 1 ? 0 : 1,
     reserved: undefined,
     refundOf: undefined,
@@ -87,7 +89,7 @@ function outputHold({ recentUsage, maxOutputTokens }: AdmissionRequest, { period
 function moneyFor(call: AdmissionRequest, quota: Quota, pricing: Pricing): SizedAmount {
   const { caller, inputTokens, maxOutputTokens, hints } = call;
   // An empty call needs no price, and no warning for lacking one.
-  if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined) return { ...ONE_SLOT, hold: 0 };
+  if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined) return NOTHING;
   const tariff = pricing.tariffOf(caller.model);
   const priceOf = (input: number, output: number): number => costOf(expectedUsage(input, output, hints), tariff);
 

@@ -6,14 +6,14 @@ import type { SettleEvent } from '../events.js';
 import type { Limit, LimitSet } from '../limits/limit.js';
 import { countsUsage } from '../limits/options.js';
 import type { LimitEntry, MeterStatus } from '../meters/entry.js';
-import { Balance, type ReservationState, takeChanges } from './balance.js';
+import { Balance, type ReservationState } from './balance.js';
 import { Balances } from './balances.js';
 import { CallLog, NO_RECORDS } from './call-log.js';
-import { CallRecord } from './call-record.js';
+import { CallRecord, totalOf } from './call-record.js';
 import { isWellUsed, learnFrom } from './feedback.js';
 import { FurtherCalls } from './further-calls.js';
 import { reservationAsCalls } from './hold-size.js';
-import { firstEvent, laterEvents, totalOf } from './settle-events.js';
+import { firstEvent, laterEvents } from './settle-events.js';
 import { tryShadowLimits } from './shadow.js';
 import { NO_USAGE, type UsageReport, usageOf } from './usage.js';
 
@@ -60,6 +60,9 @@ export class MeteredLease implements Lease {
   #response: readonly CallRecord[] | undefined;
   /** The whole reservation as estimated calls, for when nothing is known of what was used. */
   #reservation: readonly CallRecord[] | undefined;
+  /** Usage that `settle` got with no input. It has the estimated input only while no other call can account for that. */
+  #partialReport: { readonly alone: readonly CallRecord[]; readonly besideOthers: CallRecord } | undefined;
+  #isFinished = false;
 
   constructor(engine: Engine, { request, meters, decidedAt, waitedMs, correctShare }: Decision) {
     this.engine = engine;
@@ -97,9 +100,13 @@ export class MeteredLease implements Lease {
   settle(report?: UsageReport): void {
     if (this.#ending) return;
     if (report !== undefined) {
-      // Once there are other calls, the estimate may have stood for one of those.
-      const usage = usageOf(report, this.#hasCalls() ? 0 : this.request.inputTokens);
-      this.#report(new CallRecord('handler', usage, false, this.request.caller.model, this.entries));
+      const record = this.#ownRecord('handler', usageOf(report, 0), false);
+      if (typeof report.inputTokens === 'number' || this.#log.records.length > 0) this.#log.add(record);
+      else
+        this.#partialReport = {
+          alone: [this.#ownRecord('handler', usageOf(report, this.request.inputTokens), false)],
+          besideOthers: record,
+        };
     }
     this.#ending = report === undefined ? 'unreported' : 'reported';
     this.reconcile();
@@ -124,14 +131,14 @@ export class MeteredLease implements Lease {
     // This request is never admitted. It only works out which meters a call to that model counts on.
     const call = new AdmissionRequest(this.engine, size, this.limitSetsFor(model), this.request.arrivedAt, 0);
     const entries = [...call.entries, ...this.engine.shadowEntriesOf(call)];
-    this.#report(new CallRecord('handler', usage, false, model, entries));
+    this.#record(new CallRecord('handler', usage, false, model, entries), 0);
     if (extension) this.furtherCalls.end(extension, 'ended');
     this.reconcile();
   }
 
   async extend(call: NextCall = {}): Promise<void> {
     await this.furtherCalls.begin(call, 'handler');
-    // If the lease has ended meanwhile, this ends the extension too. The limits have still had their say.
+    // On a lease that has ended, `extend` only checks that there is room. Nothing else would release it later.
     if (!this.isOpen) this.reconcile();
   }
 
@@ -140,7 +147,8 @@ export class MeteredLease implements Lease {
     const call = await this.furtherCalls.begin(given, 'upstream', hasAlternative);
     return (usage, isEstimate = false) => {
       const checked = usage && usageOf(usage, 0);
-      if (checked) this.#log.add(new CallRecord('upstream', checked, isEstimate, call.caller.model, call.wholeEntries));
+      const record = checked && new CallRecord('upstream', checked, isEstimate, call.caller.model, call.wholeEntries);
+      if (record) this.#record(record, call.inputTokens);
       this.furtherCalls.end(call, checked ? 'ended' : 'cancelled');
       this.reconcile();
     };
@@ -153,11 +161,9 @@ export class MeteredLease implements Lease {
    */
   endWithResponse(usage: Usage | undefined, isEstimate: boolean, isOneCall = true): boolean {
     if (this.#response && (isEstimate || !this.#response[0]!.isEstimate)) return false;
-    const { caller, inputTokens } = this.request;
+    const { inputTokens } = this.request;
     const checked = usage && usageOf(usage, 0);
-    this.#response = checked
-      ? [new CallRecord('response', checked, isEstimate, caller.model, this.entries)]
-      : this.#asCalls();
+    this.#response = checked ? [this.#ownRecord('response', checked, isEstimate)] : this.#asCalls();
     this.#log.setResponse(checked ?? { ...NO_USAGE, inputTokens }, isEstimate, isOneCall);
     this.reconcile();
     return isEstimate && this.#log.implied === this.#response;
@@ -167,8 +173,10 @@ export class MeteredLease implements Lease {
     return this.limitSets.some(({ limits }) => limits.some(({ id }) => id === limit.id));
   }
 
-  /** Takes over what was reserved on a route's limits. */
+  /** Takes over what was reserved on further limits. Their request may know more of the call's size. */
   join({ request, meters }: Decision): void {
+    const { caller, inputTokens, maxOutputTokens, hints } = request;
+    Object.assign(this.request, { caller, inputTokens, maxOutputTokens, hints });
     this.limitSets = [...this.limitSets, ...request.limitSets];
     this.meters = [...this.meters, ...meters];
     this.#addBalances(meters.map((status) => new Balance(status.entry).open(status, request.arrivedAt)));
@@ -189,9 +197,13 @@ export class MeteredLease implements Lease {
     const now = engine.clock.now();
     if (!this.isOpen) this.#log.setImplied(this.#impliedRecords());
     const endedCalls = this.#furtherCalls?.takeEnded();
-    const changes = takeChanges(this.balances.all, this.#state(), now);
-    if (endedCalls) for (const { topUps, state } of endedCalls) changes.push(...takeChanges(topUps, state, now));
-    const events = this.isOpen ? undefined : this.balances.changed ? this.#laterEvents() : this.#finish(now);
+    const changes: LimitEntry[] = [];
+    for (const balance of this.balances.all) balance.takeChanges(changes, this.#state(), now);
+    if (endedCalls)
+      for (const { topUps, state } of endedCalls) for (const topUp of topUps) topUp.takeChanges(changes, state, now);
+    let events: SettleEvent[] | undefined;
+    if (this.#isFinished) events = this.#laterEvents();
+    else if (!this.isOpen) events = this.#finish(now);
 
     // Listeners may call this lease, so nothing that runs them comes before all its records are in order.
     engine.scheduler.apply(changes, now);
@@ -212,7 +224,7 @@ export class MeteredLease implements Lease {
 
   /** What is charged besides the calls that were recorded, now that the lease has ended. */
   #impliedRecords(): readonly CallRecord[] {
-    if (this.overrulesResponse) return NO_RECORDS;
+    if (this.overrulesResponse) return this.#partialReport?.alone ?? NO_RECORDS;
     if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#asCalls();
     if (this.#log.accountsForResponse) return NO_RECORDS;
     for (const { inputTokens } of this.#furtherCalls?.upstreamCalls ?? []) {
@@ -226,16 +238,21 @@ export class MeteredLease implements Lease {
     return this.#reservation;
   }
 
-  /** A report that names no model may be of a call that `upstream` is still reading, and only that knows its price. */
-  #report(record: CallRecord): void {
-    const further = this.#furtherCalls;
-    if (record.usage.model !== undefined || !further?.upstreamCalls.size) this.#log.add(record);
-    else further.afterUpstreamCalls(() => this.#log.add(record));
+  /** A record of the call that the lease was admitted for. */
+  #ownRecord(seenBy: CallRecord['seenBy'], usage: Usage, isEstimate: boolean): CallRecord {
+    return new CallRecord(seenBy, usage, isEstimate, this.request.caller.model, this.entries);
+  }
+
+  #record(record: CallRecord, estimatedInput: number): void {
+    if (this.#partialReport) this.#log.add(this.#partialReport.besideOthers);
+    this.#partialReport = undefined;
+    this.#log.add(record, estimatedInput);
   }
 
   /** What is done once, when the lease stops being open. Returns the events for that. */
   #finish(now: number): SettleEvent[] | undefined {
     const { engine } = this;
+    this.#isFinished = true;
     this.balances.changed = [];
     engine.active--;
     const isHeard = engine.events.listeners.settle.length > 0;
@@ -244,7 +261,7 @@ export class MeteredLease implements Lease {
 
     const records = [...this.#log.records, ...this.#log.implied].filter(({ isCharged }) => isCharged);
     const usage = totalOf(records);
-    // With no limit on usage, a response is read only for listeners, and they must not change anyone's turn.
+    // With no limit on usage, a response's usage is known only if something listens. It must not change the queue's order.
     if (!this.#response || this.meters.some(({ entry }) => countsUsage(entry.quota.unit))) {
       this.#correctShare?.(usage.inputTokens + usage.outputTokens);
     }

@@ -1,11 +1,9 @@
 import { randomUUID } from 'node:crypto';
-import type { Usage } from '@tokenweir/llm';
 import type { SettleEvent } from '../events.js';
 import { inOwnUnits } from '../limits/options.js';
-import type { CallRecord } from './call-record.js';
+import { type CallRecord, totalOf } from './call-record.js';
 import { reservedOutput } from './hold-size.js';
 import type { MeteredLease } from './lease.js';
-import { NO_USAGE, sumOf } from './usage.js';
 
 const ID_START = `${randomUUID()}-`;
 let count = 0;
@@ -30,10 +28,6 @@ export function laterEvents(lease: MeteredLease, changed: readonly CallRecord[])
   });
   if (added.length > 0) events.push(eventFor(lease, added, { inputTokens: 0, outputTokens: 0 }, undefined));
   return events;
-}
-
-export function totalOf(records: readonly CallRecord[]): Usage {
-  return records.length === 1 ? records[0]!.usage : records.reduce((sum, { usage }) => sumOf(sum, usage), NO_USAGE);
 }
 
 function eventFor(

@@ -1,7 +1,15 @@
 import { checkFields, checkType, invalid } from '@tokenweir/common';
 import type { Caller } from '../call.js';
 import { compileBy, fieldNamed, type Reach } from './by.js';
-import { type AmountOption, inMeterUnits, LIMIT_FIELDS, type LimitOptions, UNITS, type Unit } from './options.js';
+import {
+  type AmountOption,
+  countsUsage,
+  inMeterUnits,
+  LIMIT_FIELDS,
+  type LimitOptions,
+  UNITS,
+  type Unit,
+} from './options.js';
 import { type Period, periodOf } from './period.js';
 import { compileWhen } from './when.js';
 
@@ -41,8 +49,8 @@ export class Limit {
   readonly isShadow: boolean;
   /** The labels that it is shared `by` or chosen `when`. */
   readonly labels: readonly string[];
-  /** Whether a call's model can matter to it. */
-  readonly readsModel: boolean;
+  /** Whether a call's model or tokens can matter to it. */
+  readonly readsSize: boolean;
   readonly scopeOf: (caller: Caller) => string;
   /** Whether it applies to a caller. It is `undefined` if the limit applies to every call. */
   readonly covers: ((caller: Caller) => boolean) | undefined;
@@ -75,7 +83,7 @@ export class Limit {
     this.fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
     const fields = [...this.by, ...Object.keys(when ?? {}).map(fieldNamed)];
     this.labels = fields.filter((field) => field !== 'key' && field !== 'model');
-    this.readsModel = !isFixed || this.units.includes('usd') || fields.includes('model');
+    this.readsSize = !isFixed || this.units.some(countsUsage) || fields.includes('model');
   }
 
   /** Its amounts for `caller`, leaving out the unlimited ones. */

@@ -40,7 +40,10 @@ export interface MeterStatus {
   readonly waitMs: number;
   /** The time until the entry would fit if all holds were released now. */
   readonly leastWaitMs: number;
-  /** For a reserved entry: all that its bucket has ever been charged. It comes back in `refundOf`, to bound a refund. */
+  /**
+   * Where a reserved entry's charge ends, in all that its bucket has ever been charged. Say the mark is 900, and 850 have
+   * left the bucket by the time of a refund. Then up to 50 can still be refunded. A mark of 0 allows nothing.
+   */
   readonly mark: number;
 }
 

@@ -80,7 +80,7 @@ function change(entry: LimitEntry, account: Account, meter: number, crossings: C
   cells[OPEN]! += opens;
   // A late correction may be for a unit that the limit has lost since.
   if (meter === -1) return;
-  // A reservation that is closing may date from before a change of plan, and a reset knows no rate.
+  // A closing reservation may have the rate of an earlier plan, and the entries of `reset` have a rate of 0.
   if ((opens >= 0 && quota.rate > 0) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
   // With nothing open nothing is held, whatever rounding has left.
   cells[meter + HELD] = cells[OPEN] === 0 ? 0 : cells[meter + HELD]! + hold;

@@ -4,7 +4,7 @@ import type { LimitRegistry } from '../limits/registry.js';
 import type { LimitEntry, Reading } from '../meters/entry.js';
 import { type Store, type StoreHost, UNAVAILABLE_READING } from './store.js';
 
-/** The limiter's way to its store. It sends no empty operation and no replaced limit, and it never rejects. */
+/** The limiter's way to its store. It sends no empty operation, and it turns a failure into a warning. */
 export class StoreClient {
   readonly isRemote: boolean;
   readonly backend: Store;
@@ -23,24 +23,38 @@ export class StoreClient {
 
   reserve(entries: readonly LimitEntry[], now: number, awaited?: Limit): MaybePromise<Reading> {
     if (entries.length === 0) return { outcome: 'reserved', meters: [] };
-    const reading = this.backend.reserve(entries, now, awaited);
-    return reading instanceof Promise ? reading.catch(this.#onFailure) : reading;
+    try {
+      return this.#caught(this.backend.reserve(entries, now, awaited));
+    } catch (cause) {
+      return this.#onFailure(cause);
+    }
   }
 
   inspect(entries: readonly LimitEntry[], now: number): MaybePromise<Reading> {
     if (entries.length === 0) return { outcome: 'unreserved', meters: [] };
-    const reading = this.backend.inspect(entries, now);
-    return reading instanceof Promise ? reading.catch(this.#onFailure) : reading;
+    try {
+      return this.#caught(this.backend.inspect(entries, now));
+    } catch (cause) {
+      return this.#onFailure(cause);
+    }
   }
 
-  /** A lease from before a change of limits must not take an account back to its old period. */
-  apply(entries: readonly LimitEntry[], now: number): void {
-    if (entries.length === 0) return;
+  /** Gives `UNAVAILABLE_READING` if the change was lost. */
+  apply(entries: readonly LimitEntry[], now: number): MaybePromise<unknown> {
+    if (entries.length === 0) return undefined;
+    // A lease from before a change of limits must not take an account back to its old period.
     const registry = this.#registry;
     const isCurrent = entries.every(({ limit }) => limit === registry.latest(limit));
     const current = isCurrent ? entries : entries.map((entry) => under(registry.latest(entry.limit), entry));
-    const result = this.backend.apply(current, now);
-    if (result instanceof Promise) result.catch(this.#onFailure);
+    try {
+      return this.#caught(this.backend.apply(current, now));
+    } catch (cause) {
+      return this.#onFailure(cause);
+    }
+  }
+
+  #caught<Result>(result: MaybePromise<Result>): MaybePromise<Result | Reading> {
+    return result instanceof Promise ? result.catch(this.#onFailure) : result;
   }
 }
 

@@ -109,10 +109,10 @@ export async function snapshotOf(limiter: Limiter, recorder: Recorder): Promise<
   const causes = [...new Set(seconds.flatMap(({ refusals }) => [...refusals.keys()]))];
   const { limits, store } = limiter.status();
   const { queued, active } = limiter.stats();
-  const tokenLimits = limits.flatMap(({ name, isShared, perMs, amounts: { tokens } }) => {
+  const tokenLimits = limits.flatMap(({ name, isForEveryone, perMs, amounts: { tokens } }) => {
     if (tokens === undefined || perMs === undefined) return [];
     const values = seconds.map(() => (tokens * 60_000) / perMs);
-    return { label: `Limit ${name}${isShared ? '' : ' (each)'}`, values, isLimit: true };
+    return { label: `Limit ${name}${isForEveryone ? '' : ' (each)'}`, values, isLimit: true };
   });
 
   return {

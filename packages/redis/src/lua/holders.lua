@@ -1,4 +1,5 @@
 -- Holds are kept for each process, so that one which crashes forfeits only its own.
+-- This file uses `now`, `thisProcess` and the keys from request.lua.
 
 -- A silent process is remembered for this long, in case it comes back and settles.
 local DORMANT_MS = 3600000

@@ -1,4 +1,5 @@
 -- A store's three operations. This is the second copy of core's meters/operations.ts.
+-- This file uses `load` and `changed` from storage.lua, `changeHold` from holders.lua, windows.lua and turns.lua.
 -- Each function takes the byte at which its entry starts in `operations`. batch.ts writes the entries.
 
 -- An entry is twelve doubles, whose names are in `apply`. The other functions need only the first six.
@@ -68,8 +69,8 @@ local function inspect(at, refusal)
   end
 end
 
--- Applies the entry whether or not it fits. If it is being reserved, `awaited` is a number, and readings are added.
-local function apply(at, awaited)
+-- Applies the entry whether or not it fits. If it `isReserving`, readings are added and a turn on `awaited` ends.
+local function apply(at, isReserving, awaited)
   local key, limitNumber, unit, size, rate, _, charge, hold, opens, charged, chargedAt, mark = decode(ENTRY, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
@@ -80,7 +81,7 @@ local function apply(at, awaited)
   if not column then return end
 
   local meter = account[column]
-  -- A reservation that is closing may date from before a change of plan, and a reset knows no rate.
+  -- A closing reservation may have the rate of an earlier plan, and the entries of a reset have a rate of 0.
   if (opens >= 0 and rate > 0) or meter.rate == 0 then meter.rate = rate end
   if charge > 0 then
     meter.used = meter.used + charge
@@ -90,7 +91,7 @@ local function apply(at, awaited)
     -- Only a refund says how much had been charged. Without that it is an operator's credit.
     refund(account, limit, column, -charge, charged, charged > 0 and chargedAt, mark)
   end
-  if not awaited then return end
+  if not isReserving then return end
   if account.turns and limitNumber == awaited then setTurn(account, nil) end
   addReadings(account, limit, column, rate, (meter.outflow or 0) + meter.used)
 end
@@ -102,7 +103,7 @@ local function reserve(first, last, awaited)
   readingCount = readingCount + 1
   readings[readingCount] = isReserved and 1 or 0
   if isReserved then
-    for at = first, last, ENTRY_BYTES do apply(at, awaited) end
+    for at = first, last, ENTRY_BYTES do apply(at, true, awaited) end
     return
   end
   local refusal = { awaited = awaited, needs = {} }

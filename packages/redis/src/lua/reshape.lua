@@ -1,3 +1,5 @@
+-- This file uses `newAccount` and `addHolder` from account.lua.
+
 -- Gives the account for a limit whose window or units have changed, with what was used and held.
 -- Units that the limit no longer has are kept, for open leases and for a change back.
 local function reshape(old, limit)

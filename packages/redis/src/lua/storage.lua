@@ -1,4 +1,5 @@
 -- Each account is read once for the batch, and written once if the batch has changed it.
+-- This file uses account.lua, reshape.lua, `advance` and `msToDrain` from windows.lua, and `sumHolds` from holders.lua.
 
 -- Lua cannot pass many more arguments than this to one call.
 local KEYS_PER_READ = 1000

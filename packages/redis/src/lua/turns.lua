@@ -1,5 +1,7 @@
 -- Processes that wait for an account take turns, so that none starves. A turn is stored as a list, with these fields.
-local TURN_PROCESS, TURN_UNTIL, TURN_NEEDS = 1, 2, 2
+local TURN_PROCESS, TURN_UNTIL = 1, 2
+-- Its needs follow those, one for each column.
+local BEFORE_NEEDS = TURN_UNTIL
 
 -- A waiting process keeps its turn for this long without asking again.
 local TURN_MS = 250
@@ -10,7 +12,7 @@ local function neededAhead(account, column)
   for _, turn in ipairs(account.turns) do
     if turn[TURN_UNTIL] > now then
       if turn[TURN_PROCESS] == thisProcess then break end
-      need = need + (turn[TURN_NEEDS + column] or 0)
+      need = need + (turn[BEFORE_NEEDS + column] or 0)
     end
   end
   return need
@@ -21,7 +23,7 @@ local function setTurn(account, needs)
   local turns, own = {}, nil
   if needs then
     own = { [TURN_PROCESS] = thisProcess, [TURN_UNTIL] = now + TURN_MS }
-    for column = 1, #account do own[TURN_NEEDS + column] = needs[column] or 0 end
+    for column = 1, #account do own[BEFORE_NEEDS + column] = needs[column] or 0 end
   end
   for _, turn in ipairs(account.turns or {}) do
     if turn[TURN_UNTIL] > now and turn[TURN_PROCESS] == thisProcess then

@@ -53,7 +53,9 @@ end
 -- An operator's credit has no `chargedAt`.
 local function refund(account, limit, column, amount, charged, chargedAt, mark)
   local meter = account[column]
-  if amount > meter.used then amount = meter.used end
+  -- The holds of a silent process only count as used, and are not there to be taken off.
+  local most = meter.used - (meter.presumed or 0)
+  if amount > most then amount = most end
   if limit.kind == BUCKET then
     local undrained = chargedAt and charged - (account.updatedAt - chargedAt) * meter.rate or amount
     if undrained < amount then amount = math.min(amount, math.max(undrained, mark - meter.outflow, 0)) end
