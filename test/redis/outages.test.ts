@@ -91,6 +91,20 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     expect(await left()).toEqual([5200]);
   });
 
+  test('an estimate that is corrected during an outage is corrected in the process and in Redis', async () => {
+    const server = await ownServer();
+    const limiter = await limiterOn(server.port, {}, [{ name: 'rate', tokens: 1000, window: 'sliding' }]);
+    await limiter.remaining();
+    server.signal('SIGSTOP');
+    const lease = await limiter.acquire({ inputTokens: 10, maxOutputTokens: 900 });
+    lease.settle();
+    lease.add({ inputTokens: 10, outputTokens: 20 });
+    expect(await leftOf(limiter)).toEqual([970]);
+    server.signal('SIGCONT');
+    await eventually(() => expect(limiter.status().store.isUp).toBe(true));
+    expect(await leftOf(limiter)).toEqual([970]);
+  });
+
   test('a reset while a process is silent leaves no hidden credit', async () => {
     const server = await ownServer();
     const options = { leasePeriod: 150, timeout: '10s' };

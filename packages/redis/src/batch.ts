@@ -155,5 +155,6 @@ export class Batch {
 /** The server's time of the charge that `entry` takes back. It is exact for a charge that came with a reservation. */
 function chargedAt({ reserved, refundOf }: LimitEntry, clockOffset: number): number {
   if (!refundOf) return 0;
-  return (reserved as Partial<ServerStatus> | undefined)?.serverTime ?? refundOf.at + clockOffset;
+  const serverTime = refundOf.isReservation ? (reserved as Partial<ServerStatus>).serverTime : undefined;
+  return serverTime ?? refundOf.at + clockOffset;
 }

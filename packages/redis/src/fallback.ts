@@ -98,7 +98,7 @@ export class Fallback {
   apply(entry: LimitEntry, now: number): LimitEntry | undefined {
     if (this.#mode !== 'allow') this.#local.apply([entry], now);
     if (entry.charge === 0) return undefined;
-    if (entry.charge > 0) return chargeOf(entry);
+    if (!entry.refundOf?.isReservation) return chargeOf(entry);
     const charged = this.#reservations.get(entry.reserved!);
     if (!charged) return undefined;
     const refund = charged.total.refund(entry, charged.mark, now);

@@ -1,4 +1,4 @@
-import type { Amount, LimitEntry, MeterStatus } from '../meters/entry.js';
+import type { Amount, EarlierCharge, LimitEntry, MeterStatus } from '../meters/entry.js';
 
 /** A reservation is open until it ends. If it is cancelled, it also gives back its request. */
 export type ReservationState = 'open' | 'ended' | 'cancelled';
@@ -17,7 +17,7 @@ export function amountOwed(reserved: LimitEntry, spent: number, lent: number, st
   return { charge, hold: Math.max(reserved.charge + reserved.hold, spent + lent) - charge };
 }
 
-type LaterCharge = NonNullable<LimitEntry['refundOf']> & { readonly previous: LaterCharge | undefined };
+type LaterCharge = EarlierCharge & { readonly previous: LaterCharge | undefined };
 
 /** One reservation on one meter: what the lease's calls come to there, and what the store has been told so far. */
 export class Balance {
@@ -66,11 +66,11 @@ export class Balance {
     if (this.isSuspended) return;
     const owed = amountOwed(this.entry, this.spent, this.lent, state);
     let charge = owed.charge - this.#charged;
-    if (charge > 0) this.#later = { charge, at: now, mark: 0, previous: this.#later };
+    if (charge > 0) this.#later = { charge, at: now, isReservation: false, mark: 0, previous: this.#later };
     while (charge < 0 && this.#later) {
       const later = this.#later;
       const refund = Math.min(-charge, later.charge);
-      changes.push(this.#change(-refund, 0, 0, undefined, later));
+      changes.push(this.#change(-refund, 0, 0, later));
       this.#later = refund < later.charge ? { ...later, charge: later.charge - refund } : later.previous;
       this.#charged -= refund;
       charge += refund;
@@ -80,23 +80,29 @@ export class Balance {
     const opens = this.#isOpen && state !== 'open' && owed.hold === 0 ? -1 : 0;
     // Once the reservation has ended, the store may have dropped its account, and the mark means nothing to a new one.
     const mark = this.#state === 'open' ? (this.#status?.mark ?? 0) : 0;
-    const refundOf = charge < 0 ? { charge: this.#charged, at: this.#reservedAt!, mark } : undefined;
-    if (charge !== 0 || hold !== 0 || opens !== 0)
-      changes.push(this.#change(charge, hold, opens, this.#status, refundOf));
+    const refundOf =
+      charge < 0 ? { charge: this.#charged, at: this.#reservedAt!, isReservation: true, mark } : undefined;
+    if (charge !== 0 || hold !== 0 || opens !== 0) changes.push(this.#change(charge, hold, opens, refundOf));
     this.#charged = owed.charge;
     this.#held = owed.hold;
     this.#state = state;
     if (opens < 0) this.#isOpen = false;
   }
 
-  #change(
-    charge: number,
-    hold: number,
-    opens: number,
-    reserved: MeterStatus | undefined,
-    refundOf: LimitEntry['refundOf'],
-  ): LimitEntry {
+  #change(charge: number, hold: number, opens: number, refundOf: EarlierCharge | undefined): LimitEntry {
     const { limit, caller, scope, quota } = this.entry;
-    return { limit, caller, scope, quota, charge, hold, need: 0, outputTokens: 0, opens, reserved, refundOf };
+    return {
+      limit,
+      caller,
+      scope,
+      quota,
+      charge,
+      hold,
+      need: 0,
+      outputTokens: 0,
+      opens,
+      reserved: this.#status,
+      refundOf,
+    };
   }
 }

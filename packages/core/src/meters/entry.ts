@@ -25,7 +25,16 @@ export interface LimitEntry extends Amount {
   /** For a change to a reservation: the status that the store gave when it made that reservation. */
   readonly reserved: MeterStatus | undefined;
   /** For a refund: the charge that it takes back. A negative charge without this is an operator's credit. */
-  readonly refundOf: { readonly charge: number; readonly at: number; readonly mark: number } | undefined;
+  readonly refundOf: EarlierCharge | undefined;
+}
+
+export interface EarlierCharge {
+  /** How much was charged, and when by the limiter's clock. */
+  readonly charge: number;
+  readonly at: number;
+  /** Whether it came with the reservation. Only such a charge has a mark, which is otherwise 0. */
+  readonly isReservation: boolean;
+  readonly mark: number;
 }
 
 /** A meter as the store saw it for one entry. If the entry was reserved, the figures include it. */
@@ -95,6 +104,6 @@ export function reversalOf(reserved: MeterStatus, at: number): LimitEntry {
     hold: 0 - hold,
     opens: 0 - entry.opens,
     reserved,
-    refundOf: { charge, at, mark },
+    refundOf: { charge, at, isReservation: true, mark },
   };
 }
