@@ -150,8 +150,8 @@ export class Engine {
 
   /**
    * Puts an admitted call under further limits too, and gives `undefined` if its lease could take them on. If that
-   * would mean waiting, or its limits were sized for another estimate, the lease is withdrawn. The call then queues for all the limits
-   * together, under its first deadline.
+   * would mean waiting, or its limits were sized for another estimate, the lease is withdrawn. The call then queues for
+   * all the limits together, under its first deadline.
    */
   widen(
     lease: MeteredLease,

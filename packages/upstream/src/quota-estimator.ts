@@ -45,7 +45,10 @@ export class QuotaEstimator {
     return (this.#limit * (1 - RESERVE)) / this.scale;
   }
 
-  /** `mostScale` is what the provider would count per unit of ours if it charged the whole cap. Returns what is in use now. */
+  /**
+   * Takes in a report, and returns what is in use now. `mostScale` is what the provider would count for each unit of
+   * ours if it charged the whole cap.
+   */
   learn(report: Report, dispatch: Dispatch, mostScale: number, now: number): number | undefined {
     const latest = this.#latest;
     if (dispatch.sent <= Math.max(latest?.sent ?? -1, this.#staleUpTo)) return undefined;

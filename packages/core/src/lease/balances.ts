@@ -6,7 +6,7 @@ import type { CallRecord } from './call-record.js';
 /** A lease's balances: one on each meter that it reserved at admission, or that one of its calls has touched since. */
 export class Balances {
   readonly all: Balance[];
-  /** The records that have been charged or taken back, since the lease's last event. It is kept once the lease has ended. */
+  /** The records that have been charged or taken back, since the last event of a lease that has ended. */
   changed: CallRecord[] | undefined = undefined;
   readonly #pricing: Pricing;
 

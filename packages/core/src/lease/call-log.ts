@@ -9,8 +9,8 @@ const hasFigures = (usage: Usage, input: number, output: number): boolean =>
   usage.inputTokens === input && usage.outputTokens === output;
 
 /**
- * The records of one lease. It charges those that are distinct calls to the lease's balances, so that each call is charged once, however many
- * parties saw it and in whatever order they said so.
+ * The records of one lease. It charges those that are distinct calls to the lease's balances, so that each call is
+ * charged once, however many parties saw it and in whatever order they said so.
  */
 export class CallLog {
   /** The records of the handler and of `upstream`, oldest first. */

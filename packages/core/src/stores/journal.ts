@@ -78,7 +78,7 @@ export class Journal {
     this.#checksum = checksum;
   }
 
-  /** Appends synchronously, for a process that is exiting. `lines` must begin with those of any `append` that is under way. */
+  /** Appends at once, for a process that is exiting. `lines` must begin with those of any unfinished `append`. */
   appendLast(lines: Buffer): void {
     if (fs.writeSync(this.#descriptor, lines, 0, lines.length, HEADER_BYTES + this.length) < lines.length) return;
     fs.fdatasyncSync(this.#descriptor);

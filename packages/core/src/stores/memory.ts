@@ -15,8 +15,6 @@ export class MemoryStore implements Store<false> {
   protected sweeper!: Sweeper;
   /** Thresholds that the present operation has reached. */
   readonly #crossings: Crossing[] = [];
-  /** The account of each entry of the present operation. The array is used again, as that saves 3% of a call's time. */
-  readonly #accounts: Account[] = [];
   /** Accounts that the present operation has had to create. They are kept only if it changes them. */
   #created: [entry: LimitEntry, account: Account][] | undefined;
 
@@ -81,7 +79,7 @@ export class MemoryStore implements Store<false> {
 
   #accountsOf(entries: readonly LimitEntry[], now: number): Account[] {
     this.#created = undefined;
-    const accounts = this.#accounts;
+    const accounts = new Array<Account>(entries.length);
     for (let index = 0; index < entries.length; index++) {
       const entry = entries[index]!;
       // The entries of one limit usually come together, and need one look-up between them.
