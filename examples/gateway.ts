@@ -38,7 +38,7 @@ gateway.use(
 );
 
 gateway.post(['/v1/chat/completions', '/v1/responses', '/v1/embeddings'], async (req, res) => {
-  const answer = await upstream.fetch(provider.baseURL + req.url.slice('/v1'.length), {
+  const answer = await upstream.fetchFor(req.tokenweir)(provider.baseURL + req.url.slice('/v1'.length), {
     method: 'POST',
     headers: { 'content-type': 'application/json' },
     body: JSON.stringify(req.body),

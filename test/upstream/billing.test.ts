@@ -25,7 +25,7 @@ describe.each(frameworks)('$name: an API with its own shapes', (framework) => {
     'is charged exactly, to the right tenant, for three calls made %s by each of 200 requests',
     async (where) => {
       const provider = await startProvider(({ body }) => [200, chatReply(Number(body.user) + 1, 7)]);
-      const { upstream } = setUpUpstream([provider]);
+      const { upstream } = setUpUpstream([provider], { caller: 'context' });
       const openai = new OpenAI({
         baseURL: `${provider.url}/v1`,
         apiKey: 'unused',
@@ -59,7 +59,7 @@ describe.each(frameworks)('$name: an API with its own shapes', (framework) => {
 });
 
 test('a proxied stream is charged once, though both upstream and the middleware see its usage', async () => {
-  const { ask } = setUpUpstream([await startProvider()]);
+  const { ask } = setUpUpstream([await startProvider()], { caller: 'context' });
   const handler = async ({ body }) => ({ body: await (await ask(body)).text() });
   const app = await serve(frameworks[1], { limits: [{ tokens: 1000 }] }, { handler });
   await app.post(chatRequest('hi', { stream: true, stream_options: { include_usage: true } }));
@@ -88,6 +88,7 @@ test('the model that served is the one charged, a caller is downgraded, and the 
 test.each(clients)("each adapter answers with the refusal behind the $name client's error", async (client) => {
   const provider = await startProvider();
   const { upstream } = setUpUpstream([{ own: { baseURL: provider.url } }], {
+    caller: 'context',
     target: { limits: [{ requests: 1, per: '1h' }] },
   });
   const { whole } = client.connect(provider.url, upstream.fetch);

@@ -122,7 +122,7 @@ describe('what is charged', () => {
   test("the response's usage, though a call on the side is under way and then fails", async () => {
     const hold = latch();
     const provider = await startProvider(() => hold.opened.then(() => [400, {}]));
-    const { ask } = setUpUpstream([provider]);
+    const { ask } = setUpUpstream([provider], { caller: 'context' });
     let aside;
     async function handler() {
       aside = ask();
@@ -203,7 +203,7 @@ test('a burst by something else on the account does not shrink the quota for lat
 });
 
 test("a route's budget still covers its calls once it is no longer among the general limits", async () => {
-  const { ask } = setUpUpstream([await startProvider(() => [200, chatReply(8, 100)])]);
+  const { ask } = setUpUpstream([await startProvider(() => [200, chatReply(8, 100)])], { caller: 'context' });
   const handler = async () => ({ body: [(await ask()).status, (await ask()).status] });
   const options = { limits: budget(1), prices, store: memoryStore() };
   const app = await serve(frameworks[1], options, { handler, routes: { '/capped': { limits: budget(1) } } });

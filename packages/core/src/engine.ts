@@ -76,6 +76,10 @@ export class Engine {
   refused = 0;
   active = 0;
   waitedMs = 0;
+  /** The calls that `upstream` is making under any lease, open or ended. */
+  upstreamCalls = 0;
+  /** It is set while the limiter drains, and called after each `reconcile`. */
+  onLeaseChange: (() => void) | undefined;
   readonly #maxWaitMs: number;
 
   constructor(options: LimiterOptions) {
@@ -130,6 +134,16 @@ export class Engine {
     const limits = this.registry.addForRoute(options);
     this.#prepare(limits);
     return limits;
+  }
+
+  /** Resolves once no lease is open and no call is running, or after `maxWaitMs`. */
+  drain(maxWaitMs: number): Promise<void> {
+    const isIdle = (): boolean => this.active + this.upstreamCalls === 0;
+    return new Promise((resolve) => {
+      if (isIdle()) return resolve();
+      const cancelTimer = this.clock.setTimer(resolve, maxWaitMs);
+      this.onLeaseChange = () => isIdle() && resolve(cancelTimer());
+    });
   }
 
   maxWaitOf({ maxWait }: Call): number {

@@ -3,6 +3,7 @@
 export type { CallSize, Decision } from './admission-request.js';
 export { priorityOf, quantity, weightOf } from './call.js';
 export { type Engine, LIMITER_FIELDS } from './engine.js';
+export { bindTo, type Context, currentContext, enableContext, runWith } from './lease/context.js';
 export { reservedOutput } from './lease/hold-size.js';
 export { type EndCall, MeteredLease } from './lease/lease.js';
 export { NO_USAGE } from './lease/usage.js';

@@ -1,4 +1,4 @@
-import { checkFields, invalid, type MaybePromise } from '@tokenweir/common';
+import { checkFields, type Duration, invalid, type MaybePromise, toMilliseconds } from '@tokenweir/common';
 import { type Amounts, adjustment, clearance } from './adjustments.js';
 import type { Decision } from './admission-request.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
@@ -28,6 +28,7 @@ export let engineOf: (limiter: Limiter) => Engine;
 
 export class Limiter<Remote extends boolean = boolean> {
   readonly #engine: Engine;
+  #draining: Promise<void> | undefined;
 
   static {
     engineOf = (limiter) => {
@@ -62,6 +63,17 @@ export class Limiter<Remote extends boolean = boolean> {
     const decision = this.#admit(call, 0);
     if (this.#engine.store.isRemote) return Promise.resolve(decision).then(this.#toAttempt);
     return this.#toAttempt(decision as Decision);
+  }
+
+  /** Acquires a lease, runs `work` with it as the async context, and ends it however `work` ends. */
+  async run<Result>(call: Call, work: (lease: Lease) => Result | PromiseLike<Result>): Promise<Result> {
+    if (typeof work !== 'function') throw invalid('the work of run()', 'a function', work);
+    const lease = await this.acquire(call);
+    try {
+      return await lease.bind(work)(lease);
+    } finally {
+      lease.settle();
+    }
   }
 
   /** What is left of the limits that cover `call`, those of routes included. */
@@ -119,10 +131,21 @@ export class Limiter<Remote extends boolean = boolean> {
     this.#engine.events.warn(warning, subject);
   }
 
-  /** Refuses the waiters and all later calls, and closes the store. */
-  async close(): Promise<void> {
-    this.#engine.scheduler.close();
-    await this.#engine.store.backend.close?.();
+  /**
+   * Refuses the waiters and all later calls, and closes the store. With `drain`, open leases first get that long to end,
+   * so that they are charged their real usage.
+   */
+  async close(options: { drain?: Duration } = {}): Promise<void> {
+    checkFields('the options of close()', options, ['drain']);
+    const drainMs = toMilliseconds('drain', options.drain ?? 0);
+    const { scheduler, store } = this.#engine;
+    if (drainMs > 0 && !scheduler.isClosed) {
+      scheduler.close('new calls');
+      this.#draining ??= this.#engine.drain(drainMs);
+      await this.#draining;
+    }
+    scheduler.close();
+    await store.backend.close?.();
   }
 
   #admit(call: Call, maxWaitMs: number): MaybePromise<Decision> {

@@ -1,6 +1,6 @@
 import type { MaybePromise } from '@tokenweir/common';
 import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
-import type { MeteredLease } from '@tokenweir/core/internal';
+import { bindTo, type MeteredLease } from '@tokenweir/core/internal';
 import type { RequestLease } from './adapter.js';
 import type { Ending, Exchange } from './exchange.js';
 import { type HeaderStyle, limitHeaders } from './headers.js';
@@ -53,6 +53,10 @@ export class Admission implements RequestLease {
 
   async extend(call: NextCall = {}): Promise<void> {
     for (const lease of this.leases) await lease.extend({ signal: this.signal, ...call });
+  }
+
+  bind<Work extends (...args: never[]) => unknown>(work: Work): Work {
+    return bindTo(this, work);
   }
 
   /** Takes on a lease, in place of an earlier one from the same limiter. */

@@ -1,11 +1,18 @@
 import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
 import { LimitError, type Limiter } from '@tokenweir/core';
-import { type Decision, type Engine, engineOf, type Limit, MeteredLease, refusal } from '@tokenweir/core/internal';
+import {
+  type Decision,
+  type Engine,
+  engineOf,
+  type Limit,
+  MeteredLease,
+  refusal,
+  runWith,
+} from '@tokenweir/core/internal';
 import { BodyLimitError, fields, loadTokenizer, textOf } from '@tokenweir/llm';
 import type { Adapter, FrameworkRequest } from './adapter.js';
 import { Admission } from './admission.js';
 import { type Description, describe, valueFor } from './caller.js';
-import { runWith } from './context.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
 import { MisuseWatch } from './misuse.js';

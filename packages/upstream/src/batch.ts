@@ -8,8 +8,7 @@ import {
   wholeNumber,
 } from '@tokenweir/common';
 import type { Lease, Priority } from '@tokenweir/core';
-import { priorityOf } from '@tokenweir/core/internal';
-import { currentContext, runWith } from '@tokenweir/http';
+import { currentContext, priorityOf, runWith } from '@tokenweir/core/internal';
 import { leasesOf } from './caller.js';
 
 export type BatchResult<Value> =
@@ -30,7 +29,7 @@ export interface BatchOptions {
   priority?: Priority;
   /** How long each call may wait for quota. Default `'10m'`. */
   maxWait?: Duration;
-  /** Who pays. Default: the current request, if any. */
+  /** Who pays. With `caller: 'context'`, the default is the current lease. */
   lease?: Lease;
   /** Stops the batch. The results so far are kept, and items that were cut off have the abort's reason as their error. */
   signal?: AbortSignal;
@@ -61,11 +60,11 @@ async function inGroups<Item, Value>(
   const { lease = currentContext()?.lease, signal, onProgress } = options;
   leasesOf(lease);
   const concurrency = wholeNumber('concurrency', options.concurrency ?? 8, 1);
-  const context = {
-    lease,
+  const settings = {
     signal,
     priority: priorityOf(options.priority ?? 'low'),
     maxWaitMs: toMilliseconds('maxWait', options.maxWait ?? '10m'),
+    hasOwnLease: options.lease !== undefined,
   };
   const total = Array.isArray(items) ? items.length : items instanceof Set ? items.size : undefined;
 
@@ -77,7 +76,7 @@ async function inGroups<Item, Value>(
     const first = started;
     started += group.length;
     try {
-      const values = await runWith(context, () => work(group, first));
+      const values = await runWith({ lease, batch: settings }, () => work(group, first));
       for (const [index, value] of values.entries()) results[first + index] = { ok: true, value };
     } catch (error) {
       for (const index of group.keys()) results[first + index] = { ok: false, error };

@@ -1,7 +1,7 @@
 import { invalid } from '@tokenweir/common';
 import type { Call, Lease } from '@tokenweir/core';
-import { type CallSize, type EndCall, entryFor, MeteredLease } from '@tokenweir/core/internal';
-import { Admission, type Context } from '@tokenweir/http';
+import { type CallSize, type Context, type EndCall, entryFor, MeteredLease } from '@tokenweir/core/internal';
+import { Admission } from '@tokenweir/http';
 
 export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
   if (lease === undefined) return [];
@@ -23,13 +23,13 @@ export class Caller {
     this.call = {
       key: lease?.caller.key,
       labels: lease?.caller.labels,
-      priority: context?.priority ?? lease?.request.priority,
+      priority: context?.batch?.priority ?? lease?.request.priority,
       weight: lease?.request.weight,
       signal,
     };
     // A call may wait for what the request had left of its wait. The time that its handler takes is not waiting.
     const leftMs = lease && Math.max(lease.request.maxWaitMs - lease.waitedMs, 0);
-    this.maxWaitMs = context?.maxWaitMs ?? leftMs ?? defaultMaxWaitMs;
+    this.maxWaitMs = context?.batch?.maxWaitMs ?? leftMs ?? defaultMaxWaitMs;
   }
 
   /** Makes room for a call on every lease. It rejects with a `LimitError` if the caller's limits have none. */

@@ -1,7 +1,7 @@
 import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
-import { refusal } from '@tokenweir/core/internal';
-import { type Context, currentContext, enableContext, refusalResponse } from '@tokenweir/http';
+import { type Context, currentContext, enableContext, refusal } from '@tokenweir/core/internal';
+import { refusalResponse } from '@tokenweir/http';
 import { BodyLimitError, loadTokenizer } from '@tokenweir/llm';
 import type { Candidate } from './attempt.js';
 import { batch, batchEmbeddings } from './batch.js';
@@ -15,9 +15,9 @@ export type { BatchOptions, BatchResult } from './batch.js';
 export type { UpstreamOptions } from './settings.js';
 
 export interface Upstream {
-  /** For a provider's client. Inside a limited request, it charges that request's lease. */
+  /** A `fetch` for calls that no lease pays for. With `caller: 'context'`, it charges the current lease if there is one. */
   readonly fetch: typeof fetch;
-  /** A `fetch` that charges `lease` wherever it is called from. Use it for work that goes through a queue. */
+  /** A `fetch` that charges `lease` wherever it is called from. */
   fetchFor(lease: Lease): typeof fetch;
   readonly batch: typeof batch;
   readonly batchEmbeddings: typeof batchEmbeddings;
@@ -53,12 +53,21 @@ async function candidatesFor(settings: Settings, request: ProviderRequest, calle
   return cheaper.length > 0 ? cheaper : servedBy(asked);
 }
 
+const CALLER_NOT_NAMED =
+  'tokenweir: upstream.fetch was called under a lease, and does not guess who pays. Use upstream.fetchFor(lease), or ' +
+  "set caller: 'context' in createUpstream() and wrap queued work in lease.bind().";
+
+/** An error that the providers' clients show, and do not retry. */
+function finalError(status: number, code: string, message: string): Response {
+  const error = { message, type: 'invalid_request_error', code };
+  return Response.json({ error }, { status, headers: { 'x-should-retry': 'false' } });
+}
+
 function unservable({ isModelCall, model, url }: ProviderRequest): Response {
   const what = isModelCall
     ? `the model ${JSON.stringify(model?.slice(0, 200))} in this wire format`
     : new URL(url).origin;
-  const error = { message: `No target serves ${what}.`, type: 'invalid_request_error', code: 'no_target' };
-  return Response.json({ error }, { status: 404, headers: { 'x-should-retry': 'false' } });
+  return finalError(404, 'no_target', `No target serves ${what}.`);
 }
 
 async function send(
@@ -68,10 +77,9 @@ async function send(
   init: RequestInit = {},
 ): Promise<Response> {
   const request = await ProviderRequest.from(input, init, settings.targets);
+  const batchSignal = context?.batch?.signal;
   const signal =
-    request.signal && context?.signal
-      ? AbortSignal.any([request.signal, context.signal])
-      : (request.signal ?? context?.signal);
+    request.signal && batchSignal ? AbortSignal.any([request.signal, batchSignal]) : (request.signal ?? batchSignal);
   signal?.throwIfAborted();
   const caller = new Caller(context, settings.engine.maxWaitOf({}), signal);
   const candidates = await candidatesFor(settings, request, caller);
@@ -91,7 +99,12 @@ export function createUpstream(options: UpstreamOptions): Upstream {
   enableContext();
   loadTokenizer();
   return {
-    fetch: (input, init) => send(settings, currentContext(), input, init),
+    async fetch(input, init) {
+      const context = currentContext();
+      // Async context leaks through queues, and that cannot be detected. So it decides who pays only if the user says so.
+      const isGuess = !settings.trustsContext && !context?.batch?.hasOwnLease && leasesOf(context?.lease).length > 0;
+      return isGuess ? finalError(400, 'caller_not_named', CALLER_NOT_NAMED) : send(settings, context, input, init);
+    },
     fetchFor(lease) {
       if (lease === undefined) throw invalid('the lease', "a request's lease, or one from acquire()", lease);
       leasesOf(lease);

@@ -1,4 +1,4 @@
-import { checkFields, checkType, type Duration, invalid, toMilliseconds, wholeNumber } from '@tokenweir/common';
+import { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from '@tokenweir/common';
 import { type Clock, createLimiter, type Limiter, type LimiterOptions } from '@tokenweir/core';
 import { type Engine, engineOf } from '@tokenweir/core/internal';
 import { canonicalModel, isObject } from '@tokenweir/llm';
@@ -7,6 +7,8 @@ import { Target, type TargetOptions } from './target.js';
 
 export interface UpstreamOptions extends Pick<LimiterOptions, 'store' | 'maxWait' | 'maxQueue' | 'prices' | 'clock'> {
   targets: readonly TargetOptions[];
+  /** `'context'` has `upstream.fetch` charge the lease in the async context. By default only `fetchFor` charges one. */
+  caller?: 'context';
   /** Names for models to try in order: a task, or a failover chain. */
   routes?: Readonly<Record<string, readonly string[]>>;
   /** Sends a caller's calls to the model or route `to`, once it has spent the share `at` of its budget. */
@@ -23,7 +25,7 @@ export interface UpstreamOptions extends Pick<LimiterOptions, 'store' | 'maxWait
 }
 
 const FIELDS =
-  'targets routes downgrade allowedHosts maxAttempts deadline attemptTimeout fetch store maxWait maxQueue prices clock';
+  'targets caller routes downgrade allowedHosts maxAttempts deadline attemptTimeout fetch store maxWait maxQueue prices clock';
 
 /** The checked options, and the state that all calls share. */
 export class Settings {
@@ -33,6 +35,7 @@ export class Settings {
   readonly adaptiveLimiter: AdaptiveLimiter;
   readonly targets: readonly Target[];
   readonly downgrade: UpstreamOptions['downgrade'];
+  readonly trustsContext: boolean;
   readonly maxAttempts: number;
   readonly deadlineMs: number;
   readonly attemptTimeoutMs: number;
@@ -48,6 +51,8 @@ export class Settings {
       throw invalid('allowedHosts', 'a list of hosts', allowedHosts);
     if (!isObject(routes)) throw invalid('routes', "an object such as { classify: ['gpt-4.1-mini'] }", routes);
     checkType('fetch', options.fetch, 'function');
+    if (options.caller !== undefined) oneOf('caller', options.caller, ['context']);
+    this.trustsContext = options.caller !== undefined;
     this.maxAttempts = wholeNumber('maxAttempts', options.maxAttempts ?? 6, 1);
     this.deadlineMs = toMilliseconds('deadline', options.deadline ?? '60s');
     this.attemptTimeoutMs = toMilliseconds('attemptTimeout', options.attemptTimeout ?? Infinity);

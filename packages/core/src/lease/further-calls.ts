@@ -52,7 +52,7 @@ export class FurtherCalls {
   end(call: FurtherCall, state: 'ended' | 'cancelled'): void {
     this.#noteDecided(call);
     this.extensions.delete(call);
-    this.upstreamCalls.delete(call);
+    if (this.upstreamCalls.delete(call)) this.#lease.engine.upstreamCalls--;
     call.state = state;
     call.repay();
     this.#ended.push(call);
@@ -124,7 +124,10 @@ export class FurtherCalls {
     const lease = this.#lease;
     this.#noteDecided(call);
     (call.madeBy === 'handler' ? this.extensions : this.upstreamCalls).add(call);
-    this.hasUsedUpstream ||= call.madeBy === 'upstream';
+    if (call.madeBy === 'upstream') {
+      this.hasUsedUpstream = true;
+      lease.engine.upstreamCalls++;
+    }
     for (const status of decision.meters) call.topUps.push(new Balance(status.entry).open(status, decision.decidedAt));
     if (call.isOwnRequest) lease.engine.announceAdmission(decision);
     if (call.shadowEntries.length === 0) return;

@@ -10,6 +10,7 @@ import { Balance, type ReservationState } from './balance.js';
 import { Balances } from './balances.js';
 import { CallLog, NO_RECORDS } from './call-log.js';
 import { CallRecord, totalOf } from './call-record.js';
+import { bindTo } from './context.js';
 import { isWellUsed, learnFrom } from './feedback.js';
 import { FurtherCalls } from './further-calls.js';
 import { reservationAsCalls } from './hold-size.js';
@@ -36,6 +37,8 @@ export interface Lease {
    * waiters. It rejects with a `LimitError`, at once if only the holds of other leases are in its way.
    */
   extend(call?: NextCall): Promise<void>;
+  /** Gives a function that runs `work` with this lease as its async context, even if it is called from a queue. */
+  bind<Work extends (...args: never[]) => unknown>(work: Work): Work;
 }
 
 /** Ends a call that `upstream` made. It takes the call's usage, or nothing if the provider did no work. */
@@ -142,6 +145,10 @@ export class MeteredLease implements Lease {
     if (!this.isOpen) this.reconcile();
   }
 
+  bind<Work extends (...args: never[]) => unknown>(work: Work): Work {
+    return bindTo(this, work);
+  }
+
   /** Makes room for a call by `upstream`, and gives the function that ends that call. */
   async beginCall(given: Call & CallSize, hasAlternative: boolean): Promise<EndCall> {
     const call = await this.furtherCalls.begin(given, 'upstream', hasAlternative);
@@ -210,6 +217,7 @@ export class MeteredLease implements Lease {
     // What an ended call had borrowed is free for the lease's waiting calls, even if the store has seen no change.
     if (endedCalls) for (const { entries } of endedCalls) engine.scheduler.wake(entries, now);
     if (events) for (const event of events) engine.events.emit('settle', event);
+    engine.onLeaseChange?.();
   }
 
   #hasCalls(): boolean {

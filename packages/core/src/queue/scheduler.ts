@@ -24,7 +24,6 @@ const POLL_MS = 40;
 
 /** Decides when each request reserves its entries. The README in this folder explains how. */
 export class Scheduler {
-  isClosed = false;
   readonly backlogs: Backlogs;
   readonly #store: StoreClient;
   readonly #clock: Clock;
@@ -34,6 +33,8 @@ export class Scheduler {
     for (const waiter of waiters) this.#remove(waiter).reject(reason);
     this.#serve(this.#clock.now());
   });
+  /** Requests of this rank and after it are refused. */
+  #closedFrom = Infinity;
   #arrivals = 0;
   #isServing = false;
 
@@ -50,12 +51,16 @@ export class Scheduler {
     });
   }
 
+  get isClosed(): boolean {
+    return this.#closedFrom === 0;
+  }
+
   /**
    * Reserves the request's entries, now or by its deadline, or refuses it. Every call is admitted through here. It
    * rejects only with the reason of an abort. `abortable.signal` is read only if the request has to wait.
    */
   admit(request: AdmissionRequest, abortable: { signal?: AbortSignal }, now: number): MaybePromise<Decision> {
-    const obstacle = this.isClosed ? CLOSED : refuseIfTooLarge(request.entries);
+    const obstacle = request.rank >= this.#closedFrom ? CLOSED : refuseIfTooLarge(request.entries);
     if (obstacle) return request.decided(obstacle, [], now);
     const blocked = this.#queues.blocked(request);
     const reading = blocked ? this.#store.inspect(request.entries, now) : this.#store.reserve(request.entries, now);
@@ -99,10 +104,13 @@ export class Scheduler {
     }
   }
 
-  close(): void {
+  /** Refuses waiters and later requests. With `'new calls'`, the further calls of open leases carry on. */
+  close(to: 'new calls' | 'all calls' = 'all calls'): void {
     const now = this.#clock.now();
-    this.isClosed = true;
-    for (const waiter of this.backlogs.all()) this.#remove(waiter).resolve(waiter.request.decided(CLOSED, [], now));
+    this.#closedFrom = Math.min(this.#closedFrom, to === 'new calls' ? 1 : 0);
+    for (const waiter of this.backlogs.all().filter(({ request }) => request.rank >= this.#closedFrom)) {
+      this.#remove(waiter).resolve(waiter.request.decided(CLOSED, [], now));
+    }
     this.#serve(now);
   }
 
@@ -114,7 +122,8 @@ export class Scheduler {
     now: number,
   ): MaybePromise<Decision> {
     if (reading.outcome === 'reserved') return request.decided(undefined, reading.meters, now);
-    if (this.isClosed || isHopeless(request, reading, now)) return this.#refuse(request, reading, now);
+    if (request.rank >= this.#closedFrom || isHopeless(request, reading, now))
+      return this.#refuse(request, reading, now);
     const { signal } = abortable;
     if (signal?.aborted) return Promise.reject(signal.reason);
 
@@ -131,8 +140,8 @@ export class Scheduler {
   }
 
   #refuse(request: AdmissionRequest, { outcome, meters }: Reading, now: number): Decision {
-    if (this.isClosed || outcome === 'unavailable')
-      return request.decided(this.isClosed ? CLOSED : UNAVAILABLE, [], now);
+    if (request.rank >= this.#closedFrom) return request.decided(CLOSED, [], now);
+    if (outcome === 'unavailable') return request.decided(UNAVAILABLE, [], now);
     // The caller's plan may have shrunk while it waited.
     const why =
       refuseIfTooLarge(request.entries) ??

@@ -1,0 +1,43 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { invalid } from '@tokenweir/common';
+import type { Priority } from '../call.js';
+import type { Lease } from './lease.js';
+
+/** On whose behalf the running code calls providers. */
+export interface Context {
+  readonly lease: Lease | undefined;
+  /** The settings of a batch. They take the place of the lease's. */
+  readonly batch?: {
+    readonly priority: Priority;
+    readonly maxWaitMs: number;
+    readonly signal: AbortSignal | undefined;
+    /** Whether the batch was told its lease, as opposed to finding it in the context. */
+    readonly hasOwnLease: boolean;
+  };
+}
+
+/** Async context slows every promise in the process, so it is off until something reads it. */
+let storage: AsyncLocalStorage<Context> | undefined;
+
+export function enableContext(): void {
+  storage ??= new AsyncLocalStorage();
+}
+
+export function currentContext(): Context | undefined {
+  return storage?.getStore();
+}
+
+export function runWith<Result>(context: Context, work: () => Result): Result {
+  return storage ? storage.run(context, work) : work();
+}
+
+/** Gives a function that runs `work` with `lease` as its context, whoever calls it. */
+export function bindTo<Work extends (...args: never[]) => unknown>(lease: Lease, work: Work): Work {
+  if (typeof work !== 'function') throw invalid('the argument of bind()', 'a function', work);
+  // Work that a batch queues is still part of that batch.
+  const outer = currentContext();
+  const context = outer?.lease === lease ? outer : { lease };
+  return function (this: unknown, ...args) {
+    return runWith(context, () => work.apply(this, args));
+  } as Work;
+}
