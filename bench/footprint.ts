@@ -56,7 +56,7 @@ const apps = {
   'No limiter': undefined,
   'A request limit': '{ requests: 60 }',
   'A token limit': '{ tokens: 40000 }',
-  'A dollar limit': '{ usd: 5 }',
+  'A dollar limit': "{ usd: 5, per: '1h' }",
 };
 for (const [name, limits] of Object.entries(apps)) {
   const figures = {

@@ -20,7 +20,7 @@ interface Served {
 async function run(arrivals: Ranked[], isNaive: boolean, requests?: number): Promise<Served[]> {
   const served: Served[] = [];
   const strategy = limited<Ranked>(
-    { tokens: TOKENS_PER_MINUTE, requests },
+    { tokens: TOKENS_PER_MINUTE, ...(requests !== undefined && { requests }) },
     (arrival) => ({
       ...estimated(arrival),
       ...(isNaive ? { key: 'all' } : { priority: arrival.priority, weight: arrival.weight }),

@@ -274,7 +274,7 @@ describe.each(frameworks)('$name', (framework) => {
 
     test("a route's estimate replaces the app's", async () => {
       const own = { '/report': { estimate: { inputTokens: 600 } } };
-      const handler = () => ({ status: 500, body: 'failed' });
+      const handler = () => ({ body: { choices: [{ message: { content: words(100) } }] } });
       const app = await serve(framework, { limits: [{ tokens: 1000 }] }, { routes: own, appWide, handler });
       await app.post(undefined, report);
       expect(await app.left()).toEqual([300]);

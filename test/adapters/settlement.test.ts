@@ -4,6 +4,7 @@ import { PassThrough, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { setTimeout as pause } from 'node:timers/promises';
 import zlib from 'node:zlib';
+import { memoryStore } from 'tokenweir';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { chatChunk, chatEnd, chatReply, chatRequest, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
@@ -45,13 +46,11 @@ describe.each(frameworks)('$name', (framework) => {
       expect(await charged(() => ({ body: quoting }))).toBe(1000);
     });
 
-    test('an error gives the tokens back and keeps the request, except that a 500 keeps the reservation', async () => {
+    test('an error gives the tokens back and keeps the request', async () => {
       const handler = ({ headers }) => ({ status: Number(headers.status), body: 'no' });
       const app = await serve(framework, { limits: [{ requests: 10, tokens: 10_000 }], estimate }, { handler });
-      for (const status of [401, 429, 502]) await app.post(undefined, { headers: { status } });
-      expect(await app.left()).toEqual([7, 10_000]);
-      await app.post(undefined, { headers: { status: 500 } });
-      expect(await app.left()).toEqual([6, 8500]);
+      for (const status of [401, 429, 500, 502]) await app.post(undefined, { headers: { status } });
+      expect(await app.left()).toEqual([6, 10_000]);
     });
 
     test('otherwise the estimate and the output seen, with one warning per route', async () => {
@@ -83,10 +82,10 @@ describe.each(frameworks)('$name', (framework) => {
       expect([await app.left(), app.warnings]).toEqual([[10_000], []]);
     });
 
-    test('usage that is reported later replaces a provisional ending, once', async () => {
-      const app = await serve(framework, { limits, estimate }, { handler: () => ({ status: 500, body: 'no' }) });
+    test('usage that is reported later replaces an estimate, once', async () => {
+      const app = await serve(framework, { limits, estimate }, { handler: () => ({ body: { answer: words(900) } }) });
       const settled = collect(app.limiter, 'settle');
-      await app.post();
+      await app.post({ question: 'hi' });
       expect(await app.left()).toEqual([8500]);
       app.seen[0].lease.settle({ inputTokens: 900, outputTokens: 20 });
       app.seen[0].lease.settle({ inputTokens: 1, outputTokens: 1 });
@@ -159,7 +158,11 @@ describe.each(frameworks)('$name', (framework) => {
       const hold = latch();
       const handler = ({ headers }) =>
         headers.hang ? new Promise(() => {}) : hold.opened.then(() => ({ body: 'ok' }));
-      const app = await serve(framework, { limits: [{ tokens: 10_000, per: '1y' }], estimate }, { handler });
+      const app = await serve(
+        framework,
+        { limits: [{ tokens: 10_000, per: 'month' }], store: memoryStore(), estimate },
+        { handler },
+      );
       const requests = [app.start(), app.start(undefined, { headers: { hang: 'yes' } })];
       await until(() => app.seen.length === 2);
       for (const request of requests) request.leave();

@@ -87,9 +87,9 @@ describe.each(stores)('$name store', (store) => {
     const a = { key: 'a' };
     await limiter.adjust(a, { usd: 10, tokens: 500 });
     await limiter.adjust(a, { usd: -2.5, tokens: -100 });
-    expect(await left(a)).toEqual([2.5, 92.5, 500]);
+    expect(await left(a)).toEqual([2.5, 90, 500]);
     await limiter.reset(a);
-    expect(await left(a)).toEqual([10, 92.5, 900]);
+    expect(await left(a)).toEqual([10, 90, 900]);
     await limiter.reset();
     await limiter.adjust(a, { usd: -5 });
     expect(await left(a)).toEqual([10, 100, 900]);
@@ -149,7 +149,7 @@ describe.each(stores)('$name store', (store) => {
 
 describe('prices', () => {
   async function charge(model, usage, options = {}) {
-    const { limiter } = setUpInMemory([{ usd: 1000 }], options);
+    const { limiter } = setUpInMemory([{ usd: 1000, per: '1m' }], options);
     const [settled, warnings] = [collect(limiter, 'settle'), collect(limiter, 'warning')];
     for (let round = 0; round < 2; round++) (await limiter.acquire({ model })).settle(usage);
     return warnings.length === 0 ? settled[0].usd : [settled[0].usd, ...warnings.map(({ code }) => code)];
@@ -192,14 +192,14 @@ describe('prices', () => {
   });
 
   test('money holds the cap, clamped to what the model can produce, and a guess never makes a call too large', async () => {
-    const { limiter, left } = setUpInMemory([{ usd: ({ key }) => (key === 'small' ? 0.001 : 1) }]);
+    const { limiter, left } = setUpInMemory([{ usd: ({ key }) => (key === 'small' ? 0.001 : 1), per: '1m' }]);
     await limiter.acquire({ model: 'gpt-4.1', maxOutputTokens: 1e9 });
     expect(await left()).toEqual([(1e6 - 32_768 * 8) / 1e6]);
     expect(limiter.tryAcquire({ key: 'small', model: 'gpt-4.1', inputTokens: 10 }).ok).toBe(true);
   });
 
   test("each of a lease's calls is billed at its own model's price", async () => {
-    const { limiter } = setUpInMemory([{ usd: 1000 }], { prices });
+    const { limiter } = setUpInMemory([{ usd: 1000, per: '1m' }], { prices });
     const settled = collect(limiter, 'settle');
     const lease = await limiter.acquire({ key: 'a', model: 'flat' });
     lease.add({ inputTokens: 1000 });
@@ -219,7 +219,7 @@ describe('prices', () => {
   });
 
   test('a million tiny calls add up exactly', async () => {
-    const { limiter, left } = setUpInMemory([{ usd: 1 }]);
+    const { limiter, left } = setUpInMemory([{ usd: 1, per: '1m' }]);
     for (let call = 0; call < 1e6; call++) limiter.tryAcquire(input(1, { model: 'deepseek-v3.2' })).lease.settle();
     expect(await left()).toEqual([0.7712]);
   });
@@ -238,7 +238,7 @@ test.each([
   [{ limits: [{ usd: 5, per: 'month' }] }, /fileStore\(path\), redisStore\(client\), or memoryStore\(\)/],
   [{ limits: [{ usd: 5, per: 'day', timeZone: 'Tokyo' }] }, /timeZone must be a time zone/],
   [{ limits: [{ usd: 5, per: '1M' }] }, /per must be a duration .* 'month'/],
-  [{ limits: [{ usd: 5, alertAt: [0.5] }] }, /alertAt must be left out/],
+  [{ limits: [{ usd: 5, per: '1m', alertAt: [0.5] }] }, /alertAt must be left out/],
   [{ limits: [{ usd: 5, per: 'day', alertAt: [80] }] }, /alertAt must be a list of shares/],
   [{ limits: [], prices: { mine: { input: 1 } } }, /prices\['mine'\].output must be USD/],
 ])('bad options throw at construction: %#', (options, message) => {

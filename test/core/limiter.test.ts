@@ -86,7 +86,8 @@ describe('waiting', () => {
 
   test('only waiters keep a process alive, however long the limit', () => {
     const script = `
-      const limiter = require('tokenweir').createLimiter({ limits: [{ requests: 1, per: '31d' }, { concurrency: 1 }] });
+      const { createLimiter, memoryStore } = require('tokenweir');
+      const limiter = createLimiter({ limits: [{ requests: 1, per: '31d' }, { concurrency: 1 }], store: memoryStore() });
       limiter.tryAcquire().lease.settle();
       limiter.tryAcquire({ key: 'b' });
       limiter.acquire({ key: 'b', maxWait: '40d', signal: AbortSignal.timeout(50) }).catch((error) => console.log(error.name));`;

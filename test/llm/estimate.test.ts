@@ -36,7 +36,8 @@ test('a body in no known format has its strings counted', () => {
 });
 
 test.each([
-  ['one letter', 'a', 125_000],
+  // No other test repeats these, so the tokenizer's cache of pieces is cold.
+  ['one letter', 'f', 125_000],
   ['unbroken Chinese', '的一是了我不人在他有', 900_000],
 ])('1 MB of %s is counted without blocking', (_name, unit, about) => {
   // The tokenizer's time grows with the square of a piece's length, so both are bounded: each piece, and their sum.

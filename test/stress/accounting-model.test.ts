@@ -150,7 +150,7 @@ describe.each([stores[0], ...stores.slice(2, 3)])('$name store', (store) => {
         isOpen = false;
       }
       function end() {
-        isOpen = false;
+        if (given.ending !== 'bare settle') isOpen = false;
         if (given.ending === 'cancel') lease.cancel();
         else lease.settle(given.ending === 'settle' ? SETTLED : undefined);
       }

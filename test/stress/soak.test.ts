@@ -54,7 +54,7 @@ const scenarios = [
     cost: (used) => used,
     handle: ({ used }) => events(Readable.from([chatChunk(words(20_000)), chatEnd(used, 0)])),
   },
-  { cost: () => RESERVED, handle: () => JSON.parse('{') },
+  { cost: () => 0, handle: () => JSON.parse('{') },
   {
     cost: (used) => (used % 2) * 110,
     handle: async ({ used, lease, ask }) => ({ status: (await ask(lease, used % 2 === 0)).status, body: 'done' }),

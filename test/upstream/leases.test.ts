@@ -181,7 +181,12 @@ test.each([
   [{ type: 'ephemeral', ttl: '1h' }, 0.6],
 ])('input with the cache control %j holds %d USD', async (cache_control, usd) => {
   const handler = async () => ({ body: await app.limiter.remaining({ key: 'a' }) });
-  const options = { limits: [{ usd: 1 }], key: 'a', estimate: { maxOutputTokens: 0 }, countTokens: () => 100_000 };
+  const options = {
+    limits: [{ usd: 1, per: '1m' }],
+    key: 'a',
+    estimate: { maxOutputTokens: 0 },
+    countTokens: () => 100_000,
+  };
   const app = await serve(frameworks[1], options, { handler });
   const body = chatRequest([{ type: 'text', text: 'hi', cache_control }], { model: 'claude-sonnet-4-5' });
   const [{ remaining }] = (await app.post(body, { path: '/v1/messages' })).json();

@@ -45,6 +45,8 @@ export type Duration = number | string;
 
 export function toMilliseconds(option: string, value: unknown, expected = "a duration such as '30s' or 500"): number {
   const text = typeof value === 'string' ? value.trim() : '';
+  // Text such as '60' may be meant as seconds, and would be read as milliseconds.
+  if (Number(text) > 0) throw invalid(option, `a duration with its unit, such as '${text}s' or '${text}ms'`, value);
   const milliseconds = text === '' ? value : ms(text as ms.StringValue);
   if (typeof milliseconds === 'number' && milliseconds >= 0) return milliseconds;
   throw invalid(option, expected, value);

@@ -1,5 +1,5 @@
 import { checkFields, type Duration, invalid, type MaybePromise, toMilliseconds } from '@tokenweir/common';
-import { type Amounts, adjustment, clearance } from './adjustments.js';
+import { type Amounts, adjustment, chosenLimits, clearance } from './adjustments.js';
 import type { Decision } from './admission-request.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
@@ -86,15 +86,24 @@ export class Limiter<Remote extends boolean = boolean> {
     return (await this.#read(call, [])).map((status) => reportOf(status, this.clock.now()));
   }
 
-  /** Imports spend, or credits it with negative amounts, on every limit that covers `call` and has that unit. */
-  async adjust(call: Call, amounts: Amounts): Promise<void> {
-    await this.#change(adjustment(call, amounts, this.#engine.registry.all));
+  /**
+   * Imports spend on every limit that covers `call` and has that unit. A negative amount is a credit, which goes only to
+   * the caller's own limits. With `limit`, it touches the limit of that name and no other.
+   */
+  async adjust(call: Call, amounts: Amounts, options: { limit?: string } = {}): Promise<void> {
+    const limits = chosenLimits(options, this.#engine.registry.all);
+    await this.#change(adjustment(call, amounts, limits, 'limit' in options));
   }
 
-  /** Clears what the key or labels in `call` have used. With no call, it clears the limits that everyone shares. */
-  async reset(...args: [call?: Call]): Promise<void> {
+  /**
+   * Clears what the key or labels in `call` have used. With no call, it clears the limits that everyone shares. With
+   * `limit`, it touches the limit of that name and no other.
+   */
+  async reset(...args: [call?: Call, options?: { limit?: string }]): Promise<void> {
     // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
-    await this.#change(clearance(args.length === 0 ? {} : args[0]!, this.#engine.registry.all));
+    const [call, options = {}] = args.length === 0 ? [{}] : args;
+    const limits = chosenLimits(options, this.#engine.registry.all);
+    await this.#change(clearance(call!, limits, 'limit' in options));
   }
 
   /**

@@ -118,15 +118,16 @@ export function refuseAsShort(
   return refusal(chosen.code, reasons[chosen.code]!, name, longestMs);
 }
 
-/** Holds are likely to be released long before a calendar period ends, so that end is not advised on their account. */
+/** Holds are likely to be released long before a budget or a calendar period frees up, so that time is not advised on their account. */
 function advisedWaitMs({ entry, waitMs, leastWaitMs }: MeterStatus): number {
-  const waitsForHolds = waitMs === Infinity || (waitMs > 0 && entry.limit.period.kind === 'calendar');
+  const waitsForHolds =
+    waitMs === Infinity || (waitMs > 0 && (entry.limit.isBudget || entry.limit.period.kind === 'calendar'));
   return waitsForHolds ? Math.max(leastWaitMs, UNKNOWN_WAIT_MS) : waitMs;
 }
 
 /** Whether settled spend alone leaves too little of a budget. */
 export function isOutOfBudget({ entry, leastWaitMs }: MeterStatus): boolean {
-  return leastWaitMs > 0 && entry.quota.unit === 'usd' && entry.limit.period.kind === 'calendar';
+  return leastWaitMs > 0 && entry.quota.unit === 'usd' && entry.limit.isBudget;
 }
 
 function codeFor(status: MeterStatus): RefusalCode {

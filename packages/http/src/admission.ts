@@ -39,7 +39,9 @@ export class Admission implements RequestLease {
     return this.exchange.signal;
   }
 
+  /** With no usage it does nothing, because the response has more to say than the reservation. */
   settle(usage?: UsageReport): void {
+    if (usage === undefined) return;
     for (const lease of this.leases) lease.settle(usage);
   }
 

@@ -39,9 +39,12 @@ export function describe<Request extends FrameworkRequest>(
   request: Request,
   options: Omit<RequestOptions<Request, never>, 'onRefused'>,
 ): MaybePromise<Description> {
-  let description: MaybePromise<Description> = andThen(valueFor(request, options.key ?? clientAddress), (key) => ({
-    key: keyOf(key, request, options.fallback),
-  }));
+  let description: MaybePromise<Description> = andThen(
+    valueFor<Request, Call['key'] | null>(request, options.key ?? clientAddress),
+    (key) => ({
+      key: keyOf(key, request, options.fallback),
+    }),
+  );
   for (const field of OPTIONAL_FIELDS) {
     if (options[field] === undefined) continue;
     description = andThen(description, (known) =>

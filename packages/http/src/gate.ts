@@ -256,7 +256,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     this.adapter.prepare(reply, refusal.status, { ...limitHeaders(refused.meters, headers), ...retryHeaders(refusal) });
     const hasReplied =
       onRefused && (await this.adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));
-    if (!hasReplied && !exchange.headersSent) this.adapter.sendJson(reply, refusalJson(refusal));
+    if (!hasReplied && !exchange.headersSent) this.adapter.sendJson(reply, refusalJson(refusal, request.originalUrl));
   }
 }
 

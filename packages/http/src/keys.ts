@@ -1,10 +1,13 @@
 import { hash } from 'node:crypto';
 import { checkFields, invalid } from '@tokenweir/common';
+import { fields, type JsonObject, parseJson } from '@tokenweir/llm';
 import ipaddr from 'ipaddr.js';
 import { LRUCache } from 'lru-cache';
 import type { FrameworkRequest } from './adapter.js';
 
-export type KeyExtractor = (request: Pick<FrameworkRequest, 'ip' | 'headers'>) => string | undefined;
+export type KeyExtractor = (
+  request: Partial<FrameworkRequest> & Pick<FrameworkRequest, 'headers'>,
+) => string | undefined;
 
 /** Some proxies forward `192.0.2.1:4711` or `[2001:db8::1]:4711`. */
 const WITH_PORT = /^(?:\[(.+)\](?::\d+)?|([\d.]+):\d+)$/;
@@ -35,8 +38,10 @@ function ip(options: { ipv6Subnet?: number } = {}): KeyExtractor {
 export const CREDENTIAL_HEADERS: readonly string[] = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
 export const SECRET_HEADER: RegExp = /auth(orization)?$|api-?key|token|secret|cookie/;
 
+const withoutScheme = (credential: string): string => credential.replace(/^bearer(\s+|$)/i, '');
+
 function digest(credential: string): string | undefined {
-  const secret = credential.replace(/^bearer(\s+|$)/i, '');
+  const secret = withoutScheme(credential);
   return secret === '' ? undefined : hash('sha256', secret).slice(0, 32);
 }
 
@@ -52,16 +57,63 @@ function header(name: string): KeyExtractor {
   return ({ headers }) => readHeader(headers, lowerName);
 }
 
+/** A token that lasts no longer than this is one that its holder renews. */
+const DAY_SECONDS = 86_400;
+
+/** The claims of a JWT, which are read and not verified. There are none if the credential is something else. */
+function claimsOf(credential: string): JsonObject {
+  const [, payload] = /^ey[\w-]+\.([\w-]+)\.[\w-]*$/.exec(withoutScheme(credential)) ?? [];
+  return fields(payload && parseJson(Buffer.from(payload, 'base64url').toString()));
+}
+
+function isShortLived(credential: string): boolean {
+  const { exp, iat } = claimsOf(credential);
+  return typeof exp === 'number' && exp - (typeof iat === 'number' ? iat : Date.now() / 1000) <= DAY_SECONDS;
+}
+
+/** Google's clients may send the key in the query of a Gemini URL. Elsewhere `key` may mean anything. */
+function keysInQuery(url = ''): string[] {
+  const [, query] = /\/models(?:\/[^/?#]+)?\?([^#]*)/.exec(url) ?? [];
+  return query ? new URLSearchParams(query).getAll('key').map((key) => key.trim()) : [];
+}
+
+function badRequest(message: string): Error {
+  return Object.assign(new Error(message), { status: 400, statusCode: 400, expose: true });
+}
+
 /** A hash of the API key, wherever the official clients send it. Use it only after that key has been verified. */
 function apiKey(): KeyExtractor {
-  return ({ headers }) => {
-    const given = CREDENTIAL_HEADERS.map((name) => digest(readHeader(headers, name))).filter(Boolean);
+  return ({ headers, originalUrl }) => {
+    const credentials = [...CREDENTIAL_HEADERS.map((name) => readHeader(headers, name)), ...keysInQuery(originalUrl)];
+    if (credentials.some(isShortLived)) {
+      throw new Error(
+        'tokenweir: keys.apiKey() was given a JWT that expires within a day. Each renewal would start with fresh ' +
+          'limits. Use keys.jwt(), which goes by its issuer and subject.',
+      );
+    }
+    const given = credentials.map(digest).filter(Boolean);
     if (given.every((key) => key === given[0])) return given[0];
     // Only one of them was verified, and a client could change the other with every request.
-    const error = new Error(`The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')}. Send one.`);
-    throw Object.assign(error, { status: 400, statusCode: 400, expose: true });
+    throw badRequest(
+      `The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')} and ?key=. Send one.`,
+    );
+  };
+}
+
+/** The issuer and subject of the bearer token, as `issuer|subject`. Use it only after that token has been verified. */
+function jwt(): KeyExtractor {
+  return ({ headers }) => {
+    const { iss = '', sub } = claimsOf(readHeader(headers, 'authorization'));
+    const hasSubject = (typeof sub === 'string' && sub !== '') || typeof sub === 'number';
+    // The issuer is escaped, so that no issuer and subject can pass for another pair.
+    return hasSubject ? `${String(iss).replace(/[%|]/g, encodeURIComponent)}|${sub}` : undefined;
   };
 }
 
 /** Ready-made values for the `key` option. */
-export const keys: { ip: typeof ip; header: typeof header; apiKey: typeof apiKey } = { ip, header, apiKey };
+export const keys: { ip: typeof ip; header: typeof header; apiKey: typeof apiKey; jwt: typeof jwt } = {
+  ip,
+  header,
+  apiKey,
+  jwt,
+};

@@ -62,6 +62,9 @@ const REQUEST_FIELDS: readonly (keyof RequestOptions<unknown, unknown>)[] = [
   'maxBodyBytes',
 ];
 
+/** Text that was surely meant to say where the key is. */
+const HEADER_NAME = /^(x-[\w-]+|authorization|api[-_]?key|ip|cookie)$/i;
+
 export function checkEstimate(estimate: Partial<Estimate> | undefined): Partial<Estimate> | undefined {
   if (estimate === undefined || estimate === null) return undefined;
   checkFields('estimate', estimate, ['model', 'inputTokens', 'maxOutputTokens']);
@@ -76,6 +79,9 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   if (typeof skip !== 'function') checkType('skip', skip, 'boolean');
   if (key !== undefined && (key === '' || !['function', 'string', 'number'].includes(typeof key))) {
     throw invalid('key', 'a function of the request, or a non-empty string', key);
+  }
+  if (typeof key === 'string' && HEADER_NAME.test(key.trim())) {
+    throw invalid('key', 'a function such as keys.header(name), because text is one key that all callers share', key);
   }
   if (Object.values<unknown>(keys).includes(key))
     throw invalid('key', 'the result of calling it, as in keys.apiKey()', key);

@@ -1,5 +1,5 @@
 import { LimitError, type Refusal } from '@tokenweir/core';
-import { fields, parseJson } from '@tokenweir/llm';
+import { endpointOf, fields, parseJson } from '@tokenweir/llm';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */
 const LONGEST_RETRY_MS = 60_000;
@@ -21,18 +21,42 @@ export function retryHeaders({ retryAfterMs }: Refusal): Record<string, string> 
   };
 }
 
-function errorOf({ message, status, code, limit }: Refusal): object {
-  return { message, type: ERROR_TYPES[status], code, limit: limit ?? null };
+const GOOGLE_STATUSES: Readonly<Record<number, string>> = {
+  402: 'RESOURCE_EXHAUSTED',
+  413: 'INVALID_ARGUMENT',
+  429: 'RESOURCE_EXHAUSTED',
+  503: 'UNAVAILABLE',
+};
+
+/** The refusal in the shape of the errors of the API at `url`. `extra` goes into its `error`. */
+function bodyOf({ message, status, code, limit, retryAfterMs }: Refusal, url: string, extra?: object): object {
+  const format = endpointOf(url).format?.name;
+  const error = { message, type: ERROR_TYPES[status], code, limit: limit ?? null, ...extra };
+  if (format !== 'gemini') return format === 'anthropic-messages' ? { type: 'error', error } : { error };
+
+  // Google's `code` is the HTTP status, so ours is the `reason` of its first detail.
+  const details: object[] = [
+    {
+      '@type': 'type.googleapis.com/google.rpc.ErrorInfo',
+      reason: code,
+      domain: 'tokenweir',
+      metadata: { code, limit },
+    },
+  ];
+  if (retryAfterMs !== undefined) {
+    details.push({ '@type': 'type.googleapis.com/google.rpc.RetryInfo', retryDelay: `${retryAfterMs / 1000}s` });
+  }
+  return { error: { code: status, message, status: GOOGLE_STATUSES[status], details, limit: error.limit, ...extra } };
 }
 
-export function refusalJson(refusal: Refusal): string {
-  return JSON.stringify({ error: errorOf(refusal) });
+export function refusalJson(refusal: Refusal, url: string): string {
+  return JSON.stringify(bodyOf(refusal, url));
 }
 
 /** A refusal as a provider's client receives it. Some clients keep only the body, so that holds all of it. */
-export function refusalResponse(refusal: Refusal): Response {
-  const { status, retryAfterMs } = refusal;
-  const body = { error: { ...errorOf(refusal), tokenweir: { status, retryAfterMs } } };
+export function refusalResponse(refusal: Refusal, url: string): Response {
+  const { code, status, retryAfterMs } = refusal;
+  const body = bodyOf(refusal, url, { tokenweir: { code, status, retryAfterMs } });
   return Response.json(body, { status, headers: retryHeaders(refusal) });
 }
 
@@ -43,8 +67,8 @@ function findRefusal(value: unknown, depth: number): LimitError | undefined {
   if (value instanceof LimitError) return value;
   const found = fields(typeof value === 'string' && value.startsWith('{') ? parseJson(value) : value);
   if (typeof fields(found.tokenweir).status === 'number') {
-    const { code, message, limit } = found;
-    return new LimitError({ ...fields(found.tokenweir), code, message, limit: limit ?? undefined } as Refusal);
+    const { message, limit } = found;
+    return new LimitError({ ...fields(found.tokenweir), message, limit: limit ?? undefined } as Refusal);
   }
   for (const name of depth > 0 ? NESTED : []) {
     const refusal = found[name] === undefined ? undefined : findRefusal(found[name], depth - 1);

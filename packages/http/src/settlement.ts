@@ -36,8 +36,8 @@ export function settleBy(
     return true;
   }
   if (status === undefined || status >= 400) {
-    // A 500 may have come after the provider was paid.
-    endWithEstimate(status === undefined || status === 500 ? undefined : NO_USAGE);
+    // A provider does not bill for an error, so its outage must not use up a budget.
+    endWithEstimate(status === undefined ? undefined : NO_USAGE);
     return true;
   }
   const outputTokens = outputSeen();

@@ -9,8 +9,8 @@ export {
   type TokenCounter,
 } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS } from './formats/format.js';
-export { fields, isObject, items, parseJson, textOf } from './json.js';
-export { canonicalModel } from './model-name.js';
+export { fields, isObject, items, type JsonObject, parseJson, textOf } from './json.js';
+export { canonicalModel, UNREADABLE_MODEL } from './model-name.js';
 export { maxOutputOf } from './models.js';
 export { Pricing } from './prices/pricing.js';
 export { costOf, loadPriceList, type Price } from './prices/tariffs.js';

@@ -9,8 +9,13 @@ const PROVIDER_PREFIX =
 /** `-2025-04-14`, `-20250514`, `@20250514`, `-0613`, `-001` and `-latest`, then perhaps Bedrock's `-v1:0`. */
 const RELEASE_SUFFIX =
   /(?:[-@](?:20\d\d-?\d\d-?\d\d|(?:0[1-9]|1[0-2])[0-3]\d|(?<=^gemini.*)00\d|latest))?(?:-v\d:\d)?$/;
+/** OpenRouter's ways of routing a call, which all reach the same model. */
+const ROUTING_SUFFIX = /(?::(?:nitro|floor|online|exacto))+$/;
 /** The dash of `4-5`, but not of `3-8b` or `4-1106`. */
 const VERSION_DASH = /(?<=(?<![\d.])\d)-(?=\d(?![\da-z.]))/g;
+
+/** Stands for the model of a body that could not be parsed. A lenient server might find any model in it. */
+export const UNREADABLE_MODEL = '(unreadable)';
 
 const known = new LRUCache<string, string>({ max: 1000 });
 
@@ -23,6 +28,7 @@ export function canonicalModel(name: string): string {
       .trim()
       .toLowerCase()
       .replace(PROVIDER_PREFIX, '')
+      .replace(ROUTING_SUFFIX, '')
       .replace(RELEASE_SUFFIX, '')
       .replace(VERSION_DASH, '.');
     known.set(bounded, canonical);

@@ -78,7 +78,7 @@ export class ProviderCall {
       if (!failed || outcome.response?.status !== 404) failed = { ...outcome, candidate };
       if (clock.now() >= this.#deadline) break;
     }
-    return failed ? finalAnswer(failed) : refusalResponse(this.#refusal!);
+    return failed ? finalAnswer(failed) : refusalResponse(this.#refusal!, this.#request.url);
   }
 
   /** The first candidate that has room now, or else the one that will have it soonest. */

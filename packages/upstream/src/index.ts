@@ -88,7 +88,8 @@ async function send(
       ? unservable(request)
       : await new ProviderCall(settings, request, caller, candidates).run();
   } catch (error) {
-    if (error instanceof BodyLimitError) return refusalResponse(refusal('request_too_large', error.message));
+    if (error instanceof BodyLimitError)
+      return refusalResponse(refusal('request_too_large', error.message), request.url);
     throw error;
   }
 }

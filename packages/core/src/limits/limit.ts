@@ -10,7 +10,7 @@ import {
   UNITS,
   type Unit,
 } from './options.js';
-import { type Period, periodOf } from './period.js';
+import { isBudgetPeriod, type Period, periodOf } from './period.js';
 import { compileWhen } from './when.js';
 
 /** One amount of a limit, as it stands for one caller. */
@@ -47,6 +47,8 @@ export class Limit {
   readonly chargeCap: boolean;
   readonly countCached: boolean;
   readonly isShadow: boolean;
+  /** Whether it limits money over more than an hour. */
+  readonly isBudget: boolean;
   /** The labels that it is shared `by` or chosen `when`. */
   readonly labels: readonly string[];
   /** Whether a call's model or tokens can matter to it. */
@@ -65,12 +67,17 @@ export class Limit {
     checkType(`${path}.chargeCap`, chargeCap, 'boolean');
     checkType(`${path}.countCached`, countCached, 'boolean');
 
+    // An amount that is missing from a config would silently limit nothing.
+    const unset = UNITS.find((unit) => unit in options && options[unit] === undefined);
+    if (unset) throw invalid(`${path}.${unset}`, 'a number, Infinity for no limit, or left out', undefined);
+
     this.name = name;
     this.id = idOf(name);
     this.options = { ...options };
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
     if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
     this.period = periodOf(options, path);
+    this.isBudget = this.units.includes('usd') && isBudgetPeriod(this.period.ms);
     this.alertAt = this.period.kind === 'calendar' ? thresholdsOf(options, path) : [];
     ({ by: this.by, reach: this.reach, scopeOf: this.scopeOf } = compileBy(`${path}.by`, by));
     this.covers = when === undefined ? undefined : compileWhen(`${path}.when`, when);
@@ -130,7 +137,7 @@ function thresholdsOf({ alertAt = [0.5, 0.8, 0.95, 1] }: LimitOptions, path: str
 function checkAmounts(options: LimitOptions, units: readonly Unit[], period: Period, path: string): AmountOption[] {
   const { burst = {} } = options;
   if (options.burst !== undefined && period.kind !== 'bucket') {
-    throw invalid(`${path}.burst`, 'left out unless the limit is a bucket', burst);
+    throw invalid(`${path}.burst`, "left out unless window is 'bucket'", burst);
   }
   const refilled = units.filter((unit) => unit !== 'concurrency');
   checkFields(`${path}.burst`, burst, refilled);

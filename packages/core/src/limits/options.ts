@@ -22,13 +22,16 @@ export interface LimitOptions {
   usd?: AmountOption;
   /** Calls in flight at once. `per` does not apply to it. */
   concurrency?: AmountOption;
-  /** A duration (default `'1m'`), or the calendar period `'day'`, `'week'` or `'month'`. */
+  /** A duration, or the calendar period `'day'`, `'week'` or `'month'`. Default `'1m'`, but `usd` requires it. */
   per?: Duration;
   /** For a calendar period. Default `'UTC'`. */
   timeZone?: string;
   /** Shares of a calendar limit that raise a `threshold` event. Default `[0.5, 0.8, 0.95, 1]`. */
   alertAt?: readonly number[];
-  /** `'bucket'` (the default) refills continuously. `'sliding'` admits no more than the amount in any span of `per`. */
+  /**
+   * `'bucket'` refills continuously. `'sliding'` admits no more than the amount in any span of `per`. The default is
+   * `'sliding'` for `usd` over more than an hour, and otherwise `'bucket'`.
+   */
   window?: 'bucket' | 'sliding';
   /** Bucket sizes, where they differ from the amounts. */
   burst?: { [Name in Exclude<Unit, 'concurrency'>]?: AmountOption };

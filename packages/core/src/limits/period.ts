@@ -3,7 +3,8 @@ import { invalid, oneOf, toMilliseconds } from '@tokenweir/common';
 import type { Temporal } from 'temporal-polyfill';
 import type { LimitOptions } from './options.js';
 
-const DAY_MS = 86_400_000;
+const HOUR_MS = 3_600_000;
+export const DAY_MS: number = 24 * HOUR_MS;
 const USUAL_LENGTHS: Record<'day' | 'week' | 'month', number> = { day: DAY_MS, week: 7 * DAY_MS, month: 30 * DAY_MS };
 
 export interface CalendarPeriod {
@@ -59,7 +60,16 @@ export function spanAt(period: CalendarPeriod, time: number): Span {
   return span;
 }
 
-export function periodOf({ per = '1m', window, timeZone, alertAt }: LimitOptions, path: string): Period {
+/** Whether a limit on money over this period is a budget. The debt of a shorter one is soon waited out. */
+export function isBudgetPeriod(ms: number): boolean {
+  return ms > HOUR_MS;
+}
+
+export function periodOf(options: LimitOptions, path: string): Period {
+  const { per = '1m', usd, window, timeZone, alertAt } = options;
+  if (usd !== undefined && options.per === undefined) {
+    throw invalid(`${path}.per`, "given for a limit in usd, such as 'month' or '1h'", undefined);
+  }
   const unit = typeof per === 'string' ? per.trim().toLowerCase() : '';
   if (unit === 'day' || unit === 'week' || unit === 'month') {
     if (window !== undefined) throw invalid(`${path}.window`, 'left out with a calendar period', window);
@@ -77,5 +87,7 @@ export function periodOf({ per = '1m', window, timeZone, alertAt }: LimitOptions
   const ms = toMilliseconds(`${path}.per`, per, expected);
   // '1M' could be meant as a month, and would be read as a minute.
   if (ms === 0 || ms === Infinity || /\d\s*M$/.test(String(per).trim())) throw invalid(`${path}.per`, expected, per);
-  return { kind: oneOf(`${path}.window`, window ?? 'bucket', ['bucket', 'sliding']), ms };
+  // A bucket starts full and then refills, so it would allow twice a budget in its first period.
+  const usual = usd !== undefined && isBudgetPeriod(ms) ? 'sliding' : 'bucket';
+  return { kind: oneOf(`${path}.window`, window ?? usual, ['bucket', 'sliding']), ms };
 }

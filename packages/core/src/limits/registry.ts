@@ -3,6 +3,7 @@ import { invalid } from '@tokenweir/common';
 import type { Store } from '../stores/store.js';
 import { Limit, type LimitSet } from './limit.js';
 import type { LimitOptions } from './options.js';
+import { DAY_MS } from './period.js';
 
 /** Every limit of one limiter, its routes' included. A name stands for one limit. */
 export class LimitRegistry {
@@ -80,10 +81,10 @@ export class LimitRegistry {
     return limits;
   }
 
-  #checkStore({ period, options }: Limit, path: string): void {
-    if (period.kind === 'calendar' && !this.#store) {
+  #checkStore({ period, options, isBudget }: Limit, path: string): void {
+    if ((isBudget || period.kind === 'calendar' || period.ms > DAY_MS) && !this.#store) {
       const choices = 'fileStore(path), redisStore(client), or memoryStore() if a restart may reset it';
-      throw invalid('store', `set for the calendar period of ${path}: ${choices}`, undefined);
+      throw invalid('store', `set for the long period of ${path}: ${choices}`, undefined);
     }
     if (this.#store?.isLasting && options.name === undefined) {
       throw invalid(`${path}.name`, 'given with a file or Redis store, which finds the limit again by it', undefined);

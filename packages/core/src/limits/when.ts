@@ -1,5 +1,5 @@
 import { invalid } from '@tokenweir/common';
-import { canonicalModel, isObject } from '@tokenweir/llm';
+import { canonicalModel, isObject, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { Caller } from '../call.js';
 import { fieldNamed, fieldOf } from './by.js';
 
@@ -29,7 +29,14 @@ function modelGlob(option: string, pattern: string): Matcher {
   }
   const matches = glob(canonical);
   // `claude-sonnet-4-*` has to match the canonical `claude-sonnet-4.5`.
-  return /\d-\*/.test(canonical) ? (model) => matches(model) || matches(model.replaceAll('.', '-')) : matches;
+  const hasDashedVersion = /\d-\*/.test(canonical);
+  const matchesName = (name: string): boolean =>
+    matches(name) || (hasDashedVersion && matches(name.replaceAll('.', '-')));
+  // A variant such as `:thinking` or `:free` is still that model.
+  return (model) =>
+    matchesName(model) ||
+    model === UNREADABLE_MODEL ||
+    (model.includes(':') && matchesName(canonicalModel(model.split(':', 1)[0]!)));
 }
 
 /** Compiles a limit's `when`. A call that lacks a field does not match it. */

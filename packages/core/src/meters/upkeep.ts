@@ -63,7 +63,8 @@ function reshape(account: Account, limit: Limit): void {
     cells[UPDATED_AT] = at;
     windowOf(account).charge(account, to, amount);
   }
-  cells[UPDATED_AT] = updatedAt;
+  // A calendar keeps the total if its last charge fell in the present period. Only a sliding window knows when that was.
+  cells[UPDATED_AT] = limit.period.kind === 'calendar' ? (charges.at(-1)?.at ?? updatedAt) : updatedAt;
   cells[OPEN] = old.cells[OPEN]!;
 }
 

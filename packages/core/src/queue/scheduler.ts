@@ -256,7 +256,7 @@ function isHopeless(request: AdmissionRequest, { outcome, meters }: Reading, now
   const isTooLong = (waitMs: number): boolean => waitMs > leftMs || waitMs === Infinity;
   return meters.some(
     (status) =>
-      isOutOfBudget(status) ||
+      (isOutOfBudget(status) && status.entry.limit.period.kind === 'calendar') ||
       isTooLong(status.leastWaitMs) ||
       (isTooLong(status.waitMs) && !request.canWaitForHolds(status)),
   );

@@ -11,7 +11,10 @@ import { Journal } from './journal.js';
 import { MemoryStore } from './memory.js';
 import type { Store, StoreHost } from './store.js';
 
-const SAVE_DELAY_MS = 200;
+/** A process that is killed loses the changes of about this long, and of the write that was under way. */
+const SAVE_DELAY_MS = 15;
+/** After a write has failed, the next waits for this long. */
+const RETRY_DELAY_MS = 200;
 /** This many accounts are written out before other work gets a turn, which takes about 2 ms. */
 const SLICE = 1000;
 /** The journal is rewritten once it is twice what it was after the last time, and at least this long. */
@@ -99,16 +102,19 @@ class FileStore extends MemoryStore {
 
   /** This goes by the real clock and not the limiter's, because a crash loses real time. */
   #saveSoon(): void {
-    this.#timer ??= setTimeout(() => {
-      this.#saving = this.#save().then(
-        () => this.#afterSave(true),
-        (cause: Error) => {
-          const message = `Could not write ${this.#path}, and will keep trying: ${cause.message}`;
-          this.host.warn({ code: 'store_write_failed', message, cause });
-          this.#afterSave(false);
-        },
-      );
-    }, SAVE_DELAY_MS).unref();
+    this.#timer ??= setTimeout(
+      () => {
+        this.#saving = this.#save().then(
+          () => this.#afterSave(true),
+          (cause: Error) => {
+            const message = `Could not write ${this.#path}, and will keep trying: ${cause.message}`;
+            this.host.warn({ code: 'store_write_failed', message, cause });
+            this.#afterSave(false);
+          },
+        );
+      },
+      this.isHealthy ? SAVE_DELAY_MS : RETRY_DELAY_MS,
+    ).unref();
   }
 
   #afterSave(isHealthy: boolean): void {

@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { createRequire } from 'node:module';
 import { Stream } from 'node:stream';
 import type { MaybePromise } from '@tokenweir/common';
-import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson } from '@tokenweir/llm';
+import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type Iconv from 'iconv-lite';
 import type { Body } from '../exchange.js';
 import { decompress } from './compression.js';
@@ -18,6 +18,8 @@ const BINARY_BYTES_PER_TOKEN = 500;
 const UNKNOWN_BODY_TOKENS = 1000;
 
 const STARTS_AS_JSON = /^\s*[{[]/;
+/** A field's name can be written with escapes. */
+const MAY_NAME_MODEL = /model|\\u/;
 
 function hasBody(request: RawRequest): boolean {
   const { 'content-length': length, 'transfer-encoding': encoding } = request.headers;
@@ -27,7 +29,9 @@ function hasBody(request: RawRequest): boolean {
 
 function fromText(text: string, bytes: number): Body {
   const parsed = STARTS_AS_JSON.test(text) ? parseJson(text.trimStart()) : undefined;
-  return { content: parsed ?? (text || undefined), uncountedTokens: 0, bytes };
+  const isUnreadable = parsed === undefined && STARTS_AS_JSON.test(text) && MAY_NAME_MODEL.test(text);
+  const content = isUnreadable ? { model: UNREADABLE_MODEL, texts: [text] } : (parsed ?? (text || undefined));
+  return { content, uncountedTokens: 0, bytes };
 }
 
 /** The library is loaded only for a body that is not in UTF-8. */

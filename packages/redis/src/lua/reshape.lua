@@ -35,6 +35,9 @@ local function reshape(old, limit)
     end
   elseif new.kind == SLIDING then
     new.log = appendColumns({ old.updatedAt }, oldUsed, 0)
+  elseif new.kind == CALENDAR and old.kind == SLIDING and #old.log > 0 then
+    -- A calendar keeps the total if its last charge fell in the present period.
+    new.updatedAt = old.log[#old.log - #old]
   end
   return new
 end
