@@ -64,8 +64,10 @@ describe.each(frameworks)('$name', (framework) => {
         { path: GEMINI, headers: inHeader },
         { path: '/search?key=colour', headers: inHeader },
         { path: `${GEMINI}?key=AIza2`, headers: inHeader },
+        { path: '/v1beta/cachedContents?key=AIza1' },
+        { path: '/v1/tunedModels/mine:generateContent?key=AIza1' },
       ]);
-      expect([found.length, new Set(found).size, responses[3].status]).toEqual([3, 1, 400]);
+      expect([found.length, new Set(found).size, responses[3].status]).toEqual([5, 1, 400]);
     });
   });
 

@@ -65,6 +65,21 @@ describe.each(stores)('$name store', (store) => {
     await expect(limiter.reset(call, { limit: 'kye' })).rejects.toThrow('limit must be one of key, project, all');
     await expect(limiter.reset(call, { limit: undefined })).rejects.toThrow('limit must be one of');
   });
+
+  test('a credit or a reset that would miss its meter throws, and changes nothing', async () => {
+    const { limiter, left } = setUp(['project', 'all'].map((by) => ({ name: by, by, usd: 100, per: 'month' })));
+    const call = { key: 'a', labels: { project: 'p' } };
+    await limiter.adjust(call, { usd: 20 });
+    const mistakes = [
+      [() => limiter.adjust({ labels: { project: undefined } }, { usd: -5 }), 'one with a key, a label or a model'],
+      [() => limiter.adjust(call, { usd: -5 }), "{ limit: 'project' }"],
+      [() => limiter.adjust({ key: 'a' }, { usd: -5 }, { limit: 'project' }), 'one with a project'],
+      [() => limiter.reset({ key: 'a' }, { limit: 'project' }), 'one with a project'],
+      [() => limiter.adjust(call, { tokens: -5 }, { limit: 'all' }), 'a unit that "all" counts'],
+    ];
+    for (const [mistake, message] of mistakes) await expect(mistake()).rejects.toThrow(message);
+    expect(await left(call)).toEqual([80, 80]);
+  });
 });
 
 /** Each gives a function that opens the same meters again and again. */

@@ -77,10 +77,11 @@ describe.each(frameworks)('$name', (framework) => {
     expect((await app.post()).status).toBe(200);
   });
 
-  test('a batch in a request charges the lease that it is given, and otherwise nobody', async () => {
-    const { upstream, use } = await clientWith();
+  test('a batch charges through fetchFor alone, because a queue can leak its context too', async () => {
+    const { upstream, openai, use } = await clientWith();
     async function handler({ lease, headers }) {
-      const results = await upstream.batch([10, 20], (tokens) => use(tokens), headers.named ? { lease } : {});
+      const client = headers.named ? openai.withOptions({ fetch: upstream.fetchFor(lease) }) : openai;
+      const results = await upstream.batch([10, 20], (tokens) => use(tokens, client), { lease });
       return { body: results.map(({ ok }) => ok) };
     }
     const app = await serve(framework, { limits, estimate: input(0) }, { handler });

@@ -9,66 +9,75 @@ export type Amounts = { [Name in Exclude<Unit, 'concurrency'>]?: number };
 
 const ADJUSTABLE = UNITS.filter((unit) => unit !== 'concurrency');
 
-/** A key that is misspelt or missing would change someone else's meters, or everyone's, so that is an error. */
-function targetOf(call: Call): Caller {
+/** Whose meters an operator means, and on which limits. */
+interface Target {
+  readonly caller: Caller;
+  /** The key and the labels that the call gives a value, by field name. With none, it means everyone's meters. */
+  readonly named: readonly string[];
+  readonly limits: readonly Limit[];
+  /** Whether `limits` is the one limit that the operator asked for by name. */
+  readonly isChosen: boolean;
+}
+
+/** A key or label that is misspelt or missing would change someone else's meters, or everyone's, so that is an error. */
+export function targetOf(call: Call, options: { limit?: string }, all: readonly Limit[]): Target {
+  checkFields('the options', options, ['limit']);
   checkFields('the call', call, CALL_FIELDS);
   if ('key' in call && call.key === undefined) throw invalid('key', 'a string or a number, or left out', undefined);
-  return callerOf(call);
+  const caller = callerOf(call);
+  const named = Object.entries({ ...caller.labels, key: call.key })
+    .filter(([, value]) => value !== undefined && value !== null)
+    .map(([field]) => field);
+  if (named.length === 0 && ('labels' in call || (Object.keys(call).length > 0 && caller.model === undefined))) {
+    throw invalid('the call', "one with a key, a label or a model, or {} for everyone's meters", call);
+  }
+  if (!('limit' in options)) return { caller, named, limits: all, isChosen: false };
+
+  const limit = all.find(({ name }) => name === options.limit);
+  if (!limit) throw invalid('limit', `one of ${all.map(({ name }) => name).join(', ')}`, options.limit);
+  const missing = limit.by.find((field) => field !== 'all' && field !== 'model' && !named.includes(field));
+  if (missing && named.length > 0) throw invalid('the call', `one with a ${missing}, for "${limit.name}"`, call);
+  return { caller, named, limits: [limit], isChosen: true };
 }
 
-/** The limits that `options` lets an operator touch. */
-export function chosenLimits(options: { limit?: string }, limits: readonly Limit[]): readonly Limit[] {
-  checkFields('the options', options, ['limit']);
-  if (!('limit' in options)) return limits;
-  const named = limits.filter(({ name }) => name === options.limit);
-  if (named.length === 0) throw invalid('limit', `one of ${limits.map(({ name }) => name).join(', ')}`, options.limit);
-  return named;
+/** Whether the limit keeps a meter for one of these fields. With no fields, every limit counts. */
+function isKeptBy({ by }: Limit, fields: readonly string[]): boolean {
+  return fields.length === 0 || by.some((field) => fields.includes(field));
 }
 
-function names(field: string, call: Call, { labels }: Caller): boolean {
-  return ((field === 'key' ? call.key : labels[field]) ?? null) !== null;
-}
-
-function namesNobody(call: Call, caller: Caller): boolean {
-  return !['key', ...Object.keys(caller.labels)].some((field) => names(field, call, caller));
-}
-
-/** A call with a key is credited on that key's limits alone. Its labels may be there only to choose its plan. */
-function isOwnLimit({ by }: Limit, call: Call, caller: Caller): boolean {
-  if (call.key !== undefined) return by.includes('key');
-  return namesNobody(call, caller) || by.some((field) => names(field, call, caller));
-}
-
-/** The entries for `limiter.adjust`. A credit goes only to the call's own limits, unless the limit `isChosen`. */
-export function adjustment(call: Call, amounts: Amounts, limits: readonly Limit[], isChosen: boolean): LimitEntry[] {
+/** The entries for `limiter.adjust`. Spend goes to every limit that covers the call, and a credit only to its own. */
+export function adjustment({ caller, named, limits, isChosen }: Target, amounts: Amounts): LimitEntry[] {
   checkFields('amounts', amounts, ADJUSTABLE);
   for (const [unit, amount] of Object.entries(amounts)) {
     const isValid = amount === undefined || (Number.isFinite(amount) && amount <= Number.MAX_SAFE_INTEGER);
     if (!isValid) throw invalid(`amounts.${unit}`, 'a finite number up to 2^53', amount);
   }
-  const caller = targetOf(call);
-  const isCredited = (limit: Limit): boolean => isChosen || isOwnLimit(limit, call, caller);
   const changeOf = (unit: Unit): number => (unit === 'concurrency' ? 0 : inMeterUnits(unit, amounts[unit] ?? 0));
-  return limits
+  if (isChosen && Object.values(amounts).some(Boolean) && !limits[0]!.units.some(changeOf)) {
+    throw invalid('amounts', `in a unit that "${limits[0]!.name}" counts`, amounts);
+  }
+  const changes = limits
     .filter((limit) => limit.units.some(changeOf) && limit.covers?.(caller) !== false)
-    .flatMap((limit) => limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, changeOf(quota.unit))))
-    .filter(({ limit, charge }) => charge > 0 || (charge < 0 && isCredited(limit)));
+    .flatMap((limit) => limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, changeOf(quota.unit))));
+
+  // Beside a key, labels may be there only to choose its plan.
+  const owner = named.includes('key') ? ['key'] : named;
+  const credits = changes.filter(({ charge }) => charge < 0);
+  const ownCredits = credits.filter(({ limit }) => isChosen || isKeptBy(limit, owner));
+  if (credits.length > 0 && ownCredits.length === 0) {
+    throw invalid('limit', `named, as in { limit: '${credits[0]!.limit.name}' }, to credit a shared limit`, undefined);
+  }
+  return [...changes.filter(({ charge }) => charge > 0), ...ownCredits];
 }
 
 /**
  * The entries for `limiter.reset`. Clearing one tenant must not clear what it shares with others, so a wider meter has
  * to be asked for by itself. The call need not have the labels that a plan depends on, so no amount function is called.
  */
-export function clearance(call: Call, limits: readonly Limit[], isChosen: boolean): LimitEntry[] {
-  const caller = targetOf(call);
-  const isForEveryone = namesNobody(call, caller);
-  if (isForEveryone && ('labels' in call || (Object.keys(call).length > 0 && caller.model === undefined))) {
-    throw invalid('the call of reset()', "one with a key, a label or a model, or left out for everyone's meters", call);
-  }
+export function clearance({ caller, named, limits, isChosen }: Target): LimitEntry[] {
   return limits.flatMap((limit) => {
     const isForOtherModel = caller.model !== undefined && limit.covers?.(caller) === false;
-    const isCleared = isChosen || isForEveryone || limit.by.some((field) => names(field, call, caller));
-    if (isForOtherModel || !isCleared) return [];
+    if (isForOtherModel || !(isChosen || isKeptBy(limit, named))) return [];
     return limit.units
       .filter((unit) => unit !== 'concurrency')
       .map((unit) => entryFor(limit, caller, { unit, index: 0, amount: 0, size: 1, rate: 0 }, -Number.MAX_VALUE));

@@ -25,7 +25,8 @@ export interface Decision {
   readonly correctShare: ((tokens: number) => void) | undefined;
 }
 
-/** A lower rank is served first. Rank 0 is for the further calls of open leases. */
+/** A lower rank is served first. The further calls of open leases come before every priority. */
+export const FURTHER_CALL_RANK = 0;
 export const RANKS = 5;
 const RANK_OF: Readonly<Record<Priority, number>> = { critical: 1, high: 2, normal: 3, low: 4 };
 

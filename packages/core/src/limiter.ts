@@ -1,5 +1,5 @@
 import { checkFields, type Duration, invalid, type MaybePromise, toMilliseconds } from '@tokenweir/common';
-import { type Amounts, adjustment, chosenLimits, clearance } from './adjustments.js';
+import { type Amounts, adjustment, clearance, targetOf } from './adjustments.js';
 import type { Decision } from './admission-request.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
@@ -91,8 +91,7 @@ export class Limiter<Remote extends boolean = boolean> {
    * the caller's own limits. With `limit`, it touches the limit of that name and no other.
    */
   async adjust(call: Call, amounts: Amounts, options: { limit?: string } = {}): Promise<void> {
-    const limits = chosenLimits(options, this.#engine.registry.all);
-    await this.#change(adjustment(call, amounts, limits, 'limit' in options));
+    await this.#change(adjustment(targetOf(call, options, this.#engine.registry.all), amounts));
   }
 
   /**
@@ -102,8 +101,7 @@ export class Limiter<Remote extends boolean = boolean> {
   async reset(...args: [call?: Call, options?: { limit?: string }]): Promise<void> {
     // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
     const [call, options = {}] = args.length === 0 ? [{}] : args;
-    const limits = chosenLimits(options, this.#engine.registry.all);
-    await this.#change(clearance(call!, limits, 'limit' in options));
+    await this.#change(clearance(targetOf(call!, options, this.#engine.registry.all)));
   }
 
   /**

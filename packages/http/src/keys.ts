@@ -71,9 +71,11 @@ function isShortLived(credential: string): boolean {
   return typeof exp === 'number' && exp - (typeof iat === 'number' ? iat : Date.now() / 1000) <= DAY_SECONDS;
 }
 
+const GEMINI_QUERY = /^(?=[^?#]*\/(?:v1alpha|v1beta|models|tunedModels)[/?])[^?#]*\?([^#]*)/;
+
 /** Google's clients may send the key in the query of a Gemini URL. Elsewhere `key` may mean anything. */
 function keysInQuery(url = ''): string[] {
-  const [, query] = /\/models(?:\/[^/?#]+)?\?([^#]*)/.exec(url) ?? [];
+  const [, query] = GEMINI_QUERY.exec(url) ?? [];
   return query ? new URLSearchParams(query).getAll('key').map((key) => key.trim()) : [];
 }
 

@@ -29,7 +29,7 @@ export interface BatchOptions {
   priority?: Priority;
   /** How long each call may wait for quota. Default `'10m'`. */
   maxWait?: Duration;
-  /** Who pays. With `caller: 'context'`, the default is the current lease. */
+  /** Who pays under `caller: 'context'`. The default is the current lease. */
   lease?: Lease;
   /** Stops the batch. The results so far are kept, and items that were cut off have the abort's reason as their error. */
   signal?: AbortSignal;
@@ -64,7 +64,6 @@ async function inGroups<Item, Value>(
     signal,
     priority: priorityOf(options.priority ?? 'low'),
     maxWaitMs: toMilliseconds('maxWait', options.maxWait ?? '10m'),
-    hasOwnLease: options.lease !== undefined,
   };
   const total = Array.isArray(items) ? items.length : items instanceof Set ? items.size : undefined;
 

@@ -103,7 +103,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     async fetch(input, init) {
       const context = currentContext();
       // Async context leaks through queues, and that cannot be detected. So it decides who pays only if the user says so.
-      const isGuess = !settings.trustsContext && !context?.batch?.hasOwnLease && leasesOf(context?.lease).length > 0;
+      const isGuess = !settings.trustsContext && leasesOf(context?.lease).length > 0;
       return isGuess ? finalError(400, 'caller_not_named', CALLER_NOT_NAMED) : send(settings, context, input, init);
     },
     fetchFor(lease) {

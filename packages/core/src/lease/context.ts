@@ -11,8 +11,6 @@ export interface Context {
     readonly priority: Priority;
     readonly maxWaitMs: number;
     readonly signal: AbortSignal | undefined;
-    /** Whether the batch was told its lease, as opposed to finding it in the context. */
-    readonly hasOwnLease: boolean;
   };
 }
 

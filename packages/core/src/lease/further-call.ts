@@ -1,4 +1,4 @@
-import { AdmissionRequest, type CallSize } from '../admission-request.js';
+import { AdmissionRequest, type CallSize, FURTHER_CALL_RANK } from '../admission-request.js';
 import type { Call } from '../call.js';
 import { countsUsage } from '../limits/options.js';
 import type { LimitEntry, MeterStatus } from '../meters/entry.js';
@@ -31,7 +31,7 @@ export class FurtherCall extends AdmissionRequest {
     this.#lease = lease;
     this.madeBy = madeBy;
     this.isOwnRequest = madeBy === 'upstream' && !lease.isOpen;
-    if (!this.isOwnRequest) this.rank = 0;
+    if (!this.isOwnRequest) this.rank = FURTHER_CALL_RANK;
     this.#borrow([...this.entries, ...engine.shadowEntriesOf(this)]);
   }
 

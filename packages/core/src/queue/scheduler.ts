@@ -1,5 +1,5 @@
 import { andThen, deferred, type MaybePromise } from '@tokenweir/common';
-import type { AdmissionRequest, Decision } from '../admission-request.js';
+import { type AdmissionRequest, type Decision, FURTHER_CALL_RANK } from '../admission-request.js';
 import type { Clock } from '../clock.js';
 import { type LimitEntry, type Reading, reversalOf } from '../meters/entry.js';
 import {
@@ -52,7 +52,7 @@ export class Scheduler {
   }
 
   get isClosed(): boolean {
-    return this.#closedFrom === 0;
+    return this.#closedFrom === FURTHER_CALL_RANK;
   }
 
   /**
@@ -92,7 +92,9 @@ export class Scheduler {
     const now = this.#clock.now();
     const waiters = this.backlogs.all();
     for (const { flow } of waiters) this.#queues.wake(flow!.queue);
-    const newCalls = waiters.filter(({ request }) => request.rank > 0).map((waiter) => this.#remove(waiter));
+    const newCalls = waiters
+      .filter(({ request }) => request.rank > FURTHER_CALL_RANK)
+      .map((waiter) => this.#remove(waiter));
     this.#serve(now);
     for (const waiter of newCalls) {
       try {
@@ -107,7 +109,7 @@ export class Scheduler {
   /** Refuses waiters and later requests. With `'new calls'`, the further calls of open leases carry on. */
   close(to: 'new calls' | 'all calls' = 'all calls'): void {
     const now = this.#clock.now();
-    this.#closedFrom = Math.min(this.#closedFrom, to === 'new calls' ? 1 : 0);
+    this.#closedFrom = Math.min(this.#closedFrom, to === 'new calls' ? FURTHER_CALL_RANK + 1 : FURTHER_CALL_RANK);
     for (const waiter of this.backlogs.all().filter(({ request }) => request.rank >= this.#closedFrom)) {
       this.#remove(waiter).resolve(waiter.request.decided(CLOSED, [], now));
     }
@@ -249,7 +251,7 @@ function asQueueFull({ limit, retryAfterMs }: Refusal): Refusal {
   return refusal('queue_full', 'Too many requests are waiting.', limit, retryAfterMs);
 }
 
-/** Whether the request cannot be served by its deadline. */
+/** Whether the request cannot be served by its deadline. Nobody waits for a calendar budget to start its next period. */
 function isHopeless(request: AdmissionRequest, { outcome, meters }: Reading, now: number): boolean {
   const leftMs = request.deadline - now;
   if (outcome === 'unavailable' || leftMs <= 0) return true;
