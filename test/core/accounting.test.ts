@@ -76,7 +76,7 @@ describe.each(stores)('$name store', (store) => {
       const lease = await limiter.acquire({ inputTokens: 100, maxOutputTokens: 30_000 });
       await clock.advance('25h');
       lease.settle();
-      expect(await left()).toEqual([10_000]);
+      expect(await left()).toEqual([40_000 - 1024]);
       lease.add({ inputTokens: 100, outputTokens: 200 });
       expect(await left()).toEqual([39_800]);
     },

@@ -42,7 +42,7 @@ test('a file in format 1 opens whole', async () => {
   expect(await left({ key: 'acme' })).toEqual([7, 59, 3100, 3000]);
 });
 
-test('holds that were open when the process ended count as spent, and its slots are free', async () => {
+test('a call that was open when the process ended is charged its input and a usual reply, and its slot is free', async () => {
   const path = scratchFile();
   const limits = [{ ...budget, concurrency: 1 }];
   const script = `
@@ -50,7 +50,7 @@ test('holds that were open when the process ended count as spent, and its slots 
     const options = { ...${JSON.stringify({ limits, prices })}, store: fileStore(process.argv[1]), clock: fakeClock() };
     createLimiter(options).tryAcquire({ model: 'flat', inputTokens: 1000, maxOutputTokens: 2000 });`;
   execFileSync(process.execPath, ['-e', script, path], { cwd: root });
-  expect(await open(path, limits).left()).toEqual([7, 1]);
+  expect(await open(path, limits).left()).toEqual([7.976, 1]);
 });
 
 test.each([
@@ -73,7 +73,7 @@ test('a write that never finished is ignored, and a newer format is refused', as
   const { limiter, left } = open(path);
   expect(await left()).toEqual([4]);
   await limiter.close();
-  writeFileSync(path, String(readFileSync(path)).replace('state 1', 'state 2'));
+  writeFileSync(path, String(readFileSync(path)).replace('state 2', 'state 3'));
   expect(() => open(path)).toThrow('from a newer tokenweir');
 });
 

@@ -17,7 +17,7 @@ describe.each(stores)('$name store', (store) => {
     expect(await left()).toEqual([1]);
     await clock.advance('1h');
     expect(await limiter.remaining()).toEqual([
-      { limit: 'limit-1', unit: 'requests', capacity: 2, remaining: 2, resetMs: 0 },
+      { limit: 'limit-1', unit: 'requests', capacity: 2, used: 0, held: 0, remaining: 2, resetMs: 0 },
     ]);
   });
 
@@ -153,13 +153,27 @@ describe.each(stores)('$name store', (store) => {
       expect(await left()).toEqual([4, 870, 1]);
     });
 
-    test('extend fails at once if only holds block it, or if it can never fit', async () => {
+    test("extend waits for another lease's hold, and fails at once if it can never fit", async () => {
       const { limiter, left } = setUp([{ tokens: 1000 }]);
       const lease = await limiter.acquire(input(10));
-      await limiter.acquire({ maxOutputTokens: 900 });
-      await expect(lease.extend(input(500))).rejects.toMatchObject({ name: 'LimitError', status: 429 });
+      const other = await limiter.acquire({ maxOutputTokens: 900 });
       await expect(lease.extend(input(5000))).rejects.toMatchObject({ status: 413 });
+      const extension = lease.extend(input(500));
       expect(await left()).toEqual([90]);
+      other.settle({ outputTokens: 100 });
+      await extension;
+      expect(await left()).toEqual([400]);
+    });
+
+    test('of two leases whose extensions wait for each other, one fails at once', async () => {
+      const { limiter } = setUp([{ tokens: 1000 }]);
+      const leases = [await limiter.acquire({ maxOutputTokens: 500 }), await limiter.acquire({ maxOutputTokens: 500 })];
+      const extend = (lease) =>
+        lease.extend(input(700)).then(
+          () => 200,
+          (error) => lease.cancel() ?? error.status,
+        );
+      expect((await Promise.all(leases.map(extend))).sort()).toEqual([200, 429]);
     });
 
     test("each call counts against its own model's limits, even after the lease has ended", async () => {

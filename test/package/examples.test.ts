@@ -49,7 +49,7 @@ test('the plans example gives each tenant its budget', async () => {
     await ask('demo-free', 30_000),
     await ask('demo-pro', 30_000),
     await ask('other', 1),
-  ]).toEqual([200, 413, 200, 401]);
+  ]).toEqual([200, 200, 200, 401]);
   const { json } = await send(`${url}/usage`, undefined, { method: 'GET', ...as('demo-free') }).whole();
   expect(json().find(({ unit }) => unit === 'usd')).toMatchObject({
     capacity: 0.1,

@@ -17,7 +17,8 @@ import { setUpUpstream } from '../support/upstream.js';
 const AMPLE = 1e6;
 /** Microdollars per token. The request is for `main`. */
 const PRICE = { main: 2, side: 5 };
-const ESTIMATE = { model: 'main', inputTokens: 1000, maxOutputTokens: 500 };
+/** Its cap is below every reply, so that a usual reply within the cap is always the cap. */
+const ESTIMATE = { model: 'main', inputTokens: 1000, maxOutputTokens: 6 };
 const WORDS_SEEN = 5;
 
 const limitsOf = (version) => [

@@ -20,7 +20,8 @@ const ROUND = 300;
 const CLIENTS = 48;
 const CAPACITY = 1e12;
 const KEYS = 8;
-const RESERVED = 150;
+/** The input and a usual reply, which here is also the cap. */
+const UNSEEN = 109;
 const BODY = JSON.stringify(chatRequest());
 
 setFlagsFromString('--expose-gc');
@@ -62,16 +63,16 @@ const scenarios = [
   {
     leaves: 'at once',
     cost: () => 10,
-    handle: ({ lease }) => lease.settle({ inputTokens: 7, outputTokens: 3 }) ?? { body: 'done' },
+    handle: ({ lease }) => lease.settle({ inputTokens: 1, outputTokens: 9 }) ?? { body: 'done' },
   },
   {
     leaves: 'in the handler',
-    cost: () => RESERVED,
+    cost: () => UNSEEN,
     handle: ({ lease }) => once(lease.signal, 'abort').then(() => ({ body: 'late' })),
   },
   { leaves: 'mid-stream', cost: () => 105, handle: () => events(unfinished(chatChunk(words(5)))) },
 ];
-const hanging = { leaves: 'in the handler', cost: () => RESERVED, handle: () => new Promise(() => {}) };
+const hanging = { leaves: 'in the handler', cost: () => UNSEEN, handle: () => new Promise(() => {}) };
 
 function clientFor(url, isHttp2) {
   const agent = new http.Agent({ keepAlive: true });
@@ -127,7 +128,7 @@ describe.each(stores.slice(0, 3))('$name store', (store) => {
     const options = {
       limiter,
       key: (request) => request.headers.id % KEYS,
-      estimate: { inputTokens: 100, maxOutputTokens: 50 },
+      estimate: { inputTokens: 100, maxOutputTokens: 9 },
     };
     const { server } = await framework.build({ options, handler, http2: framework.isHttp2 });
     const { url, stop } = await listen(server);

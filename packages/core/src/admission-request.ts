@@ -1,10 +1,11 @@
 import { DEFAULT_OUTPUT_TOKENS, type Hints, NO_HINTS } from '@tokenweir/llm';
 import { type Call, type Caller, type Priority, priorityOf, quantity, weightOf } from './call.js';
 import type { Engine } from './engine.js';
+import { BudgetHolds, isOnBudget } from './lease/budget-holds.js';
 import type { RecentUsage } from './lease/hold-estimator.js';
 import { sizeEntry } from './lease/hold-size.js';
 import type { LimitSet } from './limits/limit.js';
-import type { LimitEntry, MeterStatus } from './meters/entry.js';
+import type { LimitEntry, MeterStatus, Reading } from './meters/entry.js';
 import type { Refusal } from './refusal.js';
 
 /** What is known of a call's size before it is made. */
@@ -47,13 +48,25 @@ export class AdmissionRequest {
   readonly maxWaitMs: number;
   /** What like calls have used lately, if that is known. */
   recentUsage: RecentUsage | undefined;
+  /** The usual length of like replies, or 0. It is fixed at admission, so that the order of later reports cannot matter. */
+  usualReplyTokens: number;
   /** What it needs of each real limit that covers it. Shadow limits are tried after admission. */
   entries: readonly LimitEntry[];
   /** Whether it was admitted before, and a route has had it queue again. */
   isRepeat = false;
-  protected readonly engine: Engine;
+  /** It is there only if a budget covers the call. */
+  budgets: BudgetHolds | undefined;
+  readonly engine: Engine;
 
-  constructor(engine: Engine, call: Call & CallSize, sets: readonly LimitSet[], arrivedAt: number, maxWaitMs: number) {
+  /** `ofLease` is for a further call, and is what its lease knows of the budgets. */
+  constructor(
+    engine: Engine,
+    call: Call & CallSize,
+    sets: readonly LimitSet[],
+    arrivedAt: number,
+    maxWaitMs: number,
+    ofLease?: BudgetHolds,
+  ) {
     this.engine = engine;
     this.limitSets = sets;
     this.caller = sets[sets.length - 1]!.caller;
@@ -66,7 +79,9 @@ export class AdmissionRequest {
     this.bytes = quantity('bytes', call.bytes) ?? 0;
     this.arrivedAt = arrivedAt;
     this.maxWaitMs = maxWaitMs;
+    this.budgets = ofLease && new BudgetHolds(this, ofLease);
     this.recentUsage = this.lookUpUsage(arrivedAt);
+    this.usualReplyTokens = engine.usualReplies.of(this)?.outputTokens ?? 0;
     this.entries = this.entriesOn('real');
   }
 
@@ -79,6 +94,22 @@ export class AdmissionRequest {
     return { model: this.caller.model, inputTokens, maxOutputTokens, hints };
   }
 
+  /** The cap of each reply, if a budget has lowered it and it can be written into the request. */
+  get loweredCap(): number | undefined {
+    return this.hints.leastCap === undefined ? undefined : this.budgets?.cap;
+  }
+
+  /** The cap over all its replies that the provider gets, or `Infinity` if it gets none. */
+  get sentCap(): number {
+    const { loweredCap } = this;
+    return loweredCap === undefined ? (this.maxOutputTokens ?? Infinity) : loweredCap * this.hints.replies;
+  }
+
+  /** The most that each reply should use. It is `undefined` if there is no cap and no budget needs one. */
+  get allowedOutput(): number | undefined {
+    return this.budgets?.cap ?? (this.maxOutputTokens && Math.floor(this.maxOutputTokens / this.hints.replies));
+  }
+
   /** The best guess at what it will use. A hold is larger, to be safe. */
   get expectedTokens(): number {
     const output = Math.round(this.recentUsage?.outputTokens ?? DEFAULT_OUTPUT_TOKENS);
@@ -86,26 +117,32 @@ export class AdmissionRequest {
   }
 
   /** Its entries on the real limits or on the shadow ones. It throws if an amount function does. */
-  entriesOn(kind: 'real' | 'shadow'): LimitEntry[] {
+  entriesOn(kind: 'real' | 'shadow'): readonly LimitEntry[] {
     let entries: LimitEntry[] | undefined;
     for (const { caller, limits } of this.limitSets) {
       for (const limit of limits) {
         if (limit.isShadow !== (kind === 'shadow') || limit.covers?.(caller) === false) continue;
         const scope = limit.scopeOf(caller);
-        const own = limit
-          .quotasFor(caller)
-          .map((quota) => sizeEntry(this, limit, caller, scope, quota, this.engine.pricing));
+        const own = limit.quotasFor(caller).map((quota) => sizeEntry(this, limit, caller, scope, quota));
         if (entries) entries.push(...own);
         else entries = own;
       }
     }
-    return entries ?? [];
+    return this.withBudgetHolds(entries ?? []);
   }
 
   /** Sizes a waiter's entries again, by the caller's present plan and by what has been learned since it came. */
   resize(now: number): void {
     this.recentUsage = this.lookUpUsage(now);
+    this.usualReplyTokens = this.engine.usualReplies.of(this)?.outputTokens ?? 0;
     this.entries = this.resized(this.entries);
+  }
+
+  /** Sizes its holds by what a reading shows its budgets to have left. Returns whether they may have changed. */
+  fitTo(reading: Reading): boolean {
+    if (!this.budgets?.learn(reading)) return false;
+    this.entries = this.budgets.size(this.entries);
+    return true;
   }
 
   /** Works out its entries afresh, after the limits have changed. */
@@ -125,7 +162,9 @@ export class AdmissionRequest {
     now: number,
     correctShare?: Decision['correctShare'],
   ): Decision {
-    return { request: this, refusal, meters, decidedAt: now, waitedMs: Math.round(now - this.arrivedAt), correctShare };
+    const explained = refusal && this.budgets ? this.budgets.explain(refusal) : refusal;
+    const waitedMs = Math.round(now - this.arrivedAt);
+    return { request: this, refusal: explained, meters, decidedAt: now, waitedMs, correctShare };
   }
 
   protected lookUpUsage(now: number): RecentUsage | undefined {
@@ -133,14 +172,23 @@ export class AdmissionRequest {
   }
 
   protected resized(entries: readonly LimitEntry[]): readonly LimitEntry[] {
-    const { registry, pricing } = this.engine;
-    if (!this.recentUsage && entries.every(({ limit }) => limit.fixedQuotas && limit === registry.latest(limit)))
-      return entries;
-    return entries.flatMap((entry) => {
+    const { registry } = this.engine;
+    if (!this.recentUsage && entries.every(({ limit }) => limit.fixedQuotas && limit === registry.latest(limit))) {
+      return this.withBudgetHolds(entries);
+    }
+    const resized = entries.flatMap((entry) => {
       const limit = registry.latest(entry.limit);
       const quota = limit.quotasIfAny(entry.caller).find(({ unit }) => unit === entry.quota.unit);
-      if (quota) return sizeEntry(this, limit, entry.caller, entry.scope, quota, pricing);
+      if (quota) return sizeEntry(this, limit, entry.caller, entry.scope, quota);
       return limit === entry.limit ? entry : [];
     });
+    return this.withBudgetHolds(resized);
+  }
+
+  /** Holds on budgets are sized together, because the tightest budget sets the cap for all. */
+  protected withBudgetHolds(entries: readonly LimitEntry[]): readonly LimitEntry[] {
+    if (!this.engine.hasBudgets || !entries.some(isOnBudget)) return entries;
+    this.budgets ??= new BudgetHolds(this, undefined);
+    return this.budgets.size(entries);
   }
 }

@@ -15,7 +15,7 @@ export interface Call {
   labels?: Labels;
   /** Default 0. */
   inputTokens?: number;
-  /** The output cap. With none, 1,024 tokens are held. */
+  /** The output cap. With none, a budget holds the most that the model can produce, and other limits 1,024 tokens. */
   maxOutputTokens?: number;
   /** Default `'normal'`. */
   priority?: Priority;

@@ -16,6 +16,7 @@ import { type CallEvent, Events } from './events.js';
 import type { FurtherCalls } from './lease/further-calls.js';
 import { HoldEstimator } from './lease/hold-estimator.js';
 import { MeteredLease } from './lease/lease.js';
+import { UsualReplies } from './lease/usual-replies.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
 import { LimitRegistry } from './limits/registry.js';
@@ -67,9 +68,13 @@ export class Engine {
   readonly pricing: Pricing;
   readonly events: Events = new Events();
   readonly holdEstimator: HoldEstimator = new HoldEstimator();
+  readonly usualReplies: UsualReplies = new UsualReplies();
   /** The further calls of each lease that has one waiting. */
   readonly waitingLeases: Set<FurtherCalls> = new Set();
+  /** The open leases and calls that hold part of a budget. A worst case is far too much to charge, so `close` ends them. */
+  readonly running: Set<{ readonly onClose: (() => MaybePromise<unknown>) | undefined }> = new Set();
   hasShadows = false;
+  hasBudgets = false;
   /** It is true until the event loop next turns. The middleware warns of a limiter that was made inside a request. */
   isNew = true;
   admitted = 0;
@@ -234,7 +239,7 @@ export class Engine {
   }
 
   /** A shadow limit never gets in a call's way, even by throwing. */
-  shadowEntriesOf(request: AdmissionRequest): LimitEntry[] {
+  shadowEntriesOf(request: AdmissionRequest): readonly LimitEntry[] {
     try {
       return this.hasShadows ? request.entriesOn('shadow') : [];
     } catch (cause) {
@@ -246,6 +251,7 @@ export class Engine {
   #prepare(limits: readonly Limit[]): void {
     this.store.backend.define?.(limits);
     this.hasShadows ||= limits.some(({ isShadow }) => isShadow);
+    this.hasBudgets ||= limits.some(({ isBudget }) => isBudget);
     if (limits.some(({ units }) => units.includes('usd'))) loadPriceList();
   }
 }

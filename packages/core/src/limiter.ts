@@ -140,18 +140,19 @@ export class Limiter<Remote extends boolean = boolean> {
 
   /**
    * Refuses the waiters and all later calls, and closes the store. With `drain`, open leases first get that long to end,
-   * so that they are charged their real usage.
+   * so that they are charged their real usage. Those that are still open are charged what has been seen of them.
    */
   async close(options: { drain?: Duration } = {}): Promise<void> {
     checkFields('the options of close()', options, ['drain']);
     const drainMs = toMilliseconds('drain', options.drain ?? 0);
-    const { scheduler, store } = this.#engine;
+    const { scheduler, store, running } = this.#engine;
     if (drainMs > 0 && !scheduler.isClosed) {
       scheduler.close('new calls');
       this.#draining ??= this.#engine.drain(drainMs);
       await this.#draining;
     }
     scheduler.close();
+    if (running.size > 0) await Promise.all(Array.from(running, ({ onClose }) => onClose?.()));
     await store.backend.close?.();
   }
 

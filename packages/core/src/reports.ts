@@ -41,6 +41,10 @@ export interface Remaining {
   readonly limit: string;
   readonly unit: Unit;
   readonly capacity: number;
+  /** What has been charged. It is above `capacity` in debt. */
+  readonly used: number;
+  /** What is set aside for calls that are running. */
+  readonly held: number;
   /** Holds are deducted, and it is never below 0. */
   readonly remaining: number;
   /** The time until everything used so far has come back. */
@@ -68,12 +72,14 @@ export function summaryOf({ name, reach, period, fixedQuotas = [] }: Limit): Sta
   };
 }
 
-export function remainingOf({ entry: { limit, quota }, room, resetMs }: MeterStatus): Remaining {
+export function remainingOf({ entry: { limit, quota }, room, held, resetMs }: MeterStatus): Remaining {
   const { unit, size } = quota;
   return {
     limit: limit.name,
     unit,
     capacity: inOwnUnits(unit, size),
+    used: inOwnUnits(unit, Math.max(size - room - held, 0)),
+    held: inOwnUnits(unit, held),
     remaining: inOwnUnits(unit, Math.max(room, 0)),
     resetMs,
   };

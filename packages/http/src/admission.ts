@@ -1,11 +1,12 @@
-import type { MaybePromise } from '@tokenweir/common';
+import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
-import { bindTo, type MeteredLease } from '@tokenweir/core/internal';
+import { bindTo, type MeteredLease, notePolledUsage } from '@tokenweir/core/internal';
 import type { RequestLease } from './adapter.js';
+import { checkCap, outputOf } from './cap.js';
 import type { Ending, Exchange } from './exchange.js';
-import { type HeaderStyle, limitHeaders } from './headers.js';
+import { CAP_HEADER, type HeaderStyle, limitHeaders } from './headers.js';
 import type { Inspection } from './inspection.js';
-import { settleBy } from './settlement.js';
+import { lacksUsage, outcomeOfResponse } from './settlement.js';
 
 const ADMISSION = Symbol('tokenweir.admission');
 
@@ -22,6 +23,8 @@ export class Admission implements RequestLease {
   /** What the body showed when only shadow limits or listeners wanted to know. No decision may depend on it. */
   passiveInspection: Inspection | undefined;
   readonly #nameRoute: () => string;
+  /** The cap that has been written into its parsed body. */
+  #writtenCap: number | undefined;
 
   /** `identity` is the object that stands for the request in every middleware. */
   static of(identity: object): Admission | undefined {
@@ -39,10 +42,18 @@ export class Admission implements RequestLease {
     return this.exchange.signal;
   }
 
+  get maxOutputTokens(): number | undefined {
+    const least = Math.min(...this.leases.map(({ maxOutputTokens = Infinity }) => maxOutputTokens));
+    return least === Infinity ? undefined : least;
+  }
+
   /** With no usage it does nothing, because the response has more to say than the reservation. */
   settle(usage?: UsageReport): void {
     if (usage === undefined) return;
-    for (const lease of this.leases) lease.settle(usage);
+    for (const lease of this.leases) {
+      lease.settle(usage);
+      if (this.#writtenCap !== undefined) checkCap(lease, Number(usage.outputTokens ?? 0), this.inspection!.route);
+    }
   }
 
   cancel(): void {
@@ -68,16 +79,37 @@ export class Admission implements RequestLease {
     this.leases[index === -1 ? this.leases.length : index] = lease;
     const meters = this.leases.length === 1 ? lease.meters : this.leases.flatMap((each) => each.meters);
     this.exchange.setLimitHeaders(style === false ? undefined : limitHeaders(meters, style));
+    if (!lease.request.budgets) return;
+    lease.onClose = () => andThen(this.exchange.endingSoFar(), (ending) => this.#end(lease, ending));
+    const { loweredCap, caller } = lease.request;
+    if (loweredCap === undefined || loweredCap >= (this.#writtenCap ?? Infinity)) return;
+    this.#writtenCap = loweredCap;
+    this.exchange.noteChangedBody(this.inspection!.writeCap(loweredCap, caller.model));
+    this.announceCap(loweredCap);
+  }
+
+  /** Tells the client that a budget has lowered the cap of its call. */
+  announceCap(tokens: number): void {
+    this.exchange.setHeader(CAP_HEADER, String(tokens));
   }
 
   #settleBy(ending: Ending): void {
-    for (const lease of this.leases) {
-      if (lease.overrulesResponse || settleBy(ending, this.inspection ?? this.passiveInspection, lease)) continue;
-      const route = this.#nameRoute();
-      const message =
-        `${route} reported no usage, so an estimate was charged. Report it with the lease's settle(), ` +
-        'or ask the provider for it (stream_options.include_usage on OpenAI streams).';
-      lease.engine.events.warn({ code: 'usage_not_reported', message }, route);
-    }
+    const inspection = this.inspection ?? this.passiveInspection;
+    if (ending.reader && inspection?.isReplay) notePolledUsage(ending.reader.usage());
+    for (const lease of this.leases) this.#end(lease, ending);
+  }
+
+  #end(lease: MeteredLease, ending: Ending): void {
+    if (lease.overrulesResponse) return;
+    const inspection = this.inspection ?? this.passiveInspection;
+    const outcome = outcomeOfResponse(ending, inspection, lease);
+    if (this.#writtenCap !== undefined) checkCap(lease, outputOf(outcome), inspection!.route);
+    const isEstimated = lease.endWithResponse(outcome, inspection?.isKnownFormat ?? false);
+    if (!isEstimated || !inspection?.countsTokens || !lacksUsage(outcome, ending, lease)) return;
+    const route = this.#nameRoute();
+    const message =
+      `${route} reported no usage, so an estimate was charged. Report it with the lease's settle(), ` +
+      'or ask the provider for it (stream_options.include_usage on OpenAI streams).';
+    lease.engine.events.warn({ code: 'usage_not_reported', message }, route);
   }
 }

@@ -9,6 +9,8 @@ export interface Body {
   /** An allowance for input that is there but cannot be counted. */
   readonly uncountedTokens: number;
   readonly bytes: number;
+  /** Whether `content` is the very object that the handler will get, so that a change to it reaches the handler. */
+  readonly isShared?: boolean;
 }
 
 /** How a response went. */
@@ -19,6 +21,8 @@ export interface Ending {
   readonly wasCut: boolean;
   /** It is `undefined` if the response had no body, or the body was not read. */
   readonly reader: ResponseReader | undefined;
+  /** When the response closed or the client left, by the limiter's clock. */
+  readonly at: number;
 }
 
 /** One request and its response, as admission needs them. `node/` implements it for Node's servers. */
@@ -38,10 +42,16 @@ export interface Exchange {
    * rest, it is called a second time, since the rest may hold the usage.
    */
   watch(clock: Clock, onEnding: (ending: Ending) => void): void;
+  /** How the response stands, as if it were cut off now. */
+  endingSoFar(): MaybePromise<Ending>;
   /** The body that a parser left as `parsed`, or else a copy of the one that is still to be read. */
   readRequest(parsed: unknown, maxBytes: number): MaybePromise<Body>;
+  /** Keeps the request's `Content-Length` true of a parsed body that has been changed, for handlers that forward both. */
+  noteChangedBody(body: unknown): void;
   /** Has the response's body read for its usage as it goes out. */
   readResponse(): void;
+  /** Sets one header of the response, unless it is too late. */
+  setHeader(name: string, value: string): void;
   /** Sets the headers that describe the limits, in place of earlier ones and of any that a provider sent. */
   setLimitHeaders(headers: Record<string, string> | undefined): void;
   /** Notes that the handler has finished, which frees the slot of a request whose client has left. */

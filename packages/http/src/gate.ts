@@ -25,6 +25,7 @@ import {
 } from './options.js';
 import { Plan } from './plan.js';
 import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
+import { routeLike } from './route.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 
@@ -119,8 +120,14 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const { registry } = this.#engine;
     const limits = [...registry.general, ...registry.besideGeneral(this.#routeLimits)];
     this.#general = registry.general;
-    this.#plan = new Plan(limits.filter(({ isShadow }) => !isShadow));
-    this.#shadowPlan = new Plan(limits.filter(({ isShadow }) => isShadow));
+    this.#plan = new Plan(
+      this.#engine,
+      limits.filter(({ isShadow }) => !isShadow),
+    );
+    this.#shadowPlan = new Plan(
+      this.#engine,
+      limits.filter(({ isShadow }) => isShadow),
+    );
     if ((this.#plan.countsTokens || this.#shadowPlan.countsTokens) && !this.#options.countTokens) loadTokenizer();
   }
 
@@ -265,12 +272,4 @@ function isPreflight(method: string | undefined, request: FrameworkRequest): boo
   const { headers } = request;
   if (headers['access-control-request-method'] === undefined) return false;
   return !Number(headers['content-length']) && headers['transfer-encoding'] === undefined;
-}
-
-/** A path with its query and likely ids taken out, for when no router names the route. */
-function routeLike(url: string): string {
-  return url
-    .split(/[?#]/, 1)[0]!
-    .slice(0, 200)
-    .replace(/\/(?:\d+|[^/]{20,})(?=\/|$)/g, '/:id');
 }

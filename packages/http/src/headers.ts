@@ -7,6 +7,9 @@ export const PROVIDER_HEADERS: readonly string[] = ['requests', 'tokens'].flatMa
   ['limit', 'remaining', 'reset'].map((part) => `x-ratelimit-${part}-${unit}`),
 );
 
+/** Tells the client that a budget has lowered its output cap, and to what. */
+export const CAP_HEADER = 'x-tokenweir-max-output-tokens';
+
 const sizeOf = ({ entry }: MeterStatus): string => String(Math.floor(entry.quota.size));
 const roomOf = ({ room }: MeterStatus): string => String(Math.max(room, 0));
 const resetOf = ({ resetMs }: MeterStatus): string =>

@@ -9,20 +9,25 @@ import {
   type Usage,
 } from '@tokenweir/llm';
 import type { Body } from './exchange.js';
+import { routeLike } from './route.js';
 
 /** What one request's body shows. It is worked out once, however many limiters and routes ask. */
 export class Inspection {
   readonly bytes: number;
   /** Whether any limit has needed its tokens. */
   countsTokens = false;
+  /** Whether the reply is sure to keep to the cap. An app with its own shapes may ignore one that a client has stated. */
+  isCapBinding = false;
   readonly #request: LlmRequest;
   readonly #body: Body;
+  readonly #url: string;
   readonly #counter: TokenCounter | undefined;
   #counted: { model: string | undefined; inputTokens: number; hints: Hints } | undefined;
 
   constructor(body: Body, path: string, counter: TokenCounter | undefined) {
     this.bytes = body.bytes;
     this.#body = body;
+    this.#url = path;
     this.#counter = counter;
     this.#request = new LlmRequest(body.content, path);
   }
@@ -35,6 +40,18 @@ export class Inspection {
     return this.#request.isBackground;
   }
 
+  get isReplay(): boolean {
+    return this.#request.endpoint.isReplay;
+  }
+
+  /** Only a provider's own API is sure to stream because the body says so. */
+  get asksForStream(): boolean {
+    return this.#request.isForProvider && this.#request.isStreamed;
+  }
+
+  /** Names the route by its URL, which is all that is known of it before the router has run. */
+  readonly route = (): string => routeLike(this.#url).toLowerCase().replace(/\/$/, '');
+
   /** The usage in the response, if it is this request's. Any other API may mean something else by "usage". */
   usageIn(reader: ResponseReader): Usage | undefined {
     const { isMedia, isReplay } = this.#request.endpoint;
@@ -43,8 +60,8 @@ export class Inspection {
     return this.isKnownFormat || isMedia || isEventSource ? reader.usage() : undefined;
   }
 
-  /** `given` is the app's own estimate, which wins field by field. */
-  estimate(given: Partial<Estimate> | undefined): CallSize {
+  /** `given` is the app's own estimate, which wins field by field. `isForwarded` is false once a route has ignored a cap. */
+  estimate(given: Partial<Estimate> | undefined, isForwarded: boolean): CallSize {
     const request = this.#request;
     const model = given?.model ?? request.model;
     const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;
@@ -52,7 +69,25 @@ export class Inspection {
     // With no body there is no output either, unless there turns out to be input after all.
     const cap = this.#body.content === undefined && inputTokens > 0 ? undefined : request.maxOutputTokens;
     const maxOutputTokens = given?.maxOutputTokens ?? cap;
-    return { model, inputTokens, maxOutputTokens, hints: counted?.hints ?? { ...NO_HINTS, replies: request.replies } };
+
+    const { isForProvider } = request;
+    const isEmbedding = request.format?.name === 'openai-embeddings';
+    this.isCapBinding = isForProvider || isEmbedding || given?.maxOutputTokens !== undefined;
+    const takesCap = isForProvider && isForwarded && this.#body.isShared && given?.maxOutputTokens === undefined;
+    const hints: Hints = {
+      ...(counted?.hints ?? NO_HINTS),
+      replies: request.replies,
+      // An app that gives its own figures knows that the request is not free.
+      isFree: request.isFree && inputTokens === 0 && maxOutputTokens === 0,
+      leastCap: takesCap ? request.leastCap(model, inputTokens) : undefined,
+      isModelUnconfirmed: !isForProvider && given?.model === undefined,
+    };
+    return { model, inputTokens, maxOutputTokens, hints };
+  }
+
+  /** Lowers the cap in the parsed body, and returns that body. */
+  writeCap(tokens: number, model: string | undefined): unknown {
+    return Object.assign(this.#body.content as object, this.#request.withCap(tokens, model));
   }
 
   /** The output that went by, or 0 if no limit counts tokens. */

@@ -1,7 +1,8 @@
 import type { Call } from '@tokenweir/core';
-import { type CallSize, countsUsage, type Limit } from '@tokenweir/core/internal';
+import { type CallSize, countsUsage, type Engine, type Limit } from '@tokenweir/core/internal';
 import { BYTES_PER_TOKEN } from '@tokenweir/llm';
 import type { Description } from './caller.js';
+import { forwardsBody } from './cap.js';
 import type { Inspection } from './inspection.js';
 import { checkEstimate } from './options.js';
 
@@ -11,8 +12,10 @@ export class Plan {
   readonly countsTokens: boolean;
   readonly readsBody: boolean;
   readonly readsLabels: boolean;
+  readonly #engine: Engine;
 
-  constructor(limits: readonly Limit[]) {
+  constructor(engine: Engine, limits: readonly Limit[]) {
+    this.#engine = engine;
     this.limits = limits;
     this.countsTokens = limits.some(({ units }) => units.some(countsUsage));
     this.readsBody = limits.some(({ readsSize }) => readsSize);
@@ -30,7 +33,9 @@ export class Plan {
     // The earlier size stands, unless this plan has a better one: its own `estimate`, or a first look at the body.
     const isSized = earlier && !given && (!inspection || (inspection.countsTokens && earlier.inputTokens! > 0));
     if (inspection) inspection.countsTokens ||= this.countsTokens;
-    const size: CallSize = isSized ? earlier : (inspection?.estimate(given) ?? given ?? {});
+    const size: CallSize = isSized
+      ? earlier
+      : (inspection?.estimate(given, forwardsBody(this.#engine, inspection.route)) ?? given ?? {});
     const { model, inputTokens, maxOutputTokens, hints } = size;
     // A compressed or chunked body is larger than its stated length.
     const bytes = Math.max(inspection?.bytes ?? 0, (inputTokens ?? 0) * BYTES_PER_TOKEN);

@@ -1,48 +1,46 @@
-import { type MeteredLease, NO_USAGE, reservedOutput } from '@tokenweir/core/internal';
-import type { ResponseReader, Usage } from '@tokenweir/llm';
+import { FAILED, type MeteredLease, type Outcome, reservedOutput, UNSEEN } from '@tokenweir/core/internal';
 import type { Ending } from './exchange.js';
 import type { Inspection } from './inspection.js';
+import { outcomeOf } from './outcome.js';
 
-/** The output seen, if the stream broke off and `usage` is only its opening figures. */
-export function outputBeyond(
-  usage: Usage,
-  reader: ResponseReader,
-  wasCut: boolean,
-  outputSeen: () => number,
-): number | undefined {
-  const seen = reader.hasOutrunUsage || (wasCut && usage.outputTokens === 0) ? outputSeen() : 0;
-  return seen > usage.outputTokens * 2 ? seen : undefined;
-}
-
-/** Ends `lease` with the best figure that the response gives. Returns false if a good one left only a guess to charge. */
-export function settleBy(
-  { status, wasCut, reader }: Ending,
+/** What a response says of the call that `lease` was admitted for. */
+export function outcomeOfResponse(
+  { status, wasCut, reader: wholeReader, at }: Ending,
   inspection: Inspection | undefined,
   lease: MeteredLease,
-): boolean {
-  const { inputTokens, maxOutputTokens = Infinity } = lease.request;
-  const isKnownFormat = inspection?.isKnownFormat ?? false;
-  const endWithEstimate = (usage: Usage | undefined): boolean => lease.endWithResponse(usage, true, isKnownFormat);
+): Outcome {
+  const usage = wholeReader && inspection?.usageIn(wholeReader);
+  const isStream = wholeReader?.isEventStream || (inspection?.asksForStream ?? false);
+  if (!usage && status !== undefined && status >= 400) return FAILED;
+  if (!usage && status === undefined && !isStream) return UNSEEN;
+  // After a client has left, anything but the stream itself is the app's error page.
+  const reader = usage || status !== undefined || wholeReader?.isEventStream ? wholeReader : undefined;
+
   function outputSeen(): number {
     if (!inspection || !reader) return 0;
-    return Math.min(inspection.outputIn(reader), isKnownFormat ? maxOutputTokens : reservedOutput(lease.entries));
+    return Math.min(inspection.outputIn(reader), mostOutput(inspection, lease));
   }
+  const isBackground = inspection?.isBackground ?? false;
+  return outcomeOf({
+    reader,
+    usage,
+    isStream,
+    isBackground,
+    wasCut,
+    askedAt: lease.admittedAt,
+    endedAt: at,
+    outputSeen,
+  });
+}
 
-  const usage = reader && inspection?.usageIn(reader);
-  if (usage) {
-    const outputTokens = outputBeyond(usage, reader!, wasCut, outputSeen);
-    if (outputTokens === undefined) lease.endWithResponse(usage, false);
-    else endWithEstimate({ ...usage, outputTokens });
-    return true;
-  }
-  if (status === undefined || status >= 400) {
-    // A provider does not bill for an error, so its outage must not use up a budget.
-    endWithEstimate(status === undefined ? undefined : NO_USAGE);
-    return true;
-  }
-  const outputTokens = outputSeen();
-  const isUnseen = outputTokens === 0 && (wasCut || inspection?.isBackground);
-  const isCharged = endWithEstimate(isUnseen ? undefined : { ...NO_USAGE, inputTokens, outputTokens });
-  const isEmpty = inputTokens + outputTokens === 0 && !reader?.isEventStream;
-  return !isCharged || wasCut || isEmpty || !inspection?.countsTokens;
+/** A response in an unknown format may not be a model's output at all. A cap binds only if the provider gets it. */
+function mostOutput(inspection: Inspection, { request, entries }: MeteredLease): number {
+  if (!inspection.isKnownFormat) return reservedOutput(entries);
+  return inspection.isCapBinding ? (request.maxOutputTokens ?? Infinity) : Infinity;
+}
+
+/** Whether a response that should have reported usage had none. */
+export function lacksUsage(outcome: Outcome, { wasCut, reader }: Ending, lease: MeteredLease): boolean {
+  if (wasCut || outcome.kind !== 'unreported' || outcome.soFar) return false;
+  return lease.request.inputTokens + outcome.outputTokens > 0 || reader?.isEventStream === true;
 }

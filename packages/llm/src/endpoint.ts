@@ -6,37 +6,57 @@ import { FORMATS } from './formats/index.js';
 /** What a request's URL tells. */
 export interface Endpoint {
   readonly format: Format | undefined;
+  /** Whether it is spelt as a provider spells it. An app's own `/api/messages` has a format, but is not a provider's. */
+  readonly isProviders: boolean;
   /** Gemini's model, or Azure's deployment. It is what gets served, whatever the body says. */
   readonly model: string | undefined;
+  /** The name of an Azure deployment need not be that of its model. */
+  readonly isDeployment: boolean;
+  /** Gemini asks for a stream in the path, and the others in the body. */
+  readonly isStreamed: boolean;
   /** It only counts tokens or stores a file, which providers do not bill by the token. */
   readonly isFree: boolean;
+  /** With no body, it lists, fetches, cancels or deletes something that exists already. */
+  readonly isLookUp: boolean;
   /** It makes or reads images or speech. Its bodies are in no known format, but its replies report usage. */
   readonly isMedia: boolean;
-  /** It gives a stored response again, whose usage was billed when it was made. */
+  /** It gives a stored response again, whose usage belongs to the call that made it. */
   readonly isReplay: boolean;
 }
 
 /** Everything that tells is at the end of a path. */
 const MAX_PATH_LENGTH = 400;
 const MODEL_IN_PATH = /\/models\/([^/]+):\w+$|\/deployments\/([^/]+)\/(?:(?:chat\/)?completions|embeddings)$/i;
-const COUNTING = /(\/messages\/count_tokens|\/responses\/input_tokens|:counttokens)$/;
+/** Where a provider's API begins: at the root, at a version, or at the provider's name. */
+const BASE = String.raw`(^|/v\d\w*|/openai|/anthropic)`;
+const PROVIDERS = new RegExp(`(/chat/completions|^/api/(generate|embed|embeddings)|${BASE}/\\w+(/compact)?)$`);
+const COUNTING = /\/(messages\/count_tokens|responses\/input_tokens|models\/[^/]+:counttokens)$/;
 const STORING = /\/(v1|v1beta|openai)\/(files|uploads\/[^/]+\/parts)$/;
+const LOOK_UP = new RegExp(`${BASE}/(models|files|batches|responses(?=/))(/[^/]+(/(cancel|content|input_items))?)?$`);
 const MEDIA = /\/(images\/(generations|edits)|audio\/(speech|transcriptions|translations))$/;
-const REPLAY = /\/responses\/[^/]+$/;
+const REPLAY = /\/responses\/[^/]+(\/cancel)?$/;
 
 const endpoints = new LRUCache<string, Endpoint>({
   max: 500,
   memoMethod(given) {
-    const path = percentDecode(given).replace(/\/$/, '');
-    const lowerPath = `/${path.toLowerCase()}`;
-    const [, model, deployment] = MODEL_IN_PATH.exec(`/${path}`) ?? [];
+    // To a router, an encoded slash is part of one parameter. So it stays encoded, and a client cannot spell a path with it.
+    const path = percentDecode(given.replace(/%2f/gi, '%252F')).replace(/^\/?/, '/').replace(/\/$/, '');
+    const lowerPath = path.toLowerCase();
+    const [, model, deployment] = MODEL_IN_PATH.exec(path) ?? [];
     const format = FORMATS.find((each) => each.path.test(lowerPath));
+    const isMedia = MEDIA.test(lowerPath);
+    const isNamed = (model ?? deployment) !== undefined;
+    const isCounting = COUNTING.test(lowerPath);
     return {
       format,
-      model: model ?? deployment,
-      isFree: COUNTING.test(lowerPath) || STORING.test(lowerPath),
-      isMedia: MEDIA.test(lowerPath),
-      isReplay: REPLAY.test(lowerPath),
+      isProviders: isMedia || isCounting || (format !== undefined && (isNamed || PROVIDERS.test(lowerPath))),
+      model: (model ?? deployment)?.replaceAll('%2F', '/'),
+      isDeployment: deployment !== undefined,
+      isStreamed: lowerPath.includes(':stream'),
+      isFree: isCounting || STORING.test(lowerPath),
+      isLookUp: format === undefined && LOOK_UP.test(lowerPath),
+      isMedia,
+      isReplay: format === undefined && !isCounting && REPLAY.test(lowerPath),
     };
   },
 });

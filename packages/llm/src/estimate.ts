@@ -3,7 +3,9 @@ import { MIN_STRAY_LENGTH } from './formats/content.js';
 import { DEFAULT_OUTPUT_TOKENS, type Format, type OutputCap } from './formats/format.js';
 import { detectFormat } from './formats/index.js';
 import { tallyUnknown } from './formats/unknown.js';
-import { fields, textOf } from './json.js';
+import type { Hints } from './hints.js';
+import { fields, isObject, type JsonObject, textOf } from './json.js';
+import { acceptsAnyCap } from './model-limits.js';
 import { factsOf, NEWEST, PARTS } from './models.js';
 import { Tally } from './tally.js';
 import { countTokens } from './text/count.js';
@@ -15,18 +17,6 @@ export interface Estimate {
   /** The most output the request allows over all its replies, or `undefined` if it states no cap. */
   maxOutputTokens: number | undefined;
 }
-
-/** What a body shows, beyond its estimate, that bears on what to hold for it. */
-export interface Hints {
-  /** The part of the input that is an allowance for what is unseen. It never makes a call too large. */
-  readonly guessedTokens: number;
-  /** How many replies share the output cap. */
-  readonly replies: number;
-  /** Input that is written to a cache costs more. */
-  readonly cacheWrite: Tally['cacheWrite'];
-}
-
-export const NO_HINTS: Hints = { guessedTokens: 0, replies: 1, cacheWrite: undefined };
 
 /** Counts the tokens of one text, in place of tiktoken and the model's ratio to it. */
 export type TokenCounter = (text: string, model: string | undefined) => number;
@@ -72,12 +62,22 @@ export class LlmRequest {
     this.endpoint = endpoint;
     this.format = detectFormat(body, endpoint.format);
     this.model = endpoint.model ?? textOf(fields(body).model);
-    const isEmpty = body === undefined || body === null || endpoint.isFree;
-    this.#cap = isEmpty ? NO_OUTPUT : (this.format?.outputCap(fields(body)) ?? NO_CAP);
+    const hasNoReply = body === undefined || body === null || this.isFree;
+    this.#cap = hasNoReply ? NO_OUTPUT : (this.format?.outputCap(fields(body)) ?? NO_CAP);
   }
 
   get replies(): number {
     return this.#cap.replies;
+  }
+
+  /** Whether it is in a provider's format, on that provider's own path. The body is then what the provider will get. */
+  get isForProvider(): boolean {
+    return this.endpoint.isProviders && (this.endpoint.isMedia || this.format === this.endpoint.format);
+  }
+
+  /** Whether providers do not bill for it. */
+  get isFree(): boolean {
+    return this.endpoint.isFree || (this.endpoint.isLookUp && isEmpty(this.#body));
   }
 
   /** Whether it is answered at once, with no usage, and its work is done later. */
@@ -85,21 +85,48 @@ export class LlmRequest {
     return this.format !== undefined && fields(this.#body).background === true;
   }
 
+  get isStreamed(): boolean {
+    return fields(this.#body).stream === true || this.endpoint.isStreamed;
+  }
+
+  /** Its cap over all its replies, or `undefined` if it states none. */
   get maxOutputTokens(): number | undefined {
     const { tokens, replies } = this.#cap;
-    if (tokens === undefined && replies === 1) return undefined;
-    return Math.min((tokens ?? DEFAULT_OUTPUT_TOKENS) * replies, Number.MAX_SAFE_INTEGER);
+    return tokens === undefined ? undefined : Math.min(tokens * replies, Number.MAX_SAFE_INTEGER);
   }
 
   /** Its input, as `model` would count it. */
   count(model: string | undefined, counter?: TokenCounter): { inputTokens: number; hints: Hints } {
     const tally = this.tally(model);
-    const hints = {
+    const inputTokens = Math.round(totalOf(tally, model, counter));
+    const hints: Hints = {
       guessedTokens: Math.ceil(tally.guessedTokens),
+      excessTokens: Math.ceil(tally.excessTokens),
+      storedId: tally.storedId,
       replies: this.replies,
       cacheWrite: tally.cacheWrite,
+      thinks: tally.parts.thinking > 0,
+      isFree: this.isFree,
+      leastCap: this.leastCap(model, inputTokens),
+      isModelUnconfirmed: false,
     };
-    return { inputTokens: Math.round(totalOf(tally, model, counter)), hints };
+    return { inputTokens, hints };
+  }
+
+  /**
+   * The smallest cap that the provider would accept, or `undefined` if none may be written. A stated cap can always be
+   * lowered. A missing one is added only if the provider is sure to accept it.
+   */
+  leastCap(model: string | undefined, inputTokens: number): number | undefined {
+    const { format, endpoint } = this;
+    if (!format?.withCap || format !== endpoint.format) return undefined;
+    const takesCap = this.#cap.tokens !== undefined || (!endpoint.isDeployment && acceptsAnyCap(model, inputTokens));
+    return takesCap ? (format.leastCap?.(fields(this.#body)) ?? 0) : undefined;
+  }
+
+  /** The top-level fields that give each reply a cap of `tokens`. It is for a request that has a `leastCap`. */
+  withCap(tokens: number, model: string | undefined): JsonObject {
+    return this.format!.withCap!(fields(this.#body), tokens, model);
   }
 
   /** Gathers its input, as `model` would see it. */
@@ -120,9 +147,15 @@ export class LlmRequest {
   }
 }
 
+function isEmpty(body: unknown): boolean {
+  return body === undefined || body === null || (isObject(body) && Object.keys(body).length === 0);
+}
+
 /** Estimates a parsed request body. One in no known format has its strings counted as input. */
 export function estimate(body: unknown, { path, countTokens }: EstimateOptions = {}): Estimate {
   const request = new LlmRequest(body, path);
-  const { model, maxOutputTokens } = request;
+  const { model, replies } = request;
+  // Several replies with no cap are given the default each, as the result has no other way to show their number.
+  const maxOutputTokens = request.maxOutputTokens ?? (replies > 1 ? DEFAULT_OUTPUT_TOKENS * replies : undefined);
   return { model, inputTokens: request.count(model, countTokens).inputTokens, maxOutputTokens };
 }

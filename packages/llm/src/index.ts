@@ -1,19 +1,12 @@
 export { endpointOf } from './endpoint.js';
-export {
-  type Estimate,
-  type EstimateOptions,
-  estimate,
-  type Hints,
-  LlmRequest,
-  NO_HINTS,
-  type TokenCounter,
-} from './estimate.js';
+export { type Estimate, type EstimateOptions, estimate, LlmRequest, type TokenCounter } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS } from './formats/format.js';
+export { type Hints, NO_HINTS } from './hints.js';
 export { fields, isObject, items, type JsonObject, parseJson, textOf } from './json.js';
+export { limitsOf } from './model-limits.js';
 export { canonicalModel, UNREADABLE_MODEL } from './model-name.js';
-export { maxOutputOf } from './models.js';
 export { Pricing } from './prices/pricing.js';
-export { costOf, loadPriceList, type Price } from './prices/tariffs.js';
+export { costOf, dearestOutputOf, isFree, loadPriceList, type Price, type Tariff } from './prices/tariffs.js';
 export type { Chunk } from './response/framing.js';
 export { BYTES_PER_TOKEN } from './response/output-sample.js';
 export { ResponseReader, readUsage } from './response/reader.js';

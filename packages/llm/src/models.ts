@@ -44,12 +44,7 @@ export interface ModelFacts {
   readonly readsPdfText: boolean;
   readonly audioPerSecond: number;
   readonly videoPerSecond: number;
-  /** The most that one reply can hold. */
-  readonly maxOutputTokens: number;
 }
-
-/** For models of which nothing better is known. */
-const LONGEST_OUTPUT = 400_000;
 
 const tiles = (base: number, perTile: number): ImageRule => ({ kind: 'tiles', base, perTile });
 const patches = (side: number, most: number, perPatch = 1): ImageRule => ({ kind: 'patches', side, most, perPatch });
@@ -75,14 +70,12 @@ const GPT_4O: ModelFacts = {
   readsPdfText: true,
   audioPerSecond: 10,
   videoPerSecond: 300,
-  maxOutputTokens: 32_768,
 };
 const GPT_4: ModelFacts = {
   ...GPT_4O,
   family: 'gpt-4',
   encoding: 'cl100k_base',
   overhead: { request: 3, message: 4, toolPrompt: 16, forcedTool: 0.6, tool: 10, keyword: 1.1, toolUse: 3.5 },
-  maxOutputTokens: 8192,
 };
 const GPT_5: ModelFacts = {
   ...GPT_4O,
@@ -99,7 +92,6 @@ const GPT_5: ModelFacts = {
     toolUse: 6.2,
   },
   image: patches(32, 10_000, 1.2),
-  maxOutputTokens: 128_000,
 };
 const EMBEDDING: ModelFacts = { ...GPT_4, family: 'embedding', overhead: {} };
 
@@ -120,7 +112,6 @@ const CLAUDE_3: ModelFacts = {
   },
   image: patches(28, 1600),
   pdfPage: 1580,
-  maxOutputTokens: 128_000,
 };
 const CLAUDE_4_5: ModelFacts = {
   ...CLAUDE_3,
@@ -171,7 +162,6 @@ const GEMINI_2: ModelFacts = {
   readsPdfText: false,
   audioPerSecond: 32,
   videoPerSecond: 295,
-  maxOutputTokens: 8192,
 };
 const GEMINI_2_5: ModelFacts = {
   ...GEMINI_2,
@@ -179,7 +169,6 @@ const GEMINI_2_5: ModelFacts = {
   textRatio: 1.06,
   overhead: { toolPrompt: 0.4, tool: 18, property: 8.3, keyword: 0.5, toolUse: 8 },
   image: flat(258),
-  maxOutputTokens: 65_536,
 };
 const GEMINI_3: ModelFacts = {
   ...GEMINI_2_5,
@@ -209,29 +198,25 @@ const OPEN: ModelFacts = {
     schemaKeyword: 19,
   },
   image: patches(28, 4784),
-  maxOutputTokens: LONGEST_OUTPUT,
 };
 
 /** By canonical name. The first match wins, so each vendor ends with its newest family, which unknown models get. */
 const MODELS: readonly (readonly [RegExp, ModelFacts])[] = [
   [/^text-embedding/, EMBEDDING],
   [/^(ft:)?(gpt-3|gpt-4($|-)|davinci|babbage)/, GPT_4],
-  [/^(ft:)?gpt-4o-mini/, { ...GPT_4O, image: tiles(2833, 5667), maxOutputTokens: 16_384 }],
-  [/^(ft:)?(chat)?gpt-4o/, { ...GPT_4O, maxOutputTokens: 16_384 }],
+  [/^(ft:)?gpt-4o-mini/, { ...GPT_4O, image: tiles(2833, 5667) }],
+  [/^(ft:)?(chat)?gpt-4o/, GPT_4O],
   [/^(ft:)?gpt-4\.1-mini/, { ...GPT_4O, image: patches(32, 1536, 1.62) }],
   [/^(ft:)?gpt-4\.1-nano/, { ...GPT_4O, image: patches(32, 1536, 2.46) }],
   [/^(ft:)?gpt-4/, GPT_4O],
-  [/^o4-mini/, { ...GPT_5, image: patches(32, 1536, 1.72), maxOutputTokens: 100_000 }],
-  [/^o[13]($|-)/, { ...GPT_5, image: tiles(75, 150), maxOutputTokens: 100_000 }],
+  [/^o4-mini/, { ...GPT_5, image: patches(32, 1536, 1.72) }],
+  [/^o[13]($|-)/, { ...GPT_5, image: tiles(75, 150) }],
   [/^gpt-5[\d.]*-(mini|nano)/, { ...GPT_5, image: patches(32, 1536, 1.2) }],
-  [/^gpt-5-pro/, { ...GPT_5, image: tiles(70, 140), maxOutputTokens: 272_000 }],
   [/^gpt-5(\.1)?($|-)/, { ...GPT_5, image: tiles(70, 140) }],
   [/^gpt-oss/, OPEN],
   [/^(gpt|o\d)/, GPT_5],
-  [/^claude-(2|3-|3\.5|instant)/, { ...CLAUDE_3, maxOutputTokens: 8192 }],
-  [/^claude-.*4\.5/, { ...CLAUDE_4_5, maxOutputTokens: 64_000 }],
-  [/^claude-(3|(opus|sonnet)-4(\.[01])?$|4-)/, CLAUDE_3],
-  [/^claude-.*4\.6/, CLAUDE_4_5],
+  [/^claude-.*4\.[56]/, CLAUDE_4_5],
+  [/^claude-([23]|instant|(opus|sonnet)-4(\.[01])?$|4-)/, CLAUDE_3],
   [/^claude-.*4\.7/, CLAUDE_4_7],
   [/^claude/, CLAUDE_5],
   [/^gemini-(1|2\.0)/, GEMINI_2],
@@ -259,8 +244,4 @@ export function factsOf(model: string | undefined): ModelFacts | undefined {
     found.set(name, MODELS.find(([pattern]) => pattern.test(name))?.[1]);
   }
   return found.get(name);
-}
-
-export function maxOutputOf(model: string | undefined): number {
-  return factsOf(model)?.maxOutputTokens ?? LONGEST_OUTPUT;
 }

@@ -17,7 +17,7 @@ export function deeper(depth: number): number {
 }
 
 /** Tokens for input that the body refers to but does not show. */
-const ALLOWANCES = { storedContext: 2000, hostedTool: 2000, webSearch: 8000 };
+const ALLOWANCES = { storedContext: 2000, builtInTool: 2000, hostedTool: 2000, webSearch: 8000 };
 
 /** Encrypted reasoning is base64, and stands for about one token in this many characters. */
 const ENCRYPTED_CHARACTERS_PER_TOKEN = 8;
@@ -45,6 +45,10 @@ export class Tally {
   tokens = 0;
   /** The part of `tokens` that is an allowance for unseen input. */
   guessedTokens = 0;
+  /** How much larger than its allowances the unseen input can be. It is `Infinity` if only the model's context bounds it. */
+  excessTokens = 0;
+  /** The id of the stored response or cache that it continues. That input is not in `excessTokens`. */
+  storedId: string | undefined;
   /** The names of deferred tools that the conversation has loaded. */
   loadedTools: Set<unknown> | undefined;
   /** The longest time for which it asks that its prompt be cached. */
@@ -94,8 +98,8 @@ export class Tally {
     this.#media ??= new MediaReader(this.facts);
     const cost = this.#media.costOf(media);
     if ('text' in cost) this.text(cost.text);
-    else if (cost.isGuess) this.#guess(cost.tokens);
-    else this.tokens += cost.tokens;
+    else if (cost.mostTokens === undefined) this.tokens += cost.tokens;
+    else this.#guess(cost.tokens, cost.mostTokens);
   }
 
   cacheControl(value: unknown): void {
@@ -107,11 +111,20 @@ export class Tally {
   }
 
   allow(kind: keyof typeof ALLOWANCES): void {
-    this.#guess(ALLOWANCES[kind]);
+    // A built-in tool runs in the client, so all that the provider adds is its definition.
+    this.#guess(ALLOWANCES[kind], kind === 'builtInTool' ? ALLOWANCES[kind] : Infinity);
   }
 
-  #guess(tokens: number): void {
+  /** Allows for stored input that never changes, so that its size can be known from an earlier call. */
+  continues(id: unknown): void {
+    if (typeof id !== 'string' || id === '') return;
+    this.storedId = id;
+    this.#guess(ALLOWANCES.storedContext);
+  }
+
+  #guess(tokens: number, mostTokens = tokens): void {
     this.tokens += tokens;
     this.guessedTokens += tokens;
+    this.excessTokens += mostTokens - tokens;
   }
 }

@@ -32,10 +32,11 @@ export interface Query {
 
 type Reply = [now?: number, readings?: number[], crossings?: [at: number, used: number, from: number, to: number][]];
 
-function describe({ units, period, alertAt }: Limit, now: number): object {
+function describe({ units, period, alertAt, isBudget }: Limit, now: number): object {
   const common = {
     kind: KINDS[period.kind],
     ms: period.ms,
+    isBudget,
     units: units.reduce((set, unit) => set | (1 << UNITS.indexOf(unit)), 0),
   };
   if (period.kind !== 'calendar') return common;
@@ -114,12 +115,28 @@ export class Batch {
     let previous: LimitEntry | undefined;
     let key = 0;
     for (const entry of entries) {
-      const { limit, scope, quota, need, charge, hold, opens, refundOf } = entry;
+      const { limit, scope, quota, need, leastNeed, charge, hold, margin, opens, refundOf } = entry;
       if (limit !== previous?.limit || scope !== previous.scope) key = numberOf(keyOf(entry), this.#keys);
       previous = entry;
       if (limit.alertAt.length > 0) this.#watched.set(cells.length * CELL_BYTES + 1, entry);
-      cells.push(key, numberOf(limit, this.#limits), UNITS.indexOf(quota.unit), quota.size, quota.rate, need);
-      cells.push(charge, hold, opens, refundOf?.charge ?? 0, chargedAt(entry, clockOffset), refundOf?.mark ?? 0);
+      cells.push(
+        key,
+        numberOf(limit, this.#limits),
+        UNITS.indexOf(quota.unit),
+        quota.size,
+        quota.rate,
+        need,
+        leastNeed,
+      );
+      cells.push(
+        charge,
+        hold,
+        margin,
+        opens,
+        refundOf?.charge ?? 0,
+        chargedAt(entry, clockOffset),
+        refundOf?.mark ?? 0,
+      );
     }
   }
 

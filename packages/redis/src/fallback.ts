@@ -21,7 +21,7 @@ const UNAVAILABLE: Reading = { outcome: 'unavailable', meters: [] };
 
 const isBudget = ({ limit }: LimitEntry): boolean => limit.period.kind === 'calendar' || limit.units.includes('usd');
 const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
-const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, opens: 0, need: -Infinity });
+const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, margin: 0, opens: 0, need: -Infinity });
 
 /** What one meter was charged during an outage. It drains as the meter would, so a long outage ends in no long debt. */
 class Total {

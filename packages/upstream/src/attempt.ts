@@ -1,12 +1,11 @@
-import type { EndCall } from '@tokenweir/core/internal';
-import { type CallSize, NO_USAGE } from '@tokenweir/core/internal';
-import { outputBeyond } from '@tokenweir/http';
-import { DEFAULT_OUTPUT_TOKENS, type ResponseReader, type Usage } from '@tokenweir/llm';
+import { FAILED, notePolledUsage, type Outcome } from '@tokenweir/core/internal';
+import { CAP_HEADER, outcomeOf } from '@tokenweir/http';
+import { ResponseReader } from '@tokenweir/llm';
 import type { Deployment } from './deployment.js';
 import { type Failure, failureOf, mayBeFailure } from './failure.js';
-import type { Permit } from './quota.js';
 import { copyOf, relay } from './relay.js';
 import type { ProviderRequest } from './request.js';
+import type { Reservation } from './reservation.js';
 import type { Settings } from './settings.js';
 
 /** One model at one target, as a way to serve one call. */
@@ -18,45 +17,42 @@ export interface Candidate {
 }
 
 /** A response to pass on, or a failure with the provider's answer or the connection's error. */
-export type Outcome =
+export type AttemptResult =
   | { readonly failure?: undefined; readonly response: Response }
   | { readonly failure: Failure; readonly response?: Response; readonly error?: unknown };
 
-/** The usage of a call that reported none. */
-function estimated({ inputTokens = 0 }: CallSize, outputTokens: number): Usage {
-  return { ...NO_USAGE, inputTokens, outputTokens };
-}
+/** A provider that did not answer in time may have read the prompt, but shows no sign of having done more. */
+const UNANSWERED: Outcome = { kind: 'unreported', outputTokens: 0, silentMs: 0 };
 
-function usageIn(
-  reader: ResponseReader,
-  wasCut: boolean,
-  size: CallSize,
-  isBackground: boolean,
-): [usage: Usage, isEstimate: boolean] {
-  const { maxOutputTokens = Infinity } = size;
-  const outputSeen = (): number => (maxOutputTokens === 0 ? 0 : Math.min(reader.outputTokens(), maxOutputTokens));
-  const usage = reader.usage();
-  if (!usage)
-    return [estimated(size, isBackground ? (size.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS) : outputSeen()), true];
-  const outputTokens = outputBeyond(usage, reader, wasCut, outputSeen);
-  return outputTokens === undefined ? [usage, false] : [{ ...usage, outputTokens }, true];
-}
-
-/** Sends the request once. However that goes, the permit and the caller's hold are ended, now or when the body does. */
+/** Sends the request once. However that goes, the reservation is ended, now or when the body does. */
 export async function attempt(
   settings: Settings,
   request: ProviderRequest,
   { deployment, model }: Candidate,
-  permit: Permit,
-  endCall: EndCall,
+  reservation: Reservation,
   signal: AbortSignal | undefined,
-): Promise<Outcome> {
+): Promise<AttemptResult> {
   const { clock, adaptiveLimiter, attemptTimeoutMs } = settings;
-  const size = request.sizeFor(model);
-  function charge(usage?: Usage, isEstimate = false): void {
-    permit.lease.endWithResponse(usage ?? NO_USAGE, isEstimate);
-    endCall(usage, isEstimate);
+  const { loweredCap, permit } = reservation;
+  const { isStreamed, isBackground } = request;
+  const reader = new ResponseReader(() => clock.now());
+  const askedAt = clock.now();
+  function outcomeSoFar(wasCut = true): Outcome {
+    const cap = permit.lease.request.sentCap;
+    const outputSeen = (): number => (cap === 0 ? 0 : Math.min(reader.outputTokens(), cap));
+    const isStream = isStreamed || reader.isEventStream;
+    return outcomeOf({
+      reader,
+      usage: reader.usage(),
+      isStream,
+      isBackground,
+      wasCut,
+      askedAt,
+      endedAt: clock.now(),
+      outputSeen,
+    });
   }
+  reservation.watch(outcomeSoFar);
 
   const timeout = attemptTimeoutMs < Infinity ? new AbortController() : undefined;
   const timedOut = (): void => timeout?.abort(new DOMException(`No answer in ${attemptTimeoutMs} ms.`, 'TimeoutError'));
@@ -64,34 +60,38 @@ export async function attempt(
   const anySignal = timeout && signal ? AbortSignal.any([signal, timeout.signal]) : (signal ?? timeout?.signal);
   let isAccepted = false;
   try {
-    const response = await settings.fetch(...request.to(deployment.target, model, anySignal));
+    const response = await settings.fetch(...request.to(deployment.target, model, loweredCap, anySignal));
     adaptiveLimiter.learn(deployment, permit.dispatches, response.headers);
     const headers = {
       'x-tokenweir-target': encodeURI(deployment.target.name),
       'x-tokenweir-model': encodeURI(model ?? ''),
+      ...(loweredCap !== undefined && { [CAP_HEADER]: String(loweredCap) }),
     };
-    if (!request.isBilledBy(response)) {
-      const body = mayBeFailure(response.status) ? await response.text() : undefined;
-      charge();
-      if (body === undefined) return { response };
-      return { failure: failureOf(response, body, clock.now()), response: copyOf(response, body, headers) } as Outcome;
+    const options = { clock, headers, reader, isStreamed, hidesUsage: request.borrowsUsage(deployment.target) };
+    if (request.isBilledBy(response)) {
+      isAccepted = true;
+      function onEnd(wasCut: boolean): void {
+        const outcome = outcomeSoFar(wasCut);
+        if (!wasCut && outcome.kind === 'reported') deployment.noteOutput(outcome.usage.outputTokens);
+        if (!wasCut && outcome.kind === 'unreported') deployment.noteOutput(outcome.outputTokens);
+        reservation.end(outcome);
+      }
+      return { response: await relay(response, { ...options, onEnd }) };
     }
-    isAccepted = true;
-    function onEnd(reader: ResponseReader, wasCut: boolean): void {
-      const [usage, isEstimate] = usageIn(reader, wasCut, size, request.isBackground);
-      if (!wasCut) deployment.noteOutput(usage.outputTokens);
-      charge(usage, isEstimate);
+    const body = mayBeFailure(response.status) ? await response.text() : undefined;
+    reservation.end(FAILED);
+    if (body !== undefined) {
+      return {
+        failure: failureOf(response, body, clock.now()),
+        response: copyOf(response, body, headers),
+      } as AttemptResult;
     }
-    const hidesUsage = request.borrowsUsage(deployment.target);
-    return { response: await relay(response, { clock, headers, isStreamed: request.isStreamed, hidesUsage, onEnd }) };
+    if (!response.ok || !request.isReplay) return { response };
+    return { response: await relay(response, { ...options, onEnd: () => notePolledUsage(reader.usage()) }) };
   } catch (error) {
-    // A provider bills for a prompt that it has begun on, whether or not the answer arrives.
-    const hasBegun = isAccepted || anySignal?.aborted;
-    // Output stops with a stream, but a whole reply is produced all the same.
-    const output =
-      signal?.aborted && !request.isStreamed ? Math.min(size.maxOutputTokens ?? Infinity, DEFAULT_OUTPUT_TOKENS) : 0;
-    if (hasBegun) charge(estimated(size, output), true);
-    else charge();
+    // A provider bills for a call that it has begun on, whether or not the answer arrives.
+    if (signal?.aborted || (isAccepted && !timeout?.signal.aborted)) reservation.end(outcomeSoFar());
+    else reservation.end(anySignal?.aborted ? UNANSWERED : FAILED);
     if (signal?.aborted) throw error;
     return { failure: { kind: 'flaky' }, error };
   } finally {

@@ -1,11 +1,12 @@
 import { type Clock, LimitError, type Refusal } from '@tokenweir/core';
-import type { EndCall } from '@tokenweir/core/internal';
+import { FAILED, type UpstreamCall } from '@tokenweir/core/internal';
 import { refusalResponse } from '@tokenweir/http';
-import { attempt, type Candidate, type Outcome } from './attempt.js';
+import { type AttemptResult, attempt, type Candidate } from './attempt.js';
 import type { Caller } from './caller.js';
 import type { Failure } from './failure.js';
-import { type Permit, permitFor } from './quota.js';
+import { permitFor } from './quota.js';
 import type { ProviderRequest } from './request.js';
+import { Reservation, sizeAsSent } from './reservation.js';
 import type { Settings } from './settings.js';
 
 const FIRST_BACKOFF_MS = 500;
@@ -15,8 +16,7 @@ const LONGEST_WAIT_MS = 60_000;
 
 interface Ready {
   readonly candidate: Candidate;
-  readonly permit: Permit;
-  readonly endCall: EndCall;
+  readonly reservation: Reservation;
 }
 
 function sleep(clock: Clock, delayMs: number, signal: AbortSignal | undefined): Promise<void> {
@@ -51,31 +51,25 @@ export class ProviderCall {
 
   async run(): Promise<Response> {
     const { clock, maxAttempts, deadlineMs, engine } = this.#settings;
-    let failed: (Outcome & { readonly candidate: Candidate }) | undefined;
+    let failed: (AttemptResult & { readonly candidate: Candidate }) | undefined;
     for (let attempts = 0; attempts < maxAttempts; attempts++) {
       const ready = await this.#next();
       if (!ready) break;
-      const { candidate, permit, endCall } = ready;
+      const { candidate, reservation } = ready;
       const { deployment, model } = candidate;
       if (attempts === 0) this.#deadline = clock.now() + deadlineMs;
       candidate.tries++;
-      const outcome = await attempt(
-        this.#settings,
-        this.#request,
-        candidate,
-        permit,
-        endCall,
-        this.#caller.call.signal,
-      );
+      if (reservation.loweredCap !== undefined) this.#caller.announceCap(reservation.loweredCap);
+      const result = await attempt(this.#settings, this.#request, candidate, reservation, this.#caller.call.signal);
       const kind = !failed ? 'first' : failed.candidate === candidate ? 'retry' : 'failover';
-      engine.events.emit('attempt', { target: deployment.target.name, model, kind, status: outcome.response?.status });
-      if (!outcome.failure) {
+      engine.events.emit('attempt', { target: deployment.target.name, model, kind, status: result.response?.status });
+      if (!result.failure) {
         deployment.noteSuccess();
-        return outcome.response;
+        return result.response;
       }
-      this.#noteFailure(candidate, outcome.failure);
+      this.#noteFailure(candidate, result.failure);
       // That a fallback lacks the model says less than why it was needed.
-      if (!failed || outcome.response?.status !== 404) failed = { ...outcome, candidate };
+      if (!failed || result.response?.status !== 404) failed = { ...result, candidate };
       if (clock.now() >= this.#deadline) break;
     }
     return failed ? finalAnswer(failed) : refusalResponse(this.#refusal!, this.#request.url);
@@ -93,7 +87,7 @@ export class ProviderCall {
         let at = candidate.notBefore;
         if (at <= now && choices.length > 1) {
           const result = await this.#reserve(candidate, 0, true);
-          if ('permit' in result) return result;
+          if ('reservation' in result) return result;
           at = now + (result.retryAfterMs ?? Infinity);
         }
         if (!soonest || at < soonest.at) soonest = { candidate, at };
@@ -102,7 +96,7 @@ export class ProviderCall {
       const { candidate } = soonest!;
       if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#caller.call.signal);
       const result = await this.#reserve(candidate, Math.max(this.#deadline - clock.now(), 0));
-      if ('permit' in result) return result;
+      if ('reservation' in result) return result;
       this.#refusal ??= result;
       this.#candidates.delete(candidate);
     }
@@ -115,21 +109,21 @@ export class ProviderCall {
     const size = this.#request.sizeFor(candidate.model);
     const giveUpAt = clock.now() + maxWaitMs;
     candidate.deployment.noteAttempt(clock.now());
-    let endCall: EndCall | undefined;
+    let calls: readonly UpstreamCall[] = [];
     try {
-      endCall = await this.#caller.beginCall(size, maxWaitMs, hasAlternative);
+      calls = await this.#caller.beginCall(size, maxWaitMs, hasAlternative);
       const permit = await permitFor(
         this.#settings,
         candidate.deployment,
-        size,
+        sizeAsSent(size, calls),
         this.#caller.call,
         Math.max(giveUpAt - clock.now(), 0),
       );
-      if ('lease' in permit) return { candidate, permit, endCall };
-      endCall();
+      if ('lease' in permit) return { candidate, reservation: new Reservation(calls, permit) };
+      for (const call of calls) call.end(FAILED);
       return this.#candidates.size === 1 ? engine.refuseOutright({ ...this.#caller.call, ...size }, permit) : permit;
     } catch (error) {
-      endCall?.();
+      for (const call of calls) call.end(FAILED);
       if (error instanceof LimitError) return error;
       throw error;
     }
@@ -155,8 +149,8 @@ export class ProviderCall {
 }
 
 /** The last failure, marked so that the client does not begin the retries over again, or sleep for a day. */
-function finalAnswer(outcome: Outcome): Response {
-  if (!outcome.response) throw 'error' in outcome ? outcome.error : undefined;
-  outcome.response.headers.set('x-should-retry', 'false');
-  return outcome.response;
+function finalAnswer(result: AttemptResult): Response {
+  if (!result.response) throw 'error' in result ? result.error : undefined;
+  result.response.headers.set('x-should-retry', 'false');
+  return result.response;
 }

@@ -1,6 +1,13 @@
 import { invalid } from '@tokenweir/common';
 import type { Call, Lease } from '@tokenweir/core';
-import { type CallSize, type Context, type EndCall, entryFor, MeteredLease } from '@tokenweir/core/internal';
+import {
+  type CallSize,
+  type Context,
+  entryFor,
+  FAILED,
+  MeteredLease,
+  type UpstreamCall,
+} from '@tokenweir/core/internal';
 import { Admission } from '@tokenweir/http';
 
 export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
@@ -16,9 +23,11 @@ export class Caller {
   readonly call: Call;
   readonly maxWaitMs: number;
   readonly #leases: readonly MeteredLease[];
+  readonly #admission: Admission | undefined;
 
   constructor(context: Context | undefined, defaultMaxWaitMs: number, signal: AbortSignal | undefined) {
     this.#leases = leasesOf(context?.lease);
+    this.#admission = context?.lease instanceof Admission ? context.lease : undefined;
     const lease = this.#leases.at(-1);
     this.call = {
       key: lease?.caller.key,
@@ -33,19 +42,21 @@ export class Caller {
   }
 
   /** Makes room for a call on every lease. It rejects with a `LimitError` if the caller's limits have none. */
-  async beginCall(size: CallSize, maxWait: number, hasAlternative: boolean): Promise<EndCall> {
-    const ends: EndCall[] = [];
-    const endCall: EndCall = (usage, isEstimate) => {
-      for (const end of ends.splice(0)) end(usage, isEstimate);
-    };
+  async beginCall(size: CallSize, maxWait: number, hasAlternative: boolean): Promise<UpstreamCall[]> {
+    const calls: UpstreamCall[] = [];
     try {
       const call = { ...this.call, ...size, maxWait };
-      for (const lease of this.#leases) ends.push(await lease.beginCall(call, hasAlternative));
+      for (const lease of this.#leases) calls.push(await lease.beginCall(call, hasAlternative));
     } catch (error) {
-      endCall();
+      for (const call of calls) call.end(FAILED);
       throw error;
     }
-    return endCall;
+    return calls;
+  }
+
+  /** Tells the client of the request, if there is one, that a budget has lowered the cap of its call. */
+  announceCap(tokens: number): void {
+    this.#admission?.announceCap(tokens);
   }
 
   /** Whether settled spend has reached that share of any of its money limits. */

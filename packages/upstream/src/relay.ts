@@ -1,5 +1,5 @@
 import type { Clock } from '@tokenweir/core';
-import { fields, items, parseJson, ResponseReader } from '@tokenweir/llm';
+import { fields, items, parseJson, type ResponseReader } from '@tokenweir/llm';
 import { createParser } from 'eventsource-parser';
 
 /** A stream that nobody has read for this long is given up, or it would keep its holds for ever. */
@@ -11,8 +11,10 @@ export interface RelayOptions {
   /** Leaves out the chunk that has only usage. */
   readonly hidesUsage: boolean;
   readonly headers: Readonly<Record<string, string>>;
+  /** The body is written to it as it goes by. */
+  readonly reader: ResponseReader;
   /** Called once, before the caller sees the end of the body. */
-  readonly onEnd: (reader: ResponseReader, wasCut: boolean) => void;
+  readonly onEnd: (wasCut: boolean) => void;
 }
 
 function isUsageChunk(data: string): boolean {
@@ -45,12 +47,13 @@ const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.
 async function streamed(
   body: ReadableStream<Uint8Array>,
   hidesUsage: boolean,
-  { clock, onEnd }: RelayOptions,
+  { clock, reader, onEnd }: RelayOptions,
 ): Promise<ReadableStream> {
   const source = body.getReader();
-  const reader = new ResponseReader();
   const filter = hidesUsage ? withoutUsageChunk() : undefined;
   let first: Awaited<ReturnType<typeof source.read>> | undefined = await source.read();
+  // It is read at once, as the time of a stream's first output counts.
+  if (first.value) reader.write(asBuffer(first.value));
   let idleSince: number | undefined = clock.now();
   let cancelWatch: (() => void) | undefined;
 
@@ -58,9 +61,8 @@ async function streamed(
     if (!cancelWatch) return;
     cancelWatch();
     cancelWatch = undefined;
-    if (first?.value) reader.write(asBuffer(first.value));
     reader.end();
-    onEnd(reader, wasCut);
+    onEnd(wasCut);
   }
   function watch(): void {
     if (idleSince === undefined || clock.now() - idleSince < ABANDONED_MS) {
@@ -78,6 +80,7 @@ async function streamed(
   async function pull(controller: ReadableStreamDefaultController): Promise<void> {
     idleSince = undefined;
     const { value } = first ?? (await source.read());
+    if (value && !first) reader.write(asBuffer(value));
     first = undefined;
     if (value === undefined) {
       const rest = filter?.(Buffer.from('\n\n'));
@@ -85,7 +88,6 @@ async function streamed(
       finish(false);
       return controller.close();
     }
-    reader.write(asBuffer(value));
     const bytes = filter ? filter(value) : value;
     if (bytes.length === 0) return pull(controller);
     idleSince = clock.now();
@@ -108,11 +110,11 @@ export async function relay(response: Response, options: RelayOptions): Promise<
   if (response.body && (options.isStreamed || isEventStream)) {
     body = await streamed(response.body, options.hidesUsage && isEventStream, options);
   } else {
-    const reader = new ResponseReader();
+    const { reader } = options;
     if (response.body) body = Buffer.from(await response.arrayBuffer());
     if (body) reader.write(body);
     reader.end();
-    options.onEnd(reader, false);
+    options.onEnd(false);
   }
   return copyOf(response, body, options.headers);
 }

@@ -77,6 +77,11 @@ export class ProviderRequest {
     return this.#llm.isBackground;
   }
 
+  /** Whether it fetches or cancels a stored response. */
+  get isReplay(): boolean {
+    return this.#llm.endpoint.isReplay;
+  }
+
   /** Whether `response` may report usage that is this call's. Speech is passed on as it comes. */
   isBilledBy({ ok, headers }: Response): boolean {
     return (
@@ -115,11 +120,16 @@ export class ProviderRequest {
   }
 
   /** The arguments of `fetch`. Redirects are not followed, or the key would go with them. */
-  to(target: Target, model: string | undefined, signal: AbortSignal | undefined): [string, RequestInit] {
+  to(
+    target: Target,
+    model: string | undefined,
+    cap: number | undefined,
+    signal: AbortSignal | undefined,
+  ): [string, RequestInit] {
     const init: RequestInit = {
       ...this.#init,
       headers: this.#headersFor(target),
-      body: this.#bodyFor(target, model),
+      body: this.#bodyFor(target, model, cap),
       signal,
       redirect: 'manual',
     };
@@ -154,9 +164,9 @@ export class ProviderRequest {
     return headers;
   }
 
-  #bodyFor(target: Target, model: string | undefined): RequestInit['body'] {
+  #bodyFor(target: Target, model: string | undefined, cap: number | undefined): RequestInit['body'] {
     const json = this.#json;
-    const changes: Record<string, unknown> = {};
+    const changes: Record<string, unknown> = cap === undefined ? {} : { ...this.#llm.withCap(cap, model) };
     if (
       json &&
       this.isModelCall &&

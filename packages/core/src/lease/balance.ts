@@ -31,6 +31,7 @@ export class Balance {
   isSuspended = false;
   #charged = 0;
   #held = 0;
+  #margin = 0;
   #reservedAt: number | undefined;
   /** The charges since the reservation, latest first. A refund can return only what is left of each. */
   #later: LaterCharge | undefined;
@@ -57,6 +58,7 @@ export class Balance {
     this.#isOpen = this.entry.opens > 0;
     this.#charged = this.entry.charge;
     this.#held = this.entry.hold;
+    this.#margin = this.entry.margin;
     this.#reservedAt = at;
     return this;
   }
@@ -70,26 +72,37 @@ export class Balance {
     while (charge < 0 && this.#later) {
       const later = this.#later;
       const refund = Math.min(-charge, later.charge);
-      changes.push(this.#change(-refund, 0, 0, later));
+      changes.push(this.#change(-refund, 0, 0, 0, later));
       this.#later = refund < later.charge ? { ...later, charge: later.charge - refund } : later.previous;
       this.#charged -= refund;
       charge += refund;
     }
 
     const hold = owed.hold - this.#held;
+    // The margin keeps its share of whatever is still held.
+    const margin = this.entry.margin && Math.round((this.entry.margin * owed.hold) / this.entry.hold);
     const opens = this.#isOpen && state !== 'open' && owed.hold === 0 ? -1 : 0;
     // Once the reservation has ended, the store may have dropped its account, and the mark means nothing to a new one.
     const mark = this.#state === 'open' ? (this.#status?.mark ?? 0) : 0;
     const refundOf =
       charge < 0 ? { charge: this.#charged, at: this.#reservedAt!, isReservation: true, mark } : undefined;
-    if (charge !== 0 || hold !== 0 || opens !== 0) changes.push(this.#change(charge, hold, opens, refundOf));
+    if (charge !== 0 || hold !== 0 || opens !== 0) {
+      changes.push(this.#change(charge, hold, margin - this.#margin, opens, refundOf));
+    }
     this.#charged = owed.charge;
     this.#held = owed.hold;
+    this.#margin = margin;
     this.#state = state;
     if (opens < 0) this.#isOpen = false;
   }
 
-  #change(charge: number, hold: number, opens: number, refundOf: EarlierCharge | undefined): LimitEntry {
+  #change(
+    charge: number,
+    hold: number,
+    margin: number,
+    opens: number,
+    refundOf: EarlierCharge | undefined,
+  ): LimitEntry {
     const { limit, caller, scope, quota } = this.entry;
     return {
       limit,
@@ -98,7 +111,9 @@ export class Balance {
       quota,
       charge,
       hold,
+      margin,
       need: 0,
+      leastNeed: 0,
       outputTokens: 0,
       opens,
       reserved: this.#status,

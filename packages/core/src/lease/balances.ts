@@ -24,7 +24,7 @@ export class Balances {
     const likely = this.all[likelyIndex];
     const known = likely && isSameMeter(likely.entry, entry) ? likely : this.find(entry);
     if (known) return known;
-    const balance = new Balance({ ...entry, charge: 0, hold: 0, opens: 0 });
+    const balance = new Balance({ ...entry, charge: 0, hold: 0, margin: 0, opens: 0 });
     this.all.push(balance);
     return balance;
   }

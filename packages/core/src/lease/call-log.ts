@@ -55,6 +55,18 @@ export class CallLog {
     }
   }
 
+  /** Puts a better record of a call in the place of an earlier one, and matches all the records afresh. */
+  replace(earlier: CallRecord, better: CallRecord): void {
+    const records = this.records.map((record) => (record === earlier ? better : record));
+    for (const record of this.records) this.#setCharged(record, false);
+    this.records = NO_RECORDS;
+    this.#matcher = undefined;
+    this.#upstreamInput = 0;
+    this.#upstreamOutput = 0;
+    if (this.#response) this.#response.isRecorded = false;
+    for (const record of records) this.add(record);
+  }
+
   setResponse(usage: Usage, isEstimate: boolean, isOneCall: boolean): void {
     this.#response = { usage, isEstimate, isOneCall, isRecorded: false };
     this.#response.isRecorded = this.records.some((record) => this.#isResponse(record.usage));

@@ -1,7 +1,8 @@
+import { NO_HINTS } from '@tokenweir/llm';
 import { AdmissionRequest, type CallSize, FURTHER_CALL_RANK } from '../admission-request.js';
 import type { Call } from '../call.js';
 import { countsUsage } from '../limits/options.js';
-import type { LimitEntry, MeterStatus } from '../meters/entry.js';
+import type { LimitEntry, MeterStatus, Reading } from '../meters/entry.js';
 import type { Balance, ReservationState } from './balance.js';
 import type { MeteredLease } from './lease.js';
 
@@ -26,8 +27,17 @@ export class FurtherCall extends AdmissionRequest {
 
   constructor(lease: MeteredLease, call: Call & CallSize, madeBy: FurtherCall['madeBy']) {
     const { engine, request } = lease;
-    const inherited = { ...call, priority: call.priority ?? request.priority, weight: request.weight };
-    super(engine, inherited, lease.limitSetsFor(call.model), engine.clock.now(), engine.maxWaitOf(call));
+    const isModelUnconfirmed = call.model === undefined && request.hints.isModelUnconfirmed;
+    const hints = isModelUnconfirmed ? { ...(call.hints ?? NO_HINTS), isModelUnconfirmed } : call.hints;
+    const inherited = { ...call, hints, priority: call.priority ?? request.priority, weight: request.weight };
+    super(
+      engine,
+      inherited,
+      lease.limitSetsFor(call.model),
+      engine.clock.now(),
+      engine.maxWaitOf(call),
+      request.budgets,
+    );
     this.#lease = lease;
     this.madeBy = madeBy;
     this.isOwnRequest = madeBy === 'upstream' && !lease.isOpen;
@@ -38,6 +48,13 @@ export class FurtherCall extends AdmissionRequest {
   /** More of the reservation may have come free while it waited. */
   override resize(): void {
     this.#borrow(this.resized(this.wholeEntries));
+  }
+
+  override fitTo(reading: Reading): boolean {
+    // A call that was aborted while a remote store was deciding must borrow nothing more.
+    if (this.state !== 'open' || !this.budgets?.learn(reading)) return false;
+    this.#borrow(this.budgets.size(this.wholeEntries));
+    return true;
   }
 
   override followLimits(): void {
@@ -71,10 +88,24 @@ export class FurtherCall extends AdmissionRequest {
       const loan = Math.min(need, this.#lease.isOpen ? balance.unused : Math.max(balance.held - balance.lent, 0));
       balance.lent += loan;
       this.#loans.push([balance, loan]);
-      // All of it is held, and the call's record is charged to the lease's own balance when it ends.
-      return { ...entry, charge: 0, hold: need - loan, need: need > loan ? need - loan : -Infinity };
+      return topUpOf(entry, need - loan);
     });
     this.entries = topUps.filter(({ limit }) => !limit.isShadow);
     this.shadowEntries = topUps.filter(({ limit }) => limit.isShadow);
   }
+}
+
+/** The entry for the part of a call that its lease cannot lend. All of it is held, as the lease pays when the call ends. */
+function topUpOf(whole: LimitEntry, hold: number): LimitEntry {
+  if (hold === 0) return { ...whole, charge: 0, hold, margin: 0, need: -Infinity, leastNeed: -Infinity };
+  const margin = whole.margin && Math.round((whole.margin * hold) / whole.hold);
+  // A loan of money is a hold, so the call would need all of its money if every hold were released.
+  return {
+    ...whole,
+    charge: 0,
+    hold,
+    margin,
+    need: hold,
+    leastNeed: whole.quota.unit === 'usd' ? whole.leastNeed : hold,
+  };
 }

@@ -16,6 +16,8 @@ export class FurtherCalls {
   readonly upstreamCalls: Set<FurtherCall> = new Set();
   /** Whether `upstream` has ever had a call admitted under this lease. */
   hasUsedUpstream = false;
+  /** The call that `extend` last made room for. */
+  latestExtension: FurtherCall | undefined;
   /** The calls that have yet to be admitted or refused, oldest first. */
   readonly #undecided = new Set<FurtherCall>();
   /** The calls that have ended, and whose room has yet to be released. */
@@ -77,7 +79,7 @@ export class FurtherCalls {
   canWait(call: FurtherCall, { entry, held }: MeterStatus): boolean {
     // The lease's earlier calls will end or be refused, and the question is asked again then.
     if (this.upstreamCalls.size > 0 || this.#undecided.values().next().value !== call) return true;
-    if (call.madeBy === 'handler') return this.extensions.size > 0;
+    if (call.madeBy === 'handler' && this.extensions.size > 0) return true;
     const { waitingLeases } = this.#lease.engine;
     let stalled = 0;
     for (const calls of waitingLeases) stalled += calls.#stalledHoldOn(entry);
@@ -127,6 +129,8 @@ export class FurtherCalls {
     if (call.madeBy === 'upstream') {
       this.hasUsedUpstream = true;
       lease.engine.upstreamCalls++;
+    } else {
+      this.latestExtension = call;
     }
     for (const status of decision.meters) call.topUps.push(new Balance(status.entry).open(status, decision.decidedAt));
     if (call.isOwnRequest) lease.engine.announceAdmission(decision);

@@ -1,26 +1,23 @@
 /** How much a call takes from each meter when it is admitted. */
 
-import type { Pricing } from '@tokenweir/llm';
-import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, maxOutputOf, type Usage } from '@tokenweir/llm';
+import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, isFree, limitsOf, type Tariff, type Usage } from '@tokenweir/llm';
 import type { AdmissionRequest } from '../admission-request.js';
 import type { Caller } from '../call.js';
 import { Reach } from '../limits/by.js';
 import type { Limit, Quota } from '../limits/limit.js';
 import { countsUsage } from '../limits/options.js';
 import type { Amount, LimitEntry } from '../meters/entry.js';
-import { CallRecord } from './call-record.js';
-import type { FurtherCall } from './further-call.js';
 
 interface SizedAmount extends Amount {
   readonly outputTokens: number;
-  /** A model that is priced at 0 passes a money limit, however spent that is. */
-  readonly isFree?: boolean;
 }
 
-/** A hold takes at most this share of a limit that everyone uses, and a guess at most this share of a budget. */
+/** A hold takes at most this share of a limit that everyone uses, and a guess at most this share of a rate in money. */
 const MODEST_SHARE = 1 / 4;
 
 const NOTHING: SizedAmount = { charge: 0, hold: 0, outputTokens: 0 };
+/** A call that costs nothing passes a limit, however spent that is. */
+const FREE: SizedAmount = { ...NOTHING };
 const ONE_REQUEST: SizedAmount = { charge: 1, hold: 0, outputTokens: 0 };
 const ONE_SLOT: SizedAmount = { charge: 0, hold: 1, outputTokens: 0 };
 
@@ -31,11 +28,11 @@ export function sizeEntry(
   caller: Caller,
   scope: string,
   quota: Quota,
-  pricing: Pricing,
 ): LimitEntry {
-  const { charge, hold, outputTokens, isFree } = amountFor(call, limit, quota, pricing);
+  const amount = amountFor(call, limit, quota);
+  const { charge, hold, outputTokens } = amount;
   // A spent limit refuses even a call that is estimated at nothing.
-  const need = isFree ? -Infinity : Math.max(charge + hold, 1);
+  const need = amount === FREE ? -Infinity : Math.max(charge + hold, 1);
   return {
     limit,
     caller,
@@ -43,7 +40,9 @@ export function sizeEntry(
     quota,
     charge,
     hold,
+    margin: 0,
     need,
+    leastNeed: need,
     outputTokens,
     // A `requests` entry does not change at settlement. If its limit has another entry to keep the account open, it opens
     // nothing itself, and so needs no entry to close it.
@@ -53,10 +52,11 @@ export function sizeEntry(
   };
 }
 
-function amountFor(call: AdmissionRequest, limit: Limit, quota: Quota, pricing: Pricing): SizedAmount {
+function amountFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmount {
   if (quota.unit === 'requests') return ONE_REQUEST;
   if (quota.unit === 'concurrency') return ONE_SLOT;
-  return quota.unit === 'usd' ? moneyFor(call, quota, pricing) : tokensFor(call, limit, quota);
+  if (quota.unit === 'usd') return moneyFor(call, limit, quota);
+  return call.hints.isFree ? FREE : tokensFor(call, limit, quota);
 }
 
 /** The input is charged and the output is held. Guesses are trimmed, so that only input that was seen can be too large. */
@@ -71,29 +71,46 @@ function tokensFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmo
   const most = isShared ? Math.min(fit, Math.ceil(size * MODEST_SHARE)) : fit;
   if (quota.unit === 'inputTokens') return { charge: input, hold: Math.min(margin, most), outputTokens: 0 };
   if (limit.chargeCap) {
-    const cap = Math.min(call.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, fit);
+    const cap = Math.min(outputOrDefault(call), fit);
     return { charge: input + cap, hold: Math.min(margin, most, fit - cap), outputTokens: cap };
   }
   const outputTokens = Math.min(outputHold(call, limit), most);
   return { charge: input, hold: Math.min(outputTokens + margin, most), outputTokens };
 }
 
-function outputHold({ recentUsage, maxOutputTokens }: AdmissionRequest, { period }: Limit): number {
-  if (!recentUsage || period.kind === 'calendar') return maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS;
+function outputOrDefault({ maxOutputTokens, hints }: AdmissionRequest): number {
+  return maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS * hints.replies;
+}
+
+function outputHold(call: AdmissionRequest, { period }: Limit): number {
+  const { recentUsage, maxOutputTokens } = call;
+  if (!recentUsage || period.kind === 'calendar') return outputOrDefault(call);
   // With no cap stated, the default is no ceiling on calls that are known to use more.
-  const cap = maxOutputTokens ?? Math.max(DEFAULT_OUTPUT_TOKENS, Math.ceil(2 * recentUsage.outputTokens));
+  const cap = maxOutputTokens ?? Math.max(outputOrDefault(call), Math.ceil(2 * recentUsage.outputTokens));
   return Math.min(recentUsage.holdFor(period.kind, period.ms), cap);
 }
 
-/** Money is all held, input too, so that a budget's meter shows only what has been settled. */
-function moneyFor(call: AdmissionRequest, quota: Quota, pricing: Pricing): SizedAmount {
+/** The prices of a call. One that is `'empty'` has nothing to price, and so raises no warning for lacking a price. */
+export function tariffFor(call: AdmissionRequest): Tariff | 'empty' | 'free' {
+  const { engine, caller, inputTokens, maxOutputTokens, hints } = call;
+  if (hints.isFree) return 'free';
+  if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined) return 'empty';
+  const tariff = hints.isModelUnconfirmed
+    ? engine.pricing.tariffOfUnconfirmed(caller.model, undefined)
+    : engine.pricing.tariffOf(caller.model);
+  return isFree(tariff) ? 'free' : tariff;
+}
+
+/** Money is all held, input too, so that its meter shows only what has been settled. */
+function moneyFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmount {
+  const tariff = tariffFor(call);
+  if (tariff === 'free') return FREE;
+  // `BudgetHolds` sizes the holds on budgets afterwards.
+  if (tariff === 'empty' || limit.isBudget) return NOTHING;
   const { caller, inputTokens, maxOutputTokens, hints } = call;
-  // An empty call needs no price, and no warning for lacking one.
-  if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined) return NOTHING;
-  const tariff = pricing.tariffOf(caller.model);
   const priceOf = (input: number, output: number): number => costOf(expectedUsage(input, output, hints), tariff);
 
-  const output = Math.min(maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS, maxOutputOf(caller.model) * hints.replies);
+  const output = Math.min(outputOrDefault(call), limitsOf(caller.model).maxOutputTokens * hints.replies);
   const stated = priceOf(inputTokens - hints.guessedTokens, maxOutputTokens === undefined ? 0 : output);
   const wholeGuess = priceOf(inputTokens, output) - stated;
   const guess = Math.min(wholeGuess, Math.floor(Math.min(quota.size * MODEST_SHARE, Math.max(quota.size - stated, 0))));
@@ -102,12 +119,11 @@ function moneyFor(call: AdmissionRequest, quota: Quota, pricing: Pricing): Sized
     charge: 0,
     hold: stated + guess,
     outputTokens: isTrimmed ? Math.floor((output * guess) / wholeGuess) : output,
-    isFree: stated + wholeGuess === 0 && priceOf(1, 1) === 0,
   };
 }
 
 /** The usage of a call of this size. Input that is marked for caching is taken to be written to the cache. */
-function expectedUsage(inputTokens: number, outputTokens: number, { cacheWrite }: Hints): Usage {
+export function expectedUsage(inputTokens: number, outputTokens: number, { cacheWrite }: Hints): Usage {
   const usage = { inputTokens, outputTokens, cacheReadTokens: 0, cacheWriteTokens: cacheWrite ? inputTokens : 0 };
   return cacheWrite === '1h' ? { ...usage, cacheWrite1hTokens: inputTokens } : usage;
 }
@@ -120,26 +136,4 @@ export function reservedOutput(entries: readonly LimitEntry[]): number {
     least = Math.min(least ?? outputTokens, outputTokens);
   }
   return least ?? 0;
-}
-
-/** A reservation as estimated calls: one for each extension, and one for what they have left of the request's own. */
-export function reservationAsCalls(
-  request: AdmissionRequest,
-  entries: readonly LimitEntry[],
-  extensions: Iterable<FurtherCall>,
-): CallRecord[] {
-  const recordOf = (call: AdmissionRequest, input: number, output: number, on: readonly LimitEntry[]): CallRecord =>
-    new CallRecord('handler', expectedUsage(input, output, call.hints), true, call.caller.model, on);
-  const records: CallRecord[] = [];
-  let inputLeft = request.inputTokens;
-  let tokensLeft = inputLeft + reservedOutput(entries);
-  for (const call of extensions) {
-    const record = recordOf(call, call.inputTokens, reservedOutput(call.wholeEntries), call.wholeEntries);
-    records.push(record);
-    inputLeft -= call.inputTokens;
-    tokensLeft -= record.tokens;
-  }
-  if (records.length > 0 && tokensLeft <= 0) return records;
-  const input = Math.min(Math.max(inputLeft, 0), tokensLeft);
-  return [recordOf(request, input, tokensLeft - input, entries), ...records];
 }

@@ -1,4 +1,5 @@
-import type { Usage } from '@tokenweir/llm';
+import type { MaybePromise } from '@tokenweir/common';
+import { NO_HINTS, type Usage } from '@tokenweir/llm';
 import { AdmissionRequest, type CallSize, type Decision } from '../admission-request.js';
 import { type Call, type Caller, modelOf } from '../call.js';
 import type { Engine } from '../engine.js';
@@ -11,12 +12,14 @@ import { Balances } from './balances.js';
 import { CallLog, NO_RECORDS } from './call-log.js';
 import { CallRecord, totalOf } from './call-record.js';
 import { bindTo } from './context.js';
-import { isWellUsed, learnFrom } from './feedback.js';
+import { isWellUsed, learnFromCall, learnFromLease } from './feedback.js';
 import { FurtherCalls } from './further-calls.js';
-import { reservationAsCalls } from './hold-size.js';
+import { type Outcome, recordOf, UNSEEN, unseenRecords } from './outcome.js';
 import { firstEvent, laterEvents } from './settle-events.js';
 import { tryShadowLimits } from './shadow.js';
-import { NO_USAGE, type UsageReport, usageOf } from './usage.js';
+import { awaitPolledUsage } from './stored-responses.js';
+import { UpstreamCall } from './upstream-call.js';
+import { type UsageReport, usageOf } from './usage.js';
 
 /** A further call under a lease. Its key, labels and priority are the lease's, and so is its model by default. */
 export type NextCall = Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens' | 'maxWait' | 'signal'>;
@@ -24,8 +27,13 @@ export type NextCall = Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens' | 
 /** Capacity reserved for one request. End it once, with `settle` or `cancel`; a second ending does nothing. */
 export interface Lease {
   /**
-   * Ends it with the real usage, on top of whatever `add` recorded. With no usage and nothing recorded, the
-   * reservation is charged until a call is recorded.
+   * The output cap to send to the provider, for the call that was admitted or that `extend` last made room for. A budget
+   * may have lowered it. It is `undefined` if the call has no cap and its budgets can pay for any reply.
+   */
+  readonly maxOutputTokens: number | undefined;
+  /**
+   * Ends it with the real usage, on top of whatever `add` recorded. With no usage and nothing recorded, the input
+   * and a usual reply are charged until a call is recorded.
    */
   settle(usage?: UsageReport): void;
   /** Ends it as if it never ran. Usage that `add` recorded stays charged. */
@@ -34,21 +42,21 @@ export interface Lease {
   add(usage: UsageReport): void;
   /**
    * Makes room for the next call, from what is already reserved first. It takes no request or slot and goes ahead of
-   * waiters. It rejects with a `LimitError`, at once if only the holds of other leases are in its way.
+   * waiters. It rejects with a `LimitError` if there is no room in time.
    */
   extend(call?: NextCall): Promise<void>;
   /** Gives a function that runs `work` with this lease as its async context, even if it is called from a queue. */
   bind<Work extends (...args: never[]) => unknown>(work: Work): Work;
 }
 
-/** Ends a call that `upstream` made. It takes the call's usage, or nothing if the provider did no work. */
-export type EndCall = (usage?: Usage, isEstimate?: boolean) => void;
-
 /** A lease keeps records of what is known. Every method changes those records and then calls `reconcile`. */
 export class MeteredLease implements Lease {
   readonly engine: Engine;
   readonly request: AdmissionRequest;
   readonly waitedMs: number;
+  readonly admittedAt: number;
+  /** Ends it with what is known, if the limiter closes while it is open. By default nobody has seen its reply. */
+  onClose: (() => MaybePromise<unknown>) | undefined = undefined;
   /** The limits that it is under, the entries that it took of them, and the real limits' meters at that moment. */
   limitSets: readonly LimitSet[];
   entries: readonly LimitEntry[];
@@ -61,8 +69,8 @@ export class MeteredLease implements Lease {
   #ending: 'reported' | 'unreported' | 'cancelled' | 'withdrawn' | undefined;
   /** What its response is charged as, once that has closed. */
   #response: readonly CallRecord[] | undefined;
-  /** The whole reservation as estimated calls, for when nothing is known of what was used. */
-  #reservation: readonly CallRecord[] | undefined;
+  /** What it is charged as if nothing is known of what was used. */
+  #unseen: readonly CallRecord[] | undefined;
   /** Usage that `settle` got with no input. It has the estimated input only while no other call can account for that. */
   #partialReport: { readonly alone: readonly CallRecord[]; readonly besideOthers: CallRecord } | undefined;
   #isFinished = false;
@@ -71,6 +79,7 @@ export class MeteredLease implements Lease {
     this.engine = engine;
     this.request = request;
     this.waitedMs = waitedMs;
+    this.admittedAt = decidedAt;
     this.limitSets = request.limitSets;
     this.entries = request.entries;
     this.meters = meters;
@@ -79,6 +88,11 @@ export class MeteredLease implements Lease {
     this.#log = new CallLog(this.balances);
     this.#correctShare = correctShare;
     if (engine.hasShadows) this.#tryShadowLimits(request);
+    if (request.budgets) this.#endOnClose();
+  }
+
+  get maxOutputTokens(): number | undefined {
+    return (this.#furtherCalls?.latestExtension ?? this.request).allowedOutput;
   }
 
   get isOpen(): boolean {
@@ -95,6 +109,10 @@ export class MeteredLease implements Lease {
     return this.limitSets[this.limitSets.length - 1]!.caller;
   }
 
+  get hasUsedUpstream(): boolean {
+    return this.#furtherCalls?.hasUsedUpstream === true;
+  }
+
   get furtherCalls(): FurtherCalls {
     this.#furtherCalls ??= new FurtherCalls(this);
     return this.#furtherCalls;
@@ -102,17 +120,19 @@ export class MeteredLease implements Lease {
 
   settle(report?: UsageReport): void {
     if (this.#ending) return;
+    const now = this.engine.clock.now();
     if (report !== undefined) {
-      const record = this.#ownRecord('handler', usageOf(report, 0), false);
-      if (typeof report.inputTokens === 'number' || this.#log.records.length > 0) this.#log.add(record);
-      else
-        this.#partialReport = {
-          alone: [this.#ownRecord('handler', usageOf(report, this.request.inputTokens), false)],
-          besideOthers: record,
-        };
+      const record = this.#ownRecord(usageOf(report, 0));
+      if (!this.#hasCalls()) learnFromCall(this.request, record.usage, now - this.admittedAt);
+      if (typeof report.inputTokens === 'number' || this.#log.records.length > 0) {
+        this.#log.add(record);
+      } else {
+        const alone = [this.#ownRecord(usageOf(report, this.request.inputTokens))];
+        this.#partialReport = { alone, besideOthers: record };
+      }
     }
     this.#ending = report === undefined ? 'unreported' : 'reported';
-    this.reconcile();
+    this.reconcile(now);
   }
 
   cancel(): void {
@@ -129,12 +149,15 @@ export class MeteredLease implements Lease {
   add(report: UsageReport): void {
     const usage = usageOf(report, 0);
     const extension = this.#furtherCalls?.extensionFor(usage.model);
-    const model = usage.model ?? extension?.caller.model ?? this.request.caller.model;
-    const size = { maxOutputTokens: (extension ?? this.request).maxOutputTokens };
+    const { caller, maxOutputTokens, hints } = extension ?? this.request;
+    const model = usage.model ?? caller.model;
+    const isModelUnconfirmed = usage.model === undefined && hints.isModelUnconfirmed;
+    const size = { maxOutputTokens, hints: isModelUnconfirmed ? { ...NO_HINTS, isModelUnconfirmed } : NO_HINTS };
     // This request is never admitted. It only works out which meters a call to that model counts on.
     const call = new AdmissionRequest(this.engine, size, this.limitSetsFor(model), this.request.arrivedAt, 0);
     const entries = [...call.entries, ...this.engine.shadowEntriesOf(call)];
-    this.#record(new CallRecord('handler', usage, false, model, entries), 0);
+    this.record(new CallRecord('handler', usage, 'report', call, entries), 0);
+    learnFromCall(call, usage, 0);
     if (extension) this.furtherCalls.end(extension, 'ended');
     this.reconcile();
   }
@@ -149,31 +172,39 @@ export class MeteredLease implements Lease {
     return bindTo(this, work);
   }
 
-  /** Makes room for a call by `upstream`, and gives the function that ends that call. */
-  async beginCall(given: Call & CallSize, hasAlternative: boolean): Promise<EndCall> {
-    const call = await this.furtherCalls.begin(given, 'upstream', hasAlternative);
-    return (usage, isEstimate = false) => {
-      const checked = usage && usageOf(usage, 0);
-      const record = checked && new CallRecord('upstream', checked, isEstimate, call.caller.model, call.wholeEntries);
-      if (record) this.#record(record, call.inputTokens);
-      this.furtherCalls.end(call, checked ? 'ended' : 'cancelled');
-      this.reconcile();
-    };
+  /** Makes room for a call by `upstream`. */
+  async beginCall(given: Call & CallSize, hasAlternative: boolean): Promise<UpstreamCall> {
+    return new UpstreamCall(this, await this.furtherCalls.begin(given, 'upstream', hasAlternative));
+  }
+
+  /** Adds a call's record, in place of an `earlier` one if that is given. `estimatedInput` is 0 if it is not known. */
+  record(record: CallRecord, estimatedInput: number, earlier?: CallRecord): void {
+    if (this.#partialReport) this.#log.add(this.#partialReport.besideOthers);
+    this.#partialReport = undefined;
+    if (earlier) this.#log.replace(earlier, record);
+    else this.#log.add(record, estimatedInput);
   }
 
   /**
-   * Ends it because its response has closed. `usage` is what that showed or is estimated at, and with none the whole
-   * reservation is the estimate. Only real usage can replace an earlier figure. `isOneCall` is false for a request in
-   * no known format, whose input may have been split between several calls. Returns whether an estimate was charged.
+   * Ends it because its response has closed. A later outcome replaces an estimate if it has real usage or more output.
+   * `isOneCall` is false for a request in no known format, whose input may have been split between several calls.
+   * Returns whether an estimate was charged.
    */
-  endWithResponse(usage: Usage | undefined, isEstimate: boolean, isOneCall = true): boolean {
-    if (this.#response && (isEstimate || !this.#response[0]!.isEstimate)) return false;
-    const { inputTokens } = this.request;
-    const checked = usage && usageOf(usage, 0);
-    this.#response = checked ? [this.#ownRecord('response', checked, isEstimate)] : this.#asCalls();
-    this.#log.setResponse(checked ?? { ...NO_USAGE, inputTokens }, isEstimate, isOneCall);
+  endWithResponse(outcome: Outcome, isOneCall = true): boolean {
+    const record = recordOf(outcome, 'response', this.request, this.entries);
+    const earlier = this.#response?.[0];
+    const isBetter = !record.isEstimate || (outcome.kind === 'unreported' && record.tokens > (earlier?.tokens ?? 0));
+    if (earlier && !(earlier.isEstimate && isBetter)) return false;
+
+    this.#response = outcome.kind === 'unseen' ? this.#asUnseen() : [record];
+    this.#log.setResponse(record.usage, record.isEstimate, isOneCall);
+    // The response of a lease with other calls took their time too.
+    if (outcome.kind === 'reported' && !this.#hasCalls()) learnFromCall(this.request, record.usage, outcome.durationMs);
+    if (outcome.kind === 'background' && outcome.id !== undefined) {
+      awaitPolledUsage(outcome.id, (usage) => this.endWithResponse({ kind: 'reported', usage, durationMs: 0 }));
+    }
     this.reconcile();
-    return isEstimate && this.#log.implied === this.#response;
+    return record.isEstimate && this.#log.implied === this.#response;
   }
 
   isUnder(limit: Limit): boolean {
@@ -182,12 +213,16 @@ export class MeteredLease implements Lease {
 
   /** Takes over what was reserved on further limits. Their request may know more of the call's size. */
   join({ request, meters }: Decision): void {
-    const { caller, inputTokens, maxOutputTokens, hints } = request;
-    Object.assign(this.request, { caller, inputTokens, maxOutputTokens, hints });
+    const { caller, inputTokens, maxOutputTokens, hints, usualReplyTokens } = request;
+    Object.assign(this.request, { caller, inputTokens, maxOutputTokens, hints, usualReplyTokens });
     this.limitSets = [...this.limitSets, ...request.limitSets];
     this.meters = [...this.meters, ...meters];
     this.#addBalances(meters.map((status) => new Balance(status.entry).open(status, request.arrivedAt)));
     this.#tryShadowLimits(request);
+    // The tighter of the two sets of budgets decides the cap.
+    const own = this.request.budgets;
+    if (!own || (request.budgets?.cap ?? Infinity) < (own.cap ?? Infinity)) this.request.budgets = request.budgets;
+    if (request.budgets && this.isOpen) this.#endOnClose();
     this.reconcile();
   }
 
@@ -199,9 +234,8 @@ export class MeteredLease implements Lease {
   }
 
   /** Brings the store, and whoever listens for `settle` events, into line with the records. */
-  reconcile(): void {
+  reconcile(now: number = this.engine.clock.now()): void {
     const { engine } = this;
-    const now = engine.clock.now();
     if (!this.isOpen) this.#log.setImplied(this.#impliedRecords());
     const endedCalls = this.#furtherCalls?.takeEnded();
     const changes: LimitEntry[] = [];
@@ -220,8 +254,13 @@ export class MeteredLease implements Lease {
     engine.onLeaseChange?.();
   }
 
+  #endOnClose(): void {
+    this.onClose ??= () => this.endWithResponse(UNSEEN);
+    this.engine.running.add(this);
+  }
+
   #hasCalls(): boolean {
-    return this.#log.records.length > 0 || this.#furtherCalls?.hasUsedUpstream === true;
+    return this.#log.records.length > 0 || this.hasUsedUpstream;
   }
 
   #state(): ReservationState {
@@ -233,7 +272,7 @@ export class MeteredLease implements Lease {
   /** What is charged besides the calls that were recorded, now that the lease has ended. */
   #impliedRecords(): readonly CallRecord[] {
     if (this.overrulesResponse) return this.#partialReport?.alone ?? NO_RECORDS;
-    if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#asCalls();
+    if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#asUnseen();
     if (this.#log.accountsForResponse) return NO_RECORDS;
     for (const { inputTokens } of this.#furtherCalls?.upstreamCalls ?? []) {
       if (this.#log.mayHaveProduced(inputTokens)) return NO_RECORDS;
@@ -241,20 +280,14 @@ export class MeteredLease implements Lease {
     return this.#response;
   }
 
-  #asCalls(): readonly CallRecord[] {
-    this.#reservation ??= reservationAsCalls(this.request, this.entries, this.#furtherCalls?.extensions ?? []);
-    return this.#reservation;
+  #asUnseen(): readonly CallRecord[] {
+    this.#unseen ??= unseenRecords(this.request, this.entries, this.#furtherCalls?.extensions ?? []);
+    return this.#unseen;
   }
 
-  /** A record of the call that the lease was admitted for. */
-  #ownRecord(seenBy: CallRecord['seenBy'], usage: Usage, isEstimate: boolean): CallRecord {
-    return new CallRecord(seenBy, usage, isEstimate, this.request.caller.model, this.entries);
-  }
-
-  #record(record: CallRecord, estimatedInput: number): void {
-    if (this.#partialReport) this.#log.add(this.#partialReport.besideOthers);
-    this.#partialReport = undefined;
-    this.#log.add(record, estimatedInput);
+  /** The handler's record of the call that the lease was admitted for. */
+  #ownRecord(usage: Usage): CallRecord {
+    return new CallRecord('handler', usage, 'report', this.request, this.entries);
   }
 
   /** What is done once, when the lease stops being open. Returns the events for that. */
@@ -263,6 +296,9 @@ export class MeteredLease implements Lease {
     this.#isFinished = true;
     this.balances.changed = [];
     engine.active--;
+    if (this.request.budgets) engine.running.delete(this);
+    // A background response keeps its lease, which must not keep the request.
+    this.onClose = undefined;
     const isHeard = engine.events.listeners.settle.length > 0;
     const isUnderPressure = this.meters.some(isWellUsed);
     if (!isHeard && !isUnderPressure && !this.#correctShare) return undefined;
@@ -273,7 +309,7 @@ export class MeteredLease implements Lease {
     if (!this.#response || this.meters.some(({ entry }) => countsUsage(entry.quota.unit))) {
       this.#correctShare?.(usage.inputTokens + usage.outputTokens);
     }
-    if (isUnderPressure && records[0]?.isEstimate === false) learnFrom(this, usage, now);
+    if (isUnderPressure && records[0]?.isEstimate === false) learnFromLease(this, usage, now);
     return isHeard && (records.length > 0 || this.#state() === 'ended') ? [firstEvent(this, records)] : [];
   }
 

@@ -15,6 +15,8 @@ export interface Account {
   units: readonly Unit[];
   period: Period;
   cells: number[];
+  /** The part of its held money that is for the worst case only. Accounts in format 1 have none. */
+  margin?: number;
 }
 
 /** The time up to which the meters have drained. It never goes back, so a clock that does creates no capacity. */

@@ -16,8 +16,12 @@ export interface LimitEntry extends Amount {
   /** Whose meter it is: the key, model or labels that the limit is shared by, or `''` for everyone. */
   readonly scope: string;
   readonly quota: Quota;
+  /** The part of `hold` that is for the worst case only. If the process dies, the rest of the hold counts as spent. */
+  readonly margin: number;
   /** The room that the meter must have for the entry to be reserved. `-Infinity` always fits. */
   readonly need: number;
+  /** What it would need with its output cap lowered as far as it can be. */
+  readonly leastNeed: number;
   /** The output tokens that the amount allows for. */
   readonly outputTokens: number;
   /** 1 opens a reservation and -1 closes one. An account is kept for as long as it has any open. */
@@ -47,7 +51,7 @@ export interface MeterStatus {
   readonly resetMs: number;
   /** The time until the entry fits if all holds stay. It is `Infinity` if only a release can make room. */
   readonly waitMs: number;
-  /** The time until the entry would fit if all holds were released now. */
+  /** The time until the entry would fit if all holds were released now, and it took only its least need. */
   readonly leastWaitMs: number;
   /**
    * Where a reserved entry's charge ends, in all that its bucket has ever been charged. Say the mark is 900, and 850 have
@@ -82,7 +86,9 @@ export function entryFor(limit: Limit, caller: Caller, quota: Quota, charge: num
     quota,
     charge,
     hold: 0,
+    margin: 0,
     need: 0,
+    leastNeed: 0,
     outputTokens: 0,
     opens: 0,
     reserved: undefined,
@@ -102,6 +108,7 @@ export function reversalOf(reserved: MeterStatus, at: number): LimitEntry {
     ...entry,
     charge: 0 - charge,
     hold: 0 - hold,
+    margin: 0 - entry.margin,
     opens: 0 - entry.opens,
     reserved,
     refundOf: { charge, at, isReservation: true, mark },

@@ -40,9 +40,9 @@ export function inspect(entries: readonly LimitEntry[], accounts: readonly Accou
     const account = accounts[index]!;
     update(account, entry.limit, now);
     const meter = meterOf(account, entry.quota.unit);
-    const level = entry.quota.size - entry.need;
-    const waitMs = msUntil(level - account.cells[meter + HELD]!, entry, account, meter);
-    return statusOf(entry, account, meter, waitMs, msUntil(level, entry, account, meter));
+    const { size } = entry.quota;
+    const waitMs = msUntil(size - entry.need - account.cells[meter + HELD]!, entry, account, meter);
+    return statusOf(entry, account, meter, waitMs, msUntil(size - entry.leastNeed, entry, account, meter));
   });
   return { outcome: 'unreserved', meters };
 }
@@ -75,7 +75,7 @@ function take(entry: LimitEntry, account: Account, crossings: Crossing[]): Meter
 }
 
 function change(entry: LimitEntry, account: Account, meter: number, crossings: Crossing[]): void {
-  const { quota, charge, hold, opens } = entry;
+  const { quota, charge, hold, margin, opens } = entry;
   const { cells } = account;
   cells[OPEN]! += opens;
   // A late correction may be for a unit that the limit has lost since.
@@ -84,6 +84,7 @@ function change(entry: LimitEntry, account: Account, meter: number, crossings: C
   if ((opens >= 0 && quota.rate > 0) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
   // With nothing open nothing is held, whatever rounding has left.
   cells[meter + HELD] = cells[OPEN] === 0 ? 0 : cells[meter + HELD]! + hold;
+  if (margin !== 0) account.margin = cells[OPEN] === 0 ? 0 : (account.margin ?? 0) + margin;
   if (charge > 0) {
     windowOf(account).charge(account, meter, charge);
     if (entry.limit.alertAt.length > 0) noteShare(cells[meter + USED]! / quota.size, entry, account, crossings);

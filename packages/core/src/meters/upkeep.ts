@@ -88,14 +88,15 @@ export function msUntilEmpty(account: Account, now: number): number {
   return longest;
 }
 
-/** Frees the slots of an account whose process has ended, and counts its other holds as spent. */
+/** Frees the slots of an account whose process has ended, and counts its other holds as spent, less their margin. */
 export function forfeitHolds(account: Account): void {
   const { cells, units } = account;
   cells[OPEN] = 0;
   for (const unit of units) {
     const meter = meterOf(account, unit);
-    const held = cells[meter + HELD]!;
+    const held = cells[meter + HELD]! - (unit === 'usd' ? (account.margin ?? 0) : 0);
     if (unit !== 'concurrency' && held > 0) windowOf(account).charge(account, meter, held);
     cells[meter + HELD] = 0;
   }
+  account.margin &&= 0;
 }

@@ -14,6 +14,7 @@ import {
 import type { StoreClient } from '../stores/client.js';
 import { AbortListeners } from './abort-listeners.js';
 import type { Backlogs } from './backlogs.js';
+import { askAndFit } from './fitting.js';
 import { TimerQueue } from './timer-queue.js';
 import { WaitQueue } from './wait-queue.js';
 import { bottleneck, WaitQueues } from './wait-queues.js';
@@ -61,9 +62,11 @@ export class Scheduler {
    */
   admit(request: AdmissionRequest, abortable: { signal?: AbortSignal }, now: number): MaybePromise<Decision> {
     const obstacle = request.rank >= this.#closedFrom ? CLOSED : refuseIfTooLarge(request.entries);
-    if (obstacle) return request.decided(obstacle, [], now);
+    if (obstacle && (obstacle === CLOSED || !request.budgets)) return request.decided(obstacle, [], now);
+    // The refusal names the cap that would fit, which depends on what the budgets have left.
+    if (obstacle) return andThen(this.#ask('inspect', request, now), () => request.decided(obstacle, [], now));
     const blocked = this.#queues.blocked(request);
-    const reading = blocked ? this.#store.inspect(request.entries, now) : this.#store.reserve(request.entries, now);
+    const reading = this.#ask(blocked ? 'inspect' : 'reserve', request, now);
     if (!(reading instanceof Promise)) return this.#decideOrWait(request, abortable, blocked, reading, now);
     return reading.then((known) => this.#decideOrWait(request, abortable, blocked, known, this.#clock.now()));
   }
@@ -116,6 +119,26 @@ export class Scheduler {
     this.#serve(now);
   }
 
+  /** `queue` is the one in which the request is first, if it is waiting. */
+  #ask(
+    action: 'reserve' | 'inspect',
+    request: AdmissionRequest,
+    now: number,
+    queue?: WaitQueue,
+  ): MaybePromise<Reading> {
+    if (!request.budgets && !queue) return this.#store[action](request.entries, now);
+    const waiter = queue?.first;
+    const entriesOf = (): readonly LimitEntry[] => (waiter?.flow ? queue!.entriesOf(waiter) : request.entries);
+    return askAndFit(
+      request,
+      () =>
+        action === 'reserve'
+          ? this.#store.reserve(entriesOf(), now, queue?.limit)
+          : this.#store.inspect(entriesOf(), now),
+      (changes) => this.apply(changes, now),
+    );
+  }
+
   #decideOrWait(
     request: AdmissionRequest,
     abortable: { signal?: AbortSignal },
@@ -158,7 +181,7 @@ export class Scheduler {
   /** Refuses a waiter, with a fresh reading of its meters to say when to try again. */
   #turnAway(waiter: Waiter, now: number, explain = (shortage: Refusal): Refusal => shortage): void {
     const { request } = this.#remove(waiter);
-    andThen(this.#store.inspect(request.entries, now), (reading) => {
+    andThen(this.#ask('inspect', request, now), (reading) => {
       const decision = this.#refuse(request, reading, now);
       waiter.resolve({ ...decision, refusal: explain(decision.refusal!) });
     });
@@ -192,11 +215,10 @@ export class Scheduler {
       return;
     }
     waiter.request.resize(now);
-    const entries = queue.entriesOf(waiter);
     const blocked = this.#queues.blocked(waiter.request, waiter);
     queue.state = 'asking';
     waiter.isBeingTried = true;
-    const reading = blocked ? this.#store.inspect(entries, now) : this.#store.reserve(entries, now, queue.limit);
+    const reading = this.#ask(blocked ? 'inspect' : 'reserve', waiter.request, now, queue);
     if (!(reading instanceof Promise)) {
       this.#receive(queue, waiter, blocked, reading, now);
       return;

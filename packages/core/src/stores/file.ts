@@ -23,7 +23,7 @@ const MIN_REWRITE_BYTES = 1024 * 1024;
 /** One line of the journal. A later account replaces an earlier one of the same limit and scope. */
 interface Line extends Pick<Account, 'units' | 'period'> {
   readonly limit: string;
-  readonly accounts: [scope: string, cells: number[]][];
+  readonly accounts: [scope: string, cells: number[], margin?: number][];
 }
 
 /** What each open store does at exit. They share one listener, because Node warns of more than ten. */
@@ -97,7 +97,8 @@ class FileStore extends MemoryStore {
 
   #load({ limit, units, period, accounts }: Line): void {
     const table = this.tableOf(limit);
-    for (const [scope, cells] of accounts) table.set(scope, { units, period, cells });
+    for (const [scope, cells, margin] of accounts)
+      table.set(scope, { units, period, cells, ...(margin && { margin }) });
   }
 
   /** This goes by the real clock and not the limiter's, because a crash loses real time. */
@@ -190,12 +191,13 @@ class FileStore extends MemoryStore {
 /** Accounts share a line if they have the same units and period. They differ only after a limit has changed. */
 function linesOf(limit: string, accounts: readonly [string, Account][]): Buffer {
   const lines: Line[] = [];
-  for (const [scope, { units, period, cells }] of accounts) {
+  for (const [scope, { units, period, cells, margin }] of accounts) {
+    const saved: Line['accounts'][number] = margin ? [scope, cells, margin] : [scope, cells];
     const line = lines.find(
       (each) => each.period === period && (each.units === units || `${each.units}` === `${units}`),
     );
-    if (line) line.accounts.push([scope, cells]);
-    else lines.push({ limit, units, period, accounts: [[scope, cells]] });
+    if (line) line.accounts.push(saved);
+    else lines.push({ limit, units, period, accounts: [saved] });
   }
   return Buffer.from(lines.map((line) => `${JSON.stringify(line)}\n`).join(''));
 }

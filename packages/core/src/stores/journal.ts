@@ -12,7 +12,8 @@ import { crc32 } from 'node:zlib';
  * length are a write that never finished, while a file that is short of it, or fails the checksum, is damaged.
  */
 
-const VERSION = 1;
+/** Format 2 adds each account's margin and hashes secret keys. A file in format 1 is read in the same way. */
+const VERSION = 2;
 const HEADER = /^tokenweir-state (\d+) (\d{15}) ([\da-f]{8})\n/;
 
 const write = promisify(fs.write);
@@ -52,7 +53,7 @@ export class Journal {
 
     const [, , length, checksum = ''] = HEADER.exec(file.toString('latin1', 0, HEADER_BYTES)) ?? [];
     const lines = file.subarray(HEADER_BYTES, HEADER_BYTES + Number(length));
-    if (version !== VERSION || lines.length !== Number(length) || crc32(lines) !== Number.parseInt(checksum, 16)) {
+    if (!(version >= 1) || lines.length !== Number(length) || crc32(lines) !== Number.parseInt(checksum, 16)) {
       throw new Error(
         `tokenweir: ${path} is damaged, or is not a state file. It was left as it is. Restore it from a backup, or ` +
           'move it away to start with nothing spent.',

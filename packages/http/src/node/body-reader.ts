@@ -12,14 +12,15 @@ const MAX_DECOMPRESSED_BYTES = 512 * 1024 * 1024;
  * read both ways, and the decompressed reading wins if there is one.
  */
 export class BodyReader {
-  readonly #plain = new ResponseReader();
+  readonly #plain: ResponseReader;
   readonly #decompressor: Decompressor | undefined;
   #decompressed: ResponseReader | undefined;
   #isText = true;
 
-  constructor(encoding: unknown) {
+  constructor(encoding: unknown, now: () => number) {
+    this.#plain = new ResponseReader(now);
     this.#decompressor = Decompressor.for(encoding, MAX_DECOMPRESSED_BYTES, (bytes) => {
-      this.#decompressed ??= new ResponseReader();
+      this.#decompressed ??= new ResponseReader(now);
       this.#decompressed.write(bytes);
     });
   }

@@ -90,7 +90,12 @@ export function bodyOf(request: RawRequest, parsed: unknown, maxBytes: number): 
   if (Buffer.isBuffer(parsed)) return fromBytes(request, parsed, parsed.length);
   if (parsed !== undefined && parsed !== null && !(parsed instanceof Stream) && !isEmpty(parsed)) {
     // A parser of forms keeps their files elsewhere.
-    return { content: parsed, uncountedTokens: isForm(request) ? binaryTokens(length) : 0, bytes: length };
+    return {
+      content: parsed,
+      uncountedTokens: isForm(request) ? binaryTokens(length) : 0,
+      bytes: length,
+      isShared: !Object.isFrozen(parsed),
+    };
   }
   // Some parsers leave `{}` for a body that they did not read.
   if (!hasBody(request)) return NO_BODY;

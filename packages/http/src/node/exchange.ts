@@ -34,6 +34,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   #isClosed = false;
   #isHandlerDone = false;
   #status: number | undefined;
+  #closedAt = 0;
   #cancelGrace: (() => void) | undefined;
 
   constructor(request: RawRequest, response: RawResponse) {
@@ -75,8 +76,24 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#response.on('close', () => this.#onClose());
   }
 
+  endingSoFar(): MaybePromise<Ending> {
+    const status = this.#response.headersSent && !this.#isClosed ? this.#response.statusCode : this.#status;
+    const at = this.#isClosed ? this.#closedAt : this.#clock.now();
+    return andThen(this.#body?.read(), (reader) => ({ status, wasCut: true, reader, at }));
+  }
+
   readRequest(parsed: unknown, maxBytes: number): MaybePromise<Body> {
     return bodyOf(this.#request, parsed, maxBytes);
+  }
+
+  noteChangedBody(body: unknown): void {
+    const { headers } = this.#request;
+    if (headers['content-length'] === undefined || headers['content-encoding'] !== undefined) return;
+    headers['content-length'] = String(Buffer.byteLength(JSON.stringify(body)));
+  }
+
+  setHeader(name: string, value: string): void {
+    if (!this.#response.headersSent) this.#response.setHeader(name, value);
   }
 
   setLimitHeaders(headers: Record<string, string> | undefined): void {
@@ -97,7 +114,9 @@ export class NodeExchange implements Exchange, BodyObserver {
 
   onChunk(chunk: Chunk): void {
     if (!this.#readsBody) return;
-    this.#body ??= new BodyReader(this.#encoding ?? this.#response.getHeader('content-encoding'));
+    this.#body ??= new BodyReader(this.#encoding ?? this.#response.getHeader('content-encoding'), () =>
+      this.#clock.now(),
+    );
     this.#body.write(chunk);
   }
 
@@ -135,6 +154,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   #onClose(): void {
     const response = this.#response;
     this.#isClosed = true;
+    this.#closedAt = this.#clock.now();
     this.#hasLeft = !response.writableEnded;
     // A status that is set after the client left says nothing of what the provider did.
     if (response.headersSent || !this.#hasLeft) this.#status = response.statusCode;
@@ -153,7 +173,7 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#cancelGrace = undefined;
     andThen(this.#body?.read(), (reader) => {
       if (!this.#hasLeft || this.#response.writableEnded) reader?.end();
-      this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader });
+      this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader, at: this.#closedAt });
     });
   }
 }

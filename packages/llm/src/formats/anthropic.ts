@@ -3,7 +3,7 @@ import { NEWEST } from '../models.js';
 import { makeUsage, type Usage } from '../usage.js';
 import { tallyContent } from './content.js';
 import type { Format } from './format.js';
-import { tallyChatMessage } from './openai-chat.js';
+import { openaiChat, tallyChatMessage } from './openai-chat.js';
 import { tallyOutputSchema, tallyToolChoice, tallyTools } from './tools.js';
 
 const EVENT_TYPE = /^(message_(start|delta|stop)|content_block_(start|delta|stop)|ping)$/;
@@ -58,6 +58,8 @@ export const anthropicMessages: Format = {
   },
 
   outputCap: (body) => ({ tokens: countOf(body.max_tokens), replies: 1 }),
+  withCap: openaiChat.withCap,
+  leastCap: openaiChat.leastCap,
 
   readUsage(document, earlier) {
     const message = document.type === 'message_start' ? fields(document.message) : document;

@@ -25,10 +25,23 @@ export interface Format {
   resembles(body: JsonObject): boolean;
   tallyInput(body: JsonObject, tally: Tally): void;
   outputCap(body: JsonObject): OutputCap;
+  /** The top-level fields that give each reply of `body` a cap of `tokens`, with any thinking budget fitted inside it. */
+  withCap?(body: JsonObject, tokens: number, model: string | undefined): JsonObject;
+  /** The smallest cap that the provider accepts beside the thinking that `body` asks for, or 0. */
+  leastCap?(body: JsonObject): number;
   /** The usage known after one response document (a body, or a stream event), or `undefined` if it reports none. */
   readUsage?(document: JsonObject, earlier: Usage | undefined): Usage | undefined;
   /** Adds the output that one response document carries, and says whether the document is in this format. */
   tallyOutput?(document: JsonObject, tally: Tally): boolean;
+}
+
+/** Thinking may take this share of a lowered cap, so that some is left for the answer. */
+const THINKING_SHARE = 3 / 4;
+
+/** `settings` with its thinking budget lowered to suit `cap`, but not below the `least` that the provider accepts. */
+export function withThinkingBudget(settings: JsonObject, field: string, cap: number, least: number): JsonObject {
+  const most = Math.max(Math.floor(cap * THINKING_SHARE), least);
+  return (countOf(settings[field]) ?? 0) > most ? { ...settings, [field]: most } : settings;
 }
 
 /** The largest of the values that are positive counts, so that a bad one lowers nothing. */

@@ -3,7 +3,7 @@ import { kindOf } from '../media/media.js';
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
 import { makeUsage } from '../usage.js';
-import { type Format, largest } from './format.js';
+import { type Format, largest, withThinkingBudget } from './format.js';
 import { tallyFunction, tallyOutputSchema, tallyToolCall } from './tools.js';
 
 /** The REST API takes every name in camel case or snake case. */
@@ -60,6 +60,34 @@ function searchesIn({ candidates, modelVersion }: JsonObject): number {
   return /gemini-[12]\./.test(textOf(modelVersion) ?? '') ? Math.min(queries.length, 1) : queries.length;
 }
 
+/** Every Gemini model that thinks accepts a budget of this size. */
+const LEAST_THINKING = 512;
+
+/** Whichever spelling of a field `object` uses. It is camel case if the field is not there. */
+function spelling(object: JsonObject, camelCase: string, snakeCase: string): string {
+  return object[camelCase] === undefined && object[snakeCase] !== undefined ? snakeCase : camelCase;
+}
+
+function withGeminiCap(body: JsonObject, tokens: number): JsonObject {
+  const configName = spelling(body, 'generationConfig', 'generation_config');
+  const config = { ...fields(body[configName]) };
+  config[spelling(config, 'maxOutputTokens', 'max_output_tokens')] = tokens;
+  const thinkingName = spelling(config, 'thinkingConfig', 'thinking_config');
+  const thinking = config[thinkingName];
+  if (isObject(thinking)) {
+    const budgetName = spelling(thinking, 'thinkingBudget', 'thinking_budget');
+    config[thinkingName] = withThinkingBudget(thinking, budgetName, tokens, LEAST_THINKING);
+  }
+  return { [configName]: config };
+}
+
+function leastGeminiCap(body: JsonObject): number {
+  const config = fields(body.generationConfig ?? body.generation_config);
+  const thinking = fields(config.thinkingConfig ?? config.thinking_config);
+  const budget = largest(thinking.thinkingBudget, thinking.thinking_budget);
+  return budget === undefined ? 0 : Math.min(budget, LEAST_THINKING) + 1;
+}
+
 export const gemini: Format = {
   name: 'gemini',
   path: /:((stream)?generatecontent|counttokens)$/,
@@ -88,7 +116,7 @@ export const gemini: Format = {
     // A `responseJsonSchema` only constrains decoding, and is not billed.
     const config = fields(body.generationConfig ?? body.generation_config);
     tallyOutputSchema({ schema: config.responseSchema ?? config.response_schema }, tally);
-    if (body.cachedContent ?? body.cached_content) tally.allow('storedContext');
+    tally.continues(body.cachedContent ?? body.cached_content);
   },
 
   outputCap(body) {
@@ -98,6 +126,8 @@ export const gemini: Format = {
       replies: largest(...configs.flatMap((config) => [config.candidateCount, config.candidate_count])) ?? 1,
     };
   },
+  withCap: withGeminiCap,
+  leastCap: leastGeminiCap,
 
   readUsage(document, earlier) {
     const usage = fields(document.usageMetadata);

@@ -28,6 +28,7 @@ export const ollama: Format = {
     tokens: largest(fields(body.options).num_predict, body.max_tokens, body.max_completion_tokens),
     replies: largest(body.n) ?? 1,
   }),
+  withCap: (body, tokens) => ({ options: { ...fields(body.options), num_predict: tokens } }),
 
   readUsage(document) {
     const { model, prompt_eval_count: inputTokens, eval_count: outputTokens } = document;

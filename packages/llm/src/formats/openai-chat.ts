@@ -1,9 +1,10 @@
-import { countOf, fields, items, textOf } from '../json.js';
+import { countOf, fields, isObject, items, type JsonObject, textOf } from '../json.js';
+import { canonicalModel } from '../model-name.js';
 import { NEWEST } from '../models.js';
 import type { Tally } from '../tally.js';
 import { makeUsage } from '../usage.js';
 import { MIN_STRAY_LENGTH, tallyContent } from './content.js';
-import { type Format, largest } from './format.js';
+import { type Format, largest, withThinkingBudget } from './format.js';
 import { tallyOutputSchema, tallyToolCall, tallyToolChoice, tallyTools } from './tools.js';
 
 function tallyCall(call: unknown, tally: Tally): void {
@@ -43,6 +44,33 @@ export function tallyChatMessage(value: unknown, tally: Tally): void {
   }
 }
 
+/** Claude's thinking budget is at least this, and has to be below the cap. */
+const LEAST_CLAUDE_THINKING = 1024;
+
+/** OpenAI's reasoning models reject `max_tokens`, while older deployments and other servers know only that name. */
+const NEEDS_NEW_CAP_FIELD = /^(o\d|gpt-5)/;
+
+function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
+  const stated = ['max_tokens', 'max_completion_tokens'].filter((name) => largest(body[name]));
+  const usual = NEEDS_NEW_CAP_FIELD.test(canonicalModel(model)) ? 'max_completion_tokens' : 'max_tokens';
+  const changes: Record<string, unknown> = {};
+  for (const name of stated.length > 0 ? stated : [usual]) changes[name] = tokens;
+  // Gateways take Claude's thinking budget in one of these two places.
+  const { thinking, reasoning } = body;
+  if (isObject(thinking))
+    changes.thinking = withThinkingBudget(thinking, 'budget_tokens', tokens, LEAST_CLAUDE_THINKING);
+  if (isObject(reasoning))
+    changes.reasoning = withThinkingBudget(reasoning, 'max_tokens', tokens, LEAST_CLAUDE_THINKING);
+  return changes;
+}
+
+function leastChatCap({ model, thinking, reasoning, reasoning_effort }: JsonObject): number {
+  // A gateway turns an effort into a thinking budget for Claude.
+  const hasEffort = Boolean(reasoning ?? reasoning_effort) && /claude/i.test(textOf(model) ?? '');
+  const hasBudget = largest(fields(thinking).budget_tokens, fields(reasoning).max_tokens) !== undefined;
+  return hasEffort || hasBudget ? LEAST_CLAUDE_THINKING + 1 : 0;
+}
+
 /** Chat Completions. Its usage envelope also serves Completions and Embeddings. */
 export const openaiChat: Format = {
   name: 'openai-chat',
@@ -68,6 +96,8 @@ export const openaiChat: Format = {
     tokens: largest(body.max_tokens, body.max_completion_tokens),
     replies: largest(body.n) ?? 1,
   }),
+  withCap: withChatCap,
+  leastCap: leastChatCap,
 
   readUsage(document) {
     const usage = fields(document.usage ?? fields(document.x_groq).usage);

@@ -25,4 +25,5 @@ export const openaiCompletions: Format = {
     const tokens = max_tokens === undefined ? DEFAULT_MAX_TOKENS : largest(max_tokens);
     return { tokens, replies: prompts * (largest(n, best_of) ?? 1) };
   },
+  withCap: (_body, tokens) => ({ max_tokens: tokens }),
 };

@@ -48,10 +48,12 @@ export const openaiResponses: Format = {
       typeof body.prompt === 'string' ? body.prompt : Object.values(fields(fields(body.prompt).variables)),
       tally,
     );
-    if (body.previous_response_id || body.conversation || body.prompt) tally.allow('storedContext');
+    tally.continues(body.previous_response_id);
+    if (body.conversation || body.prompt) tally.allow('storedContext');
   },
 
   outputCap: (body) => ({ tokens: largest(body.max_output_tokens), replies: 1 }),
+  withCap: (_body, tokens) => ({ max_output_tokens: tokens }),
 
   readUsage(document) {
     const response = textOf(document.type)?.startsWith('response.') ? fields(document.response) : document;

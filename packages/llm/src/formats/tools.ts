@@ -63,6 +63,11 @@ export function tallyFunction(declaration: JsonObject, tally: Tally): void {
   tally.json(declaration.input_examples ?? declaration.format);
 }
 
+function kindOfTool(type: string): 'webSearch' | 'builtInTool' | 'hostedTool' {
+  if (/web_(search|fetch)/.test(type)) return 'webSearch';
+  return /^(bash|text_editor|computer|memory|local_shell|apply_patch)/.test(type) ? 'builtInTool' : 'hostedTool';
+}
+
 /** A list of OpenAI or Anthropic tools. Those that the provider runs bring input that the body does not show. */
 export function tallyTools(tools: unknown, tally: Tally, depth = 0): void {
   let hasDeferred = false;
@@ -73,7 +78,7 @@ export function tallyTools(tools: unknown, tally: Tally, depth = 0): void {
       tally.text(tool.description);
       tallyTools(tool.tools, tally, deeper(depth));
     } else if (type !== 'function' && type !== 'custom' && type !== null) {
-      tally.allow(typeof type === 'string' && /web_(search|fetch)/.test(type) ? 'webSearch' : 'hostedTool');
+      tally.allow(kindOfTool(typeof type === 'string' ? type : ''));
     } else if (tool.defer_loading !== true || tally.loadedTools?.has(tool.name)) {
       tallyFunction(fields(tool.function ?? tool.custom ?? tool), tally);
     }

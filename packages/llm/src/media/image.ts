@@ -10,6 +10,9 @@ export interface Dimensions {
 /** Stands in for an image that is behind a URL, or cannot be read. */
 const UNSEEN: Dimensions = { width: 1024, height: 1024 };
 
+/** No image costs more than one of this size, under any rule. */
+export const DEAREST: Dimensions = { width: 16_384, height: 6144 };
+
 let library: typeof ImageSize | undefined;
 
 /** Hops from segment to segment. `image-size` would crawl through a damaged JPEG byte by byte, for tens of milliseconds. */

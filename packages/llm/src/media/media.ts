@@ -1,6 +1,6 @@
 import type { ModelFacts } from '../models.js';
 import { secondsOf } from './duration.js';
-import { dimensionsOf, imageTokens } from './image.js';
+import { DEAREST, dimensionsOf, imageTokens } from './image.js';
 import { type PdfBudget, pdfSizeOf } from './pdf.js';
 
 export type MediaKind = 'image' | 'audio' | 'video' | 'file';
@@ -13,8 +13,8 @@ export interface Media {
   readonly isLowDetail?: boolean;
 }
 
-/** Tokens, text to count, or the note that it cannot be seen. */
-export type MediaCost = { readonly tokens: number; readonly isGuess?: boolean } | { readonly text: string };
+/** Tokens, or text to count. For media that cannot be seen, `tokens` is a guess and `mostTokens` its upper bound. */
+export type MediaCost = { readonly tokens: number; readonly mostTokens?: number } | { readonly text: string };
 
 /** Later items of one request are judged by their size alone. */
 const MAX_OPENED = 100;
@@ -93,7 +93,13 @@ export class MediaReader {
   }
 
   #unseen(kind: MediaKind, isLowDetail: boolean | undefined): MediaCost {
-    if (kind === 'image') return { tokens: imageTokens(this.#facts.image, undefined, isLowDetail), isGuess: true };
-    return { tokens: kind === 'file' ? UNSEEN_FILE_TOKENS : this.#played(kind, UNSEEN_SECONDS), isGuess: true };
+    if (kind !== 'image') {
+      return {
+        tokens: kind === 'file' ? UNSEEN_FILE_TOKENS : this.#played(kind, UNSEEN_SECONDS),
+        mostTokens: Infinity,
+      };
+    }
+    const { image } = this.#facts;
+    return { tokens: imageTokens(image, undefined, isLowDetail), mostTokens: imageTokens(image, DEAREST, isLowDetail) };
   }
 }

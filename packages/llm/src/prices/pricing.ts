@@ -1,7 +1,7 @@
 import { checkFields, invalid } from '@tokenweir/common';
 import { isObject } from '../json.js';
 import { canonicalModel } from '../model-name.js';
-import { flatTariff, listedTariff, PRICE_FIELDS, type Price, type Tariff } from './tariffs.js';
+import { flatTariff, isFree, listedTariff, PRICE_FIELDS, type Price, type Tariff } from './tariffs.js';
 
 /** Dearer than all but a few models, so that an unpriced one cannot slip past a budget. */
 const FALLBACK_PRICE: Price = { input: 30, output: 150 };
@@ -52,6 +52,20 @@ export class Pricing {
       "input and output tokens. Name the model, or add it to the limiter's prices.";
     this.#onUnpriced(message, served);
     return FALLBACK;
+  }
+
+  /**
+   * Like `tariffOf`, when `requested` is only the client's word. That counts only if nothing else names the model, and it
+   * never makes a call free.
+   */
+  tariffOfUnconfirmed(requested: string | undefined, served: string | undefined): Tariff {
+    const tariff = this.tariffOf(served ?? requested);
+    return served === undefined && isFree(tariff) ? this.tariffOf(undefined) : tariff;
+  }
+
+  /** Whether `tariff` is the one for models that have no price. */
+  isFallback(tariff: Tariff): boolean {
+    return tariff === FALLBACK;
   }
 
   #ownOf(model: string | undefined): Tariff | undefined {

@@ -59,6 +59,10 @@ export function flatTariff(price: Price): Tariff {
   return [{ above: -1, price }];
 }
 
+export function isFree(tariff: Tariff): boolean {
+  return tariff.every(({ price }) => price.input === 0 && price.output === 0 && !price.thousandRequests);
+}
+
 function tariffFrom(listed: GenaiPrices.ModelPrice): Tariff {
   const entries = PRICE_FIELDS.map((field) => [field, listed[LIST_FIELDS[field]]] as const);
   const starts = entries.flatMap(([, value]) =>
@@ -90,6 +94,12 @@ export function listedTariff(model: string, now: number): Tariff | undefined {
     )?.model_price;
   // An empty entry may be one provider's free tier, or a model that is not priced by the token.
   return listed && (listed.input_mtok !== undefined || model.endsWith(':free')) ? tariffFrom(listed) : undefined;
+}
+
+/** The most that one token of output can cost after that much input, in picodollars. */
+export function dearestOutputOf(tariff: Tariff, inputTokens: number): number {
+  const { output, outputAudio = 0, outputImage = 0 } = tariff.find(({ above }) => inputTokens > above)!.price;
+  return Math.max(output, outputAudio, outputImage) * 1e6;
 }
 
 /** In picodollars (10^-12 USD), which are whole numbers for any price of six decimals, so sums do not drift. */

@@ -45,7 +45,8 @@ function jsonObjects(onDocument: OnDocument): Framing {
   return { write: (chunk) => splitter.write(typeof chunk === 'string' ? Buffer.from(chunk) : chunk) };
 }
 
-const PLAIN: Framing = { write() {} };
+/** For a response that has no documents, such as plain text. */
+export const PLAIN: Framing = { write() {} };
 
 /** White space, and a byte order mark both as bytes and decoded. */
 const PADDING = new Set([0x09, 0x0a, 0x0d, 0x20, 0xef, 0xbb, 0xbf, 0xfeff]);

@@ -2,12 +2,14 @@
 --
 --   account   a list of meters, with updatedAt, kind, units, columns (by unit), own and others (holders), log, turns
 --   meter     used, held, rate, and outflow in a bucket or alerted in a calendar period
---   holder    process, open, and what that process holds of each meter, by the meter's column
+--   holder    process, open, what that process holds of each meter by the meter's column, and the margin in its money
 --
--- In format 1 it is stored as little-endian doubles, followed by a MessagePack map if it has a log or turns:
+-- It is stored as little-endian doubles, followed by a MessagePack map if it has a log or turns:
 --
 --   cells, updatedAt, kind, units, (used, held, rate, outflow or alerted) per meter, (process, open, holds) per holder
 --   { log = { time, amount per meter, ... }, turns = { { process, until, need per meter }, ... } }
+--
+-- Format 2 adds a row (-margin, 0, zeros) after a holder that has a margin. Readers of format 1 skip a row with nothing open.
 
 local CELL_BYTES, HEAD_CELLS = 8, 4
 
@@ -69,9 +71,15 @@ local function decodeAccount(bytes)
       account[column], at = { used = used, held = 0, rate = rate, outflow = last }, nextAt
     end
   end
+  local holder
   while at < cellCount * CELL_BYTES do
-    local process, open, holdsAt = decode('<dd', bytes, at)
-    if open > 0 then addHolder(account, { process = process, open = open, decode(doubles[count], bytes, holdsAt) }) end
+    local first, open, holdsAt = decode('<dd', bytes, at)
+    if open > 0 then
+      holder = { process = first, open = open, decode(doubles[count], bytes, holdsAt) }
+      addHolder(account, holder)
+    elseif holder and first < 0 then
+      holder.margin = -first
+    end
     at = holdsAt + count * CELL_BYTES
   end
   if at <= #bytes then
@@ -89,6 +97,10 @@ local cells = {}
 local function appendHolder(holder, meterCount, count)
   cells[count + 1], cells[count + 2] = holder.process, holder.open
   for column = 1, meterCount do cells[count + 2 + column] = holder[column] end
+  count = count + 2 + meterCount
+  if not holder.margin or holder.margin == 0 then return count end
+  cells[count + 1] = -holder.margin
+  for cell = 2, 2 + meterCount do cells[count + cell] = 0 end
   return count + 2 + meterCount
 end
 

@@ -1,5 +1,5 @@
 -- Holds are kept for each process, so that one which crashes forfeits only its own.
--- This file uses `now`, `thisProcess` and the keys from request.lua.
+-- This file uses `now`, `thisProcess` and the keys from request.lua, and `logCharge` from windows.lua.
 
 -- A silent process is remembered for this long, in case it comes back and settles.
 local DORMANT_MS = 3600000
@@ -15,22 +15,32 @@ local function silenceOf(process)
   return now - aliveUntil[process]
 end
 
--- A silent process's slots and token rates are free. What it held of a calendar limit counts as spent. Other money stays
--- held for one period, by when it would have drained if it had been spent. Returns whether the holder is to be kept.
+-- Counts what a silent process held of a meter as spent. That is only presumed while the process may yet come back.
+local function forfeit(account, limit, column, holder, isDormant)
+  local meter, amount = account[column], holder[column]
+  if column == account.columns[USD] then amount = math.max(amount - (holder.margin or 0), 0) end
+  meter.used = meter.used + amount
+  if isDormant then
+    meter.presumed = (meter.presumed or 0) + amount
+  elseif account.log then
+    logCharge(account, limit, column, amount)
+  end
+end
+
+-- A silent process's slots and token rates are free. What it held of a calendar limit or a budget counts as spent. Other
+-- money stays held for one period, by when it would have drained. Returns whether the holder is to be kept.
 local function countSilent(account, limit, holder, silentMs)
   local columns, isDormant = account.columns, silentMs <= DORMANT_MS
-  if limit.kind ~= CALENDAR then
-    local money = account[columns[USD]]
-    if not money or silentMs >= limit.ms then return isDormant end
-    money.held = money.held + holder[columns[USD]]
-    return true
-  end
-  if account.isNewPeriod then return false end
-  for column, meter in ipairs(account) do
-    if column ~= columns[CONCURRENCY] then
-      meter.used = meter.used + holder[column]
-      if isDormant then meter.presumed = (meter.presumed or 0) + holder[column] end
+  if limit.kind == CALENDAR then
+    if account.isNewPeriod then return false end
+    for column = 1, #account do
+      if column ~= columns[CONCURRENCY] then forfeit(account, limit, column, holder, isDormant) end
     end
+  elseif limit.isBudget then
+    forfeit(account, limit, columns[USD], holder, isDormant)
+  elseif columns[USD] and silentMs < limit.ms then
+    account[columns[USD]].held = account[columns[USD]].held + holder[columns[USD]]
+    return true
   end
   return isDormant
 end
@@ -54,7 +64,7 @@ local function sumHolds(account, limit)
 end
 
 -- Opens or closes a reservation of this process, and changes what it holds of the meter in `column`, if there is one.
-local function changeHold(account, column, hold, opens)
+local function changeHold(account, column, hold, margin, opens)
   -- A release finds no holder if Redis has lost its data, and then there is nothing to release.
   if not account.own and opens <= 0 then return end
   local own = account.own or { process = thisProcess, open = 0, 0, 0, 0, 0, 0, 0 }
@@ -66,6 +76,7 @@ local function changeHold(account, column, hold, opens)
   elseif column then
     if hold < -own[column] then hold = -own[column] end
     own[column], account[column].held = own[column] + hold, account[column].held + hold
+    if margin ~= 0 then own.margin = math.max((own.margin or 0) + margin, 0) end
   end
 end
 

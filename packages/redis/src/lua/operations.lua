@@ -2,8 +2,8 @@
 -- This file uses `load` and `changed` from storage.lua, `changeHold` from holders.lua, windows.lua and turns.lua.
 -- Each function takes the byte at which its entry starts in `operations`. batch.ts writes the entries.
 
--- An entry is twelve doubles, whose names are in `apply`. The other functions need only the first six.
-local ENTRY, ENTRY_HEAD, ENTRY_BYTES = '<dddddddddddd', '<dddddd', 12 * 8
+-- An entry is fourteen doubles, whose names are in `apply`. The other functions need only the first seven.
+local ENTRY, ENTRY_HEAD, ENTRY_BYTES = '<dddddddddddddd', '<ddddddd', 14 * 8
 
 -- The share from which a budget that refuses a call counts as used up.
 local NEARLY_SPENT = 0.95
@@ -46,14 +46,14 @@ end
 -- Reads the entry's meter and takes nothing. If a reservation has been refused, `refusal` collects what it needed of the
 -- limit that it is waiting for.
 local function inspect(at, refusal)
-  local key, limitNumber, unit, size, rate, need = decode(ENTRY_HEAD, operations, at)
+  local key, limitNumber, unit, size, rate, need, leastNeed = decode(ENTRY_HEAD, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
   local column = account.columns[unit]
   local meter = account[column]
   local ahead = account.turns and neededAhead(account, column) or 0
   local waitMs = msUntil(size - need - meter.held - ahead, account, limit, column, rate)
-  local leastWaitMs = msUntil(size - need, account, limit, column, rate)
+  local leastWaitMs = msUntil(size - leastNeed, account, limit, column, rate)
   addReadings(account, limit, column, rate, waitMs)
   readingCount = readingCount + 1
   readings[readingCount] = leastWaitMs
@@ -71,12 +71,13 @@ end
 
 -- Applies the entry whether or not it fits. If it `isReserving`, readings are added and a turn on `awaited` ends.
 local function apply(at, isReserving, awaited)
-  local key, limitNumber, unit, size, rate, _, charge, hold, opens, charged, chargedAt, mark = decode(ENTRY, operations, at)
+  local key, limitNumber, unit, size, rate, _, _, charge, hold, margin, opens, charged, chargedAt, mark =
+    decode(ENTRY, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
   local column = account.columns[unit]
   changed[key] = true
-  if hold ~= 0 or opens ~= 0 then changeHold(account, column, hold, opens) end
+  if hold ~= 0 or opens ~= 0 then changeHold(account, column, hold, margin, opens) end
   -- A late correction may be for a unit that the limit has lost since.
   if not column then return end
 

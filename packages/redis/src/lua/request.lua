@@ -32,7 +32,7 @@ local LAST_UNIT, USD, CONCURRENCY = 5, 4, 5
 -- The rounding error that is forgiven when amounts are compared.
 local TOLERANCE = 1e-8
 
--- A limit has `kind`, `ms` and `units`. A calendar limit also has `alertAt`, and the `start` and `finish` of its period.
+-- A limit has `kind`, `ms`, `units` and `isBudget`. A calendar limit also has `alertAt`, and the `start` and `finish` of its period.
 local limits = cjson.decode(limitsJson)
 for _, limit in ipairs(limits) do
   -- The process sends three periods, since its clock may differ from the server's.

@@ -24,7 +24,7 @@ local function reshape(old, limit)
     end
   end
   local function moveHolder(holder)
-    addHolder(new, appendColumns({ process = holder.process, open = holder.open }, holder, 0))
+    addHolder(new, appendColumns({ process = holder.process, open = holder.open, margin = holder.margin }, holder, 0))
   end
   if old.own then moveHolder(old.own) end
   for _, holder in ipairs(old.others) do moveHolder(holder) end

@@ -1,0 +1,46 @@
+import type { CallRecord } from './call-record.js';
+import { learnFromCall } from './feedback.js';
+import type { FurtherCall } from './further-call.js';
+import type { MeteredLease } from './lease.js';
+import { type Outcome, recordOf, UNSEEN } from './outcome.js';
+import { awaitPolledUsage } from './stored-responses.js';
+
+/** A call that `upstream` makes under a lease, from its admission until its real usage is known. */
+export class UpstreamCall {
+  /** Ends it with what is known, if the limiter closes while it runs. */
+  onClose: () => void = () => this.end(UNSEEN);
+  readonly #lease: MeteredLease;
+  readonly #call: FurtherCall;
+  #record: CallRecord | undefined;
+
+  constructor(lease: MeteredLease, call: FurtherCall) {
+    this.#lease = lease;
+    this.#call = call;
+    if (call.budgets) lease.engine.running.add(this);
+  }
+
+  /** The cap to write into the request, if a budget has lowered it. */
+  get loweredCap(): number | undefined {
+    return this.#call.loweredCap;
+  }
+
+  /** After the first time, only reported usage changes anything. It replaces an estimate. */
+  end(outcome: Outcome): void {
+    const lease = this.#lease;
+    const call = this.#call;
+    const isRunning = call.state === 'open';
+    if (!isRunning && !(outcome.kind === 'reported' && this.#record?.isEstimate)) return;
+    if (outcome.kind !== 'failed') {
+      const record = recordOf(outcome, 'upstream', call, call.wholeEntries);
+      lease.record(record, call.inputTokens, this.#record);
+      this.#record = record;
+    }
+    if (outcome.kind === 'reported') learnFromCall(call, outcome.usage, outcome.durationMs);
+    if (outcome.kind === 'background' && outcome.id !== undefined) {
+      awaitPolledUsage(outcome.id, (usage) => this.end({ kind: 'reported', usage, durationMs: 0 }));
+    }
+    if (isRunning) lease.furtherCalls.end(call, this.#record ? 'ended' : 'cancelled');
+    lease.engine.running.delete(this);
+    lease.reconcile();
+  }
+}

@@ -1,0 +1,52 @@
+import { costOf, DEFAULT_OUTPUT_TOKENS, dearestOutputOf, limitsOf } from '@tokenweir/llm';
+import type { AdmissionRequest } from '../admission-request.js';
+import { expectedUsage, tariffFor } from './hold-size.js';
+import { likelyInput, usualOutput } from './outcome.js';
+import { storedSizeOf } from './stored-responses.js';
+
+/** A reply with a smaller cap than this is not worth asking for. */
+const LEAST_USEFUL_CAP = 256;
+
+/** What a call can cost. Money is in picodollars, and a cap is the most output of each of its replies. */
+export interface WorstCase {
+  /** The price of the input whose size is known. */
+  readonly input: number;
+  /** The most that the rest of its input can cost. */
+  readonly unseenInput: number;
+  /** The price of one token of cap. */
+  readonly perToken: number;
+  /** Its stated cap, or the most that the model can produce if that is less. */
+  readonly cap: number;
+  /** The smallest cap that it can be served with. */
+  readonly leastCap: number;
+  /** What it will probably cost. */
+  readonly usual: number;
+}
+
+/** It is `undefined` for a call that costs nothing. */
+export function worstCaseOf(call: AdmissionRequest): WorstCase | undefined {
+  const tariff = tariffFor(call);
+  if (tariff === 'empty' || tariff === 'free') return undefined;
+  const { inputTokens, maxOutputTokens, hints } = call;
+  const limits = limitsOf(call.caller.model);
+  const priceOf = (input: number, output = 0): number => costOf(expectedUsage(input, output, hints), tariff);
+
+  const storedTokens = hints.storedId === undefined ? 0 : storedSizeOf(hints.storedId);
+  const knownTokens = Math.max(inputTokens - hints.guessedTokens, 0) + (storedTokens ?? 0);
+  const unseenTokens = storedTokens === undefined ? Infinity : hints.guessedTokens + hints.excessTokens;
+  const mostTokens = Math.max(Math.min(knownTokens + unseenTokens, limits.contextTokens), knownTokens);
+
+  // The fallback price is so high that a default reply at that price covers a long one at a real price.
+  const isGuess = maxOutputTokens === undefined && call.engine.pricing.isFallback(tariff);
+  const stated = (maxOutputTokens ?? Infinity) / hints.replies;
+  const cap = Math.min(stated, isGuess ? DEFAULT_OUTPUT_TOKENS : limits.maxOutputTokens);
+  const isFixed = maxOutputTokens !== undefined && hints.leastCap === undefined;
+  return {
+    input: priceOf(knownTokens),
+    unseenInput: priceOf(mostTokens) - priceOf(knownTokens),
+    perToken: dearestOutputOf(tariff, mostTokens) * hints.replies,
+    cap,
+    leastCap: isFixed ? cap : Math.min(cap, Math.max(LEAST_USEFUL_CAP, hints.leastCap ?? 0)),
+    usual: priceOf(likelyInput(call), usualOutput(call, undefined)),
+  };
+}

@@ -1,0 +1,34 @@
+import { type Outcome, UNSEEN } from '@tokenweir/core/internal';
+import type { ResponseReader, Usage } from '@tokenweir/llm';
+
+/** A successful reply, as far as the middleware or `upstream` has seen it. Times are by the limiter's clock. */
+export interface Reply {
+  /** It is `undefined` if none of the body came, or it was not read. */
+  readonly reader: ResponseReader | undefined;
+  /** The usage in it, if that is this call's. */
+  readonly usage: Usage | undefined;
+  readonly isStream: boolean;
+  readonly isBackground: boolean;
+  readonly wasCut: boolean;
+  readonly askedAt: number;
+  readonly endedAt: number;
+  /** Counts the output that went by. */
+  outputSeen(): number;
+}
+
+/** Says what is known of a call from its reply. What to charge for that is for the lease to decide. */
+export function outcomeOf(reply: Reply): Outcome {
+  const { reader, usage, isStream, wasCut, askedAt, endedAt } = reply;
+  // A stream's first events may have usage too, with the output still to come.
+  const isOpening = wasCut && isStream && (usage?.outputTokens === 0 || reader?.isUsageFromOpening);
+  const isPartial = !usage || reader!.hasOutrunUsage || isOpening;
+  if (reply.isBackground && (isPartial || usage.inputTokens === 0))
+    return { kind: 'background', id: reader?.responseId() };
+  if (!isPartial) return { kind: 'reported', usage, durationMs: endedAt - askedAt };
+
+  const outputTokens = reply.outputSeen();
+  // A stream stops when its reader leaves, but a whole reply is produced all the same.
+  if (wasCut && !isStream && outputTokens === 0) return UNSEEN;
+  const silentMs = isStream ? (reader?.answeredAt ?? endedAt) - askedAt : 0;
+  return { kind: 'unreported', outputTokens, silentMs, soFar: usage };
+}

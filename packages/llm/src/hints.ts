@@ -1,0 +1,33 @@
+/** What is known of a call, beyond its estimate, that bears on what to hold and to charge for it. */
+export interface Hints {
+  /** The part of the input that is an allowance for what is unseen. It never makes a call too large. */
+  readonly guessedTokens: number;
+  /** How much larger than that allowance the unseen input can be. */
+  readonly excessTokens: number;
+  /** The id of the stored response or cache that it continues. */
+  readonly storedId: string | undefined;
+  /** How many replies share the output cap. */
+  readonly replies: number;
+  /** Input that is written to a cache costs more. */
+  readonly cacheWrite: '5m' | '1h' | undefined;
+  /** Whether it turns on thinking, of which a reply shows a summary at most. */
+  readonly thinks: boolean;
+  /** Whether its endpoint is one that providers do not bill for. */
+  readonly isFree: boolean;
+  /** The smallest cap for each reply that the provider accepts. It is `undefined` if nobody can change the cap. */
+  readonly leastCap: number | undefined;
+  /** Whether only the client says which model it is for, on a route where the server may use another. */
+  readonly isModelUnconfirmed: boolean;
+}
+
+export const NO_HINTS: Hints = {
+  guessedTokens: 0,
+  excessTokens: 0,
+  storedId: undefined,
+  replies: 1,
+  cacheWrite: undefined,
+  thinks: false,
+  isFree: false,
+  leastCap: undefined,
+  isModelUnconfirmed: false,
+};

@@ -1,0 +1,79 @@
+import { LRUCache } from 'lru-cache';
+import { canonicalModel } from './model-name.js';
+
+/** How much one call to a model can use. */
+export interface ModelLimits {
+  /** No reply is longer than this. */
+  readonly maxOutputTokens: number;
+  /** No call has more input and output together than this. */
+  readonly contextTokens: number;
+  /** Whether both figures are the provider's own. Otherwise they are only upper bounds. */
+  readonly isExact: boolean;
+  /** Whether it reasons, unless told not to, without showing that in its reply. */
+  readonly reasonsUnseen: boolean;
+}
+
+function exactly(maxOutputTokens: number, contextTokens: number): ModelLimits {
+  return { maxOutputTokens, contextTokens, isExact: true, reasonsUnseen: false };
+}
+
+function atMost(maxOutputTokens: number, contextTokens: number): ModelLimits {
+  return { ...exactly(maxOutputTokens, contextTokens), isExact: false };
+}
+
+function reasoning(limits: ModelLimits): ModelLimits {
+  return { ...limits, reasonsUnseen: true };
+}
+
+const MILLION = 1_048_576;
+const UNKNOWN = atMost(400_000, MILLION);
+
+/** By canonical name. The first match wins, so each family has its exact names first and ends with a bound. */
+const LIMITS: readonly (readonly [RegExp, ModelLimits])[] = [
+  [/^(gpt-4o(-mini)?|chatgpt-4o|gpt-5[\d.]*-chat)$/, exactly(16_384, 128_000)],
+  [/^(ft:)?gpt-4o/, atMost(16_384, 128_000)],
+  [/^gpt-4\.1(-mini|-nano)?$/, exactly(32_768, 1_047_576)],
+  [/^(ft:)?(gpt-3|gpt-4($|-)|davinci|babbage)/, atMost(8192, 128_000)],
+  [/^(ft:)?gpt-4/, atMost(32_768, MILLION)],
+  [/^(o[13](-pro)?|o[34]-mini)$/, reasoning(exactly(100_000, 200_000))],
+  [/^o[134]-/, reasoning(atMost(100_000, 200_000))],
+  [/^gpt-5-pro/, reasoning(exactly(272_000, 400_000))],
+  [/^gpt-5(\.[1-3])?(-mini|-nano|-codex(-mini|-max)?)?$/, reasoning(exactly(128_000, 400_000))],
+  [/^gpt-5\.[45](-pro)?$/, reasoning(exactly(128_000, 1_050_000))],
+  [/^gpt-5\.4-(mini|nano)$/, reasoning(exactly(128_000, 400_000))],
+  [/^gpt-oss/, atMost(131_072, 131_072)],
+  [/^(gpt|o\d)/, reasoning(atMost(128_000, 1_050_000))],
+  [/^claude-(2|3-|3\.5|instant)/, atMost(8192, 200_000)],
+  [/^claude-(opus|sonnet|haiku)-4\.5$/, exactly(64_000, 200_000)],
+  [/^claude-(3|4|\w+-4)/, atMost(128_000, MILLION)],
+  [/^claude/, reasoning(atMost(128_000, MILLION))],
+  [/^gemini-(1|2\.0)/, atMost(8192, 2 * MILLION)],
+  [/^gemini-2\.5-flash-lite$/, exactly(65_535, MILLION)],
+  [/^gemini-(2\.5|3(\.\d)?)-(pro|flash|flash-lite)(-preview)?$/, reasoning(exactly(65_535, MILLION))],
+  [/^gemini/, reasoning(atMost(65_536, MILLION))],
+  [/^grok-(?!2|3($|-fast)|.*non-reasoning)/, reasoning(UNKNOWN)],
+];
+
+/** This snapshot has a smaller maximum than the model that its canonical name stands for. */
+const EARLY_GPT_4O = /gpt-4o-2024-?05-?13/i;
+
+const known = new LRUCache<string, ModelLimits>({
+  max: 1000,
+  memoMethod: (name) => LIMITS.find(([pattern]) => pattern.test(name))?.[1] ?? UNKNOWN,
+});
+
+export function limitsOf(model: string | undefined): ModelLimits {
+  return model === undefined ? UNKNOWN : known.memo(canonicalModel(model));
+}
+
+/** An input estimate is taken to be this many times too low, when it is set against a model's context. */
+const INPUT_MARGIN = 1.2;
+
+/**
+ * Whether the provider is sure to accept any cap up to the model's maximum, in a request that had none. Some reject a cap
+ * that does not fit in the context beside the input.
+ */
+export function acceptsAnyCap(model: string | undefined, inputTokens: number): boolean {
+  const { isExact, maxOutputTokens, contextTokens } = limitsOf(model);
+  return isExact && !EARLY_GPT_4O.test(model!) && inputTokens * INPUT_MARGIN + maxOutputTokens <= contextTokens;
+}

@@ -1,0 +1,90 @@
+import { memoryStore } from 'tokenweir';
+import { describe, expect, test } from 'vitest';
+import { chatReply, words } from '../support/chat.js';
+import { frameworks } from '../support/frameworks.js';
+import { collect } from '../support/limiter.js';
+import { serve } from '../support/serve.js';
+
+const key = '127.0.0.1';
+const plan = (rest = {}) => ({
+  store: memoryStore(),
+  limits: [{ usd: 1, per: 'month' }],
+  prices: { local: { input: 0, output: 0 } },
+  ...rest,
+});
+const messages = [{ role: 'user', content: 'hi' }];
+const FREE_MODEL = 'meta-llama/llama-3.3-70b-instruct:free';
+
+async function spentApp(framework, options = {}) {
+  const app = await serve(framework, plan(options), { handler: () => ({ body: { ok: true } }) });
+  await app.limiter.adjust({ key }, { usd: 1 });
+  return app;
+}
+
+describe.each(frameworks)('$name', (framework) => {
+  test.each([FREE_MODEL, 'local'])(
+    "%s passes a spent budget only on a provider's path, or if the app names it",
+    async (model) => {
+      const status = async (app, path) => (await app.post({ model, messages }, { path })).status;
+      const app = await spentApp(framework);
+      expect([await status(app, '/ask'), await status(app, '/api/messages')]).toEqual([402, 402]);
+      expect(await status(app, '/v1/chat/completions')).toBe(200);
+      expect(await status(await spentApp(framework, { estimate: { model } }), '/ask')).toBe(200);
+    },
+  );
+
+  test.each([
+    ['GET', '/v1/models'],
+    ['GET', '/v1beta/models/gemini-2.5-pro'],
+    ['GET', '/v1/responses/resp_1'],
+    ['DELETE', '/v1/responses/resp_1'],
+    ['POST', '/v1/responses/resp_1/cancel'],
+    ['POST', '/v1/messages/count_tokens', { model: 'claude-sonnet-4-5', messages }],
+    ['POST', '/v1/responses/input_tokens', { model: 'gpt-5', input: 'hi' }],
+    ['POST', '/v1beta/models/gemini-2.5-pro:countTokens', { contents: [{ parts: [{ text: 'hi' }] }] }],
+  ])('%s %s is served on a spent budget', async (method, path, body = null) => {
+    const app = await spentApp(framework);
+    expect((await app.post(body, { method, path })).status).toBe(200);
+    await app.idle();
+    expect((await app.limiter.remaining({ key }))[0].used).toBe(1);
+  });
+
+  test.each([
+    ['POST', '/chat/1:counttokens'],
+    ['POST', '/chat/models%2Fx:countTokens'],
+    ['POST', '/chat/v1%2Fmessages%2Fcount_tokens'],
+    ['POST', '/chat/models%2Flocal:generateContent'],
+    ['POST', '/v1/models'],
+    ['GET', '/chat/models'],
+  ])('%s %s is not', async (method, path) => {
+    const app = await spentApp(framework);
+    expect((await app.post(method === 'GET' ? null : { messages }, { method, path })).status).toBe(402);
+  });
+});
+
+test.each([
+  ['the response', () => ({ body: chatReply(1000, 1000) }), 0.01],
+  ['settle', ({ lease }) => lease.settle({ model: 'gpt-4.1', inputTokens: 1000, outputTokens: 1000 }), 0.01],
+  ['settle with no model', ({ lease }) => lease.settle({ inputTokens: 1000, outputTokens: 1000 }), 0.18],
+  ['add with no model', ({ lease }) => lease.add({ inputTokens: 1000, outputTokens: 1000 }), 0.18],
+  ['add after extend', ({ lease }) => lease.extend().then(() => lease.add({ inputTokens: 1000 })), 0.03],
+])(
+  "a free model in the body of an app's own route does not set the price, with usage from %s",
+  async (_who, act, usd) => {
+    const app = await serve(frameworks[1], plan(), {
+      handler: async (request) => (await act(request)) ?? { body: {} },
+    });
+    const settled = collect(app.limiter, 'settle');
+    for (const model of [FREE_MODEL, 'local']) await app.post({ model, messages }, { path: '/ask' });
+    await app.idle();
+    expect(settled.map((each) => each.usd)).toEqual([usd, usd]);
+  },
+);
+
+test("a cap in the body of an app's own route does not hide the output that was seen", async () => {
+  const app = await serve(frameworks[1], plan(), { handler: () => ({ body: { text: words(500) } }) });
+  const settled = collect(app.limiter, 'settle');
+  await app.post({ model: 'gpt-4.1', messages, max_tokens: 1 }, { path: '/ask' });
+  await app.idle();
+  expect(settled[0].usage.outputTokens).toBe(500);
+});
