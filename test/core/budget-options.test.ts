@@ -116,3 +116,22 @@ describe.each(lastingStores)('after a restart on %s', (_name, sameStore) => {
     expect(await on(after, '2027-03-10').left()).toEqual([usd]);
   });
 });
+
+test.each([
+  [{ by: 'tennant' }, { tenant: 'a' }, 'tenant'],
+  [{ by: 'project_id' }, { projectId: 'a' }, 'projectId'],
+  [{ by: ['key', 'taem'] }, { team: 'a' }, 'team'],
+  [{ by: 'modle' }, {}, 'model'],
+  [{ by: 'keys' }, {}, 'key'],
+  [{ when: { plna: 'free' } }, { plan: 'free' }, 'plan'],
+])('a limit with %j refuses to guess, for a call with the labels %j', async (fields, labels, meant) => {
+  const limiter = createLimiter({ limits: [{ requests: 1, ...fields }] });
+  await expect(limiter.acquire({ labels })).rejects.toThrow(`such as '${meant}'`);
+});
+
+test.each([{}, { user: 'a' }, { team: undefined, term: 'a' }])(
+  'a call with the labels %j just lacks its team',
+  (labels) => {
+    expect(createLimiter({ limits: [{ requests: 1, by: 'team' }] }).tryAcquire({ labels }).ok).toBe(true);
+  },
+);

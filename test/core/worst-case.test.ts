@@ -1,6 +1,10 @@
+import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
+import { fakeClock } from 'tokenweir';
+import { redisStore } from 'tokenweir/redis';
 import { describe, expect, test } from 'vitest';
-import { collect, track } from '../support/limiter.js';
+import { collect, setUp as setUpLimiter, track } from '../support/limiter.js';
+import { hasRedis, sharedClients } from '../support/redis.js';
 import { setUpOn, stores } from '../support/stores.js';
 
 // gpt-5 costs $1.25 and $10 per million tokens, and can produce 128,000.
@@ -142,3 +146,31 @@ describe.each(stores)('$name store', (store) => {
     await fc.assert(property, { seed: 1, numRuns: 25 });
   });
 });
+
+test.runIf(hasRedis).each([{ per: 'month' }, { per: '30d' }, { per: '30d', window: 'bucket' }])(
+  'on %j, a lease that expires in Redis is charged its input and a usual reply, until its process comes back',
+  async (period) => {
+    const options = { prefix: randomUUID(), time: 'limiter', timeout: '10s' };
+    const start = () =>
+      setUpLimiter([{ name: 'spend', usd: 10, ...period }], {
+        store: redisStore(sharedClients.ioredis(), options),
+        clock: fakeClock(),
+      });
+    const [silent, other] = [start(), start()];
+    const leases = [];
+    for (const key of ['returns', 'dies'])
+      leases.push(await silent.limiter.acquire({ ...uncapped, key, inputTokens: 8000 }));
+    const rowOf = async (key) => (await other.limiter.remaining({ key }))[0];
+    expect(await rowOf('dies')).toMatchObject({ used: 0, held: 1.29 });
+
+    await other.clock.advance('31s');
+    expect(await rowOf('returns')).toMatchObject({ used: 0.02024, held: 0 });
+    leases[0].settle({ inputTokens: 8000, outputTokens: 50_000 });
+    await silent.left();
+    expect((await rowOf('returns')).used).toBeCloseTo(0.51, 3);
+
+    await other.clock.advance('2h');
+    await other.limiter.adjust({ key: 'dies' }, { usd: 1 });
+    expect(await rowOf('dies')).toMatchObject({ used: 1.02024, held: 0 });
+  },
+);

@@ -1,6 +1,6 @@
 export { Heap, type HeapItem } from './heap.js';
 export { andThen, deferred, type MaybePromise } from './maybe-promise.js';
-export { shorten } from './shorten.js';
+export { digestOf, isDigest, shorten } from './shorten.js';
 export {
   checkFields,
   checkType,

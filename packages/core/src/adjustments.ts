@@ -1,5 +1,6 @@
 import { checkFields, invalid } from '@tokenweir/common';
 import { CALL_FIELDS, type Call, type Caller, callerOf } from './call.js';
+import type { Engine } from './engine.js';
 import type { Limit } from './limits/limit.js';
 import { inMeterUnits, UNITS, type Unit } from './limits/options.js';
 import { entryFor, type LimitEntry } from './meters/entry.js';
@@ -20,11 +21,12 @@ interface Target {
 }
 
 /** A key or label that is misspelt or missing would change someone else's meters, or everyone's, so that is an error. */
-export function targetOf(call: Call, options: { limit?: string }, all: readonly Limit[]): Target {
+export function targetOf(call: Call, options: { limit?: string }, engine: Engine): Target {
+  const { all } = engine.registry;
   checkFields('the options', options, ['limit']);
   checkFields('the call', call, CALL_FIELDS);
   if ('key' in call && call.key === undefined) throw invalid('key', 'a string or a number, or left out', undefined);
-  const caller = callerOf(call);
+  const caller = engine.secrets.original(callerOf(call));
   const named = Object.entries({ ...caller.labels, key: call.key })
     .filter(([, value]) => value !== undefined && value !== null)
     .map(([field]) => field);

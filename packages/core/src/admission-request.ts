@@ -5,6 +5,7 @@ import { BudgetHolds, isOnBudget } from './lease/budget-holds.js';
 import type { RecentUsage } from './lease/hold-estimator.js';
 import { sizeEntry } from './lease/hold-size.js';
 import type { LimitSet } from './limits/limit.js';
+import { checkSpelling } from './limits/spelling.js';
 import type { LimitEntry, MeterStatus, Reading } from './meters/entry.js';
 import type { Refusal } from './refusal.js';
 
@@ -121,7 +122,9 @@ export class AdmissionRequest {
     let entries: LimitEntry[] | undefined;
     for (const { caller, limits } of this.limitSets) {
       for (const limit of limits) {
-        if (limit.isShadow !== (kind === 'shadow') || limit.covers?.(caller) === false) continue;
+        if (limit.isShadow !== (kind === 'shadow')) continue;
+        if (limit.labels.length > 0) checkSpelling(limit.name, limit.labels, caller.labels);
+        if (limit.covers?.(caller) === false) continue;
         const scope = limit.scopeOf(caller);
         const own = limit.quotasFor(caller).map((quota) => sizeEntry(this, limit, caller, scope, quota));
         if (entries) entries.push(...own);

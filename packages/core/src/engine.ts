@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import {
   andThen,
   checkFields,
+  checkType,
   type Duration,
   invalid,
   type MaybePromise,
@@ -24,6 +25,7 @@ import type { LimitEntry } from './meters/entry.js';
 import { Backlogs } from './queue/backlogs.js';
 import { Scheduler } from './queue/scheduler.js';
 import type { Refusal } from './refusal.js';
+import { Secrets } from './secrets.js';
 import { StoreClient } from './stores/client.js';
 import { memoryStore } from './stores/memory.js';
 import type { Store, StoreHost } from './stores/store.js';
@@ -41,6 +43,8 @@ export interface LimiterOptions<Remote extends boolean = boolean> {
   maxQueueBytes?: number;
   /** How many keys each limit tracks in this process. Further ones are refused. Default 1,000,000. */
   maxKeys?: number;
+  /** Treats every key as a secret, so that stores and events get only its hash. Default: only keys that look like one. */
+  hashKeys?: boolean;
   /** USD per million tokens, by model, in place of the price list's. */
   prices?: Readonly<Record<string, Price>>;
   clock?: Clock;
@@ -53,6 +57,7 @@ export const LIMITER_FIELDS: readonly (keyof LimiterOptions)[] = [
   'maxQueue',
   'maxQueueBytes',
   'maxKeys',
+  'hashKeys',
   'prices',
   'clock',
 ];
@@ -66,6 +71,7 @@ export class Engine {
   readonly scheduler: Scheduler;
   readonly registry: LimitRegistry;
   readonly pricing: Pricing;
+  readonly secrets: Secrets;
   readonly events: Events = new Events();
   readonly holdEstimator: HoldEstimator = new HoldEstimator();
   readonly usualReplies: UsualReplies = new UsualReplies();
@@ -101,7 +107,7 @@ export class Engine {
       warn: (warning) => this.events.warn(warning),
       announce: (crossings) => {
         const events = crossings.flatMap((crossing) => thresholdEvents(crossing, clock.now()));
-        for (const event of events) this.events.emit('threshold', event);
+        for (const event of events) this.events.emit('threshold', { ...event, ...this.secrets.shown(event) });
       },
     };
     const backlogs = new Backlogs(
@@ -113,7 +119,9 @@ export class Engine {
     this.clock = clock;
     this.#maxWaitMs = toMilliseconds('maxWait', maxWait);
     this.pricing = new Pricing(options.prices ?? {}, () => clock.now(), warnOfPrice);
-    this.registry = new LimitRegistry(options.store);
+    checkType('hashKeys', options.hashKeys, 'boolean');
+    this.secrets = new Secrets(options.hashKeys ?? false);
+    this.registry = new LimitRegistry(options.store, this.secrets);
     this.store = new StoreClient(store, this.registry, host);
     this.scheduler = new Scheduler(this.store, clock, backlogs);
     const limits = this.registry.compileGeneral(options.limits);
@@ -139,6 +147,13 @@ export class Engine {
     const limits = this.registry.addForRoute(options);
     this.#prepare(limits);
     return limits;
+  }
+
+  /** Has every key hashed from now on. The store moves what it has kept under plain ones. */
+  hashAllKeys(): void {
+    if (this.secrets.coversAllKeys) return;
+    this.secrets.coversAllKeys = true;
+    this.store.backend.define?.(this.registry.all);
   }
 
   /** Resolves once no lease is open and no call is running, or after `maxWaitMs`. */
@@ -257,7 +272,8 @@ export class Engine {
 }
 
 function describe({ request, waitedMs }: Decision): CallEvent {
-  const { caller, priority, inputTokens, isRepeat } = request;
+  const { engine, priority, inputTokens, isRepeat } = request;
+  const caller = engine.secrets.shown(request.caller);
   return {
     key: caller.key,
     model: caller.model,

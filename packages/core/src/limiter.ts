@@ -91,7 +91,7 @@ export class Limiter<Remote extends boolean = boolean> {
    * the caller's own limits. With `limit`, it touches the limit of that name and no other.
    */
   async adjust(call: Call, amounts: Amounts, options: { limit?: string } = {}): Promise<void> {
-    await this.#change(adjustment(targetOf(call, options, this.#engine.registry.all), amounts));
+    await this.#change(adjustment(targetOf(call, options, this.#engine), amounts));
   }
 
   /**
@@ -101,7 +101,7 @@ export class Limiter<Remote extends boolean = boolean> {
   async reset(...args: [call?: Call, options?: { limit?: string }]): Promise<void> {
     // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
     const [call, options = {}] = args.length === 0 ? [{}] : args;
-    await this.#change(clearance(targetOf(call!, options, this.#engine.registry.all)));
+    await this.#change(clearance(targetOf(call!, options, this.#engine)));
   }
 
   /**
@@ -174,7 +174,7 @@ export class Limiter<Remote extends boolean = boolean> {
   /** Only the amount functions of the `required` limits may throw. The others may need labels that `call` lacks. */
   async #read(call: Call, required: readonly Limit[]): Promise<readonly MeterStatus[]> {
     checkFields('the call', call, CALL_FIELDS);
-    const caller = callerOf(call);
+    const caller = this.#engine.secrets.original(callerOf(call));
     const entries = this.#engine.registry.all
       .filter((limit) => limit.covers?.(caller) !== false)
       .flatMap((limit) => {

@@ -15,6 +15,7 @@ import { Admission } from './admission.js';
 import { type Description, describe, valueFor } from './caller.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
+import { givesSecrets } from './keys.js';
 import { MisuseWatch } from './misuse.js';
 import {
   checkRouteOptions,
@@ -66,6 +67,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     this.#routeLimits = routeLimits;
     this.#misuse = new MisuseWatch(this.#engine);
     this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
+    if (givesSecrets(options.key)) this.#engine.hashAllKeys();
     this.#makePlans();
   }
 

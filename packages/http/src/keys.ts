@@ -38,6 +38,16 @@ function ip(options: { ipv6Subnet?: number } = {}): KeyExtractor {
 export const CREDENTIAL_HEADERS: readonly string[] = ['authorization', 'x-api-key', 'api-key', 'x-goog-api-key'];
 export const SECRET_HEADER: RegExp = /auth(orization)?$|api-?key|token|secret|cookie/;
 
+/** Other names under which a secret is sent. Their values are hashed by the limiter, after plans have seen them. */
+export const LIKELY_SECRET_HEADER: RegExp = /key$|passw|credential|session/;
+
+const secretExtractors = new WeakSet<object>();
+
+/** Whether the `key` option gives secrets as they are. */
+export function givesSecrets(key: unknown): boolean {
+  return typeof key === 'function' && secretExtractors.has(key);
+}
+
 const withoutScheme = (credential: string): string => credential.replace(/^bearer(\s+|$)/i, '');
 
 function digest(credential: string): string | undefined {
@@ -54,7 +64,9 @@ function header(name: string): KeyExtractor {
   if (typeof name !== 'string' || name.trim() === '') throw invalid('the name in keys.header()', 'a header name', name);
   const lowerName = name.trim().toLowerCase();
   if (SECRET_HEADER.test(lowerName)) return ({ headers }) => digest(readHeader(headers, lowerName));
-  return ({ headers }) => readHeader(headers, lowerName);
+  const extractor: KeyExtractor = ({ headers }) => readHeader(headers, lowerName);
+  if (LIKELY_SECRET_HEADER.test(lowerName)) secretExtractors.add(extractor);
+  return extractor;
 }
 
 /** A token that lasts no longer than this is one that its holder renews. */

@@ -9,7 +9,7 @@ import {
 } from '@tokenweir/core/store';
 
 /** These numbers are the script's too. */
-const ACTIONS = { reserve: 0, inspect: 1, apply: 2 } as const;
+const ACTIONS = { reserve: 0, inspect: 1, apply: 2, move: 3 } as const;
 const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
 const NEVER = -1;
 

@@ -1,6 +1,5 @@
 import { hash } from 'node:crypto';
 import { invalid } from '@tokenweir/common';
-import { SCRIPT } from './script.js';
 
 /** An `ioredis` or `redis` client, for one server, Sentinel or a cluster. */
 export interface RedisClient {
@@ -12,9 +11,8 @@ export type RunScript = (keys: string[], args: Argument[]) => Promise<unknown>;
 
 type Evaluate = (script: string, keys: string[], args: Argument[]) => Promise<unknown>;
 
-const SHA = hash('sha1', SCRIPT);
-
-export function scriptRunner(client: RedisClient): RunScript {
+export function scriptRunner(client: RedisClient, source: string): RunScript {
+  const sha = hash('sha1', source);
   const methods = client as unknown as Record<string, (...args: unknown[]) => Promise<unknown>> | undefined;
   const isNodeRedis = typeof methods?.evalSha === 'function';
   if (!methods || (!isNodeRedis && typeof methods.evalsha !== 'function')) {
@@ -30,10 +28,10 @@ export function scriptRunner(client: RedisClient): RunScript {
 
   return async (keys, args) => {
     try {
-      return await byHash(SHA, keys, args);
+      return await byHash(sha, keys, args);
     } catch (error) {
       if (!String(error).includes('NOSCRIPT')) throw error;
-      return await bySource(SCRIPT, keys, args);
+      return await bySource(source, keys, args);
     }
   };
 }

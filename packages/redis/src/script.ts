@@ -4,6 +4,7 @@ import main from './lua/main.lua';
 import operations from './lua/operations.lua';
 import request from './lua/request.lua';
 import reshape from './lua/reshape.lua';
+import scan from './lua/scan.lua';
 import storage from './lua/storage.lua';
 import turns from './lua/turns.lua';
 import windows from './lua/windows.lua';
@@ -12,3 +13,5 @@ import windows from './lua/windows.lua';
 export const SCRIPT: string = [request, account, reshape, windows, holders, turns, storage, operations, main].join(
   '\n',
 );
+
+export const SCAN_SCRIPT: string = scan;

@@ -54,6 +54,10 @@ export class ShardPipeline {
     this.#ownKeys = [`${options.keyStart}receipts:${options.processId}`, `${options.keyStart}processes`];
   }
 
+  get keyStart(): string {
+    return this.#options.keyStart;
+  }
+
   /** Batches that the store has yet to confirm. */
   get backlog(): number {
     return this.#unsent.length + this.#unanswered.size;
@@ -62,15 +66,20 @@ export class ShardPipeline {
   /** Resolves to `undefined` if Redis does not answer in time. */
   ask(action: Query['action'], entries: readonly LimitEntry[], awaited?: Limit): Promise<Reading | undefined> {
     const batch = this.#batch();
-    batch.write(action, entries, awaited, this.#keyOf, this.#clockOffset);
+    batch.write(action, entries, awaited, this.keyOf, this.#clockOffset);
     return new Promise((resolve) => {
       batch.queries.push({ action, entries, resolve });
     });
   }
 
   apply(entries: readonly LimitEntry[]): void {
-    this.#batch().write('apply', entries, undefined, this.#keyOf, this.#clockOffset);
+    this.#batch().write('apply', entries, undefined, this.keyOf, this.#clockOffset);
     this.#countOpen(entries);
+  }
+
+  /** Moves the account that `from` names into the one that `to` names. */
+  move(from: LimitEntry, to: LimitEntry): void {
+    this.#batch().write('move', [from, to], undefined, this.keyOf, this.#clockOffset);
   }
 
   /** Resolves once everything has been confirmed, or `maxWaitMs` has passed. */
@@ -103,7 +112,7 @@ export class ShardPipeline {
     return this.#options.host.clock.now() + this.#clockOffset;
   }
 
-  readonly #keyOf = ({ limit, scope }: LimitEntry): string => {
+  readonly keyOf = ({ limit, scope }: LimitEntry): string => {
     let start = this.#keyStarts.get(limit);
     if (start === undefined) {
       // The name is encoded, so that no name and scope can pass for another pair.

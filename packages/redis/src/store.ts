@@ -11,6 +11,7 @@ import {
 } from '@tokenweir/core/store';
 import type { RunScript } from './client.js';
 import { Fallback, type OnStoreError } from './fallback.js';
+import { KeyMigration } from './key-migration.js';
 import { ShardPipeline } from './shard-pipeline.js';
 
 export interface Settings {
@@ -31,6 +32,7 @@ export class RedisStore implements Store<true> {
   readonly isRemote = true;
   readonly isLasting = true;
   readonly #run: RunScript;
+  readonly #scan: RunScript;
   readonly #settings: Settings;
   readonly #processId = String(randomInt(1, 2 ** 48));
   /** There is one for each partition that has been used. */
@@ -39,8 +41,10 @@ export class RedisStore implements Store<true> {
   readonly #limits: Limit[] = [];
   #host!: StoreHost;
   #fallback!: Fallback;
+  #migration!: KeyMigration;
 
-  constructor(run: RunScript, settings: Settings) {
+  constructor(run: RunScript, scan: RunScript, settings: Settings) {
+    this.#scan = scan;
     this.#run = run;
     this.#settings = settings;
   }
@@ -52,6 +56,7 @@ export class RedisStore implements Store<true> {
   open(host: StoreHost): void {
     this.#host = host;
     this.#fallback = new Fallback(this.#settings.onStoreError, host);
+    this.#migration = new KeyMigration(this.#scan, host);
   }
 
   define(limits: readonly Limit[]): void {
@@ -68,6 +73,8 @@ export class RedisStore implements Store<true> {
   }
 
   reserve(entries: readonly LimitEntry[], now: number, awaited?: Limit): MaybePromise<Reading> {
+    const migrating = this.#migrating(entries, now);
+    if (migrating) return migrating.then(() => this.reserve(entries, now, awaited));
     const groups = this.#byPipeline(entries);
     if (groups.length > 1) return this.#reserveApart(entries, groups, now, awaited);
     const pipeline = this.#pipelineOf(entries[0]!);
@@ -77,6 +84,8 @@ export class RedisStore implements Store<true> {
   }
 
   async inspect(entries: readonly LimitEntry[], now: number): Promise<Reading> {
+    const migrating = this.#migrating(entries, now);
+    if (migrating) return migrating.then(() => this.inspect(entries, now));
     const readings = this.#byPipeline(entries).map(async (group) => {
       const pipeline = this.#pipelineOf(group[0]!);
       return (pipeline.isDown ? undefined : await pipeline.ask('inspect', group)) ?? this.#fallback.inspect(group, now);
@@ -84,7 +93,9 @@ export class RedisStore implements Store<true> {
     return merge(entries, await Promise.all(readings));
   }
 
-  apply(entries: readonly LimitEntry[], now: number): void {
+  apply(entries: readonly LimitEntry[], now: number): MaybePromise<void> {
+    const migrating = this.#migrating(entries, now);
+    if (migrating) return migrating.then(() => this.apply(entries, now));
     const fallback = this.#fallback;
     const forRedis: LimitEntry[] = [];
     for (const given of entries) {
@@ -105,6 +116,7 @@ export class RedisStore implements Store<true> {
   }
 
   async close(): Promise<void> {
+    while (this.#migration.pending) await this.#migration.pending;
     this.#fallback.close();
     await Promise.all(this.#pipelines.map((pipeline) => pipeline.close(CLOSE_WAIT_MS)));
     if (this.#pipelines.some(({ backlog }) => backlog > 0)) {
@@ -113,6 +125,12 @@ export class RedisStore implements Store<true> {
         message: 'The limiter closed before Redis confirmed its last settlements.',
       });
     }
+  }
+
+  /** What an operation on these entries has to wait for, if anything. */
+  #migrating(entries: readonly LimitEntry[], now: number): Promise<void> | undefined {
+    for (const entry of entries) this.#migration.prepare(entry, this.#pipelineOf(entry), now);
+    return this.#migration.pending;
   }
 
   /** A route may know the caller by another key than the app does, and its call then spans partitions. */

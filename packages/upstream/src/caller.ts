@@ -30,7 +30,7 @@ export class Caller {
     this.#admission = context?.lease instanceof Admission ? context.lease : undefined;
     const lease = this.#leases.at(-1);
     this.call = {
-      key: lease?.caller.key,
+      key: lease?.engine.secrets.shownKey(lease.caller.key),
       labels: lease?.caller.labels,
       priority: context?.batch?.priority ?? lease?.request.priority,
       weight: lease?.request.weight,

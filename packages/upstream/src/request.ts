@@ -1,5 +1,5 @@
 import type { CallSize } from '@tokenweir/core/internal';
-import { CREDENTIAL_HEADERS, SECRET_HEADER } from '@tokenweir/http';
+import { CREDENTIAL_HEADERS, LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
 import { endpointOf, fields, LlmRequest, parseJson, textOf } from '@tokenweir/llm';
 import type { Dialect, Target } from './target.js';
 
@@ -157,7 +157,8 @@ export class ProviderRequest {
     const headers = new Headers(this.#init.headers);
     const isOrigin = target === this.origin;
     const keyHeader = (isOrigin && CREDENTIAL_HEADERS.find((name) => headers.has(name))) || KEY_HEADERS[this.dialect];
-    const isForeign = (name: string): boolean => SECRET_HEADER.test(name) || ACCOUNT_HEADER.test(name);
+    const isForeign = (name: string): boolean =>
+      [SECRET_HEADER, LIKELY_SECRET_HEADER, ACCOUNT_HEADER].some((pattern) => pattern.test(name));
     for (const name of isOrigin ? CREDENTIAL_HEADERS : [...headers.keys()].filter(isForeign)) headers.delete(name);
     headers.delete('content-length');
     target.sign(headers, keyHeader);

@@ -31,11 +31,13 @@ export function laterEvents(lease: MeteredLease, changed: readonly CallRecord[])
 }
 
 function eventFor(
-  { engine, caller }: MeteredLease,
+  lease: MeteredLease,
   records: readonly CallRecord[],
   estimate: SettleEvent['estimate'],
   replaces: SettleEvent | undefined,
 ): SettleEvent {
+  const { engine } = lease;
+  const caller = engine.secrets.shown(lease.caller);
   const calls = records.map((record) => ({
     model: record.usage.model ?? record.model,
     usage: record.usage,

@@ -1,5 +1,6 @@
-import { invalid, shorten } from '@tokenweir/common';
+import { invalid } from '@tokenweir/common';
 import type { Caller } from '../call.js';
+import type { Secrets } from '../secrets.js';
 
 /** How widely a limit is shared. A waiter blocks a wider limit only once its narrower ones have room. */
 export const Reach = { key: 0, group: 1, everyone: 2 } as const;
@@ -32,7 +33,7 @@ export interface Sharing {
 }
 
 /** Compiles a limit's `by`. */
-export function compileBy(option: string, value: unknown): Sharing {
+export function compileBy(option: string, value: unknown, secrets: Secrets): Sharing {
   const names: unknown[] = [value].flat();
   if (names.length === 0 || !names.every((name): name is string => typeof name === 'string' && name.trim() !== '')) {
     throw invalid(option, "'key', 'all', 'model', a label's name or a list of these", value);
@@ -45,6 +46,10 @@ export function compileBy(option: string, value: unknown): Sharing {
   const readers = by.map(fieldOf);
   const [only] = readers;
   if (only === undefined) return { by, reach, scopeOf: () => '' };
-  if (readers.length === 1) return { by, reach, scopeOf: (caller) => shorten(only(caller) ?? '') };
-  return { by, reach, scopeOf: (caller) => shorten(JSON.stringify(readers.map((read) => read(caller) ?? ''))) };
+  if (readers.length === 1) return { by, reach, scopeOf: (caller) => secrets.scopeOf(only(caller) ?? '', by) };
+  return {
+    by,
+    reach,
+    scopeOf: (caller) => secrets.scopeOf(JSON.stringify(readers.map((read) => read(caller) ?? '')), by),
+  };
 }

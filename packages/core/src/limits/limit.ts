@@ -1,5 +1,6 @@
 import { checkFields, checkType, invalid } from '@tokenweir/common';
 import type { Caller } from '../call.js';
+import type { Secrets } from '../secrets.js';
 import { compileBy, fieldNamed, type Reach } from './by.js';
 import {
   type AmountOption,
@@ -58,9 +59,16 @@ export class Limit {
   readonly covers: ((caller: Caller) => boolean) | undefined;
   /** Its amounts, or `undefined` if they depend on the caller. */
   readonly fixedQuotas: readonly Quota[] | undefined;
+  readonly #secrets: Secrets;
 
   /** `path` locates the limit in error messages. */
-  constructor(options: LimitOptions, path: string, defaultName: string, idOf: (name: string) => number) {
+  constructor(
+    options: LimitOptions,
+    path: string,
+    defaultName: string,
+    idOf: (name: string) => number,
+    secrets: Secrets,
+  ) {
     checkFields(path, options, LIMIT_FIELDS);
     const { name = defaultName, by = 'key', when, chargeCap = false, countCached = true } = options;
     if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
@@ -72,6 +80,7 @@ export class Limit {
     if (unset) throw invalid(`${path}.${unset}`, 'a number, Infinity for no limit, or left out', undefined);
 
     this.name = name;
+    this.#secrets = secrets;
     this.id = idOf(name);
     this.options = { ...options };
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
@@ -79,7 +88,7 @@ export class Limit {
     this.period = periodOf(options, path);
     this.isBudget = this.units.includes('usd') && isBudgetPeriod(this.period.ms);
     this.alertAt = this.period.kind === 'calendar' ? thresholdsOf(options, path) : [];
-    ({ by: this.by, reach: this.reach, scopeOf: this.scopeOf } = compileBy(`${path}.by`, by));
+    ({ by: this.by, reach: this.reach, scopeOf: this.scopeOf } = compileBy(`${path}.by`, by, secrets));
     this.covers = when === undefined ? undefined : compileWhen(`${path}.when`, when);
     this.chargeCap = chargeCap;
     this.countCached = countCached;
@@ -91,6 +100,16 @@ export class Limit {
     const fields = [...this.by, ...Object.keys(when ?? {}).map(fieldNamed)];
     this.labels = fields.filter((field) => field !== 'key' && field !== 'model');
     this.readsSize = !isFixed || this.units.some(countsUsage) || fields.includes('model');
+  }
+
+  /** Whether it hashes every key, and not only those that look like secrets. */
+  get hashesAllKeys(): boolean {
+    return this.#secrets.coversAllKeys && this.by.includes('key');
+  }
+
+  /** The scope that a stored one has now. It differs if that is a secret which was stored before it was hashed. */
+  currentScope(stored: string): string {
+    return this.#secrets.scopeOf(stored, this.by);
   }
 
   /** Its amounts for `caller`, leaving out the unlimited ones. */

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { invalid } from '@tokenweir/common';
+import type { Secrets } from '../secrets.js';
 import type { Store } from '../stores/store.js';
 import { Limit, type LimitSet } from './limit.js';
 import type { LimitOptions } from './options.js';
@@ -16,9 +17,11 @@ export class LimitRegistry {
   /** By id, the limit that was last defined under that name. */
   readonly #latest: Limit[] = [];
   readonly #store: Store | undefined;
+  readonly #secrets: Secrets;
 
   /** `store` is the one that the user chose, if any. */
-  constructor(store: Store | undefined) {
+  constructor(store: Store | undefined, secrets: Secrets) {
+    this.#secrets = secrets;
     this.#store = store;
   }
 
@@ -70,7 +73,7 @@ export class LimitRegistry {
     const idOf = (name: string): number => this.#ids.get(name) ?? this.#ids.set(name, this.#ids.size).size - 1;
     const limits: Limit[] = [];
     for (const [index, options] of list.entries()) {
-      const limit = new Limit(options, `limits[${index}]`, defaultName(index), idOf);
+      const limit = new Limit(options, `limits[${index}]`, defaultName(index), idOf, this.#secrets);
       this.#checkStore(limit, `limits[${index}]`);
       const known = others.find(({ id }) => id === limit.id);
       if (limits.some(({ id }) => id === limit.id) || (known && !isDeepStrictEqual(known.options, limit.options))) {

@@ -100,3 +100,12 @@ export function forfeitHolds(account: Account): void {
   }
   account.margin &&= 0;
 }
+
+/** Moves all that `from` has used into `to`. Both have to be up to date with the same limit. */
+export function mergeInto(to: Account, from: Account): void {
+  for (const unit of from.units) {
+    const [source, target] = [meterOf(from, unit), meterOf(to, unit)];
+    const used = from.cells[source + USED]!;
+    if (target !== -1 && used > 0) windowOf(to).charge(to, target, used);
+  }
+}

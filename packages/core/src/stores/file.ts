@@ -3,7 +3,8 @@ import { resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { invalid } from '@tokenweir/common';
-import type { Account } from '../meters/account.js';
+import type { Limit } from '../limits/limit.js';
+import { type Account, createAccount } from '../meters/account.js';
 import type { LimitEntry } from '../meters/entry.js';
 import { forfeitHolds } from '../meters/upkeep.js';
 import { lock } from './file-lock.js';
@@ -87,11 +88,20 @@ class FileStore extends MemoryStore {
 
   protected override keep(entries: readonly LimitEntry[]): void {
     super.keep(entries);
+    for (const { limit, scope } of entries) this.#noteChange(limit, scope, this.tableOf(limit.name).get(scope)!);
+  }
+
+  /** The old scope is emptied in the same commit, so that no crash counts it twice. A rewrite then drops it from the file. */
+  protected override move(limit: Limit, from: string, to: string): void {
+    super.move(limit, from, to);
+    this.#noteChange(limit, from, createAccount(limit, this.host.clock.now()));
+    this.#noteChange(limit, to, this.tableOf(limit.name).get(to)!);
+    this.#rewriteAt = 0;
+  }
+
+  #noteChange({ name }: Limit, scope: string, account: Account): void {
     if (this.#closing) return;
-    for (const { limit, scope } of entries) {
-      const changed = this.#changed.get(limit.name) ?? new Map();
-      this.#changed.set(limit.name, changed.set(scope, this.tableOf(limit.name).get(scope)));
-    }
+    this.#changed.set(name, (this.#changed.get(name) ?? new Map()).set(scope, account));
     this.#saveSoon();
   }
 
@@ -144,7 +154,9 @@ class FileStore extends MemoryStore {
   }
 
   async #continueRewrite(saved: Buffer): Promise<void> {
-    if (!this.#rewrite && (this.#journal.length < this.#rewriteAt || this.#closing)) return;
+    // Only a rewrite that removes secrets is worth holding up `close` for.
+    const isDue = this.#closing ? this.#rewriteAt === 0 : this.#journal.length >= this.#rewriteAt;
+    if (!this.#rewrite && !isDue) return;
     const lines = this.#rewrite ? [saved] : [];
     this.#rewrite ??= { journal: Journal.draft(this.#path), lines: this.#allLines() };
     let isWhole = false;

@@ -2,7 +2,7 @@ import type { Limit } from '../limits/limit.js';
 import { type Account, createAccount, meterOf, RATE } from '../meters/account.js';
 import type { Crossing, LimitEntry, Reading } from '../meters/entry.js';
 import { apply, inspect, reserve } from '../meters/operations.js';
-import { update } from '../meters/upkeep.js';
+import { mergeInto, update } from '../meters/upkeep.js';
 import { type Store, type StoreHost, UNAVAILABLE_READING } from './store.js';
 import { Sweeper } from './sweeper.js';
 
@@ -30,6 +30,10 @@ export class MemoryStore implements Store<false> {
       for (const account of this.tableOf(limit.name).values()) {
         update(account, limit, now);
         for (const { unit, rate } of limit.fixedQuotas ?? []) account.cells[meterOf(account, unit) + RATE] = rate;
+      }
+      for (const scope of this.tableOf(limit.name).keys()) {
+        const current = limit.currentScope(scope);
+        if (current !== scope) this.move(limit, scope, current);
       }
     }
   }
@@ -68,6 +72,15 @@ export class MemoryStore implements Store<false> {
       this.tables.set(name, table);
     }
     return table;
+  }
+
+  /** Moves an account from a scope that is a secret to the hash of that. */
+  protected move(limit: Limit, from: string, to: string): void {
+    const table = this.tableOf(limit.name);
+    const [account, existing] = [table.get(from)!, table.get(to)];
+    table.delete(from);
+    if (existing) mergeInto(existing, account);
+    else table.set(to, account);
   }
 
   /** Keeps the accounts of these entries, which have changed. */

@@ -1,6 +1,6 @@
 -- Runs the batch's operations in order, saves what they changed, and replies.
 
-local RESERVE, INSPECT = 0, 1
+local RESERVE, INSPECT, MOVE = 0, 1, 3
 
 local at = 1
 while at <= #operations do
@@ -9,6 +9,8 @@ while at <= #operations do
   local last = first + (entryCount - 1) * ENTRY_BYTES
   if action == RESERVE then
     reserve(first, last, awaited)
+  elseif action == MOVE then
+    move(first, last)
   else
     for entry = first, last, ENTRY_BYTES do
       if action == INSPECT then inspect(entry) else apply(entry) end

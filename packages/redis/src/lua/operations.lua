@@ -1,5 +1,5 @@
 -- A store's three operations. This is the second copy of core's meters/operations.ts.
--- This file uses `load` and `changed` from storage.lua, `changeHold` from holders.lua, windows.lua and turns.lua.
+-- This file uses `load`, `accounts` and `changed` from storage.lua, `changeHold` from holders.lua, windows.lua and turns.lua.
 -- Each function takes the byte at which its entry starts in `operations`. batch.ts writes the entries.
 
 -- An entry is fourteen doubles, whose names are in `apply`. The other functions need only the first seven.
@@ -110,4 +110,26 @@ local function reserve(first, last, awaited)
   local refusal = { awaited = awaited, needs = {} }
   for at = first, last, ENTRY_BYTES do inspect(at, refusal) end
   if refusal.account then setTurn(refusal.account, refusal.needs) end
+end
+
+-- Moves the account of one entry into that of another. A second move finds nothing, and so changes nothing.
+local function move(fromAt, toAt)
+  local fromKey, limitNumber = decode('<dd', operations, fromAt)
+  local toKey, limit = decode('<d', operations, toAt), limits[limitNumber]
+  local from, to = load(fromKey, limit), load(toKey, limit)
+  if msUntilEmpty(to, limit) == 0 then
+    accounts[toKey] = from
+  else
+    for unit = 0, LAST_UNIT do
+      local source, column = from[from.columns[unit]], to.columns[unit]
+      if source and column and source.used > 0 then
+        to[column].used = to[column].used + source.used
+        to[column].alerted = source.alerted and math.max(source.alerted, to[column].alerted)
+        if to.log then logCharge(to, limit, column, source.used) end
+      end
+    end
+  end
+  accounts[fromKey] = newAccount(limit.kind, limit.units, now)
+  accounts[fromKey].limit = limit
+  changed[fromKey], changed[toKey] = true, true
 end

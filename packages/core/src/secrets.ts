@@ -1,0 +1,64 @@
+import { digestOf, isDigest, shorten } from '@tokenweir/common';
+import { LRUCache } from 'lru-cache';
+import type { Caller, Labels } from './call.js';
+
+/** How the API keys of the usual providers begin, and JWTs. The rarer ones have to be long too. */
+const PREFIXES = 'rk_|gsk_|xai-|AIza|hf_|pplx-|nvapi-|csk-|fw_|r8_|tgp_|ABSK|gh[opsu]_|github_pat_|xox[abp]-|eyJ';
+const SECRET = String.raw`(?:[Bb]earer\s+)?(?:sk[-_][\w-]{3}|(?:${PREFIXES})[\w-]{16})`;
+const IS_SECRET = new RegExp(`^\\s*${SECRET}`);
+/** The scope of a limit `by` several fields is a JSON list. */
+const LISTS_SECRET = new RegExp(`"\\s*${SECRET}`);
+
+const MAX_REMEMBERED = 10_000;
+
+/** Keeps keys that are secrets out of stores and events. `when` and amount functions still get the key as it was given. */
+export class Secrets {
+  /** Whether every key is a secret, whatever it looks like. */
+  coversAllKeys: boolean;
+  /** The keys behind the digests that events have shown. */
+  #keys: LRUCache<string, string> | undefined;
+
+  constructor(coversAllKeys: boolean) {
+    this.coversAllKeys = coversAllKeys;
+  }
+
+  /** The name under which a store keeps a meter. A name that has been through here comes back unchanged. */
+  scopeOf(text: string, by: readonly string[]): string {
+    const isSecret =
+      (by.length > 1 ? LISTS_SECRET : IS_SECRET).test(text) || (this.#covers(text) && by.includes('key'));
+    return isSecret ? digestOf(text) : shorten(text);
+  }
+
+  /** The caller as events show it. */
+  shown({ key, model, labels }: Caller): Caller {
+    return { key: this.shownKey(key), model, labels: shownLabels(labels) };
+  }
+
+  shownKey(key: string): string {
+    if (!this.#covers(key) && !IS_SECRET.test(key)) return key;
+    const digest = digestOf(key);
+    this.#keys ??= new LRUCache({ max: MAX_REMEMBERED });
+    // Only a key of a usual length is kept, so that clients cannot fill the memory.
+    if (key.length <= 1000) this.#keys.set(digest, key);
+    return digest;
+  }
+
+  /** The caller behind one that an event has shown, so that an operator can go by the digest and still reach its plan. */
+  original(caller: Caller): Caller {
+    const key = this.#keys?.get(caller.key);
+    return key === undefined ? caller : { ...caller, key };
+  }
+
+  #covers(text: string): boolean {
+    return this.coversAllKeys && text !== '' && !isDigest(text);
+  }
+}
+
+function shownLabels(labels: Labels): Labels {
+  let shown = labels;
+  for (const name in labels) {
+    const value = labels[name];
+    if (typeof value === 'string' && IS_SECRET.test(value)) shown = { ...shown, [name]: digestOf(value) };
+  }
+  return shown;
+}
