@@ -115,6 +115,28 @@ describe.each(stores)('$name store', (store) => {
     expect(estimates).toEqual([1024, 9000, 6000, 1000, 5000]);
   });
 
+  test('a credit does not expire with an old charge', async () => {
+    const { limiter, clock, left } = setUp([{ usd: 10, per: '30d' }]);
+    await limiter.adjust({}, { usd: 5 });
+    await clock.advance('29d');
+    for (const usd of [4, -4]) await limiter.adjust({}, { usd });
+    await clock.advance('2d');
+    expect(await left()).toEqual([10]);
+  });
+
+  test('close() leaves nothing held, even by a call that the store was still deciding on', async () => {
+    const { limiter } = setUp([budget(10)]);
+    const warnings = collect(limiter, 'warning');
+    await limiter.acquire(uncapped);
+    const late = limiter.acquire(uncapped).then(
+      () => 1,
+      () => 0,
+    );
+    await limiter.close();
+    expect(await row(limiter)).toMatchObject({ used: 0.01024 * (1 + (await late)), held: 0 });
+    expect(warnings).toEqual([]);
+  });
+
   test('property: callers that keep to what their leases allow never pass a budget, and can spend all of it', async () => {
     const call = fc.record({
       inputTokens: fc.nat(3000),

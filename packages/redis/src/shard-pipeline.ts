@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Limit, LimitEntry, Reading, StoreHost } from '@tokenweir/core/store';
 import { Batch, type Query } from './batch.js';
 import type { RunScript } from './client.js';
@@ -84,11 +85,14 @@ export class ShardPipeline {
 
   /** Resolves once everything has been confirmed, or `maxWaitMs` has passed. */
   async close(maxWaitMs: number): Promise<void> {
-    if (this.backlog > 0) {
+    const giveUpAt = performance.now() + maxWaitMs;
+    while (this.backlog > 0 && performance.now() < giveUpAt) {
       await new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, maxWaitMs);
+        const timer = setTimeout(resolve, giveUpAt - performance.now());
         this.#onIdle = () => resolve(clearTimeout(timer));
       });
+      // An answer may be a reservation that the closed limiter now releases.
+      await nextTurn();
     }
     this.#isClosed = true;
     this.#cancelRenewal?.();

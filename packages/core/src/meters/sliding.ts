@@ -52,7 +52,10 @@ export const sliding: Window = {
     const { cells, period } = account;
     if (refundOf && refundOf.at + period.ms <= cells[UPDATED_AT]!) return;
     let taken = 0;
-    for (let row = endOfMeters(account); row < cells.length && taken < amount; row += rowLength(account)) {
+    // A refund begins at its own charge. A credit begins at the latest, so that it does not expire with an old one.
+    const [first, last] = [endOfMeters(account), cells.length - rowLength(account)];
+    const step = refundOf ? rowLength(account) : -rowLength(account);
+    for (let row = refundOf ? first : last; row >= first && row <= last && taken < amount; row += step) {
       if (refundOf && cells[row]! < refundOf.at) continue;
       const part = Math.min(amount - taken, cells[row + columnOf(meter)]!);
       cells[row + columnOf(meter)]! -= part;

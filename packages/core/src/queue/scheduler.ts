@@ -146,7 +146,12 @@ export class Scheduler {
     reading: Reading,
     now: number,
   ): MaybePromise<Decision> {
-    if (reading.outcome === 'reserved') return request.decided(undefined, reading.meters, now);
+    if (reading.outcome === 'reserved') {
+      const decision = request.decided(undefined, reading.meters, now);
+      if (!this.isClosed) return decision;
+      // The limiter closed while a remote store was deciding.
+      this.release(decision);
+    }
     if (request.rank >= this.#closedFrom || isHopeless(request, reading, now))
       return this.#refuse(request, reading, now);
     const { signal } = abortable;

@@ -67,7 +67,10 @@ local function refund(account, limit, column, amount, charged, chargedAt, mark)
     if not chargedAt and meter.used == 0 then meter.alerted = 0 end
   elseif not chargedAt or chargedAt + limit.ms > account.updatedAt then
     local log, taken = account.log, 0
-    for row = 1, #log, 1 + #account do
+    -- A refund begins at its own charge. A credit begins at the latest, so that it does not expire with an old one.
+    local first, last, step = 1, #log - #account, 1 + #account
+    if not chargedAt then first, last, step = last, first, -step end
+    for row = first, last, step do
       if not chargedAt or log[row] >= chargedAt then
         local part = math.min(amount - taken, log[row + column])
         log[row + column], taken = log[row + column] - part, taken + part
