@@ -84,6 +84,12 @@ const thinking = (budget_tokens) => ({ thinking: { type: 'enabled', budget_token
 const bodies = [
   ['/v1/chat/completions', gpt5(), 0.2, { max_completion_tokens: 8192 }],
   ['/v1/chat/completions', gpt5({ max_tokens: 99_999 }), 0.2, { max_tokens: 8192 }],
+  [
+    '/v1/chat/completions',
+    gpt5({ max_tokens: 10, max_completion_tokens: 30_000 }),
+    0.2,
+    { max_completion_tokens: 8192 },
+  ],
   ['/v1/chat/completions', gpt5({ n: 2 }), 0.2, { max_completion_tokens: 8192 }],
   ['/v1/chat/completions', { model: 'gpt-4.1', messages: hi, max_tokens: null }, 0.2, { max_tokens: 8192 }],
   ['/v1/chat/completions', gpt5({ max_completion_tokens: 19_000 }), 0.2, {}],

@@ -27,7 +27,8 @@ describe.each(frameworks)('$name', (framework) => {
     async (model) => {
       const status = async (app, path) => (await app.post({ model, messages }, { path })).status;
       const app = await spentApp(framework);
-      expect([await status(app, '/ask'), await status(app, '/api/messages')]).toEqual([402, 402]);
+      for (const path of ['/ask', '/messages', '/api/messages', '/api/generate'])
+        expect(await status(app, path)).toBe(402);
       expect(await status(app, '/v1/chat/completions')).toBe(200);
       expect(await status(await spentApp(framework, { estimate: { model } }), '/ask')).toBe(200);
     },
@@ -39,11 +40,12 @@ describe.each(frameworks)('$name', (framework) => {
     ['GET', '/v1/responses/resp_1'],
     ['DELETE', '/v1/responses/resp_1'],
     ['POST', '/v1/responses/resp_1/cancel'],
+    ['POST', '/v1/responses/resp_1/cancel', {}],
     ['POST', '/v1/messages/count_tokens', { model: 'claude-sonnet-4-5', messages }],
     ['POST', '/v1/responses/input_tokens', { model: 'gpt-5', input: 'hi' }],
     ['POST', '/v1beta/models/gemini-2.5-pro:countTokens', { contents: [{ parts: [{ text: 'hi' }] }] }],
   ])('%s %s is served on a spent budget', async (method, path, body = null) => {
-    const app = await spentApp(framework);
+    const app = await spentApp(framework, { estimate: { maxOutputTokens: 500 } });
     expect((await app.post(body, { method, path })).status).toBe(200);
     await app.idle();
     expect((await app.limiter.remaining({ key }))[0].used).toBe(1);
@@ -87,4 +89,13 @@ test("a cap in the body of an app's own route does not hide the output that was 
   await app.post({ model: 'gpt-4.1', messages, max_tokens: 1 }, { path: '/ask' });
   await app.idle();
   expect(settled[0].usage.outputTokens).toBe(500);
+});
+
+test("once an app's own route has ignored the client's cap, a small one no longer shrinks the hold", async () => {
+  const handler = ({ lease }) => lease.settle({ inputTokens: 0, outputTokens: 20_000 }) ?? { body: {} };
+  const app = await serve(frameworks[1], plan({ estimate: { model: 'gpt-5' } }), { handler });
+  const ask = () => app.post({ messages, max_tokens: 1 }, { path: '/ask' });
+  await ask();
+  await Promise.all(Array.from({ length: 50 }, ask));
+  expect([app.seen.length, app.warnings.map(({ code }) => code)]).toEqual([5, ['cap_ignored']]);
 });

@@ -175,6 +175,18 @@ describe('a background response', () => {
     },
   );
 
+  test.each([
+    ['failed', 0],
+    ['cancelled', 1024],
+  ])('that a poll shows as %s, with no usage, is charged %i tokens of output', async (status, tokens) => {
+    const handler = ({ body }) => ({ body: { ...stored(`resp_${status}`, null), status: body ? 'queued' : status } });
+    const app = await serve(frameworks[1], plan(), { handler });
+    await app.post(request, { path: '/v1/responses' });
+    await app.post(null, { method: 'GET', path: `/v1/responses/resp_${status}` });
+    await app.idle();
+    expect(await spent(app.limiter)).toBeCloseTo(tokens / 1e5, 4);
+  });
+
   test('carries on when the client leaves its stream', async () => {
     const app = await streamingApp(frameworks[1]);
     const stream = await app.open(request, { path: '/v1/responses' });

@@ -126,12 +126,16 @@ test.each([
   [{ when: { plna: 'free' } }, { plan: 'free' }, 'plan'],
 ])('a limit with %j refuses to guess, for a call with the labels %j', async (fields, labels, meant) => {
   const limiter = createLimiter({ limits: [{ requests: 1, ...fields }] });
-  await expect(limiter.acquire({ labels })).rejects.toThrow(`such as '${meant}'`);
+  await expect(limiter.acquire({ labels })).rejects.toThrow(`which has '${meant}'`);
 });
 
-test.each([{}, { user: 'a' }, { team: undefined, term: 'a' }])(
-  'a call with the labels %j just lacks its team',
-  (labels) => {
-    expect(createLimiter({ limits: [{ requests: 1, by: 'team' }] }).tryAcquire({ labels }).ok).toBe(true);
-  },
-);
+test.each([
+  ['team', {}],
+  ['team', { meta: 'a', term: 'a' }],
+  ['region', { reason: 'a' }],
+  ['mode', {}],
+  ['module', {}],
+  ['tenant', { tenant: undefined, tenants: 3 }],
+])('a call that lacks the label %s, and has %j, is not taken for a mistake', (by, labels) => {
+  expect(createLimiter({ limits: [{ requests: 1, by }] }).tryAcquire({ labels }).ok).toBe(true);
+});

@@ -32,7 +32,12 @@ export const FURTHER_CALL_RANK = 0;
 export const RANKS = 5;
 const RANK_OF: Readonly<Record<Priority, number>> = { critical: 1, high: 2, normal: 3, low: 4 };
 
-/** A checked call and the entries that it needs, from its arrival until it is admitted or refused. */
+/**
+ * A checked call and the entries that it needs, from its arrival until it is admitted or refused.
+ *
+ * `maxOutputTokens` is the cap that the call states, and `sentCap` the one that the provider gets. Both are totals over
+ * its replies. `loweredCap` and `allowedOutput` are for each reply, as they go into a request's cap field.
+ */
 export class AdmissionRequest {
   limitSets: readonly LimitSet[];
   /** The caller as the last of its limit sets knows it. */
@@ -97,7 +102,7 @@ export class AdmissionRequest {
 
   /** The cap of each reply, if a budget has lowered it and it can be written into the request. */
   get loweredCap(): number | undefined {
-    return this.hints.leastCap === undefined ? undefined : this.budgets?.cap;
+    return this.hints.canWriteCap ? this.budgets?.cap : undefined;
   }
 
   /** The cap over all its replies that the provider gets, or `Infinity` if it gets none. */
@@ -123,7 +128,7 @@ export class AdmissionRequest {
     for (const { caller, limits } of this.limitSets) {
       for (const limit of limits) {
         if (limit.isShadow !== (kind === 'shadow')) continue;
-        if (limit.labels.length > 0) checkSpelling(limit.name, limit.labels, caller.labels);
+        if (limit.labels.length > 0) checkSpelling(limit, caller.labels);
         if (limit.covers?.(caller) === false) continue;
         const scope = limit.scopeOf(caller);
         const own = limit.quotasFor(caller).map((quota) => sizeEntry(this, limit, caller, scope, quota));

@@ -3,11 +3,11 @@
 export type { CallSize, Decision } from './admission-request.js';
 export { priorityOf, quantity, weightOf } from './call.js';
 export { type Engine, LIMITER_FIELDS } from './engine.js';
+export { notePoll } from './lease/background.js';
 export { bindTo, type Context, currentContext, enableContext, runWith } from './lease/context.js';
 export { reservedOutput } from './lease/hold-size.js';
 export { MeteredLease } from './lease/lease.js';
 export { FAILED, type Outcome, UNSEEN } from './lease/outcome.js';
-export { notePolledUsage } from './lease/stored-responses.js';
 export type { UpstreamCall } from './lease/upstream-call.js';
 export { engineOf } from './limiter.js';
 export type { Limit } from './limits/limit.js';

@@ -1,6 +1,6 @@
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
-import { bindTo, type MeteredLease, notePolledUsage } from '@tokenweir/core/internal';
+import { bindTo, type MeteredLease, notePoll } from '@tokenweir/core/internal';
 import type { RequestLease } from './adapter.js';
 import { checkCap, outputOf } from './cap.js';
 import type { Ending, Exchange } from './exchange.js';
@@ -52,7 +52,7 @@ export class Admission implements RequestLease {
     if (usage === undefined) return;
     for (const lease of this.leases) {
       lease.settle(usage);
-      if (this.#writtenCap !== undefined) checkCap(lease, Number(usage.outputTokens ?? 0), this.inspection!.route);
+      this.#checkCap(lease, Number(usage.outputTokens ?? 0));
     }
   }
 
@@ -93,9 +93,17 @@ export class Admission implements RequestLease {
     this.exchange.setHeader(CAP_HEADER, String(tokens));
   }
 
+  /** A cap that the client states to a provider binds, and so does the app's own. Any other may be ignored. */
+  #checkCap(lease: MeteredLease, outputTokens: number): void {
+    const { inspection } = this;
+    if (!inspection || !lease.request.budgets) return;
+    if (lease.request.loweredCap !== undefined || !inspection.isCapBinding)
+      checkCap(lease, outputTokens, inspection.route);
+  }
+
   #settleBy(ending: Ending): void {
     const inspection = this.inspection ?? this.passiveInspection;
-    if (ending.reader && inspection?.isReplay) notePolledUsage(ending.reader.usage());
+    if (ending.reader && inspection?.isReplay) notePoll(ending.reader);
     for (const lease of this.leases) this.#end(lease, ending);
   }
 
@@ -103,7 +111,7 @@ export class Admission implements RequestLease {
     if (lease.overrulesResponse) return;
     const inspection = this.inspection ?? this.passiveInspection;
     const outcome = outcomeOfResponse(ending, inspection, lease);
-    if (this.#writtenCap !== undefined) checkCap(lease, outputOf(outcome), inspection!.route);
+    this.#checkCap(lease, outputOf(outcome));
     const isEstimated = lease.endWithResponse(outcome, inspection?.isKnownFormat ?? false);
     if (!isEstimated || !inspection?.countsTokens || !lacksUsage(outcome, ending, lease)) return;
     const route = this.#nameRoute();

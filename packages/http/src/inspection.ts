@@ -8,6 +8,7 @@ import {
   type TokenCounter,
   type Usage,
 } from '@tokenweir/llm';
+import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
 import { routeLike } from './route.js';
 
@@ -60,29 +61,38 @@ export class Inspection {
     return this.isKnownFormat || isMedia || isEventSource ? reader.usage() : undefined;
   }
 
-  /** `given` is the app's own estimate, which wins field by field. `isForwarded` is false once a route has ignored a cap. */
-  estimate(given: Partial<Estimate> | undefined, isForwarded: boolean): CallSize {
+  /** `given` is the app's own estimate, which wins field by field. */
+  estimate(given: Partial<Estimate> | undefined, ignoredCap: IgnoredCap | undefined): CallSize {
     const request = this.#request;
     const model = given?.model ?? request.model;
+    if (this.#isFree) return { model, inputTokens: 0, maxOutputTokens: 0, hints: { ...NO_HINTS, isFree: true } };
     const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;
     const inputTokens = given?.inputTokens ?? counted?.inputTokens ?? 0;
     // With no body there is no output either, unless there turns out to be input after all.
-    const cap = this.#body.content === undefined && inputTokens > 0 ? undefined : request.maxOutputTokens;
-    const maxOutputTokens = given?.maxOutputTokens ?? cap;
+    const hasNoCap = ignoredCap === 'stated' || (this.#body.content === undefined && inputTokens > 0);
+    const maxOutputTokens = given?.maxOutputTokens ?? (hasNoCap ? undefined : request.maxOutputTokens);
 
     const { isForProvider } = request;
-    const isEmbedding = request.format?.name === 'openai-embeddings';
-    this.isCapBinding = isForProvider || isEmbedding || given?.maxOutputTokens !== undefined;
-    const takesCap = isForProvider && isForwarded && this.#body.isShared && given?.maxOutputTokens === undefined;
+    const isAppsCap = given?.maxOutputTokens !== undefined;
+    this.isCapBinding = isForProvider || isAppsCap || request.format?.name === 'openai-embeddings';
+    const isForwarded = isForProvider && this.#body.isShared === true && !ignoredCap && !isAppsCap;
     const hints: Hints = {
       ...(counted?.hints ?? NO_HINTS),
       replies: request.replies,
-      // An app that gives its own figures knows that the request is not free.
-      isFree: request.isFree && inputTokens === 0 && maxOutputTokens === 0,
-      leastCap: takesCap ? request.leastCap(model, inputTokens) : undefined,
+      isFree: false,
+      canWriteCap: isForwarded && request.canWriteCap(model, inputTokens),
+      thinkingCap: request.thinkingCap,
       isModelUnconfirmed: !isForProvider && given?.model === undefined,
     };
     return { model, inputTokens, maxOutputTokens, hints };
+  }
+
+  /** A look-up has no body, or an empty `{}`. One that something else has consumed may have been anything. */
+  get #isFree(): boolean {
+    return (
+      this.#request.endpoint.isFree ||
+      (this.#request.isFree && this.bytes <= '{}'.length && this.#body.uncountedTokens <= 1)
+    );
   }
 
   /** Lowers the cap in the parsed body, and returns that body. */
@@ -107,8 +117,7 @@ export class Inspection {
   #count(model: string | undefined): { inputTokens: number; hints: Hints } {
     if (!this.#counted || this.#counted.model !== model) {
       const { inputTokens, hints } = this.#request.count(model, this.#counter);
-      const uncounted = this.#request.endpoint.isFree ? 0 : this.#body.uncountedTokens;
-      this.#counted = { model, inputTokens: inputTokens + uncounted, hints };
+      this.#counted = { model, inputTokens: inputTokens + this.#body.uncountedTokens, hints };
     }
     return this.#counted;
   }

@@ -23,7 +23,7 @@ export function outcomeOf(reply: Reply): Outcome {
   const isOpening = wasCut && isStream && (usage?.outputTokens === 0 || reader?.isUsageFromOpening);
   const isPartial = !usage || reader!.hasOutrunUsage || isOpening;
   if (reply.isBackground && (isPartial || usage.inputTokens === 0))
-    return { kind: 'background', id: reader?.responseId() };
+    return { kind: 'background', id: reader?.storedResponse().id };
   if (!isPartial) return { kind: 'reported', usage, durationMs: endedAt - askedAt };
 
   const outputTokens = reply.outputSeen();

@@ -2,7 +2,7 @@ import type { Call } from '@tokenweir/core';
 import { type CallSize, countsUsage, type Engine, type Limit } from '@tokenweir/core/internal';
 import { BYTES_PER_TOKEN } from '@tokenweir/llm';
 import type { Description } from './caller.js';
-import { forwardsBody } from './cap.js';
+import { capIgnoredBy } from './cap.js';
 import type { Inspection } from './inspection.js';
 import { checkEstimate } from './options.js';
 
@@ -35,7 +35,7 @@ export class Plan {
     if (inspection) inspection.countsTokens ||= this.countsTokens;
     const size: CallSize = isSized
       ? earlier
-      : (inspection?.estimate(given, forwardsBody(this.#engine, inspection.route)) ?? given ?? {});
+      : (inspection?.estimate(given, capIgnoredBy(this.#engine, inspection.route)) ?? given ?? {});
     const { model, inputTokens, maxOutputTokens, hints } = size;
     // A compressed or chunked body is larger than its stated length.
     const bytes = Math.max(inspection?.bytes ?? 0, (inputTokens ?? 0) * BYTES_PER_TOKEN);

@@ -29,7 +29,8 @@ const MAX_PATH_LENGTH = 400;
 const MODEL_IN_PATH = /\/models\/([^/]+):\w+$|\/deployments\/([^/]+)\/(?:(?:chat\/)?completions|embeddings)$/i;
 /** Where a provider's API begins: at the root, at a version, or at the provider's name. */
 const BASE = String.raw`(^|/v\d\w*|/openai|/anthropic)`;
-const PROVIDERS = new RegExp(`(/chat/completions|^/api/(generate|embed|embeddings)|${BASE}/\\w+(/compact)?)$`);
+/** Such as `/v1/messages`, `/openai/responses` and `/llm/chat/completions`. Many apps have a `/messages` of their own. */
+const PROVIDERS = new RegExp(`(/chat/completions|${BASE}/\\w+(/compact)?)(?<!^/messages)$`);
 const COUNTING = /\/(messages\/count_tokens|responses\/input_tokens|models\/[^/]+:counttokens)$/;
 const STORING = /\/(v1|v1beta|openai)\/(files|uploads\/[^/]+\/parts)$/;
 const LOOK_UP = new RegExp(`${BASE}/(models|files|batches|responses(?=/))(/[^/]+(/(cancel|content|input_items))?)?$`);

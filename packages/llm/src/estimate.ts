@@ -107,24 +107,25 @@ export class LlmRequest {
       cacheWrite: tally.cacheWrite,
       thinks: tally.parts.thinking > 0,
       isFree: this.isFree,
-      leastCap: this.leastCap(model, inputTokens),
+      canWriteCap: this.canWriteCap(model, inputTokens),
+      thinkingCap: this.thinkingCap,
       isModelUnconfirmed: false,
     };
     return { inputTokens, hints };
   }
 
-  /**
-   * The smallest cap that the provider would accept, or `undefined` if none may be written. A stated cap can always be
-   * lowered. A missing one is added only if the provider is sure to accept it.
-   */
-  leastCap(model: string | undefined, inputTokens: number): number | undefined {
+  /** A stated cap can always be lowered. A missing one is added only if the provider is sure to accept it. */
+  canWriteCap(model: string | undefined, inputTokens: number): boolean {
     const { format, endpoint } = this;
-    if (!format?.withCap || format !== endpoint.format) return undefined;
-    const takesCap = this.#cap.tokens !== undefined || (!endpoint.isDeployment && acceptsAnyCap(model, inputTokens));
-    return takesCap ? (format.leastCap?.(fields(this.#body)) ?? 0) : undefined;
+    if (!format?.withCap || format !== endpoint.format) return false;
+    return this.#cap.tokens !== undefined || (!endpoint.isDeployment && acceptsAnyCap(model, inputTokens));
   }
 
-  /** The top-level fields that give each reply a cap of `tokens`. It is for a request that has a `leastCap`. */
+  get thinkingCap(): number {
+    return this.format?.thinkingCap?.(fields(this.#body)) ?? 0;
+  }
+
+  /** The top-level fields that give each reply a cap of `tokens`. Ask `canWriteCap` first. */
   withCap(tokens: number, model: string | undefined): JsonObject {
     return this.format!.withCap!(fields(this.#body), tokens, model);
   }

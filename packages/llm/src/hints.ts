@@ -14,8 +14,10 @@ export interface Hints {
   readonly thinks: boolean;
   /** Whether its endpoint is one that providers do not bill for. */
   readonly isFree: boolean;
-  /** The smallest cap for each reply that the provider accepts. It is `undefined` if nobody can change the cap. */
-  readonly leastCap: number | undefined;
+  /** Whether a lower cap can be written into the request. */
+  readonly canWriteCap: boolean;
+  /** The smallest cap for each reply that the provider accepts beside the thinking that it asks for, or 0. */
+  readonly thinkingCap: number;
   /** Whether only the client says which model it is for, on a route where the server may use another. */
   readonly isModelUnconfirmed: boolean;
 }
@@ -28,6 +30,7 @@ export const NO_HINTS: Hints = {
   cacheWrite: undefined,
   thinks: false,
   isFree: false,
-  leastCap: undefined,
+  canWriteCap: false,
+  thinkingCap: 0,
   isModelUnconfirmed: false,
 };

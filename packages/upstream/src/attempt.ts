@@ -1,4 +1,4 @@
-import { FAILED, notePolledUsage, type Outcome } from '@tokenweir/core/internal';
+import { FAILED, notePoll, type Outcome } from '@tokenweir/core/internal';
 import { CAP_HEADER, outcomeOf } from '@tokenweir/http';
 import { ResponseReader } from '@tokenweir/llm';
 import type { Deployment } from './deployment.js';
@@ -20,9 +20,6 @@ export interface Candidate {
 export type AttemptResult =
   | { readonly failure?: undefined; readonly response: Response }
   | { readonly failure: Failure; readonly response?: Response; readonly error?: unknown };
-
-/** A provider that did not answer in time may have read the prompt, but shows no sign of having done more. */
-const UNANSWERED: Outcome = { kind: 'unreported', outputTokens: 0, silentMs: 0 };
 
 /** Sends the request once. However that goes, the reservation is ended, now or when the body does. */
 export async function attempt(
@@ -87,11 +84,10 @@ export async function attempt(
       } as AttemptResult;
     }
     if (!response.ok || !request.isReplay) return { response };
-    return { response: await relay(response, { ...options, onEnd: () => notePolledUsage(reader.usage()) }) };
+    return { response: await relay(response, { ...options, onEnd: () => notePoll(reader) }) };
   } catch (error) {
     // A provider bills for a call that it has begun on, whether or not the answer arrives.
-    if (signal?.aborted || (isAccepted && !timeout?.signal.aborted)) reservation.end(outcomeSoFar());
-    else reservation.end(anySignal?.aborted ? UNANSWERED : FAILED);
+    reservation.end(isAccepted || anySignal?.aborted ? outcomeSoFar() : FAILED);
     if (signal?.aborted) throw error;
     return { failure: { kind: 'flaky' }, error };
   } finally {

@@ -52,12 +52,13 @@ export class BudgetHolds {
     return entries.map((entry) => (isOnBudget(entry) ? this.#sized(entry, worst) : entry));
   }
 
-  /** Learns what is left from a reading. Returns whether the entries need sizing again. */
+  /** Learns what is left from a reading, for this call and for its lease's next. Returns whether the entries need sizing again. */
   learn({ outcome, meters }: Reading): boolean {
     if (!this.#worst) return false;
     const { input, unseenInput, perToken, cap } = this.#worst;
+    // With this much left the call holds its whole worst case, so changes above it do not affect the sizes.
     const ampleLeft = (input + unseenInput + perToken * cap) / SHARE;
-    let matters = false;
+    let needsSizing = false;
     for (const { entry, room, held } of meters) {
       if (!isOnBudget(entry)) continue;
       const before = this.#leftOf(entry);
@@ -67,9 +68,9 @@ export class BudgetHolds {
       if (outcome === 'reserved' && room + held >= before) continue;
       this.#spent.set(entry.limit.id, spent);
       const left = this.#leftOf(entry);
-      matters ||= left !== before && Math.min(left, before) < ampleLeft;
+      needsSizing ||= left !== before && Math.min(left, before) < ampleLeft;
     }
-    return matters;
+    return needsSizing;
   }
 
   /** Adds to a refusal the cap that would fit, if the call's own is what is too much. */
@@ -88,23 +89,25 @@ export class BudgetHolds {
   #capWithin(left: number, worst: WorstCase): number {
     const { maxOutputTokens, hints } = this.#call;
     const affordable = capFor(left, worst);
-    const keepsCap = hints.leastCap === undefined || (maxOutputTokens !== undefined && affordable >= worst.cap);
-    const cap = keepsCap ? affordable : Math.max(capFor(left * SHARE, worst), Math.min(AMPLE_CAP, affordable));
+    const isStatedCapAffordable = maxOutputTokens !== undefined && affordable >= worst.cap;
+    const shareCap = Math.max(capFor(left * SHARE, worst), Math.min(AMPLE_CAP, affordable));
+    // A cap that cannot be written is only advice, so the call holds as much of its worst case as there is.
+    const cap = hints.canWriteCap && !isStatedCapAffordable ? shareCap : affordable;
     return Math.max(Math.min(cap, worst.cap), worst.leastCap);
   }
 
   #sized(entry: LimitEntry, worst: WorstCase): LimitEntry {
-    const { leastCap, replies } = this.#call.hints;
+    const { canWriteCap, replies } = this.#call.hints;
     // A shadow budget lowers no cap and holds nobody up. It holds the least, and so refuses only what a real one would.
     const left = entry.limit.isShadow ? 0 : this.#leftOf(entry);
-    // If the cap cannot be changed, each budget holds what it can of the worst case.
-    const isLowered = leastCap !== undefined && !entry.limit.isShadow;
-    const cap = isLowered ? (this.cap ?? worst.cap) : this.#capWithin(left, worst);
+    // A written cap is the same for all budgets. Without one, each holds what it can of the worst case.
+    const cap = canWriteCap && !entry.limit.isShadow ? (this.cap ?? worst.cap) : this.#capWithin(left, worst);
     const known = costWith(cap, worst);
     const hold = known + Math.floor(Math.max(Math.min(worst.unseenInput, left * SHARE, left - known), 0));
     return {
       ...entry,
       hold,
+      // A process that dies is charged the hold less this margin, which leaves the usual cost.
       margin: Math.max(hold - worst.usual, 0),
       need: Math.max(hold, 1),
       leastNeed: Math.max(costWith(worst.leastCap, worst), 1),

@@ -7,6 +7,7 @@ import type { SettleEvent } from '../events.js';
 import type { Limit, LimitSet } from '../limits/limit.js';
 import { countsUsage } from '../limits/options.js';
 import type { LimitEntry, MeterStatus } from '../meters/entry.js';
+import { awaitPoll } from './background.js';
 import { Balance, type ReservationState } from './balance.js';
 import { Balances } from './balances.js';
 import { CallLog, NO_RECORDS } from './call-log.js';
@@ -14,10 +15,9 @@ import { CallRecord, totalOf } from './call-record.js';
 import { bindTo } from './context.js';
 import { isWellUsed, learnFromCall, learnFromLease } from './feedback.js';
 import { FurtherCalls } from './further-calls.js';
-import { type Outcome, recordOf, UNSEEN, unseenRecords } from './outcome.js';
+import { type Outcome, recordOf, replaces, UNSEEN, unseenRecords } from './outcome.js';
 import { firstEvent, laterEvents } from './settle-events.js';
 import { tryShadowLimits } from './shadow.js';
-import { awaitPolledUsage } from './stored-responses.js';
 import { UpstreamCall } from './upstream-call.js';
 import { type UsageReport, usageOf } from './usage.js';
 
@@ -49,7 +49,12 @@ export interface Lease {
   bind<Work extends (...args: never[]) => unknown>(work: Work): Work;
 }
 
-/** A lease keeps records of what is known. Every method changes those records and then calls `reconcile`. */
+/**
+ * A lease keeps records of what is known. Every method changes those records and then calls `reconcile`.
+ *
+ * Its owner and its response can each end it, in either order, and it is open until one of them has. `#impliedRecords`
+ * says what those two endings add to the calls that were recorded.
+ */
 export class MeteredLease implements Lease {
   readonly engine: Engine;
   readonly request: AdmissionRequest;
@@ -186,22 +191,21 @@ export class MeteredLease implements Lease {
   }
 
   /**
-   * Ends it because its response has closed. A later outcome replaces an estimate if it has real usage or more output.
+   * Ends it because its response has closed. A later outcome may replace an estimate.
    * `isOneCall` is false for a request in no known format, whose input may have been split between several calls.
    * Returns whether an estimate was charged.
    */
   endWithResponse(outcome: Outcome, isOneCall = true): boolean {
     const record = recordOf(outcome, 'response', this.request, this.entries);
     const earlier = this.#response?.[0];
-    const isBetter = !record.isEstimate || (outcome.kind === 'unreported' && record.tokens > (earlier?.tokens ?? 0));
-    if (earlier && !(earlier.isEstimate && isBetter)) return false;
+    if (earlier && !replaces(outcome, record, earlier)) return false;
 
     this.#response = outcome.kind === 'unseen' ? this.#asUnseen() : [record];
     this.#log.setResponse(record.usage, record.isEstimate, isOneCall);
     // The response of a lease with other calls took their time too.
     if (outcome.kind === 'reported' && !this.#hasCalls()) learnFromCall(this.request, record.usage, outcome.durationMs);
     if (outcome.kind === 'background' && outcome.id !== undefined) {
-      awaitPolledUsage(outcome.id, (usage) => this.endWithResponse({ kind: 'reported', usage, durationMs: 0 }));
+      awaitPoll(outcome.id, 'response', (polled) => this.endWithResponse(polled, isOneCall));
     }
     this.reconcile();
     return record.isEstimate && this.#log.implied === this.#response;

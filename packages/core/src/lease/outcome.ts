@@ -58,6 +58,13 @@ export function recordOf(
   }
 }
 
+/** Whether a later outcome of a call, with its record, says more than the `earlier` record did. */
+export function replaces(outcome: Outcome, record: CallRecord, earlier: CallRecord): boolean {
+  if (earlier.basis === 'hold') return record.basis !== 'hold';
+  const hasSeenMore = outcome.kind === 'unreported' && record.tokens > earlier.tokens;
+  return earlier.isEstimate && (!record.isEstimate || hasSeenMore);
+}
+
 /** A lease's calls as replies that nobody saw: one for each extension, and one for what they have left of its own. */
 export function unseenRecords(
   request: AdmissionRequest,

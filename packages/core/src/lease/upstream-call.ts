@@ -1,9 +1,9 @@
+import { awaitPoll } from './background.js';
 import type { CallRecord } from './call-record.js';
 import { learnFromCall } from './feedback.js';
 import type { FurtherCall } from './further-call.js';
 import type { MeteredLease } from './lease.js';
-import { type Outcome, recordOf, UNSEEN } from './outcome.js';
-import { awaitPolledUsage } from './stored-responses.js';
+import { type Outcome, recordOf, replaces, UNSEEN } from './outcome.js';
 
 /** A call that `upstream` makes under a lease, from its admission until its real usage is known. */
 export class UpstreamCall {
@@ -24,20 +24,21 @@ export class UpstreamCall {
     return this.#call.loweredCap;
   }
 
-  /** After the first time, only reported usage changes anything. It replaces an estimate. */
+  /** A later outcome may replace an estimate. */
   end(outcome: Outcome): void {
     const lease = this.#lease;
     const call = this.#call;
     const isRunning = call.state === 'open';
-    if (!isRunning && !(outcome.kind === 'reported' && this.#record?.isEstimate)) return;
-    if (outcome.kind !== 'failed') {
-      const record = recordOf(outcome, 'upstream', call, call.wholeEntries);
+    const record = recordOf(outcome, 'upstream', call, call.wholeEntries);
+    if (!isRunning && !(this.#record && replaces(outcome, record, this.#record))) return;
+    // A call that failed leaves no record, unless it has an earlier one to take back.
+    if (outcome.kind !== 'failed' || this.#record) {
       lease.record(record, call.inputTokens, this.#record);
       this.#record = record;
     }
     if (outcome.kind === 'reported') learnFromCall(call, outcome.usage, outcome.durationMs);
     if (outcome.kind === 'background' && outcome.id !== undefined) {
-      awaitPolledUsage(outcome.id, (usage) => this.end({ kind: 'reported', usage, durationMs: 0 }));
+      awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
     }
     if (isRunning) lease.furtherCalls.end(call, this.#record ? 'ended' : 'cancelled');
     lease.engine.running.delete(this);

@@ -40,13 +40,13 @@ export function worstCaseOf(call: AdmissionRequest): WorstCase | undefined {
   const isGuess = maxOutputTokens === undefined && call.engine.pricing.isFallback(tariff);
   const stated = (maxOutputTokens ?? Infinity) / hints.replies;
   const cap = Math.min(stated, isGuess ? DEFAULT_OUTPUT_TOKENS : limits.maxOutputTokens);
-  const isFixed = maxOutputTokens !== undefined && hints.leastCap === undefined;
+  const mustKeepCap = maxOutputTokens !== undefined && !hints.canWriteCap;
   return {
     input: priceOf(knownTokens),
     unseenInput: priceOf(mostTokens) - priceOf(knownTokens),
     perToken: dearestOutputOf(tariff, mostTokens) * hints.replies,
     cap,
-    leastCap: isFixed ? cap : Math.min(cap, Math.max(LEAST_USEFUL_CAP, hints.leastCap ?? 0)),
+    leastCap: mustKeepCap ? cap : Math.min(cap, Math.max(LEAST_USEFUL_CAP, hints.thinkingCap)),
     usual: priceOf(likelyInput(call), usualOutput(call, undefined)),
   };
 }

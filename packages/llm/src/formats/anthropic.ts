@@ -59,7 +59,7 @@ export const anthropicMessages: Format = {
 
   outputCap: (body) => ({ tokens: countOf(body.max_tokens), replies: 1 }),
   withCap: openaiChat.withCap,
-  leastCap: openaiChat.leastCap,
+  thinkingCap: openaiChat.thinkingCap,
 
   readUsage(document, earlier) {
     const message = document.type === 'message_start' ? fields(document.message) : document;

@@ -28,7 +28,7 @@ export interface Format {
   /** The top-level fields that give each reply of `body` a cap of `tokens`, with any thinking budget fitted inside it. */
   withCap?(body: JsonObject, tokens: number, model: string | undefined): JsonObject;
   /** The smallest cap that the provider accepts beside the thinking that `body` asks for, or 0. */
-  leastCap?(body: JsonObject): number;
+  thinkingCap?(body: JsonObject): number;
   /** The usage known after one response document (a body, or a stream event), or `undefined` if it reports none. */
   readUsage?(document: JsonObject, earlier: Usage | undefined): Usage | undefined;
   /** Adds the output that one response document carries, and says whether the document is in this format. */

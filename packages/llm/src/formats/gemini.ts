@@ -81,7 +81,7 @@ function withGeminiCap(body: JsonObject, tokens: number): JsonObject {
   return { [configName]: config };
 }
 
-function leastGeminiCap(body: JsonObject): number {
+function geminiThinkingCap(body: JsonObject): number {
   const config = fields(body.generationConfig ?? body.generation_config);
   const thinking = fields(config.thinkingConfig ?? config.thinking_config);
   const budget = largest(thinking.thinkingBudget, thinking.thinking_budget);
@@ -127,7 +127,7 @@ export const gemini: Format = {
     };
   },
   withCap: withGeminiCap,
-  leastCap: leastGeminiCap,
+  thinkingCap: geminiThinkingCap,
 
   readUsage(document, earlier) {
     const usage = fields(document.usageMetadata);

@@ -54,7 +54,8 @@ function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
   const stated = ['max_tokens', 'max_completion_tokens'].filter((name) => largest(body[name]));
   const usual = NEEDS_NEW_CAP_FIELD.test(canonicalModel(model)) ? 'max_completion_tokens' : 'max_tokens';
   const changes: Record<string, unknown> = {};
-  for (const name of stated.length > 0 ? stated : [usual]) changes[name] = tokens;
+  for (const name of stated.length > 0 ? stated : [usual])
+    changes[name] = Math.min(largest(body[name]) ?? tokens, tokens);
   // Gateways take Claude's thinking budget in one of these two places.
   const { thinking, reasoning } = body;
   if (isObject(thinking))
@@ -64,7 +65,7 @@ function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
   return changes;
 }
 
-function leastChatCap({ model, thinking, reasoning, reasoning_effort }: JsonObject): number {
+function chatThinkingCap({ model, thinking, reasoning, reasoning_effort }: JsonObject): number {
   // A gateway turns an effort into a thinking budget for Claude.
   const hasEffort = Boolean(reasoning ?? reasoning_effort) && /claude/i.test(textOf(model) ?? '');
   const hasBudget = largest(fields(thinking).budget_tokens, fields(reasoning).max_tokens) !== undefined;
@@ -97,7 +98,7 @@ export const openaiChat: Format = {
     replies: largest(body.n) ?? 1,
   }),
   withCap: withChatCap,
-  leastCap: leastChatCap,
+  thinkingCap: chatThinkingCap,
 
   readUsage(document) {
     const usage = fields(document.usage ?? fields(document.x_groq).usage);

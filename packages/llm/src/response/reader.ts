@@ -75,10 +75,11 @@ export class ResponseReader {
     return usage;
   }
 
-  /** The id of a response of the Responses API, which a background call gives before it has any usage. */
-  responseId(): string | undefined {
+  /** What a background response says of itself, even before it has any usage. */
+  storedResponse(): { id: string | undefined; status: string | undefined } {
     const document = fields(parseJson(this.#firstDocument ?? ''));
-    return textOf(fields(document.response ?? document).id);
+    const { id, status } = fields(document.response ?? document.interaction ?? document);
+    return { id: textOf(id), status: textOf(status) };
   }
 
   /** An estimate of the output so far. */

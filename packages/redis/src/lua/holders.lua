@@ -15,7 +15,8 @@ local function silenceOf(process)
   return now - aliveUntil[process]
 end
 
--- Counts what a silent process held of a meter as spent. That is only presumed while the process may yet come back.
+-- Counts what a silent process held of a meter as spent. Of money, the margin for the worst case is let off.
+-- The spend is only presumed while the process may yet come back.
 local function forfeit(account, limit, column, holder, isDormant)
   local meter, amount = account[column], holder[column]
   if column == account.columns[USD] then amount = math.max(amount - (holder.margin or 0), 0) end
@@ -67,6 +68,7 @@ end
 local function changeHold(account, column, hold, margin, opens)
   -- A release finds no holder if Redis has lost its data, and then there is nothing to release.
   if not account.own and opens <= 0 then return end
+  -- A new holder has a hold of 0 for each unit that there can be.
   local own = account.own or { process = thisProcess, open = 0, 0, 0, 0, 0, 0, 0 }
   own.open = own.open + opens
   account.own = own.open > 0 and own or nil
