@@ -2,7 +2,7 @@
 
 import { LlmRequest } from '@tokenweir/llm';
 import { get_encoding } from 'tiktoken';
-import { estimate, readUsage } from 'tokenweir';
+import { createLimiter, estimate, readUsage } from 'tokenweir';
 import { quantile } from './support/compare.js';
 import {
   type Exchange,
@@ -13,6 +13,7 @@ import {
   isSound,
   readRecordings,
 } from './support/recordings.js';
+import { estimatesWhileLearning } from './support/replay.js';
 
 const tokenizer = get_encoding('o200k_base');
 
@@ -72,6 +73,35 @@ table(
 );
 table('Held out, by family', groupsBy(heldOut(text), familyOf), isClose);
 table('Media: within 2x, median error', [['All files', media], ...groupsBy(media, ({ api }) => api)], isWithinTwofold);
+
+const learned = await estimatesWhileLearning(all);
+console.log('\n| Replayed in order: close | Exchanges | Without learning | With learning |\n|---|---|---|---|');
+for (const [name, group] of Object.entries({ 'Major providers': text, 'Compatible servers': others })) {
+  const shareClose = (estimator: (exchange: Exchange) => number): string =>
+    percent(group.filter((exchange) => isClose(estimator(exchange), exchange.usage!.input)).length / group.length);
+  console.log(
+    `| ${name} | ${group.length} | ${shareClose(estimators.tokenweir!)} | ${shareClose((each) => learned.get(each)!)} |`,
+  );
+}
+
+const limiter = createLimiter({ limits: [{ requests: 1e9 }] });
+limiter.on('warning', () => {});
+const costErrors = all.flatMap(({ model, provider, responseBody }) => {
+  const { usd: stated, ...usage } = readUsage(responseBody) ?? {};
+  if (!stated) return [];
+  let own = 0;
+  const stop = limiter.on('settle', ({ usd }) => {
+    own = usd;
+  });
+  const attempt = limiter.tryAcquire({ model, provider });
+  if (attempt.ok) attempt.lease.settle(usage);
+  stop();
+  return Math.abs(own / stated - 1);
+});
+const within = (share: number): number => costErrors.filter((error) => error <= share).length;
+console.log(
+  `\nOf ${costErrors.length} stated costs above 0, the list's price is within 1% of ${within(0.01)}, and 15% of ${within(0.15)}.`,
+);
 
 const reported = all.filter(({ usage }) => usage !== null);
 const right = reported.filter(({ responseBody, usage }) => {

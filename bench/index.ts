@@ -3,7 +3,18 @@ import { execFileSync } from 'node:child_process';
 import { cpus } from 'node:os';
 import { fileURLToPath } from 'node:url';
 
-const PARTS = ['limiter', 'queue', 'usage', 'upstream', 'redis', 'estimates', 'http', 'footprint', 'file-store'];
+const PARTS = [
+  'limiter',
+  'queue',
+  'usage',
+  'pricing',
+  'upstream',
+  'redis',
+  'estimates',
+  'http',
+  'footprint',
+  'file-store',
+];
 const asked = process.argv.slice(2);
 
 console.log(`Node ${process.version}, ${cpus().length} cores, ${process.arch}\n`);

@@ -186,10 +186,10 @@ describe('bad input', () => {
     },
   );
 
-  test("a provider's own usage object is refused rather than charged as nothing", async () => {
+  test('an object with no known usage field is refused rather than charged as nothing', async () => {
     const { limiter, left } = setUp([{ tokens: 100 }]);
     const lease = await limiter.acquire(input(10));
-    expect(() => lease.settle({ prompt_tokens: 50 })).toThrow('inputTokens or outputTokens');
+    expect(() => lease.settle({ tokens_in: 50 })).toThrow('inputTokens or outputTokens');
     lease.settle({ inputTokens: 50 });
     expect(await left()).toEqual([50]);
   });

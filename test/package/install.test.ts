@@ -26,7 +26,7 @@ beforeAll(async () => {
   await run(checkout, 'git', 'add', '.');
   await run(checkout, 'git', '-c', 'user.name=test', '-c', 'user.email=test@example.com', 'commit', '-m', 'Snapshot');
   const [{ filename }] = JSON.parse(
-    await run(root, 'npm', 'pack', '--json', '--pack-destination', scratch, '--foreground-scripts=false'),
+    await run(root, 'npm', 'pack', '--ignore-scripts', '--json', '--pack-destination', scratch),
   );
   sources.tarball = join(scratch, filename);
 });

@@ -1,5 +1,5 @@
 import { DEFAULT_OUTPUT_TOKENS, type Hints, NO_HINTS } from '@tokenweir/llm';
-import { type Call, type Caller, type Priority, priorityOf, quantity, weightOf } from './call.js';
+import { type Call, type Caller, type Priority, priorityOf, providerOf, quantity, weightOf } from './call.js';
 import type { Engine } from './engine.js';
 import { BudgetHolds, isOnBudget } from './lease/budget-holds.js';
 import type { RecentUsage } from './lease/hold-estimator.js';
@@ -10,7 +10,7 @@ import type { LimitEntry, MeterStatus, Reading } from './meters/entry.js';
 import type { Refusal } from './refusal.js';
 
 /** What is known of a call's size before it is made. */
-export interface CallSize extends Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens'> {
+export interface CallSize extends Pick<Call, 'model' | 'provider' | 'inputTokens' | 'maxOutputTokens'> {
   hints?: Hints;
 }
 
@@ -42,6 +42,11 @@ export class AdmissionRequest {
   limitSets: readonly LimitSet[];
   /** The caller as the last of its limit sets knows it. */
   caller: Caller;
+  /** The model as the call spells it, and its host. Those decide the price. */
+  modelId: string | undefined;
+  provider: string | undefined;
+  /** The input as it was given or counted, and as it is expected to be after what has been learned of such counts. */
+  countedTokens: number;
   inputTokens: number;
   maxOutputTokens: number | undefined;
   hints: Hints;
@@ -76,9 +81,15 @@ export class AdmissionRequest {
     this.engine = engine;
     this.limitSets = sets;
     this.caller = sets[sets.length - 1]!.caller;
-    this.inputTokens = quantity('inputTokens', call.inputTokens) ?? 0;
+    this.modelId = call.model;
+    this.provider = providerOf(call.provider);
+    this.countedTokens = quantity('inputTokens', call.inputTokens) ?? 0;
     this.maxOutputTokens = quantity('maxOutputTokens', call.maxOutputTokens);
     this.hints = call.hints ?? NO_HINTS;
+    this.inputTokens = this.hints.textKind ? engine.calibration.correct(this) : this.countedTokens;
+    // What was added is a guess, which must not make the call too large.
+    if (this.inputTokens > this.countedTokens)
+      this.hints = { ...this.hints, guessedTokens: this.inputTokens - this.countedTokens };
     this.priority = priorityOf(call.priority);
     this.rank = RANK_OF[this.priority];
     this.weight = weightOf(call.weight);
@@ -96,8 +107,9 @@ export class AdmissionRequest {
   }
 
   get size(): CallSize {
-    const { inputTokens, maxOutputTokens, hints } = this;
-    return { model: this.caller.model, inputTokens, maxOutputTokens, hints };
+    const { modelId, provider, countedTokens, maxOutputTokens } = this;
+    const hints = this.hints.textKind ? { ...this.hints, guessedTokens: 0 } : this.hints;
+    return { model: modelId, provider, inputTokens: countedTokens, maxOutputTokens, hints };
   }
 
   /** The cap of each reply, if a budget has lowered it and it can be written into the request. */
@@ -151,6 +163,24 @@ export class AdmissionRequest {
     if (!this.budgets?.learn(reading)) return false;
     this.entries = this.budgets.size(this.entries);
     return true;
+  }
+
+  /** Takes on the identity and size of a later request for the same call, which may know more. */
+  adopt(later: AdmissionRequest): void {
+    const { caller, modelId, provider, countedTokens, inputTokens, maxOutputTokens, hints, usualReplyTokens } = later;
+    Object.assign(this, {
+      caller,
+      modelId,
+      provider,
+      countedTokens,
+      inputTokens,
+      maxOutputTokens,
+      hints,
+      usualReplyTokens,
+    });
+    // The tighter of the two sets of budgets decides the cap.
+    if (!this.budgets || (later.budgets?.cap ?? Infinity) < (this.budgets.cap ?? Infinity))
+      this.budgets = later.budgets;
   }
 
   /** Works out its entries afresh, after the limits have changed. */

@@ -11,6 +11,8 @@ export interface Call {
   /** Who is calling. Calls without a key share one. */
   key?: string | number;
   model?: string;
+  /** Who hosts the model, for its price, such as `'groq'`. */
+  provider?: string;
   /** Anything else that limits can be shared `by` or chosen `when`. */
   labels?: Labels;
   /** Default 0. */
@@ -32,6 +34,7 @@ export interface Call {
 export const CALL_FIELDS: readonly (keyof Call)[] = [
   'key',
   'model',
+  'provider',
   'labels',
   'inputTokens',
   'maxOutputTokens',
@@ -66,6 +69,13 @@ export function modelOf(model: unknown): string | undefined {
   if (model === undefined) return undefined;
   if (typeof model !== 'string') throw invalid('model', 'a string', model);
   return canonicalModel(model);
+}
+
+export function providerOf(provider: unknown): string | undefined {
+  if (provider === undefined || (typeof provider === 'string' && provider.trim() !== '' && provider.length <= 500)) {
+    return provider;
+  }
+  throw invalid('provider', "a provider's name such as 'groq', or its URL", provider);
 }
 
 /** A count of tokens or bytes, rounded up. */

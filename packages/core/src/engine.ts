@@ -14,6 +14,7 @@ import { AdmissionRequest, type CallSize, type Decision } from './admission-requ
 import { type Call, callerOf } from './call.js';
 import { type Clock, systemClock } from './clock.js';
 import { type CallEvent, Events } from './events.js';
+import { Calibration } from './lease/calibration.js';
 import type { FurtherCalls } from './lease/further-calls.js';
 import { HoldEstimator } from './lease/hold-estimator.js';
 import { MeteredLease } from './lease/lease.js';
@@ -45,7 +46,7 @@ export interface LimiterOptions<Remote extends boolean = boolean> {
   maxKeys?: number;
   /** Treats every key as a secret, so that stores and events get only its hash. Default: only keys that look like one. */
   hashKeys?: boolean;
-  /** USD per million tokens, by model, in place of the price list's. */
+  /** Prices by model, in place of the price list's. */
   prices?: Readonly<Record<string, Price>>;
   clock?: Clock;
 }
@@ -75,6 +76,7 @@ export class Engine {
   readonly events: Events = new Events();
   readonly holdEstimator: HoldEstimator = new HoldEstimator();
   readonly usualReplies: UsualReplies = new UsualReplies();
+  readonly calibration: Calibration = new Calibration();
   /** The further calls of each lease that has one waiting. */
   readonly waitingLeases: Set<FurtherCalls> = new Set();
   /** The open leases and calls that hold part of a budget. A worst case is far too much to charge, so `close` ends them. */
@@ -114,11 +116,13 @@ export class Engine {
       wholeNumber('maxQueue', options.maxQueue ?? 10_000, 0),
       wholeNumber('maxQueueBytes', options.maxQueueBytes ?? 256 * 1024 * 1024, 1),
     );
-    const warnOfPrice = (message: string, model?: string): void =>
-      this.events.warn({ code: 'unpriced_model', message }, model);
     this.clock = clock;
     this.#maxWaitMs = toMilliseconds('maxWait', maxWait);
-    this.pricing = new Pricing(options.prices ?? {}, () => clock.now(), warnOfPrice);
+    this.pricing = new Pricing(
+      options.prices ?? {},
+      () => clock.now(),
+      (code, message, subject) => this.events.warn({ code, message }, subject),
+    );
     checkType('hashKeys', options.hashKeys, 'boolean');
     this.secrets = new Secrets(options.hashKeys ?? false);
     this.registry = new LimitRegistry(options.store, this.secrets);

@@ -22,11 +22,18 @@ export interface RefuseEvent extends CallEvent {
   readonly shadow: boolean;
 }
 
-/** One call to a model, and what it cost. */
+/** Usage, and what it cost. */
 export interface Charge {
   readonly model: string | undefined;
   readonly usage: Usage;
   readonly usd: number;
+}
+
+export interface CallCharge extends Charge {
+  /** Where its price came from: the provider's reply, the `prices` option, the price list, or the fallback. */
+  readonly priceSource: 'provider' | 'prices' | 'list' | 'fallback';
+  /** The host whose listed prices applied. */
+  readonly provider: string | undefined;
 }
 
 export interface SettleEvent extends Caller, Charge {
@@ -34,7 +41,7 @@ export interface SettleEvent extends Caller, Charge {
   readonly id: string;
   readonly at: Date;
   /** The calls that `usage` and `usd` are the sums of. */
-  readonly calls: readonly Charge[];
+  readonly calls: readonly CallCharge[];
   /** It is `'estimated'` if any of the calls had no reported usage. */
   readonly source: 'reported' | 'estimated';
   /** What was reserved. */

@@ -6,6 +6,7 @@ export {
   readUsage,
   type TokenCounter,
   type Usage,
+  updatePrices,
 } from '@tokenweir/llm';
 export type { Amounts } from './adjustments.js';
 export type { Call, Caller, Labels, Priority } from './call.js';

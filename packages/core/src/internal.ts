@@ -1,7 +1,7 @@
 /** What `http` and `upstream` use beyond the public names. */
 
 export type { CallSize, Decision } from './admission-request.js';
-export { priorityOf, quantity, weightOf } from './call.js';
+export { priorityOf, providerOf, quantity, weightOf } from './call.js';
 export { type Engine, LIMITER_FIELDS } from './engine.js';
 export { notePoll } from './lease/background.js';
 export { bindTo, type Context, currentContext, enableContext, runWith } from './lease/context.js';
@@ -9,6 +9,7 @@ export { reservedOutput } from './lease/hold-size.js';
 export { MeteredLease } from './lease/lease.js';
 export { FAILED, type Outcome, UNSEEN } from './lease/outcome.js';
 export type { UpstreamCall } from './lease/upstream-call.js';
+export { readReport } from './lease/usage.js';
 export { engineOf } from './limiter.js';
 export type { Limit } from './limits/limit.js';
 export { countsTokens, countsUsage } from './limits/options.js';

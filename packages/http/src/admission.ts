@@ -1,6 +1,6 @@
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
-import { bindTo, type MeteredLease, notePoll } from '@tokenweir/core/internal';
+import { bindTo, type MeteredLease, notePoll, readReport } from '@tokenweir/core/internal';
 import type { RequestLease } from './adapter.js';
 import { checkCap, outputOf } from './cap.js';
 import type { Ending, Exchange } from './exchange.js';
@@ -51,8 +51,9 @@ export class Admission implements RequestLease {
   settle(usage?: UsageReport): void {
     if (usage === undefined) return;
     for (const lease of this.leases) {
+      const isFirst = !lease.overrulesResponse;
       lease.settle(usage);
-      this.#checkCap(lease, Number(usage.outputTokens ?? 0));
+      if (isFirst) this.#checkCap(lease, readReport(usage).outputTokens ?? 0);
     }
   }
 

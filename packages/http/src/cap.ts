@@ -1,4 +1,5 @@
 import type { Engine, MeteredLease, Outcome } from '@tokenweir/core/internal';
+import { limitsOf } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 
 /** Some providers overshoot a cap by a few tokens. A reply that is longer than this many times its cap never got it. */
@@ -22,7 +23,9 @@ const ADVICE: Readonly<Record<IgnoredCap, string>> = {
 export function checkCap(lease: MeteredLease, outputTokens: number, route: () => string): void {
   const { engine, request } = lease;
   // `upstream` holds for its own calls. Hosted tools run the model several times, each with the whole cap.
-  if (lease.hasUsedUpstream || request.hints.excessTokens === Infinity) return;
+  // Some models reason beyond any cap.
+  if (lease.hasUsedUpstream || request.hints.excessTokens === Infinity || limitsOf(request.caller.model).reasonsPastCap)
+    return;
   if (outputTokens <= request.sentCap * OVERSHOOT) return;
   const ignored = request.loweredCap === undefined ? 'stated' : 'written';
   const routes = routesByLimiter.get(engine) ?? new LRUCache({ max: 1000 });

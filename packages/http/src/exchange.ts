@@ -1,6 +1,6 @@
 import type { MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
-import type { ResponseReader } from '@tokenweir/llm';
+import type { ResponseReader, Upload } from '@tokenweir/llm';
 
 /** A request's body, as far as it can be known before the handler runs. */
 export interface Body {
@@ -9,6 +9,8 @@ export interface Body {
   /** An allowance for input that is there but cannot be counted. */
   readonly uncountedTokens: number;
   readonly bytes: number;
+  /** It is there if the body is a multipart form. */
+  readonly upload?: Upload | undefined;
   /** Whether `content` is the very object that the handler will get, so that a change to it reaches the handler. */
   readonly isShared?: boolean;
 }

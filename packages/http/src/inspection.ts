@@ -4,9 +4,9 @@ import {
   type Hints,
   LlmRequest,
   NO_HINTS,
+  type ReportedUsage,
   type ResponseReader,
   type TokenCounter,
-  type Usage,
 } from '@tokenweir/llm';
 import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
@@ -30,7 +30,7 @@ export class Inspection {
     this.#body = body;
     this.#url = path;
     this.#counter = counter;
-    this.#request = new LlmRequest(body.content, path);
+    this.#request = new LlmRequest(body.content, path, body.upload);
   }
 
   get isKnownFormat(): boolean {
@@ -39,6 +39,10 @@ export class Inspection {
 
   get isBackground(): boolean {
     return this.#request.isBackground;
+  }
+
+  get isBatch(): boolean {
+    return this.#request.isBatch;
   }
 
   get isReplay(): boolean {
@@ -54,11 +58,11 @@ export class Inspection {
   readonly route = (): string => routeLike(this.#url).toLowerCase().replace(/\/$/, '');
 
   /** The usage in the response, if it is this request's. Any other API may mean something else by "usage". */
-  usageIn(reader: ResponseReader): Usage | undefined {
-    const { isMedia, isReplay } = this.#request.endpoint;
+  usageIn(reader: ResponseReader): ReportedUsage | undefined {
+    const { isReplay } = this.#request.endpoint;
     // `EventSource` cannot send a body. A provider's stream is new output, unless it replays a stored response.
     const isEventSource = this.bytes === 0 && this.#body.content === undefined && reader.isEventStream && !isReplay;
-    return this.isKnownFormat || isMedia || isEventSource ? reader.usage() : undefined;
+    return this.isKnownFormat || isEventSource ? reader.usage() : undefined;
   }
 
   /** `given` is the app's own estimate, which wins field by field. */
@@ -69,22 +73,21 @@ export class Inspection {
     const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;
     const inputTokens = given?.inputTokens ?? counted?.inputTokens ?? 0;
     // With no body there is no output either, unless there turns out to be input after all.
-    const hasNoCap = ignoredCap === 'stated' || (this.#body.content === undefined && inputTokens > 0);
+    const hasNoCap =
+      ignoredCap === 'stated' || (this.#body.content === undefined && !request.format && inputTokens > 0);
     const maxOutputTokens = given?.maxOutputTokens ?? (hasNoCap ? undefined : request.maxOutputTokens);
 
     const { isForProvider } = request;
     const isAppsCap = given?.maxOutputTokens !== undefined;
-    this.isCapBinding = isForProvider || isAppsCap || request.format?.name === 'openai-embeddings';
+    this.isCapBinding = isForProvider || isAppsCap || (request.format !== undefined && !request.format.outputCap);
     const isForwarded = isForProvider && this.#body.isShared === true && !ignoredCap && !isAppsCap;
     const hints: Hints = {
-      ...(counted?.hints ?? NO_HINTS),
-      replies: request.replies,
+      ...(counted?.hints ?? request.hints(model)),
       isFree: false,
       canWriteCap: isForwarded && request.canWriteCap(model, inputTokens),
-      thinkingCap: request.thinkingCap,
       isModelUnconfirmed: !isForProvider && given?.model === undefined,
     };
-    return { model, inputTokens, maxOutputTokens, hints };
+    return { model, provider: given?.provider ?? request.endpoint.provider, inputTokens, maxOutputTokens, hints };
   }
 
   /** A look-up has no body, or an empty `{}`. One that something else has consumed may have been anything. */
@@ -117,7 +120,9 @@ export class Inspection {
   #count(model: string | undefined): { inputTokens: number; hints: Hints } {
     if (!this.#counted || this.#counted.model !== model) {
       const { inputTokens, hints } = this.#request.count(model, this.#counter);
-      this.#counted = { model, inputTokens: inputTokens + this.#body.uncountedTokens, hints };
+      const { uncountedTokens } = this.#body;
+      const known = uncountedTokens > 0 ? { ...hints, textKind: undefined } : hints;
+      this.#counted = { model, inputTokens: inputTokens + uncountedTokens, hints: known };
     }
     return this.#counted;
   }

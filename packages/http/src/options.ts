@@ -8,7 +8,7 @@ import {
   type LimitOptions,
   type Priority,
 } from '@tokenweir/core';
-import { LIMITER_FIELDS, priorityOf, quantity, weightOf } from '@tokenweir/core/internal';
+import { LIMITER_FIELDS, priorityOf, providerOf, quantity, weightOf } from '@tokenweir/core/internal';
 import type { Estimate, TokenCounter } from '@tokenweir/llm';
 import { keys } from './keys.js';
 
@@ -67,8 +67,9 @@ const HEADER_NAME = /^(x-[\w-]+|authorization|api[-_]?key|ip|cookie)$/i;
 
 export function checkEstimate(estimate: Partial<Estimate> | undefined): Partial<Estimate> | undefined {
   if (estimate === undefined || estimate === null) return undefined;
-  checkFields('estimate', estimate, ['model', 'inputTokens', 'maxOutputTokens']);
+  checkFields('estimate', estimate, ['model', 'provider', 'inputTokens', 'maxOutputTokens']);
   checkType('estimate.model', estimate.model, 'string');
+  providerOf(estimate.provider);
   quantity('estimate.inputTokens', estimate.inputTokens);
   quantity('estimate.maxOutputTokens', estimate.maxOutputTokens);
   return estimate;

@@ -1,14 +1,16 @@
 import { type Outcome, UNSEEN } from '@tokenweir/core/internal';
-import type { ResponseReader, Usage } from '@tokenweir/llm';
+import type { ReportedUsage, ResponseReader } from '@tokenweir/llm';
 
 /** A successful reply, as far as the middleware or `upstream` has seen it. Times are by the limiter's clock. */
 export interface Reply {
   /** It is `undefined` if none of the body came, or it was not read. */
   readonly reader: ResponseReader | undefined;
   /** The usage in it, if that is this call's. */
-  readonly usage: Usage | undefined;
+  readonly usage: ReportedUsage | undefined;
   readonly isStream: boolean;
   readonly isBackground: boolean;
+  /** A provider's batch runs later, and nothing here sees its replies. */
+  readonly isBatch: boolean;
   readonly wasCut: boolean;
   readonly askedAt: number;
   readonly endedAt: number;
@@ -19,6 +21,7 @@ export interface Reply {
 /** Says what is known of a call from its reply. What to charge for that is for the lease to decide. */
 export function outcomeOf(reply: Reply): Outcome {
   const { reader, usage, isStream, wasCut, askedAt, endedAt } = reply;
+  if (reply.isBatch) return UNSEEN;
   // A stream's first events may have usage too, with the output still to come.
   const isOpening = wasCut && isStream && (usage?.outputTokens === 0 || reader?.isUsageFromOpening);
   const isPartial = !usage || reader!.hasOutrunUsage || isOpening;

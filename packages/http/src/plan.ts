@@ -36,9 +36,9 @@ export class Plan {
     const size: CallSize = isSized
       ? earlier
       : (inspection?.estimate(given, capIgnoredBy(this.#engine, inspection.route)) ?? given ?? {});
-    const { model, inputTokens, maxOutputTokens, hints } = size;
+    const { model, provider, inputTokens, maxOutputTokens, hints } = size;
     // A compressed or chunked body is larger than its stated length.
     const bytes = Math.max(inspection?.bytes ?? 0, (inputTokens ?? 0) * BYTES_PER_TOKEN);
-    return { key, labels, priority, weight, model, inputTokens, maxOutputTokens, hints, bytes, maxWait };
+    return { key, labels, priority, weight, model, provider, inputTokens, maxOutputTokens, hints, bytes, maxWait };
   }
 }

@@ -26,6 +26,7 @@ export function outcomeOfResponse(
     usage,
     isStream,
     isBackground,
+    isBatch: inspection?.isBatch ?? false,
     wasCut,
     askedAt: lease.admittedAt,
     endedAt: at,
@@ -41,6 +42,6 @@ function mostOutput(inspection: Inspection, { request, entries }: MeteredLease):
 
 /** Whether a response that should have reported usage had none. */
 export function lacksUsage(outcome: Outcome, { wasCut, reader }: Ending, lease: MeteredLease): boolean {
-  if (wasCut || outcome.kind !== 'unreported' || outcome.soFar) return false;
+  if (wasCut || outcome.kind !== 'unreported' || outcome.soFar || lease.request.hints.units) return false;
   return lease.request.inputTokens + outcome.outputTokens > 0 || reader?.isEventStream === true;
 }

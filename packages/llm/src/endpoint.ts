@@ -8,34 +8,39 @@ export interface Endpoint {
   readonly format: Format | undefined;
   /** Whether it is spelt as a provider spells it. An app's own `/api/messages` has a format, but is not a provider's. */
   readonly isProviders: boolean;
-  /** Gemini's model, or Azure's deployment. It is what gets served, whatever the body says. */
+  /** Gemini's or Bedrock's model, or Azure's deployment. It is what gets served, whatever the body says. */
   readonly model: string | undefined;
+  /** Who serves it, if only one provider has such paths. */
+  readonly provider: string | undefined;
   /** The name of an Azure deployment need not be that of its model. */
   readonly isDeployment: boolean;
-  /** Gemini asks for a stream in the path, and the others in the body. */
+  /** Gemini and Bedrock ask for a stream in the path, and the others in the body. */
   readonly isStreamed: boolean;
-  /** It only counts tokens or stores a file, which providers do not bill by the token. */
+  /** It only counts tokens, moderates or stores a file, which providers do not bill by the token. */
   readonly isFree: boolean;
   /** With no body, it lists, fetches, cancels or deletes something that exists already. */
   readonly isLookUp: boolean;
-  /** It makes or reads images or speech. Its bodies are in no known format, but its replies report usage. */
-  readonly isMedia: boolean;
   /** It gives a stored response again, whose usage belongs to the call that made it. */
   readonly isReplay: boolean;
 }
 
 /** Everything that tells is at the end of a path. */
 const MAX_PATH_LENGTH = 400;
-const MODEL_IN_PATH = /\/models\/([^/]+):\w+$|\/deployments\/([^/]+)\/(?:(?:chat\/)?completions|embeddings)$/i;
+const MODEL_IN_PATH =
+  /\/models\/([^/]+):\w+$|\/model\/([^/]+)\/(?:converse|invoke)[\w-]*$|\/deployments\/([^/]+)\/(?:(?:chat|audio|images)\/\w+|completions|embeddings)$/i;
 /** Where a provider's API begins: at the root, at a version, or at the provider's name. */
 const BASE = String.raw`(^|/v\d\w*|/openai|/anthropic)`;
 /** Such as `/v1/messages`, `/openai/responses` and `/llm/chat/completions`. Many apps have a `/messages` of their own. */
-const PROVIDERS = new RegExp(`(/chat/completions|${BASE}/\\w+(/compact)?)(?<!^/messages)$`);
-const COUNTING = /\/(messages\/count_tokens|responses\/input_tokens|models\/[^/]+:counttokens)$/;
-const STORING = /\/(v1|v1beta|openai)\/(files|uploads\/[^/]+\/parts)$/;
-const LOOK_UP = new RegExp(`${BASE}/(models|files|batches|responses(?=/))(/[^/]+(/(cancel|content|input_items))?)?$`);
-const MEDIA = /\/(images\/(generations|edits)|audio\/(speech|transcriptions|translations))$/;
-const REPLAY = /\/responses\/[^/]+(\/cancel)?$/;
+const PROVIDERS = new RegExp(
+  `(/chat/completions|/(audio|images)/\\w+|${BASE}/\\w+(/compact|/batches|/generations)?)(?<!^/messages)$`,
+);
+const COUNTING =
+  /\/(messages\/count_tokens|responses\/input_tokens|models\/[^/]+:counttokens|model\/[^/]+\/count-tokens)$/;
+const UNBILLED = /\/(v1|v1beta|openai)\/(files|uploads\/[^/]+\/parts|moderations|tokenize)$/;
+const LOOK_UP = new RegExp(
+  `${BASE}/(models|files|(messages/)?batches|(responses|interactions|videos)(?=/))(/[^/]+(/(cancel|content|input_items|results))?)?$`,
+);
+const REPLAY = /\/(responses|interactions)\/[^/]+(\/cancel)?$/;
 
 const endpoints = new LRUCache<string, Endpoint>({
   max: 500,
@@ -43,20 +48,20 @@ const endpoints = new LRUCache<string, Endpoint>({
     // To a router, an encoded slash is part of one parameter. So it stays encoded, and a client cannot spell a path with it.
     const path = percentDecode(given.replace(/%2f/gi, '%252F')).replace(/^\/?/, '/').replace(/\/$/, '');
     const lowerPath = path.toLowerCase();
-    const [, model, deployment] = MODEL_IN_PATH.exec(path) ?? [];
+    const [, ofGoogle, ofBedrock, deployment] = MODEL_IN_PATH.exec(path) ?? [];
+    const model = ofGoogle ?? ofBedrock;
     const format = FORMATS.find((each) => each.path.test(lowerPath));
-    const isMedia = MEDIA.test(lowerPath);
     const isNamed = (model ?? deployment) !== undefined;
     const isCounting = COUNTING.test(lowerPath);
     return {
       format,
-      isProviders: isMedia || isCounting || (format !== undefined && (isNamed || PROVIDERS.test(lowerPath))),
+      isProviders: isCounting || (format !== undefined && (isNamed || PROVIDERS.test(lowerPath))),
       model: (model ?? deployment)?.replaceAll('%2F', '/'),
+      provider: ofBedrock ? 'aws' : deployment ? 'azure' : lowerPath.includes('/publishers/') ? 'google' : undefined,
       isDeployment: deployment !== undefined,
-      isStreamed: lowerPath.includes(':stream'),
-      isFree: isCounting || STORING.test(lowerPath),
-      isLookUp: format === undefined && LOOK_UP.test(lowerPath),
-      isMedia,
+      isStreamed: /:stream|-stream$/.test(lowerPath),
+      isFree: isCounting || UNBILLED.test(lowerPath),
+      isLookUp: LOOK_UP.test(lowerPath),
       isReplay: format === undefined && !isCounting && REPLAY.test(lowerPath),
     };
   },

@@ -1,3 +1,5 @@
+import type { Units } from './usage.js';
+
 /** What is known of a call, beyond its estimate, that bears on what to hold and to charge for it. */
 export interface Hints {
   /** The part of the input that is an allowance for what is unseen. It never makes a call too large. */
@@ -10,6 +12,13 @@ export interface Hints {
   readonly replies: number;
   /** Input that is written to a cache costs more. */
   readonly cacheWrite: '5m' | '1h' | undefined;
+  /** What it asks for that is not billed by the token. */
+  readonly units: Units | undefined;
+  /** The service tier and region that it asks for, where those change the price. */
+  readonly tier: string | undefined;
+  readonly region: string | undefined;
+  /** Calls of the same kind have estimates that err alike. It is `undefined` unless all the input is text that was counted. */
+  readonly textKind: 'plain' | 'tools' | undefined;
   /** Whether it turns on thinking, of which a reply shows a summary at most. */
   readonly thinks: boolean;
   /** Whether its endpoint is one that providers do not bill for. */
@@ -28,6 +37,10 @@ export const NO_HINTS: Hints = {
   storedId: undefined,
   replies: 1,
   cacheWrite: undefined,
+  units: undefined,
+  tier: undefined,
+  region: undefined,
+  textKind: undefined,
   thinks: false,
   isFree: false,
   canWriteCap: false,

@@ -11,6 +11,8 @@ export interface ModelLimits {
   readonly isExact: boolean;
   /** Whether it reasons, unless told not to, without showing that in its reply. */
   readonly reasonsUnseen: boolean;
+  /** Whether that reasoning comes on top of its cap. */
+  readonly reasonsPastCap?: boolean;
 }
 
 function exactly(maxOutputTokens: number, contextTokens: number): ModelLimits {
@@ -55,7 +57,7 @@ const LIMITS: readonly (readonly [RegExp, ModelLimits])[] = [
   [/^gemini-2\.5-flash-lite$/, exactly(65_535, MILLION)],
   [/^gemini-(2\.5|3(\.\d)?)-(pro|flash|flash-lite)(-preview)?$/, reasoning(exactly(65_535, MILLION))],
   [/^gemini/, reasoning(atMost(65_536, MILLION))],
-  [/^grok-(?!2|3($|-fast)|.*non-reasoning)/, reasoning(UNKNOWN)],
+  [/^grok-(?!2|3($|-fast)|imagine|.*non-reasoning)/, { ...reasoning(UNKNOWN), reasonsPastCap: true }],
 ];
 
 /** This snapshot has a smaller maximum than the model that its canonical name stands for. */

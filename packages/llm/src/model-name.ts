@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 
 /** No real name is longer. Clients choose the name, so the work spent on it is bounded. */
-const MAX_NAME_LENGTH = 200;
+export const MAX_NAME_LENGTH = 200;
 
 /** `openai/`, `models/`, `openai:` and Bedrock's `us.anthropic.`. */
 const PROVIDER_PREFIX =

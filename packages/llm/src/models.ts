@@ -36,6 +36,11 @@ export interface ModelFacts {
   /** Text is counted in this encoding, and multiplied by `textRatio`. */
   readonly encoding: Encoding;
   readonly textRatio: number;
+  /** Whether each digit is a token, and how many more tokens than in tiktoken a letter of an Indic script is. */
+  readonly splitsDigits?: boolean;
+  readonly perIndicLetter?: number;
+  /** Whether the thinking of earlier turns is taken out of the prompt. */
+  readonly dropsThinking?: boolean;
   /** Tokens for each part. `npm run bench:fit` derives these and `textRatio` from recorded traffic. */
   readonly overhead: Readonly<Partial<Record<Part, number>>>;
   readonly image: ImageRule;
@@ -90,6 +95,8 @@ const GPT_5: ModelFacts = {
     property: 3.8,
     keyword: 0.8,
     toolUse: 6.2,
+    schemaPrompt: 5.2,
+    schemaKeyword: 3.3,
   },
   image: patches(32, 10_000, 1.2),
 };
@@ -112,6 +119,7 @@ const CLAUDE_3: ModelFacts = {
   },
   image: patches(28, 1600),
   pdfPage: 1580,
+  dropsThinking: true,
 };
 const CLAUDE_4_5: ModelFacts = {
   ...CLAUDE_3,
@@ -134,6 +142,7 @@ const CLAUDE_4_5: ModelFacts = {
 const CLAUDE_5: ModelFacts = {
   ...CLAUDE_3,
   family: 'claude-5',
+  dropsThinking: false,
   textRatio: 1.42,
   overhead: {
     request: 7,
@@ -156,6 +165,7 @@ const GEMINI_2: ModelFacts = {
   family: 'gemini-2',
   encoding: 'o200k_base',
   textRatio: 1.02,
+  splitsDigits: true,
   overhead: { tool: 0.9, toolUse: 0.1 },
   image: flat(1290),
   pdfPage: 258,
@@ -200,6 +210,11 @@ const OPEN: ModelFacts = {
   image: patches(28, 4784),
 };
 
+/** An open model whose chat template adds text of its own, such as a system prompt or instructions for tools. */
+function withTemplate(overhead: ModelFacts['overhead'], rest: Partial<ModelFacts> = {}): ModelFacts {
+  return { ...OPEN, overhead: { ...OPEN.overhead, ...overhead }, ...rest };
+}
+
 /** By canonical name. The first match wins, so each vendor ends with its newest family, which unknown models get. */
 const MODELS: readonly (readonly [RegExp, ModelFacts])[] = [
   [/^text-embedding/, EMBEDDING],
@@ -213,16 +228,25 @@ const MODELS: readonly (readonly [RegExp, ModelFacts])[] = [
   [/^o[13]($|-)/, { ...GPT_5, image: tiles(75, 150) }],
   [/^gpt-5[\d.]*-(mini|nano)/, { ...GPT_5, image: patches(32, 1536, 1.2) }],
   [/^gpt-5(\.1)?($|-)/, { ...GPT_5, image: tiles(70, 140) }],
-  [/^gpt-oss/, OPEN],
+  [/gpt-oss/, withTemplate({ request: 65, tool: 10, property: 3, keyword: 1, toolUse: 10, schemaKeyword: 5 })],
   [/^(gpt|o\d)/, GPT_5],
-  [/^claude-.*4\.[56]/, CLAUDE_4_5],
+  [/^claude-(opus-4\.5|.*4\.6)/, { ...CLAUDE_4_5, dropsThinking: false }],
+  [/^claude-.*4\.5/, CLAUDE_4_5],
   [/^claude-([23]|instant|(opus|sonnet)-4(\.[01])?$|4-)/, CLAUDE_3],
   [/^claude-.*4\.7/, CLAUDE_4_7],
   [/^claude/, CLAUDE_5],
   [/^gemini-(1|2\.0)/, GEMINI_2],
   [/^gemini-2/, GEMINI_2_5],
   [/^gemini/, GEMINI_3],
-  [/llama|[im]stral|mixtral|deepseek|qwen|glm|kimi|gemma|grok|phi-|minimax|command|nemotron/, OPEN],
+  [/^deepseek-r1/, OPEN],
+  [/deepseek/, withTemplate({ request: 0, toolPrompt: 220, toolUse: 20 }, { perIndicLetter: 0.25 })],
+  [/qwen|qwq/, withTemplate({ toolPrompt: 85, toolUse: 15 }, { splitsDigits: true, perIndicLetter: 0.85 })],
+  [/gemma/, withTemplate({}, { splitsDigits: true })],
+  [/glm/, withTemplate({ toolPrompt: 85, toolUse: 10 })],
+  [/llama-?3\.[1-3]/, withTemplate({ request: 31, toolPrompt: 90 }, { perIndicLetter: 0.3 })],
+  [/[ix]tral|[ei]stral/, withTemplate({ toolUse: 8 }, { splitsDigits: true })],
+  [/nova/, withTemplate({ request: 0, message: 0, toolPrompt: 350 }, { splitsDigits: true })],
+  [/llama|kimi|grok|phi-|minimax|command|nemotron/, OPEN],
 ];
 
 /** For a name that tells nothing, such as an Azure deployment's, by the format of the request. */
@@ -244,4 +268,9 @@ export function factsOf(model: string | undefined): ModelFacts | undefined {
     found.set(name, MODELS.find(([pattern]) => pattern.test(name))?.[1]);
   }
   return found.get(name);
+}
+
+/** Whether the model's overheads come from recordings of its own family, so that its estimates are usually close. */
+export function isFitted(model: string | undefined): boolean {
+  return (factsOf(model) ?? OPEN).family !== OPEN.family;
 }

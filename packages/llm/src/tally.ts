@@ -59,6 +59,10 @@ export class Tally {
     this.facts = facts;
   }
 
+  get hasMedia(): boolean {
+    return this.#media !== undefined;
+  }
+
   text(value: unknown): void {
     if (typeof value === 'string' && value !== '') this.texts.push(value);
   }

@@ -31,7 +31,7 @@ export async function attempt(
 ): Promise<AttemptResult> {
   const { clock, adaptiveLimiter, attemptTimeoutMs } = settings;
   const { loweredCap, permit } = reservation;
-  const { isStreamed, isBackground } = request;
+  const { isStreamed, isBackground, isBatch } = request;
   const reader = new ResponseReader(() => clock.now());
   const askedAt = clock.now();
   function outcomeSoFar(wasCut = true): Outcome {
@@ -43,6 +43,7 @@ export async function attempt(
       usage: reader.usage(),
       isStream,
       isBackground,
+      isBatch,
       wasCut,
       askedAt,
       endedAt: clock.now(),
@@ -67,6 +68,7 @@ export async function attempt(
     const options = { clock, headers, reader, isStreamed, hidesUsage: request.borrowsUsage(deployment.target) };
     if (request.isBilledBy(response)) {
       isAccepted = true;
+      reader.header = (name) => response.headers.get(name);
       function onEnd(wasCut: boolean): void {
         const outcome = outcomeSoFar(wasCut);
         if (!wasCut && outcome.kind === 'reported') deployment.noteOutput(outcome.usage.outputTokens);

@@ -106,7 +106,7 @@ export class ProviderCall {
   /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
   async #reserve(candidate: Candidate, maxWaitMs: number, hasAlternative = false): Promise<Ready | Refusal> {
     const { clock, engine } = this.#settings;
-    const size = this.#request.sizeFor(candidate.model);
+    const size = this.#request.sizeFor(candidate.deployment.target, candidate.model);
     const giveUpAt = clock.now() + maxWaitMs;
     candidate.deployment.noteAttempt(clock.now());
     let calls: readonly UpstreamCall[] = [];

@@ -36,7 +36,7 @@ async function candidatesFor(settings: Settings, request: ProviderRequest, calle
   }
   const isDowngraded = downgrade && request.generates && (await caller.hasSpent(downgrade.at));
   const speakers = targets
-    .filter((target) => target === origin || (target.dialect ?? dialect) === dialect)
+    .filter((target) => target === origin || (request.isPortable && (target.dialect ?? dialect) === dialect))
     .sort((a, b) => Number(b === origin) - Number(a === origin));
   const servedBy = (name: string): Candidate[] =>
     settings.modelsFor(name).flatMap((model) =>

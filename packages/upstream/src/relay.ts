@@ -5,6 +5,9 @@ import { createParser } from 'eventsource-parser';
 /** A stream that nobody has read for this long is given up, or it would keep its holds for ever. */
 const ABANDONED_MS = 5 * 60_000;
 
+/** Replies of these types are passed on as they come, whatever the request asked for. */
+const STREAMED_TYPES = /event-?stream|ndjson|octet-stream|^(audio|video)\//i;
+
 export interface RelayOptions {
   readonly clock: Clock;
   readonly isStreamed: boolean;
@@ -105,9 +108,10 @@ async function streamed(
  * of a stream, or all of any other body, have come. Until then a failure can still go to another target.
  */
 export async function relay(response: Response, options: RelayOptions): Promise<Response> {
-  const isEventStream = /event-stream/i.test(response.headers.get('content-type') ?? '');
+  const type = response.headers.get('content-type') ?? '';
+  const isEventStream = /event-stream/i.test(type);
   let body: ReadableStream | Buffer | null = null;
-  if (response.body && (options.isStreamed || isEventStream)) {
+  if (response.body && (options.isStreamed || STREAMED_TYPES.test(type))) {
     body = await streamed(response.body, options.hidesUsage && isEventStream, options);
   } else {
     const { reader } = options;

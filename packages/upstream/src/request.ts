@@ -1,6 +1,7 @@
 import type { CallSize } from '@tokenweir/core/internal';
 import { CREDENTIAL_HEADERS, LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
-import { endpointOf, fields, LlmRequest, parseJson, textOf } from '@tokenweir/llm';
+import { endpointOf, fields, LlmRequest, parseJson } from '@tokenweir/llm';
+import { type Form, formOf } from './form.js';
 import type { Dialect, Target } from './target.js';
 
 const KEY_HEADERS: Readonly<Record<Dialect, string>> = {
@@ -16,17 +17,32 @@ const VERSION = /\/v\d\w*(?=\/|$)/;
 const ENDPOINT =
   /(\/v\d\w*(?=\/(messages|models)))?\/(chat\/completions|completions|embeddings|responses|messages|models\/[^/]+:\w+)(\/\w+)?(\?.*)?$/;
 
+const ROUTABLE = new Set<string | undefined>([
+  'openai-chat',
+  'openai-completions',
+  'openai-responses',
+  'embeddings',
+  'anthropic-messages',
+  'gemini',
+  'ollama',
+]);
+/** Requests to these name a model without running it. Any other that names one is taken to be paid work. */
+const MANAGEMENT =
+  /\/(fine_tuning|tuningJobs|tunedModels|assistants|threads|agents|evals|batches|batch|vector_stores|cachedContents|realtime|models|detokenize)(\/[^:]*)?$|\/api\/(pull|push|show|create|copy|delete)$/;
+
 /** One call as a provider's client made it, ready to be sent to any target for any model. */
 export class ProviderRequest {
   readonly url: string;
   /** The target that the client addressed, if it is one of them. */
   readonly origin: Target | undefined;
   readonly dialect: Dialect;
+  /** Whether it is in one of the formats in which routes choose the model, and targets stand in for one another. */
+  readonly isModelCall: boolean;
   readonly signal: AbortSignal | undefined;
   readonly #init: RequestInit;
   readonly #json: Readonly<Record<string, unknown>> | undefined;
   readonly #llm: LlmRequest;
-  readonly #mediaModel: string | undefined;
+  readonly #isPaid: boolean;
   readonly #sizes = new Map<string | undefined, CallSize>();
 
   /** A body that can be read only once is buffered, since it may have to be sent again. */
@@ -43,11 +59,14 @@ export class ProviderRequest {
     const bytes = request.body ? Buffer.from(await request.arrayBuffer()) : undefined;
     const body = bytes && /json/i.test(headers.get('content-type') ?? '') ? bytes.toString() : bytes;
     const signal = init.signal ?? (input instanceof Request ? input.signal : undefined);
-    const formModel = init.body instanceof FormData ? textOf(init.body.get('model')) : undefined;
-    return new ProviderRequest(new URL(request.url), { ...init, method, headers, signal, body }, targets, formModel);
+    const url = new URL(request.url);
+    const isMediaForm =
+      bytes && endpointOf(url.pathname).format && /^multipart/i.test(headers.get('content-type') ?? '');
+    const form = isMediaForm ? await formOf(bytes, headers) : undefined;
+    return new ProviderRequest(url, { ...init, method, headers, signal, body }, targets, form);
   }
 
-  private constructor(url: URL, init: RequestInit, targets: readonly Target[], formModel?: string) {
+  private constructor(url: URL, init: RequestInit, targets: readonly Target[], form?: Form) {
     if (url.search !== '') url.searchParams.delete('key');
     this.url = url.href;
     const matches = targets.filter((target) => target.pathOf(this.url) !== undefined);
@@ -56,21 +75,30 @@ export class ProviderRequest {
     this.#init = init;
     const parsed = typeof init.body === 'string' ? parseJson(init.body.trimStart()) : undefined;
     this.#json = parsed === undefined ? undefined : fields(parsed);
-    // Only a known endpoint is a model call. Other bodies, such as a fine-tuning job's, may name a model too.
-    const { format, isMedia } = endpointOf(url.pathname);
-    this.#mediaModel = isMedia ? (textOf(this.#json?.model) ?? formModel) : undefined;
-    this.#llm = new LlmRequest(format ? this.#json : undefined, url.pathname);
-    this.dialect =
-      format?.name === 'gemini' ? 'google' : format?.name === 'anthropic-messages' ? 'anthropic' : 'openai';
+    const body = this.#json ?? form?.fields;
+    const { format, model = body?.model, isFree } = endpointOf(url.pathname);
+    const mayBePaid = typeof model === 'string' && !isFree && !MANAGEMENT.test(url.pathname);
+    this.#isPaid = body !== undefined && (format !== undefined || mayBePaid);
+    this.#llm = new LlmRequest(this.#isPaid ? body : undefined, url.pathname, form?.upload);
+    this.isModelCall = this.#llm.format !== undefined && ROUTABLE.has(format?.name);
+    this.dialect = /^(gemini|vertex)/.test(format?.name ?? '')
+      ? 'google'
+      : format?.name.startsWith('anthropic')
+        ? 'anthropic'
+        : 'openai';
   }
 
   get model(): string | undefined {
     return this.#llm.model;
   }
 
-  /** Whether it calls a model in a known format, and so can go to other targets. */
-  get isModelCall(): boolean {
-    return this.#llm.format !== undefined;
+  /** Whether its path means the same at other targets than the one that it was addressed to. */
+  get isPortable(): boolean {
+    return ENDPOINT.test(this.url);
+  }
+
+  get isBatch(): boolean {
+    return this.#llm.isBatch;
   }
 
   get isBackground(): boolean {
@@ -82,16 +110,12 @@ export class ProviderRequest {
     return this.#llm.endpoint.isReplay;
   }
 
-  /** Whether `response` may report usage that is this call's. Speech is passed on as it comes. */
-  isBilledBy({ ok, headers }: Response): boolean {
-    return (
-      ok &&
-      (this.isModelCall || (this.#llm.endpoint.isMedia && /json|event-stream/i.test(`${headers.get('content-type')}`)))
-    );
+  isBilledBy({ ok }: Response): boolean {
+    return ok && this.#isPaid;
   }
 
   get isStreamed(): boolean {
-    return this.#json?.stream === true || /:stream/i.test(this.url);
+    return this.#llm.isStreamed;
   }
 
   get generates(): boolean {
@@ -100,23 +124,30 @@ export class ProviderRequest {
 
   /** Whether `target` gets asked for usage that the client did not ask for. */
   borrowsUsage(target: Target): boolean {
-    const isOptional = this.#llm.format?.name === 'openai-chat' || this.#llm.format?.name === 'openai-completions';
+    const name = this.isModelCall && this.#llm.format?.name;
+    const isOptional = name === 'openai-chat' || name === 'openai-completions';
     return (
       isOptional && this.isStreamed && target.asksForUsage && fields(this.#json?.stream_options).include_usage !== true
     );
   }
 
-  sizeFor(model: string | undefined): CallSize {
+  /** Its size for a model at a target. With no model, it is for the one that it names itself. */
+  sizeFor(target: Target, model: string | undefined = this.model): CallSize {
     let size = this.#sizes.get(model);
     if (!size) {
-      size = {
-        model: model ?? this.#mediaModel,
-        maxOutputTokens: this.#llm.maxOutputTokens,
-        ...this.#llm.count(model),
-      };
+      const { inputTokens, hints } = this.#llm.count(model);
+      const canWriteCap = !this.#isSigned && this.#llm.canWriteCap(model, inputTokens);
+      size = { model, inputTokens, maxOutputTokens: this.#llm.maxOutputTokens, hints: { ...hints, canWriteCap } };
       this.#sizes.set(model, size);
     }
-    return size;
+    return { ...size, provider: target.provider ?? this.#llm.endpoint.provider ?? `${target.baseURL}/` };
+  }
+
+  /** AWS's signature covers the body, which therefore cannot be changed. */
+  get #isSigned(): boolean {
+    return (
+      this.#llm.endpoint.provider === 'aws' && /^AWS4-/.test(new Headers(this.#init.headers).get('authorization') ?? '')
+    );
   }
 
   /** The arguments of `fetch`. Redirects are not followed, or the key would go with them. */
@@ -156,6 +187,7 @@ export class ProviderRequest {
   #headersFor(target: Target): Headers {
     const headers = new Headers(this.#init.headers);
     const isOrigin = target === this.origin;
+    if (isOrigin && !target.hasKey && this.#isSigned) return headers;
     const keyHeader = (isOrigin && CREDENTIAL_HEADERS.find((name) => headers.has(name))) || KEY_HEADERS[this.dialect];
     const isForeign = (name: string): boolean =>
       [SECRET_HEADER, LIKELY_SECRET_HEADER, ACCOUNT_HEADER].some((pattern) => pattern.test(name));
@@ -167,7 +199,8 @@ export class ProviderRequest {
 
   #bodyFor(target: Target, model: string | undefined, cap: number | undefined): RequestInit['body'] {
     const json = this.#json;
-    const changes: Record<string, unknown> = cap === undefined ? {} : { ...this.#llm.withCap(cap, model) };
+    const changes: Record<string, unknown> =
+      cap === undefined ? {} : { ...this.#llm.withCap(cap, model ?? this.model) };
     if (
       json &&
       this.isModelCall &&

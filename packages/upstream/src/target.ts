@@ -1,6 +1,6 @@
 import { checkFields, checkType, httpUrlOf, invalid, oneOf } from '@tokenweir/common';
 import type { LimitOptions } from '@tokenweir/core';
-import { compileWhen, type Engine, type Limit } from '@tokenweir/core/internal';
+import { compileWhen, type Engine, type Limit, providerOf } from '@tokenweir/core/internal';
 import { canonicalModel } from '@tokenweir/llm';
 
 /** A family of wire formats, which one vendor's client speaks. */
@@ -16,13 +16,15 @@ export interface TargetOptions {
   models?: readonly string[];
   /** The provider's quota. Here `by` defaults to `'all'`. */
   limits?: readonly LimitOptions[];
+  /** Who hosts its models, for their prices, such as `'groq'`. It is known for the providers' own URLs. */
+  provider?: string;
   /** The only wire format that it speaks. It is known for the vendors' own hosts, and otherwise any is assumed. */
   format?: Dialect;
   /** `false` for a server that rejects `stream_options`. */
   askForUsage?: boolean;
 }
 
-const FIELDS = ['name', 'baseURL', 'apiKey', 'models', 'limits', 'format', 'askForUsage'];
+const FIELDS = ['name', 'baseURL', 'apiKey', 'models', 'limits', 'provider', 'format', 'askForUsage'];
 
 const PLACEHOLDER =
   /^(sk-)?(|undefined|null|none|unused|dummy|todo|change[-_ ]?me|replace[-_ ]?me|placeholder|api[-_ ]?key|x{3,}|\.{3}|…|<.*>|\$\{?\w+\}?|.*\byour[-_ ].*key.*)$/i;
@@ -63,6 +65,7 @@ export class Target {
   readonly name: string;
   /** The base URL has no slash at its end. */
   readonly baseURL: string;
+  readonly provider: string | undefined;
   readonly dialect: Dialect | undefined;
   readonly limits: readonly Limit[];
   readonly asksForUsage: boolean;
@@ -80,6 +83,7 @@ export class Target {
     const url = urlOf(`${path}.baseURL`, options.baseURL, allowedHosts);
     this.name = name;
     this.baseURL = url.href.replace(/\/+$/, '');
+    this.provider = providerOf(options.provider);
     this.dialect =
       format === undefined ? dialectOf(url) : oneOf(`${path}.format`, format, ['openai', 'anthropic', 'google']);
     this.asksForUsage = options.askForUsage ?? url.hostname !== 'api.mistral.ai';
@@ -98,6 +102,10 @@ export class Target {
   pathOf(url: string): string | undefined {
     const rest = url.slice(this.baseURL.length);
     return url.startsWith(this.baseURL) && /^([/?]|$)/.test(rest) ? rest : undefined;
+  }
+
+  get hasKey(): boolean {
+    return this.#apiKey !== undefined;
   }
 
   /** The only way out for the key. */

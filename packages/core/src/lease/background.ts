@@ -23,7 +23,7 @@ export function notePoll(reader: ResponseReader): void {
   const { id, status } = reader.storedResponse();
   const usage = reader.usage();
   // A response that is still running may show a usage of nothing.
-  const hasUsage = usage !== undefined && usage.inputTokens + usage.outputTokens > 0;
+  const hasUsage = usage !== undefined && (usage.inputTokens ?? 0) + usage.outputTokens > 0;
   if (hasUsage) noteResponseSize(usage);
   const ending = status === 'failed' ? FAILED : status === 'cancelled' ? UNSEEN : undefined;
   const outcome: Outcome | undefined = hasUsage ? { kind: 'reported', usage, durationMs: 0 } : ending;

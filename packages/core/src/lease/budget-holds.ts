@@ -3,7 +3,7 @@ import type { LimitEntry, Reading } from '../meters/entry.js';
 import type { Refusal } from '../refusal.js';
 import { type WorstCase, worstCaseOf } from './worst-case.js';
 
-/** A lowered cap makes a call cost this share of what is left, so that four can run at once. Unseen input gets as much. */
+/** A lowered cap makes a call cost this share of what is left, so that four can run at once. Unseen use gets as much. */
 const SHARE = 1 / 4;
 /** A cap is not lowered below this while the budget can pay for it. */
 const AMPLE_CAP = 8192;
@@ -55,9 +55,9 @@ export class BudgetHolds {
   /** Learns what is left from a reading, for this call and for its lease's next. Returns whether the entries need sizing again. */
   learn({ outcome, meters }: Reading): boolean {
     if (!this.#worst) return false;
-    const { input, unseenInput, perToken, cap } = this.#worst;
+    const { input, unseen, perToken, cap } = this.#worst;
     // With this much left the call holds its whole worst case, so changes above it do not affect the sizes.
-    const ampleLeft = (input + unseenInput + perToken * cap) / SHARE;
+    const ampleLeft = (input + unseen + perToken * cap) / SHARE;
     let needsSizing = false;
     for (const { entry, room, held } of meters) {
       if (!isOnBudget(entry)) continue;
@@ -103,7 +103,7 @@ export class BudgetHolds {
     // A written cap is the same for all budgets. Without one, each holds what it can of the worst case.
     const cap = canWriteCap && !entry.limit.isShadow ? (this.cap ?? worst.cap) : this.#capWithin(left, worst);
     const known = costWith(cap, worst);
-    const hold = known + Math.floor(Math.max(Math.min(worst.unseenInput, left * SHARE, left - known), 0));
+    const hold = known + Math.floor(Math.max(Math.min(worst.unseen, left * SHARE, left - known), 0));
     return {
       ...entry,
       hold,

@@ -1,27 +1,33 @@
-import type { Pricing } from '@tokenweir/llm';
-import { costOf, type Usage } from '@tokenweir/llm';
+import type { Cost, PricedCall, Pricing, Usage } from '@tokenweir/llm';
 import type { AdmissionRequest } from '../admission-request.js';
+import { modelOf } from '../call.js';
 import type { SettleEvent } from '../events.js';
 import type { LimitEntry } from '../meters/entry.js';
-import { NO_USAGE, sumOf } from './usage.js';
+import { hasWork, NO_USAGE, sumOf } from './usage.js';
+
+const NO_COST: Cost = { picodollars: 0, source: 'list', provider: undefined };
 
 /** One model call that has ended, as one party saw it. Several parties may each have a record of the same call. */
-export class CallRecord {
+export class CallRecord implements PricedCall {
   readonly seenBy: 'handler' | 'upstream' | 'response';
-  /** It has the response's id and the model that served, where they are known. */
+  /** It has the response's id and the canonical name of the model that served, where they are known. */
   readonly usage: Usage;
   /** Where the usage comes from. A `'hold'` is an estimate that counts on each token meter as what was reserved there. */
   readonly basis: 'report' | 'estimate' | 'hold';
-  /** The model that was asked for. */
+  /** The model that was asked for, by its canonical name and as it was spelt. */
   readonly model: string | undefined;
+  readonly modelId: string | undefined;
+  readonly provider: string | undefined;
+  readonly hints: PricedCall['hints'];
   /** The entries that name the meters on which it counts. */
   readonly entries: readonly LimitEntry[];
   /** Whether the meters count it. They do not while another record stands for the same call. */
   isCharged = false;
   /** The latest `settle` event that listed it, with all the records of that event. */
   listing: { readonly event: SettleEvent; readonly records: readonly CallRecord[] } | undefined = undefined;
-  readonly #isModelUnconfirmed: boolean;
-  #cost: number | undefined;
+  /** Its price goes by the exact name of the model that served. */
+  readonly #asReported: Usage;
+  #cost: Cost | undefined;
 
   constructor(
     seenBy: CallRecord['seenBy'],
@@ -31,10 +37,14 @@ export class CallRecord {
     entries: readonly LimitEntry[],
   ) {
     this.seenBy = seenBy;
-    this.usage = usage;
+    const served = modelOf(usage.model);
+    this.usage = served === usage.model ? usage : { ...usage, model: served };
+    this.#asReported = usage;
     this.basis = basis;
     this.model = call.caller.model;
-    this.#isModelUnconfirmed = call.hints.isModelUnconfirmed;
+    this.modelId = call.modelId;
+    this.provider = call.provider;
+    this.hints = call.hints;
     this.entries = entries;
   }
 
@@ -46,21 +56,16 @@ export class CallRecord {
     return this.usage.inputTokens + this.usage.outputTokens;
   }
 
-  /** Its price in picodollars. That is worked out once, and only on demand, as it may load the price list. */
-  cost(pricing: Pricing): number {
-    if (this.tokens === 0) return 0;
-    const { model, usage } = this;
-    this.#cost ??= costOf(
-      usage,
-      this.#isModelUnconfirmed ? pricing.tariffOfUnconfirmed(model, usage.model) : pricing.tariffOf(model, usage.model),
-    );
+  /** It is worked out once, and only on demand, as that may load the price list. */
+  cost(pricing: Pricing): Cost {
+    this.#cost ??= hasWork(this.usage) ? pricing.costOf(this, this.#asReported) : NO_COST;
     return this.#cost;
   }
 
   /** What it comes to on the meter of one of its entries. Requests and slots are not usage, and come to 0. */
   amountOn({ limit, quota: { unit }, outputTokens: heldOutput }: LimitEntry, pricing: Pricing): number {
     if (unit === 'requests' || unit === 'concurrency') return 0;
-    if (unit === 'usd') return this.cost(pricing);
+    if (unit === 'usd') return this.cost(pricing).picodollars;
     const { usage } = this;
     const input = limit.countCached ? usage.inputTokens : usage.inputTokens - usage.cacheReadTokens;
     const used = this.basis === 'hold' ? heldOutput : usage.outputTokens;

@@ -30,6 +30,7 @@ export function learnFromCall(call: AdmissionRequest, usage: Usage, durationMs: 
   if (hints.storedId !== undefined && storedSizeOf(hints.storedId) === undefined) {
     noteStoredSize(hints.storedId, Math.max(usage.inputTokens - call.inputTokens + hints.guessedTokens, 0));
   }
+  if (hints.textKind && usage.inputTokens > 0) engine.calibration.learn(call, usage.inputTokens);
   if (usage.outputTokens === 0) return;
   const outputTokens = usage.outputTokens / hints.replies;
   const wasCapped = usage.outputTokens >= call.sentCap;

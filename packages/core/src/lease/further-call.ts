@@ -29,7 +29,14 @@ export class FurtherCall extends AdmissionRequest {
     const { engine, request } = lease;
     const isModelUnconfirmed = call.model === undefined && request.hints.isModelUnconfirmed;
     const hints = isModelUnconfirmed ? { ...(call.hints ?? NO_HINTS), isModelUnconfirmed } : call.hints;
-    const inherited = { ...call, hints, priority: call.priority ?? request.priority, weight: request.weight };
+    const inherited = {
+      ...call,
+      model: call.model ?? request.modelId,
+      provider: call.provider ?? request.provider,
+      hints,
+      priority: call.priority ?? request.priority,
+      weight: request.weight,
+    };
     super(
       engine,
       inherited,

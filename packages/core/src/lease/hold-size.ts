@@ -1,6 +1,6 @@
 /** How much a call takes from each meter when it is admitted. */
 
-import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, isFree, limitsOf, type Tariff, type Usage } from '@tokenweir/llm';
+import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, limitsOf, type Tariff, type Usage } from '@tokenweir/llm';
 import type { AdmissionRequest } from '../admission-request.js';
 import type { Caller } from '../call.js';
 import { Reach } from '../limits/by.js';
@@ -94,11 +94,9 @@ function outputHold(call: AdmissionRequest, { period }: Limit): number {
 export function tariffFor(call: AdmissionRequest): Tariff | 'empty' | 'free' {
   const { engine, caller, inputTokens, maxOutputTokens, hints } = call;
   if (hints.isFree) return 'free';
-  if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined) return 'empty';
-  const tariff = hints.isModelUnconfirmed
-    ? engine.pricing.tariffOfUnconfirmed(caller.model, undefined)
-    : engine.pricing.tariffOf(caller.model);
-  return isFree(tariff) ? 'free' : tariff;
+  if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined && !hints.units) return 'empty';
+  const tariff = engine.pricing.tariffOf(call);
+  return tariff.isFree ? 'free' : tariff;
 }
 
 /** Money is all held, input too, so that its meter shows only what has been settled. */
@@ -123,9 +121,17 @@ function moneyFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmou
 }
 
 /** The usage of a call of this size. Input that is marked for caching is taken to be written to the cache. */
-export function expectedUsage(inputTokens: number, outputTokens: number, { cacheWrite }: Hints): Usage {
-  const usage = { inputTokens, outputTokens, cacheReadTokens: 0, cacheWriteTokens: cacheWrite ? inputTokens : 0 };
-  return cacheWrite === '1h' ? { ...usage, cacheWrite1hTokens: inputTokens } : usage;
+export function expectedUsage(inputTokens: number, outputTokens: number, hints: Hints): Usage {
+  const { cacheWrite, units, tier, replies } = hints;
+  const usage: Usage = {
+    inputTokens,
+    outputTokens,
+    cacheReadTokens: 0,
+    cacheWriteTokens: cacheWrite ? inputTokens : 0,
+  };
+  if (cacheWrite === '1h') usage.cacheWrite1hTokens = inputTokens;
+  if (tier === 'batch') usage.requests = replies;
+  return units ? { ...usage, ...units } : usage;
 }
 
 /** The output that every one of these entries has made room for, or 0 if none of them counts output. */

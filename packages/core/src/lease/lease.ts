@@ -19,10 +19,10 @@ import { type Outcome, recordOf, replaces, UNSEEN, unseenRecords } from './outco
 import { firstEvent, laterEvents } from './settle-events.js';
 import { tryShadowLimits } from './shadow.js';
 import { UpstreamCall } from './upstream-call.js';
-import { type UsageReport, usageOf } from './usage.js';
+import { readReport, type UsageReport, usageOf } from './usage.js';
 
 /** A further call under a lease. Its key, labels and priority are the lease's, and so is its model by default. */
-export type NextCall = Pick<Call, 'model' | 'inputTokens' | 'maxOutputTokens' | 'maxWait' | 'signal'>;
+export type NextCall = Pick<Call, 'model' | 'provider' | 'inputTokens' | 'maxOutputTokens' | 'maxWait' | 'signal'>;
 
 /** Capacity reserved for one request. End it once, with `settle` or `cancel`; a second ending does nothing. */
 export interface Lease {
@@ -123,8 +123,9 @@ export class MeteredLease implements Lease {
     return this.#furtherCalls;
   }
 
-  settle(report?: UsageReport): void {
+  settle(given?: UsageReport): void {
     if (this.#ending) return;
+    const report = given === undefined ? undefined : readReport(given);
     const now = this.engine.clock.now();
     if (report !== undefined) {
       const record = this.#ownRecord(usageOf(report, 0));
@@ -152,14 +153,11 @@ export class MeteredLease implements Lease {
   }
 
   add(report: UsageReport): void {
-    const usage = usageOf(report, 0);
-    const extension = this.#furtherCalls?.extensionFor(usage.model);
-    const { caller, maxOutputTokens, hints } = extension ?? this.request;
-    const model = usage.model ?? caller.model;
-    const isModelUnconfirmed = usage.model === undefined && hints.isModelUnconfirmed;
-    const size = { maxOutputTokens, hints: isModelUnconfirmed ? { ...NO_HINTS, isModelUnconfirmed } : NO_HINTS };
+    const usage = usageOf(readReport(report), 0);
+    const extension = this.#furtherCalls?.extensionFor(modelOf(usage.model));
+    const size = sizeOfAdded(usage, extension ?? this.request);
     // This request is never admitted. It only works out which meters a call to that model counts on.
-    const call = new AdmissionRequest(this.engine, size, this.limitSetsFor(model), this.request.arrivedAt, 0);
+    const call = new AdmissionRequest(this.engine, size, this.limitSetsFor(size.model), this.request.arrivedAt, 0);
     const entries = [...call.entries, ...this.engine.shadowEntriesOf(call)];
     this.record(new CallRecord('handler', usage, 'report', call, entries), 0);
     learnFromCall(call, usage, 0);
@@ -217,15 +215,11 @@ export class MeteredLease implements Lease {
 
   /** Takes over what was reserved on further limits. Their request may know more of the call's size. */
   join({ request, meters }: Decision): void {
-    const { caller, inputTokens, maxOutputTokens, hints, usualReplyTokens } = request;
-    Object.assign(this.request, { caller, inputTokens, maxOutputTokens, hints, usualReplyTokens });
+    this.request.adopt(request);
     this.limitSets = [...this.limitSets, ...request.limitSets];
     this.meters = [...this.meters, ...meters];
     this.#addBalances(meters.map((status) => new Balance(status.entry).open(status, request.arrivedAt)));
     this.#tryShadowLimits(request);
-    // The tighter of the two sets of budgets decides the cap.
-    const own = this.request.budgets;
-    if (!own || (request.budgets?.cap ?? Infinity) < (own.cap ?? Infinity)) this.request.budgets = request.budgets;
     if (request.budgets && this.isOpen) this.#endOnClose();
     this.reconcile();
   }
@@ -278,8 +272,8 @@ export class MeteredLease implements Lease {
     if (this.overrulesResponse) return this.#partialReport?.alone ?? NO_RECORDS;
     if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#asUnseen();
     if (this.#log.accountsForResponse) return NO_RECORDS;
-    for (const { inputTokens } of this.#furtherCalls?.upstreamCalls ?? []) {
-      if (this.#log.mayHaveProduced(inputTokens)) return NO_RECORDS;
+    for (const { countedTokens } of this.#furtherCalls?.upstreamCalls ?? []) {
+      if (this.#log.mayHaveProduced(countedTokens)) return NO_RECORDS;
     }
     return this.#response;
   }
@@ -332,4 +326,19 @@ export class MeteredLease implements Lease {
     this.#addBalances(balances);
     tryShadowLimits(this.engine, request, balances, () => this.reconcile());
   }
+}
+
+/** What a call that is given to `add` has in common with the call that room was made for. */
+function sizeOfAdded(
+  { model }: Usage,
+  { caller, modelId, provider, maxOutputTokens, hints }: AdmissionRequest,
+): CallSize {
+  if (model !== undefined && modelOf(model) !== caller.model) return { model, provider, maxOutputTokens };
+  const { tier, region, isModelUnconfirmed } = hints;
+  return {
+    model: modelId ?? model,
+    provider,
+    maxOutputTokens,
+    hints: { ...NO_HINTS, tier, region, isModelUnconfirmed },
+  };
 }

@@ -1,6 +1,6 @@
 /** The one place that decides what a call is charged. Use that was not reported is charged as it was probably billed. */
 
-import { DEFAULT_OUTPUT_TOKENS, limitsOf, type Usage } from '@tokenweir/llm';
+import { DEFAULT_OUTPUT_TOKENS, limitsOf, type ReportedUsage, type Usage } from '@tokenweir/llm';
 import type { AdmissionRequest } from '../admission-request.js';
 import type { LimitEntry } from '../meters/entry.js';
 import { CallRecord } from './call-record.js';
@@ -12,11 +12,16 @@ import { NO_USAGE, usageOf } from './usage.js';
 /** What is known of how a call ended. */
 export type Outcome =
   /** The provider reported its usage. */
-  | { readonly kind: 'reported'; readonly usage: Usage; readonly durationMs: number }
+  | { readonly kind: 'reported'; readonly usage: ReportedUsage; readonly durationMs: number }
   /** It got an error before any output, which providers do not bill. */
   | { readonly kind: 'failed' }
   /** Its reply went by, whole or in part, with no final usage. `silentMs` is the time before its answer began. */
-  | { readonly kind: 'unreported'; readonly outputTokens: number; readonly silentMs: number; readonly soFar?: Usage }
+  | {
+      readonly kind: 'unreported';
+      readonly outputTokens: number;
+      readonly silentMs: number;
+      readonly soFar?: ReportedUsage;
+    }
   /** It carries on at the provider, which will give its usage to a poll of `id`. */
   | { readonly kind: 'background'; readonly id: string | undefined }
   /** Nobody saw its reply. */
@@ -37,9 +42,12 @@ export function recordOf(
 ): CallRecord {
   const record = (usage: Usage, basis: CallRecord['basis']): CallRecord =>
     new CallRecord(seenBy, usage, basis, call, entries);
+  // What a reply leaves out of its usage is taken from its request.
+  const { units } = call.hints;
+  const reported = (usage: ReportedUsage): Usage => usageOf(units ? { ...units, ...usage } : usage, likelyInput(call));
   switch (outcome.kind) {
     case 'reported':
-      return record(usageOf(outcome.usage, 0), 'report');
+      return record(reported(outcome.usage), 'report');
     case 'failed':
       return record(NO_USAGE, 'estimate');
     case 'unseen':
@@ -49,11 +57,14 @@ export function recordOf(
       return record({ ...expectedUsage(likelyInput(call), held, call.hints), id: outcome.id }, 'hold');
     }
     case 'unreported': {
-      const soFar = outcome.soFar && usageOf(outcome.soFar, 0);
+      const soFar = outcome.soFar && reported(outcome.soFar);
       const outputTokens = outcome.outputTokens + silentOutput(call, outcome.outputTokens, outcome.silentMs);
       // The provider's figure stands unless the stream clearly went on after it.
       if (soFar && outputTokens <= soFar.outputTokens * 2) return record(soFar, 'report');
-      return record({ ...(soFar ?? { ...NO_USAGE, inputTokens: likelyInput(call) }), outputTokens }, 'estimate');
+      return record(
+        { ...(soFar ?? { ...NO_USAGE, ...units, inputTokens: likelyInput(call) }), outputTokens },
+        'estimate',
+      );
     }
   }
 }
@@ -99,9 +110,12 @@ export function usualOutput(call: AdmissionRequest, entries: readonly LimitEntry
 
 /** The reasoning that a model did before its answer began, within what its cap leaves beside the output that was seen. */
 function silentOutput(call: AdmissionRequest, seenTokens: number, silentMs: number): number {
-  const { reasonsUnseen, maxOutputTokens } = limitsOf(call.caller.model);
+  const { reasonsUnseen, reasonsPastCap, maxOutputTokens } = limitsOf(call.caller.model);
   if (!reasonsUnseen && !call.hints.thinks) return 0;
   const tokensPerMs = call.engine.usualReplies.of(call)?.tokensPerMs ?? DEFAULT_TOKENS_PER_MS;
-  const most = Math.min(call.hints.isModelUnconfirmed ? Infinity : call.sentCap, maxOutputTokens * call.hints.replies);
+  const most = Math.min(
+    reasonsPastCap || call.hints.isModelUnconfirmed ? Infinity : call.sentCap,
+    maxOutputTokens * call.hints.replies,
+  );
   return Math.max(Math.floor(Math.min(silentMs * tokensPerMs * call.hints.replies, most - seenTokens)), 0);
 }

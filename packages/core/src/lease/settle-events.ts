@@ -38,12 +38,12 @@ function eventFor(
 ): SettleEvent {
   const { engine } = lease;
   const caller = engine.secrets.shown(lease.caller);
-  const calls = records.map((record) => ({
-    model: record.usage.model ?? record.model,
-    usage: record.usage,
-    usd: inOwnUnits('usd', record.cost(engine.pricing)),
-  }));
-  const cost = records.reduce((sum, record) => sum + record.cost(engine.pricing), 0);
+  const calls = records.map((record) => {
+    const { usage, model } = record;
+    const { picodollars, source: priceSource, provider } = record.cost(engine.pricing);
+    return { model: usage.model ?? model, usage, usd: inOwnUnits('usd', picodollars), priceSource, provider };
+  });
+  const cost = records.reduce((sum, record) => sum + record.cost(engine.pricing).picodollars, 0);
   const event: SettleEvent = {
     id: ID_START + ++count,
     at: new Date(engine.clock.now()),

@@ -1,6 +1,6 @@
 /** The sizes of the responses and caches that providers keep, as far as any limiter of this process has seen them. */
 
-import type { Usage } from '@tokenweir/llm';
+import type { ReportedUsage } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 
 const MAX_SIZES = 50_000;
@@ -17,7 +17,7 @@ export function noteStoredSize(id: string, tokens: number): void {
   sizes.set(id, tokens);
 }
 
-/** Only the Responses API lets a later call continue from a response, and its ids begin in this way. */
-export function noteResponseSize({ id, inputTokens, outputTokens }: Usage): void {
-  if (id?.startsWith('resp')) noteStoredSize(id, inputTokens + outputTokens);
+/** Only OpenAI's responses and Gemini's interactions can be continued, and their ids begin in these ways. */
+export function noteResponseSize({ id, inputTokens = 0, outputTokens }: ReportedUsage): void {
+  if (id?.startsWith('resp') || id?.startsWith('v1_')) noteStoredSize(id, inputTokens + outputTokens);
 }

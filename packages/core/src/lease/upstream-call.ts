@@ -33,10 +33,10 @@ export class UpstreamCall {
     if (!isRunning && !(this.#record && replaces(outcome, record, this.#record))) return;
     // A call that failed leaves no record, unless it has an earlier one to take back.
     if (outcome.kind !== 'failed' || this.#record) {
-      lease.record(record, call.inputTokens, this.#record);
+      lease.record(record, call.countedTokens, this.#record);
       this.#record = record;
     }
-    if (outcome.kind === 'reported') learnFromCall(call, outcome.usage, outcome.durationMs);
+    if (outcome.kind === 'reported') learnFromCall(call, record.usage, outcome.durationMs);
     if (outcome.kind === 'background' && outcome.id !== undefined) {
       awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
     }

@@ -11,8 +11,8 @@ const LEAST_USEFUL_CAP = 256;
 export interface WorstCase {
   /** The price of the input whose size is known. */
   readonly input: number;
-  /** The most that the rest of its input can cost. */
-  readonly unseenInput: number;
+  /** The most that can be spent unseen: on the rest of its input, and on reasoning that its cap does not bind. */
+  readonly unseen: number;
   /** The price of one token of cap. */
   readonly perToken: number;
   /** Its stated cap, or the most that the model can produce if that is less. */
@@ -37,14 +37,19 @@ export function worstCaseOf(call: AdmissionRequest): WorstCase | undefined {
   const mostTokens = Math.max(Math.min(knownTokens + unseenTokens, limits.contextTokens), knownTokens);
 
   // The fallback price is so high that a default reply at that price covers a long one at a real price.
-  const isGuess = maxOutputTokens === undefined && call.engine.pricing.isFallback(tariff);
+  const isGuess = maxOutputTokens === undefined && tariff.source === 'fallback';
   const stated = (maxOutputTokens ?? Infinity) / hints.replies;
   const cap = Math.min(stated, isGuess ? DEFAULT_OUTPUT_TOKENS : limits.maxOutputTokens);
   const mustKeepCap = maxOutputTokens !== undefined && !hints.canWriteCap;
+  const perToken =
+    dearestOutputOf(tariff, hints.tier === 'batch' ? mostTokens / hints.replies : mostTokens) * hints.replies;
   return {
     input: priceOf(knownTokens),
-    unseenInput: priceOf(mostTokens) - priceOf(knownTokens),
-    perToken: dearestOutputOf(tariff, mostTokens) * hints.replies,
+    unseen:
+      priceOf(mostTokens) -
+      priceOf(knownTokens) +
+      (limits.reasonsPastCap ? (limits.maxOutputTokens - cap) * perToken : 0),
+    perToken,
     cap,
     leastCap: mustKeepCap ? cap : Math.min(cap, Math.max(LEAST_USEFUL_CAP, hints.thinkingCap)),
     usual: priceOf(likelyInput(call), usualOutput(call, undefined)),

@@ -119,24 +119,26 @@ export class Scheduler {
     this.#serve(now);
   }
 
-  /** `queue` is the one in which the request is first, if it is waiting. */
-  #ask(
+  /** `waiter` is the request's own, if it is first in a queue. */
+  #ask(action: 'reserve' | 'inspect', request: AdmissionRequest, now: number, waiter?: Waiter): MaybePromise<Reading> {
+    if (!request.budgets) return this.#askOnce(action, request, now, waiter);
+    return askAndFit(
+      request,
+      () => this.#askOnce(action, request, now, waiter),
+      (changes) => this.apply(changes, now),
+    );
+  }
+
+  #askOnce(
     action: 'reserve' | 'inspect',
     request: AdmissionRequest,
     now: number,
-    queue?: WaitQueue,
+    waiter?: Waiter,
   ): MaybePromise<Reading> {
-    if (!request.budgets && !queue) return this.#store[action](request.entries, now);
-    const waiter = queue?.first;
-    const entriesOf = (): readonly LimitEntry[] => (waiter?.flow ? queue!.entriesOf(waiter) : request.entries);
-    return askAndFit(
-      request,
-      () =>
-        action === 'reserve'
-          ? this.#store.reserve(entriesOf(), now, queue?.limit)
-          : this.#store.inspect(entriesOf(), now),
-      (changes) => this.apply(changes, now),
-    );
+    // A waiter may leave between two questions to a remote store.
+    const queue = waiter?.flow?.queue;
+    const entries = queue ? queue.entriesOf(waiter) : request.entries;
+    return action === 'reserve' ? this.#store.reserve(entries, now, queue?.limit) : this.#store.inspect(entries, now);
   }
 
   #decideOrWait(
@@ -223,7 +225,7 @@ export class Scheduler {
     const blocked = this.#queues.blocked(waiter.request, waiter);
     queue.state = 'asking';
     waiter.isBeingTried = true;
-    const reading = this.#ask(blocked ? 'inspect' : 'reserve', waiter.request, now, queue);
+    const reading = this.#ask(blocked ? 'inspect' : 'reserve', waiter.request, now, waiter);
     if (!(reading instanceof Promise)) {
       this.#receive(queue, waiter, blocked, reading, now);
       return;

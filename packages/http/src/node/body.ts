@@ -62,12 +62,17 @@ const isForm = ({ headers }: RawRequest): boolean =>
 
 /** What is not text, or was not read, is judged by its size. */
 async function fromForm(request: RawRequest, bytes: Buffer, length: number): Promise<Body> {
-  const { model, parts } = await readForm(bytes, request.headers['content-type']!);
+  const { model, fields, parts, fileIndex } = await readForm(bytes, request.headers['content-type']!);
   if (model === undefined && parts.length === 0) return fromBytes(request, bytes, length);
   const texts = parts.map((part) => decode(part));
   const binaryBytes = parts.reduce((sum, part, index) => sum + (texts[index] === undefined ? part.length : 0), 0);
   return {
     content: { model, texts },
+    upload: {
+      bytes: length,
+      fields,
+      file: bytes.length < length ? undefined : parts[fileIndex ?? -1],
+    },
     uncountedTokens: binaryTokens(binaryBytes + length - bytes.length),
     bytes: bytes.length,
   };
@@ -92,6 +97,7 @@ export function bodyOf(request: RawRequest, parsed: unknown, maxBytes: number): 
     // A parser of forms keeps their files elsewhere.
     return {
       content: parsed,
+      upload: isForm(request) ? { bytes: length } : undefined,
       uncountedTokens: isForm(request) ? binaryTokens(length) : 0,
       bytes: length,
       isShared: !Object.isFrozen(parsed),
@@ -101,7 +107,12 @@ export function bodyOf(request: RawRequest, parsed: unknown, maxBytes: number): 
   if (!hasBody(request)) return NO_BODY;
   if (!request.readableDidRead && !request.readableEnded) return fromStream(request, length, maxBytes);
   const uncountedTokens = length > 0 ? Math.ceil(length / BYTES_PER_TOKEN) : UNKNOWN_BODY_TOKENS;
-  return { content: undefined, uncountedTokens, bytes: length };
+  return {
+    content: undefined,
+    uncountedTokens,
+    bytes: length,
+    upload: isForm(request) ? { bytes: length } : undefined,
+  };
 }
 
 function isEmpty(value: unknown): boolean {

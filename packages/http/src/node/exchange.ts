@@ -14,7 +14,7 @@ import { type BodyObserver, tapBody, tapHead } from './tap.js';
 const GRACE_MS = 30_000;
 
 /** No shorter header name matters here, so shorter ones need not be put in lower case. */
-const SHORTEST_NOTABLE_NAME = 'content-encoding'.length;
+const SHORTEST_NOTABLE_NAME = 'x-ratelimit-limit-tokens'.length;
 
 /** A request to one of Node's HTTP/1 or HTTP/2 servers, and its response. */
 export class NodeExchange implements Exchange, BodyObserver {
@@ -24,8 +24,8 @@ export class NodeExchange implements Exchange, BodyObserver {
   #onEnding!: (ending: Ending) => void;
   #limitHeaders: Record<string, string> | undefined;
   #isHeadTapped = false;
-  /** A `Content-Encoding` that went straight to `writeHead`, where `getHeader` does not see it. */
-  #encoding: unknown;
+  /** The headers that were given to `writeHead`, where `getHeader` does not see them. */
+  #givenHeaders: OutgoingHttpHeaders | undefined;
   #controller: AbortController | undefined;
   #body: BodyReader | undefined;
   #isTapped = false;
@@ -114,9 +114,7 @@ export class NodeExchange implements Exchange, BodyObserver {
 
   onChunk(chunk: Chunk): void {
     if (!this.#readsBody) return;
-    this.#body ??= new BodyReader(this.#encoding ?? this.#response.getHeader('content-encoding'), () =>
-      this.#clock.now(),
-    );
+    this.#body ??= new BodyReader(this.#header('content-encoding'), () => this.#clock.now());
     this.#body.write(chunk);
   }
 
@@ -133,17 +131,22 @@ export class NodeExchange implements Exchange, BodyObserver {
 
   /** The headers stay in one object, as Node writes those much faster than ones that were set one by one. */
   #editHead(given: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders | undefined {
+    this.#givenHeaders = given;
     const own = this.#limitHeaders;
     const headers: OutgoingHttpHeaders = own ?? {};
     for (const name in given) {
       const lowerName = name.length >= SHORTEST_NOTABLE_NAME ? name.toLowerCase() : name;
-      if (lowerName === 'content-encoding') this.#encoding = given[name];
       if (!own || !PROVIDER_HEADERS.includes(lowerName)) headers[name] = given[name];
     }
     for (const name of own ? this.#response.getHeaderNames() : []) {
       if (PROVIDER_HEADERS.includes(name)) this.#response.removeHeader(name);
     }
     return headers;
+  }
+
+  #header(lowerName: string): unknown {
+    for (const name in this.#givenHeaders) if (name.toLowerCase() === lowerName) return this.#givenHeaders[name];
+    return this.#response.getHeader(lowerName);
   }
 
   #tap(): void {
@@ -172,6 +175,7 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#cancelGrace?.();
     this.#cancelGrace = undefined;
     andThen(this.#body?.read(), (reader) => {
+      if (reader) reader.header = (name) => this.#header(name);
       if (!this.#hasLeft || this.#response.writableEnded) reader?.end();
       this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader, at: this.#closedAt });
     });

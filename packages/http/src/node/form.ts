@@ -2,32 +2,41 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { BodyLimitError } from '@tokenweir/llm';
 
 const MAX_PARTS = 1000;
+const MAX_SETTING_LENGTH = 64;
 /** Parsed before other work gets a turn. */
 const SLICE_BYTES = 256 * 1024;
 
 export interface Form {
   /** The last field of that name. */
   readonly model: string | undefined;
+  /** Its short fields, which may be settings such as `n`. */
+  readonly fields: Readonly<Record<string, string>>;
   /** The contents of its other fields, and of its files. */
   readonly parts: readonly Buffer[];
+  /** The place of its first file among the parts. */
+  readonly fileIndex: number | undefined;
 }
 
 /** Reads as much of a multipart form as is there and well formed. */
 export async function readForm(bytes: Buffer, contentType: string): Promise<Form> {
   const { Busboy } = await import('@fastify/busboy');
   const parts: Buffer[][] = [];
+  const fields: Record<string, string> = Object.create(null);
   let model: string | undefined;
+  let fileIndex: number | undefined;
   let hasTooMany = false;
   const parser = new Busboy({
     headers: { 'content-type': contentType },
     limits: { parts: MAX_PARTS, fieldSize: Infinity },
   })
     .on('field', (name, value) => {
+      if (value.length <= MAX_SETTING_LENGTH) fields[name] = value;
       if (name === 'model') model = value;
       else parts.push([Buffer.from(value)]);
     })
     .on('file', (_name, file) => {
       const chunks: Buffer[] = [];
+      fileIndex ??= parts.length;
       parts.push(chunks);
       file.on('data', (chunk) => chunks.push(chunk)).on('error', () => {});
     })
@@ -41,5 +50,5 @@ export async function readForm(bytes: Buffer, contentType: string): Promise<Form
     await nextTurn();
     if (hasTooMany) throw new BodyLimitError(`The form has more than ${MAX_PARTS} parts.`);
   }
-  return { model, parts: parts.map((chunks) => Buffer.concat(chunks)) };
+  return { model, fields, fileIndex, parts: parts.map((chunks) => Buffer.concat(chunks)) };
 }

@@ -1,34 +1,67 @@
-import { countOf, fields, items, type JsonObject, textOf } from '../json.js';
+import { countOf, fields, isObject, items, type JsonObject, textOf } from '../json.js';
 import { NEWEST } from '../models.js';
-import { makeUsage, type Usage } from '../usage.js';
+import { makeUsage, type ReportedUsage, type Usage, type UsageReading } from '../usage.js';
 import { tallyContent } from './content.js';
 import type { Format } from './format.js';
 import { openaiChat, tallyChatMessage } from './openai-chat.js';
 import { tallyOutputSchema, tallyToolChoice, tallyTools } from './tools.js';
+import { readUsageFields } from './usage-fields.js';
 
 const EVENT_TYPE = /^(message_(start|delta|stop)|content_block_(start|delta|stop)|ping)$/;
 
 /** Streamed figures are running totals: a later one replaces an earlier one, and a missing one changes nothing. */
-function usageFrom(usage: JsonObject, message: JsonObject, earlier: Usage | undefined): Usage {
-  // Compaction and advisor passes are left out of the top-level figures.
-  const passes = items(usage.iterations).length > 0 ? items(usage.iterations).map(fields) : [usage];
-  const total = (read: (pass: JsonObject) => unknown): number | undefined => {
-    const counts = passes.map((pass) => countOf(read(pass))).filter((count) => count !== undefined);
-    return counts.length === 0 ? undefined : counts.reduce((sum, count) => sum + count);
+function withEarlier(usage: JsonObject, earlier: ReportedUsage | undefined): JsonObject {
+  if (!earlier) return usage;
+  const { inputTokens = 0, outputTokens, cacheReadTokens, cacheWriteTokens } = earlier;
+  return {
+    ...usage,
+    input_tokens: usage.input_tokens ?? inputTokens - cacheReadTokens - cacheWriteTokens,
+    output_tokens: usage.output_tokens ?? outputTokens,
+    cache_read_input_tokens: usage.cache_read_input_tokens ?? cacheReadTokens,
+    cache_creation_input_tokens: usage.cache_creation_input_tokens ?? cacheWriteTokens,
+    cache_creation: usage.cache_creation ?? { ephemeral_1h_input_tokens: earlier.cacheWrite1hTokens },
+    server_tool_use: usage.server_tool_use ?? { web_search_requests: earlier.webSearches },
   };
-  const read = total((pass) => pass.cache_read_input_tokens) ?? earlier?.cacheReadTokens ?? 0;
-  const written = total((pass) => pass.cache_creation_input_tokens) ?? earlier?.cacheWriteTokens ?? 0;
-  const earlierUncached = earlier ? earlier.inputTokens - earlier.cacheReadTokens - earlier.cacheWriteTokens : 0;
-  return makeUsage(textOf(message.model) ?? earlier?.model, {
+}
+
+function usageFrom(usage: JsonObject, message: JsonObject, earlier: ReportedUsage | undefined): UsageReading {
+  // Anthropic's priority tier is capacity that has been paid for already, and has no price of its own.
+  const tier = usage.speed === 'fast' ? 'fast' : usage.service_tier === 'batch' ? 'batch' : usage.speed;
+  const whole = readUsageFields(withEarlier(usage, earlier), {
     id: message.id ?? earlier?.id,
-    inputTokens: (total((pass) => pass.input_tokens) ?? earlierUncached) + read + written,
-    outputTokens: total((pass) => pass.output_tokens) ?? earlier?.outputTokens,
-    cacheReadTokens: read,
-    cacheWriteTokens: written,
-    cacheWrite1hTokens:
-      total((pass) => fields(pass.cache_creation).ephemeral_1h_input_tokens) ?? earlier?.cacheWrite1hTokens,
-    webSearches: fields(usage.server_tool_use).web_search_requests ?? earlier?.webSearches,
+    model: message.model ?? earlier?.model,
+    tier: tier ?? earlier?.tier,
+    region: usage.inference_geo === 'us' ? 'us' : earlier?.region,
   });
+  const iterations = items(usage.iterations).map(fields);
+  if (!whole || iterations.length === 0) return whole;
+
+  // Compaction and advisor passes are left out of the top-level figures. An advisor is another model, at its own price.
+  const passes = iterations.map((pass) => readUsageFields(pass, { model: pass.model }));
+  const sumOf = (name: keyof Usage): number =>
+    passes.reduce((sum, pass) => sum + Number(pass ? (pass[name] ?? 0) : Number.NaN), 0);
+  const searches = whole.webSearches ? [makeUsage({ webSearches: whole.webSearches })] : [];
+  return makeUsage({
+    ...whole,
+    inputTokens: sumOf('inputTokens'),
+    outputTokens: sumOf('outputTokens'),
+    cacheReadTokens: sumOf('cacheReadTokens'),
+    cacheWriteTokens: sumOf('cacheWriteTokens'),
+    cacheWrite1hTokens: sumOf('cacheWrite1hTokens'),
+    billedAs: passes.length > 1 ? [...passes, ...searches] : undefined,
+  });
+}
+
+/** Whether a message begins a turn, as opposed to answering a tool call within one. */
+function beginsTurn({ role, content }: JsonObject): boolean {
+  return role === 'user' && !items(content).some((block) => fields(block).type === 'tool_result');
+}
+
+function withoutThinking(message: JsonObject): JsonObject {
+  const isThinking = (block: unknown): boolean => /thinking$/.test(textOf(fields(block).type) ?? '');
+  return Array.isArray(message.content)
+    ? { ...message, content: message.content.filter((block) => !isThinking(block)) }
+    : message;
 }
 
 export const anthropicMessages: Format = {
@@ -48,7 +81,10 @@ export const anthropicMessages: Format = {
     tally.parts.request = 1;
     tally.parts.message = messages.length;
     tallyContent(body.system, tally);
-    for (const message of messages) tallyChatMessage(message, tally);
+    const turnStart = tally.facts.dropsThinking ? messages.findLastIndex((message) => beginsTurn(fields(message))) : 0;
+    for (const [index, message] of messages.entries()) {
+      tallyChatMessage(index < turnStart && isObject(message) ? withoutThinking(message) : message, tally);
+    }
     tallyTools(body.tools, tally);
     tallyToolChoice(body.tool_choice, tally);
     tallyOutputSchema(fields(body.output_config).format ?? body.output_format, tally);
@@ -64,9 +100,8 @@ export const anthropicMessages: Format = {
   readUsage(document, earlier) {
     const message = document.type === 'message_start' ? fields(document.message) : document;
     const usage = fields(message.usage);
-    // The Responses API has the same two names, but counts cached tokens inside `input_tokens`.
-    const isAnthropic = textOf(document.type)?.startsWith('message') || 'cache_read_input_tokens' in usage;
-    if (!isAnthropic || countOf(usage.input_tokens ?? usage.output_tokens) === undefined) return undefined;
+    if (!textOf(document.type)?.startsWith('message') || (usage.input_tokens ?? usage.output_tokens) === undefined)
+      return undefined;
     return usageFrom(usage, message, earlier);
   },
 

@@ -1,7 +1,7 @@
 import { countOf, type JsonObject } from '../json.js';
 import type { ModelFacts } from '../models.js';
 import type { Tally } from '../tally.js';
-import type { Usage } from '../usage.js';
+import type { ReportedUsage, Units, UsageReading } from '../usage.js';
 
 /** The output tokens held for a reply whose request states no cap. */
 export const DEFAULT_OUTPUT_TOKENS = 1024;
@@ -12,28 +12,48 @@ export interface OutputCap {
   readonly replies: number;
 }
 
+/** A file that came in a multipart form. */
+export interface Upload {
+  /** The size of the whole form, which stands in for a file that something else has read. */
+  readonly bytes: number;
+  readonly file?: Buffer | undefined;
+  /** The form's short fields. */
+  readonly fields?: JsonObject | undefined;
+}
+
 /** One wire format: how to recognise its requests, what they cost, and how its responses report usage. */
 export interface Format {
   readonly name: string;
-  /** Matches the URL paths at which providers serve it. */
+  /** Matches the URL paths at which providers serve it, in lower case. */
   readonly path: RegExp;
-  /** The top-level fields that `tallyInput` reads. A request in this format has one of them. */
+  /** The top-level fields that `tallyInput` reads. */
   readonly inputFields: ReadonlySet<string>;
   /** For a model whose name tells nothing. */
   readonly defaultFacts: ModelFacts;
+  /** Whether a body at its path is in this format. By default, one that has any of the `inputFields` is. */
+  accepts?(body: JsonObject): boolean;
   /** Whether `body` is in this format, where the path does not tell. */
-  resembles(body: JsonObject): boolean;
+  resembles?(body: JsonObject): boolean;
+  /** The model, if the body does not have it in `model`. */
+  modelOf?(body: JsonObject): string | undefined;
   tallyInput(body: JsonObject, tally: Tally): void;
-  outputCap(body: JsonObject): OutputCap;
+  /** What it asks for that is not billed by the token. */
+  units?(body: JsonObject, model: string | undefined, upload: Upload | undefined): Units | undefined;
+  /** A format without this makes no text. */
+  outputCap?(body: JsonObject, model: string | undefined): OutputCap;
+  /** Whether a request is a batch of others, which the provider runs later at its batch price. */
+  readonly isBatch?: boolean;
   /** The top-level fields that give each reply of `body` a cap of `tokens`, with any thinking budget fitted inside it. */
   withCap?(body: JsonObject, tokens: number, model: string | undefined): JsonObject;
   /** The smallest cap that the provider accepts beside the thinking that `body` asks for, or 0. */
   thinkingCap?(body: JsonObject): number;
-  /** The usage known after one response document (a body, or a stream event), or `undefined` if it reports none. */
-  readUsage?(document: JsonObject, earlier: Usage | undefined): Usage | undefined;
+  /** The usage known after one response document, which is a body or a stream event. */
+  readUsage?(document: JsonObject, earlier: ReportedUsage | undefined): UsageReading;
   /** Adds the output that one response document carries, and says whether the document is in this format. */
   tallyOutput?(document: JsonObject, tally: Tally): boolean;
 }
+
+export const NO_OUTPUT: OutputCap = { tokens: 0, replies: 1 };
 
 /** Thinking may take this share of a lowered cap, so that some is left for the answer. */
 const THINKING_SHARE = 3 / 4;

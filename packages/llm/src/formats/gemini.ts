@@ -1,8 +1,8 @@
-import { countOf, fields, isObject, items, type JsonObject, textOf } from '../json.js';
+import { fields, isObject, items, type JsonObject, textOf } from '../json.js';
 import { kindOf } from '../media/media.js';
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
-import { makeUsage } from '../usage.js';
+import { makeUsage, sumOfCounts } from '../usage.js';
 import { type Format, largest, withThinkingBudget } from './format.js';
 import { tallyFunction, tallyOutputSchema, tallyToolCall } from './tools.js';
 
@@ -54,10 +54,11 @@ function tokensIn(kind: 'AUDIO' | 'IMAGE', details: unknown): unknown {
     .find(({ modality }) => modality === kind)?.tokenCount;
 }
 
-/** Before Gemini 3, the fee was for a grounded prompt, however many queries it took. */
+/** The fee is for each distinct query. Before Gemini 3 it was for a grounded prompt, however many queries that took. */
 function searchesIn({ candidates, modelVersion }: JsonObject): number {
   const queries = items(candidates).flatMap((each) => items(fields(fields(each).groundingMetadata).webSearchQueries));
-  return /gemini-[12]\./.test(textOf(modelVersion) ?? '') ? Math.min(queries.length, 1) : queries.length;
+  const distinct = new Set(queries.filter(Boolean)).size;
+  return /gemini-[12]\./.test(textOf(modelVersion) ?? '') ? Math.min(distinct, 1) : distinct;
 }
 
 /** Every Gemini model that thinks accepts a budget of this size. */
@@ -131,13 +132,17 @@ export const gemini: Format = {
 
   readUsage(document, earlier) {
     const usage = fields(document.usageMetadata);
-    if (countOf(usage.promptTokenCount ?? usage.candidatesTokenCount) === undefined) return undefined;
-    return makeUsage(textOf(document.modelVersion), {
+    if ((usage.promptTokenCount ?? usage.candidatesTokenCount) === undefined) return undefined;
+    return makeUsage({
+      model: document.modelVersion,
+      tier: usage.serviceTier ?? usage.trafficType,
       id: document.responseId,
-      inputTokens: (countOf(usage.promptTokenCount) ?? 0) + (countOf(usage.toolUsePromptTokenCount) ?? 0),
-      outputTokens: (countOf(usage.candidatesTokenCount) ?? 0) + (countOf(usage.thoughtsTokenCount) ?? 0),
+      inputTokens: sumOfCounts(usage.promptTokenCount, usage.toolUsePromptTokenCount),
+      outputTokens: sumOfCounts(usage.candidatesTokenCount, usage.responseTokenCount, usage.thoughtsTokenCount),
       cacheReadTokens: usage.cachedContentTokenCount,
-      inputAudioTokens: tokensIn('AUDIO', usage.promptTokensDetails),
+      cacheReadAudioTokens: tokensIn('AUDIO', usage.cacheTokensDetails),
+      inputAudioTokens: tokensIn('AUDIO', usage.promptTokensDetails ?? usage.promptTokenDetails),
+      inputImageTokens: tokensIn('IMAGE', usage.promptTokensDetails ?? usage.promptTokenDetails),
       outputAudioTokens: tokensIn('AUDIO', usage.candidatesTokensDetails),
       outputImageTokens: tokensIn('IMAGE', usage.candidatesTokensDetails),
       webSearches: searchesIn(document) || earlier?.webSearches,
@@ -147,5 +152,20 @@ export const gemini: Format = {
   tallyOutput(document, tally) {
     for (const candidate of items(document.candidates)) tallyPart(fields(candidate).content, tally, 0);
     return Array.isArray(document.candidates);
+  },
+};
+
+/** Its usage, where there is any, has the same envelope. */
+export const geminiEmbeddings: Format = {
+  name: 'gemini-embeddings',
+  path: /:(embedcontent|batchembedcontents)$/,
+  inputFields: new Set(['content', 'requests']),
+  defaultFacts: NEWEST.google,
+
+  tallyInput(body, tally) {
+    for (const { content, title } of [body, ...items(body.requests).map(fields)]) {
+      tallyPart(content, tally, 0);
+      tally.text(title);
+    }
   },
 };

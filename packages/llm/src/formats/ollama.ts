@@ -1,4 +1,4 @@
-import { countOf, fields, items, textOf } from '../json.js';
+import { fields, items } from '../json.js';
 import { NEWEST } from '../models.js';
 import { makeUsage } from '../usage.js';
 import { type Format, largest } from './format.js';
@@ -25,16 +25,14 @@ export const ollama: Format = {
   },
 
   outputCap: (body) => ({
-    tokens: largest(fields(body.options).num_predict, body.max_tokens, body.max_completion_tokens),
+    tokens: largest(fields(body.options).num_predict, body.max_tokens, body.max_completion_tokens, body.n_predict),
     replies: largest(body.n) ?? 1,
   }),
   withCap: (body, tokens) => ({ options: { ...fields(body.options), num_predict: tokens } }),
 
   readUsage(document) {
     const { model, prompt_eval_count: inputTokens, eval_count: outputTokens } = document;
-    return countOf(inputTokens ?? outputTokens) === undefined
-      ? undefined
-      : makeUsage(textOf(model), { inputTokens, outputTokens });
+    return (inputTokens ?? outputTokens) === undefined ? undefined : makeUsage({ model, inputTokens, outputTokens });
   },
 
   tallyOutput(document, tally) {

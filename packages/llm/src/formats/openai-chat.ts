@@ -1,11 +1,12 @@
-import { countOf, fields, isObject, items, type JsonObject, textOf } from '../json.js';
+import { fields, isObject, items, type JsonObject, textOf } from '../json.js';
 import { canonicalModel } from '../model-name.js';
 import { NEWEST } from '../models.js';
 import type { Tally } from '../tally.js';
-import { makeUsage } from '../usage.js';
+import { makeUsage, sumOfCounts } from '../usage.js';
 import { MIN_STRAY_LENGTH, tallyContent } from './content.js';
 import { type Format, largest, withThinkingBudget } from './format.js';
 import { tallyOutputSchema, tallyToolCall, tallyToolChoice, tallyTools } from './tools.js';
+import { readUsageFields } from './usage-fields.js';
 
 function tallyCall(call: unknown, tally: Tally): void {
   const { name, arguments: json, input } = fields(call);
@@ -45,13 +46,13 @@ export function tallyChatMessage(value: unknown, tally: Tally): void {
 }
 
 /** Claude's thinking budget is at least this, and has to be below the cap. */
-const LEAST_CLAUDE_THINKING = 1024;
+export const LEAST_CLAUDE_THINKING = 1024;
 
 /** OpenAI's reasoning models reject `max_tokens`, while older deployments and other servers know only that name. */
 const NEEDS_NEW_CAP_FIELD = /^(o\d|gpt-5)/;
 
 function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
-  const stated = ['max_tokens', 'max_completion_tokens'].filter((name) => largest(body[name]));
+  const stated = ['max_tokens', 'max_completion_tokens', 'n_predict'].filter((name) => largest(body[name]));
   const usual = NEEDS_NEW_CAP_FIELD.test(canonicalModel(model)) ? 'max_completion_tokens' : 'max_tokens';
   const changes: Record<string, unknown> = {};
   for (const name of stated.length > 0 ? stated : [usual])
@@ -63,6 +64,12 @@ function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
   if (isObject(reasoning))
     changes.reasoning = withThinkingBudget(reasoning, 'max_tokens', tokens, LEAST_CLAUDE_THINKING);
   return changes;
+}
+
+/** Whether a request that has one of the fields for reasoning turns it on. */
+function thinksOnRequest({ reasoning, reasoning_effort, thinking }: JsonObject): boolean {
+  const { effort = reasoning_effort, enabled } = fields(reasoning);
+  return effort !== 'none' && enabled !== false && fields(thinking).type !== 'disabled';
 }
 
 function chatThinkingCap({ model, thinking, reasoning, reasoning_effort }: JsonObject): number {
@@ -90,38 +97,26 @@ export const openaiChat: Format = {
     if (tally.facts.family === NEWEST.openai.family) tally.parts.extraToolPrompt += tally.parts.toolPrompt;
     tallyToolChoice(body.tool_choice, tally);
     tallyOutputSchema(fields(body.response_format).json_schema, tally);
+    if (body.reasoning ?? body.reasoning_effort ?? body.thinking) tally.parts.thinking = Number(thinksOnRequest(body));
     if (body.web_search_options) tally.allow('webSearch');
   },
 
   outputCap: (body) => ({
-    tokens: largest(body.max_tokens, body.max_completion_tokens),
+    // llama.cpp goes by `n_predict` first, where -1 means no cap.
+    tokens: body.n_predict === -1 ? undefined : largest(body.max_tokens, body.max_completion_tokens, body.n_predict),
     replies: largest(body.n) ?? 1,
   }),
   withCap: withChatCap,
   thinkingCap: chatThinkingCap,
 
   readUsage(document) {
+    const { id, model, service_tier: tier } = document;
     const usage = fields(document.usage ?? fields(document.x_groq).usage);
-    const input = countOf(usage.prompt_tokens);
-    if (input === undefined) return undefined;
-    const details = fields(usage.prompt_tokens_details);
-    return makeUsage(textOf(document.model), {
-      id: document.id,
-      inputTokens: input,
-      // Some compatible servers report reasoning only in the total.
-      outputTokens: largest(usage.completion_tokens, (countOf(usage.total_tokens) ?? 0) - input),
-      cacheReadTokens: largest(
-        details.cached_tokens,
-        usage.prompt_cache_hit_tokens,
-        usage.num_cached_tokens,
-        usage.cached_tokens,
-      ),
-      cacheWriteTokens: details.cache_write_tokens,
-      inputAudioTokens: details.audio_tokens,
-      outputAudioTokens: fields(usage.completion_tokens_details).audio_tokens,
-      // OpenRouter's name, then Perplexity's.
-      webSearches: fields(usage.server_tool_use_details).web_search_requests ?? usage.num_search_queries,
-    });
+    if (usage.prompt_tokens !== undefined) return readUsageFields(usage, { id, model, tier });
+    // A stream from llama.cpp has only its timings, unless it was asked for usage.
+    const { prompt_n, predicted_n: outputTokens, cache_n: cacheReadTokens } = fields(document.timings);
+    if (outputTokens === undefined) return undefined;
+    return makeUsage({ id, model, inputTokens: sumOfCounts(prompt_n, cacheReadTokens), outputTokens, cacheReadTokens });
   },
 
   tallyOutput(document, tally) {

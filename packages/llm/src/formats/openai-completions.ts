@@ -20,10 +20,14 @@ export const openaiCompletions: Format = {
 
   tallyInput: (body, tally) => tallyPrompts([body.prompt, body.suffix], tally),
 
-  outputCap({ prompt, max_tokens, n, best_of }) {
+  outputCap({ prompt, max_tokens, n_predict, n, best_of }) {
     const prompts = Array.isArray(prompt) && typeof prompt[0] !== 'number' ? prompt.length || 1 : 1;
-    const tokens = max_tokens === undefined ? DEFAULT_MAX_TOKENS : largest(max_tokens);
+    // llama.cpp goes by `n_predict` first.
+    const tokens =
+      (n_predict ?? max_tokens) === undefined && max_tokens !== null
+        ? DEFAULT_MAX_TOKENS
+        : largest(n_predict ?? max_tokens);
     return { tokens, replies: prompts * (largest(n, best_of) ?? 1) };
   },
-  withCap: (_body, tokens) => ({ max_tokens: tokens }),
+  withCap: (body, tokens) => ({ [body.n_predict === undefined ? 'max_tokens' : 'n_predict']: tokens }),
 };

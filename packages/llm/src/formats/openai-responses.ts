@@ -1,10 +1,11 @@
-import { countOf, fields, items, textOf } from '../json.js';
+import { fields, items, type JsonObject, textOf } from '../json.js';
 import { NEWEST } from '../models.js';
 import type { Tally } from '../tally.js';
-import { makeUsage } from '../usage.js';
+import { makeUsage, type UsageReading } from '../usage.js';
 import { tallyContent } from './content.js';
 import { type Format, largest } from './format.js';
 import { tallyOutputSchema, tallyToolCall, tallyToolChoice, tallyTools } from './tools.js';
+import { readUsageFields } from './usage-fields.js';
 
 function tallyItem(value: unknown, tally: Tally): void {
   if (typeof value === 'string') {
@@ -27,6 +28,18 @@ function tallyItem(value: unknown, tally: Tally): void {
 function isSearch(item: unknown): boolean {
   const { type, action } = fields(item);
   return type === 'web_search_call' && (fields(action).type ?? 'search') === 'search';
+}
+
+/** The tool that makes images is billed apart from the reply's usage, at the price of its own model. */
+function imageToolUsage(response: JsonObject, output: readonly JsonObject[]): UsageReading {
+  const images = output.filter(({ type, status }) => type === 'image_generation_call' && status !== 'failed').length;
+  const tokens = fields(fields(response.tool_usage).image_gen);
+  if (images === 0 && !tokens.output_tokens) return undefined;
+  const tool = items(response.tools)
+    .map(fields)
+    .find(({ type }) => type === 'image_generation');
+  const model = tool?.model ?? 'gpt-image-1';
+  return tokens.output_tokens ? readUsageFields(tokens, { model }) : makeUsage({ model, images });
 }
 
 export const openaiResponses: Format = {
@@ -55,22 +68,22 @@ export const openaiResponses: Format = {
   outputCap: (body) => ({ tokens: largest(body.max_output_tokens), replies: 1 }),
   withCap: (_body, tokens) => ({ max_output_tokens: tokens }),
 
+  /** It is the last format to be asked, and so also reads the usage of images, rerankers and other replies. */
   readUsage(document) {
     const response = textOf(document.type)?.startsWith('response.') ? fields(document.response) : document;
-    const usage = fields(response.usage);
-    if (countOf(usage.input_tokens) === undefined) return undefined;
-    const details = fields(usage.input_tokens_details);
-    return makeUsage(textOf(response.model), {
-      id: response.id,
-      inputTokens: usage.input_tokens,
-      outputTokens: usage.output_tokens,
-      cacheReadTokens: details.cached_tokens,
-      cacheWriteTokens: details.cache_write_tokens,
-      inputAudioTokens: fields(usage.input_token_details).audio_tokens,
-      outputImageTokens: fields(usage.output_tokens_details).image_tokens,
-      webSearches:
-        fields(fields(response.tool_usage).web_search).num_requests ?? items(response.output).filter(isSearch).length,
+    const { id, model, service_tier: tier } = response;
+    const output = items(response.output).map(fields);
+    const searches = fields(fields(response.tool_usage).web_search).num_requests ?? output.filter(isSearch).length;
+    const fileSearches = output.filter(({ type }) => type === 'file_search_call').length;
+    const usage = readUsageFields(fields(response.usage), {
+      id,
+      model,
+      tier,
+      fileSearches,
+      ...(searches !== 0 && { webSearches: searches }),
     });
+    const imageTool = usage && imageToolUsage(response, output);
+    return imageTool ? makeUsage({ ...usage, billedAs: [usage, imageTool] }) : usage;
   },
 
   tallyOutput(document, tally) {

@@ -22,7 +22,7 @@ const MAX_OPENED = 100;
 const IMAGE_HEAD_LENGTH = 1024 * 1024;
 const CHARACTERS_PER_TOKEN = 4;
 /** For recordings whose length cannot be read: speech at 32 kbit/s, and video at 1 Mbit/s. */
-const BYTES_PER_SECOND = { audio: 4000, video: 125_000 };
+export const BYTES_PER_SECOND: Readonly<Record<'audio' | 'video', number>> = { audio: 4000, video: 125_000 };
 const UNSEEN_SECONDS = 60;
 const UNSEEN_FILE_TOKENS = 2000;
 

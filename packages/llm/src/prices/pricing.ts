@@ -1,85 +1,151 @@
-import { checkFields, invalid } from '@tokenweir/common';
-import { isObject } from '../json.js';
-import { canonicalModel } from '../model-name.js';
-import { flatTariff, isFree, listedTariff, PRICE_FIELDS, type Price, type Tariff } from './tariffs.js';
-
-/** Dearer than all but a few models, so that an unpriced one cannot slip past a budget. */
-const FALLBACK_PRICE: Price = { input: 30, output: 150 };
-const FALLBACK = flatTariff(FALLBACK_PRICE);
+import type { Hints } from '../hints.js';
+import { canonicalModel, MAX_NAME_LENGTH } from '../model-name.js';
+import type { Usage } from '../usage.js';
+import { findTariff, hostIn, isBedrockId } from './hosts.js';
+import { listVersion, providerNamed, type Service } from './list.js';
+import { OwnPrices, overriding } from './own-prices.js';
+import { costOf, FALLBACK, FALLBACK_PRICE, type Tariff } from './tariff.js';
 
 /** Listed prices change on the hour or the half hour: by the time of day, or from a date. */
 const LOOKUP_LIFE_MS = 30 * 60_000;
 const MAX_LOOKUPS = 2000;
 
-/** The user's prices, on top of the list's. Models go by their canonical names. */
-export class Pricing {
-  readonly #own = new Map<string, Tariff>();
-  readonly #listed = new Map<string, Tariff | undefined>();
-  readonly #now: () => number;
-  readonly #onUnpriced: (message: string, model: string | undefined) => void;
-  #lookupsEndAt = 0;
+/** What a call's request says that bears on its price. */
+export interface PricedCall {
+  /** The model as the request spells it. */
+  readonly modelId: string | undefined;
+  /** The name or URL of its host. */
+  readonly provider: string | undefined;
+  readonly hints: Pick<Hints, 'tier' | 'region' | 'isModelUnconfirmed'>;
+}
 
-  constructor(prices: unknown, now: () => number, onUnpriced: (message: string, model: string | undefined) => void) {
+/** What a call cost, and where that figure came from. */
+export interface Cost {
+  readonly picodollars: number;
+  readonly source: Tariff['source'] | 'provider';
+  readonly provider: string | undefined;
+}
+
+type Served = Pick<Usage, 'model' | 'provider' | 'tier' | 'region'>;
+type Warn = (code: 'unpriced_model' | 'unknown_provider', message: string, subject: string | undefined) => void;
+
+/** The user's prices, on top of the list's. */
+export class Pricing {
+  readonly #own: OwnPrices;
+  readonly #known = new Map<string, Tariff>();
+  readonly #now: () => number;
+  readonly #warn: Warn;
+  #knownUntil = 0;
+  #listVersion = listVersion;
+
+  constructor(prices: unknown, now: () => number, warn: Warn) {
+    this.#own = new OwnPrices(prices);
     this.#now = now;
-    this.#onUnpriced = onUnpriced;
-    if (!isObject(prices)) throw invalid('prices', "an object such as { 'my-model': { input: 2, output: 8 } }", prices);
-    for (const [model, price] of Object.entries(prices)) {
-      checkFields(`prices['${model}']`, price, PRICE_FIELDS);
-      for (const field of PRICE_FIELDS) {
-        const value = (price as Price)[field];
-        const isMissing = value === undefined && field !== 'input' && field !== 'output';
-        if (isMissing || (Number.isFinite(value) && value! >= 0)) continue;
-        throw invalid(
-          `prices['${model}'].${field}`,
-          `USD ${field.startsWith('thousand') ? 'per thousand' : 'per million tokens'}, at least 0`,
-          value,
-        );
-      }
-      this.#own.set(canonicalModel(model), flatTariff({ ...(price as Price) }));
-    }
+    this.#warn = warn;
   }
 
-  /** The prices for a call that asked for `requested`, and that the provider says `served` answered. */
-  tariffOf(requested: string | undefined, served: string | undefined = requested): Tariff {
+  /** A cost that the provider states comes before the list's, but not before the user's own price. */
+  costOf(call: PricedCall, usage: Usage): Cost {
+    const tariff = this.tariffOf(call, usage);
+    const { source, provider } = tariff;
+    if (usage.usd !== undefined && source !== 'prices') {
+      return { picodollars: Math.round(usage.usd * 1e12), source: 'provider', provider: undefined };
+    }
+    if (!usage.billedAs) return { picodollars: costOf(usage, tariff), source, provider };
+    let picodollars = 0;
+    for (const part of usage.billedAs) {
+      const isOtherModel = part.model !== undefined && part.model !== usage.model;
+      const ofPart = { modelId: undefined, provider: usage.provider ?? call.provider, hints: call.hints };
+      picodollars += costOf(
+        part,
+        isOtherModel ? this.tariffOf(ofPart, { region: usage.region, ...part, tier: part.tier ?? 'standard' }) : tariff,
+      );
+    }
+    return { picodollars, source, provider };
+  }
+
+  /** The prices for a call. What its reply says of how it was `served` comes before what it asked for. */
+  tariffOf({ modelId, provider: askedOf, hints }: PricedCall, served: Served = {}): Tariff {
+    // The client's word for the model counts only if nothing else names one, and it never makes a call free.
+    const isClientsWord = hints.isModelUnconfirmed && served.model === undefined;
+    const requested = hints.isModelUnconfirmed && !isClientsWord ? undefined : modelId;
+    const { model, provider = askedOf, tier = hints.tier, region = hints.region } = served;
+
+    const now = this.#now();
+    if (now >= this.#knownUntil || this.#known.size >= MAX_LOOKUPS || this.#listVersion !== listVersion) {
+      this.#known.clear();
+      this.#knownUntil = (Math.floor(now / LOOKUP_LIFE_MS) + 1) * LOOKUP_LIFE_MS;
+      this.#listVersion = listVersion;
+    }
+    // The lengths keep one name from passing for two.
+    const [asked, answered] = [bounded(requested), bounded(model)];
+    const key = `${asked?.length} ${answered?.length} ${tier} ${region} ${asked}${answered}${provider}`;
+    let tariff = this.#known.get(key);
+    if (!tariff) {
+      tariff = this.#find(nameOf(requested), nameOf(model), this.#hostNamed(provider), { tier, region, now });
+      this.#known.set(key, tariff);
+    }
+    return isClientsWord && tariff.isFree ? this.#fallbackFor(undefined) : tariff;
+  }
+
+  #find(
+    requested: string | undefined,
+    answered: string | undefined,
+    named: string | undefined,
+    service: Service,
+  ): Tariff {
+    // A reply leaves out the host and region that the name in its request had.
+    const isSame =
+      requested !== undefined && answered !== undefined && canonicalModel(requested) === canonicalModel(answered);
+    const served = answered === undefined || (isSame && isBedrockId(requested)) ? requested : answered;
+    const host = named ?? (isSame ? hostIn(requested) : undefined);
+    const listed = (model: string | undefined, how = service): Tariff | undefined =>
+      model ? findTariff(model, host, how) : undefined;
+    const own = (model: string | undefined, listedAs = model): Tariff | undefined => {
+      const price = this.#own.find(model, host);
+      return (
+        price &&
+        overriding(price, listed(listedAs, { ...service, tier: undefined, region: undefined }), listed(listedAs))
+      );
+    };
+
     // A name that only the user has priced is a deployment or an alias, whose price covers whatever serves it.
-    const aliased = served !== requested && !this.#lookUp(requested) ? this.#ownOf(requested) : undefined;
-    const tariff =
-      this.#ownOf(served) ?? aliased ?? this.#lookUp(served) ?? this.#ownOf(requested) ?? this.#lookUp(requested);
-    if (tariff) return tariff;
-    const subject = served === undefined ? 'A call that names no model' : `The model ${JSON.stringify(served)}`;
+    const aliased = (): Tariff | undefined =>
+      served !== requested && !listed(requested) ? own(requested, served) : undefined;
+    const exact = isSame && this.#own.has(requested) ? own(requested) : undefined;
+    return (
+      exact ??
+      own(served) ??
+      aliased() ??
+      listed(served) ??
+      own(requested) ??
+      listed(requested) ??
+      this.#fallbackFor(served)
+    );
+  }
+
+  #hostNamed(provider: string | undefined): string | undefined {
+    const providerId = provider && providerNamed(provider);
+    if (providerId || !provider || provider.includes('://')) return providerId;
+    const message = `The price list has no provider ${JSON.stringify(provider)}, so its models are priced as if their host were unknown.`;
+    this.#warn('unknown_provider', message, provider);
+    return provider.toLowerCase();
+  }
+
+  #fallbackFor(model: string | undefined): Tariff {
+    const subject = model === undefined ? 'A call that names no model' : `The model ${JSON.stringify(model)}`;
     const message =
-      `${subject} has no price, so it is charged $${FALLBACK_PRICE.input} and $${FALLBACK_PRICE.output} per million ` +
-      "input and output tokens. Name the model, or add it to the limiter's prices.";
-    this.#onUnpriced(message, served);
+      `${subject} has no price, so it is charged the fallback, which is $${FALLBACK_PRICE.input} and $${FALLBACK_PRICE.output} ` +
+      "per million input and output tokens. Name the model, or add it to the limiter's prices.";
+    this.#warn('unpriced_model', message, model && canonicalModel(model));
     return FALLBACK;
   }
+}
 
-  /**
-   * Like `tariffOf`, when `requested` is only the client's word. That counts only if nothing else names the model, and it
-   * never makes a call free.
-   */
-  tariffOfUnconfirmed(requested: string | undefined, served: string | undefined): Tariff {
-    const tariff = this.tariffOf(served ?? requested);
-    return served === undefined && isFree(tariff) ? this.tariffOf(undefined) : tariff;
-  }
+function bounded(model: string | undefined): string | undefined {
+  return model !== undefined && model.length > MAX_NAME_LENGTH ? model.trim().slice(0, MAX_NAME_LENGTH) : model;
+}
 
-  /** Whether `tariff` is the one for models that have no price. */
-  isFallback(tariff: Tariff): boolean {
-    return tariff === FALLBACK;
-  }
-
-  #ownOf(model: string | undefined): Tariff | undefined {
-    return model === undefined ? undefined : this.#own.get(model);
-  }
-
-  #lookUp(model: string | undefined): Tariff | undefined {
-    if (model === undefined) return undefined;
-    const now = this.#now();
-    if (now >= this.#lookupsEndAt || this.#listed.size >= MAX_LOOKUPS) {
-      this.#listed.clear();
-      this.#lookupsEndAt = (Math.floor(now / LOOKUP_LIFE_MS) + 1) * LOOKUP_LIFE_MS;
-    }
-    if (!this.#listed.has(model)) this.#listed.set(model, listedTariff(model, now));
-    return this.#listed.get(model);
-  }
+function nameOf(model: string | undefined): string | undefined {
+  return bounded(model)?.trim().toLowerCase();
 }

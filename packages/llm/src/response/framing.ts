@@ -1,5 +1,6 @@
 import { StringDecoder } from 'node:string_decoder';
 import { createParser } from 'eventsource-parser';
+import { awsEvents } from './aws-events.js';
 import { ObjectSplitter } from './object-splitter.js';
 
 export type Chunk = string | Buffer;
@@ -59,6 +60,7 @@ export function framingFor(chunk: Chunk, onDocument: OnDocument): Framing | unde
   for (let index = 0; index < chunk.length; index++) {
     const code = typeof chunk === 'string' ? chunk.charCodeAt(index) : chunk[index]!;
     if (PADDING.has(code)) continue;
+    if (code === 0 && index === 0) return awsEvents(onDocument);
     const first = String.fromCharCode(code);
     if ('{['.includes(first)) return jsonObjects(onDocument);
     // A comment, or the field `data`, `event`, `id` or `retry`.

@@ -7,11 +7,14 @@ const OPEN_BRACKET = 0x5b;
 const STRUCTURAL_BYTES = [...Buffer.from('"{}[]')];
 const STRUCTURAL = Uint8Array.from({ length: 256 }, (_, byte) => Number(STRUCTURAL_BYTES.includes(byte)));
 
-/** A member's value that is longer than this is replaced by `null`. */
+/** A string, or a top-level member's value, that is longer than this is replaced by `null`. */
 const MAX_VALUE_BYTES = 64 * 1024;
 /** An object that is still longer than this is dropped. */
 const MAX_OBJECT_BYTES = 1024 * 1024;
 const NULL = Buffer.from('null');
+
+/** A long string is skipped by itself, so that the rest of its member is kept. That may be a generated image. */
+type ValueKind = 'string' | 'member';
 
 /** The index of the next byte that matters, or the chunk's length. Long runs of numbers are passed over natively. */
 function nextStructural(chunk: Buffer, from: number): number {
@@ -41,9 +44,9 @@ export class ObjectSplitter {
   #kept: Buffer[] = [];
   #keptBytes = 0;
   #skippedBytes = 0;
-  /** Where the latest member name or value starts, among the object's kept bytes. */
-  #valueOffset = 0;
-  #skipping = false;
+  /** Where the latest string and the latest top-level object or list start, among the object's kept bytes. */
+  readonly #offsets: Record<ValueKind, number> = { string: 0, member: 0 };
+  #skipping: ValueKind | undefined;
 
   constructor(onObject: (json: string, skippedBytes: number) => void) {
     this.#onObject = onObject;
@@ -56,7 +59,7 @@ export class ObjectSplitter {
     while (index < chunk.length) {
       if (this.#inString) {
         index = this.#passString(chunk, index);
-        if (!this.#inString && this.#depth === 1) start = this.#endValue(chunk, start, index);
+        if (!this.#inString) start = this.#endValue('string', chunk, start, index);
         continue;
       }
       index = nextStructural(chunk, index);
@@ -68,17 +71,19 @@ export class ObjectSplitter {
           start = index - 1;
           this.#depth = 1;
         }
-      } else if (byte === QUOTE || byte === OPEN_BRACE || byte === OPEN_BRACKET) {
-        if (this.#depth === 1) this.#valueOffset = this.#keptBytes + index - 1 - start;
-        if (byte === QUOTE) this.#inString = true;
-        else this.#depth++;
+      } else if (byte === QUOTE) {
+        this.#offsets.string = this.#keptBytes + index - 1 - start;
+        this.#inString = true;
+      } else if (byte === OPEN_BRACE || byte === OPEN_BRACKET) {
+        if (this.#depth++ === 1) this.#offsets.member = this.#keptBytes + index - 1 - start;
       } else {
         this.#depth--;
-        if (this.#depth === 1) start = this.#endValue(chunk, start, index);
+        if (this.#depth === 1) start = this.#endValue('member', chunk, start, index);
         if (this.#depth === 0) this.#endObject(chunk.subarray(start, index));
       }
     }
-    if (this.#depth > 1 || this.#inString) start = this.#skipIfLarge(chunk, start, chunk.length);
+    if (this.#inString) start = this.#skipIfLarge('string', chunk, start, chunk.length);
+    else if (this.#depth > 1) start = this.#skipIfLarge('member', chunk, start, chunk.length);
     if (this.#depth > 0) this.#keep(chunk.subarray(start));
   }
 
@@ -103,25 +108,30 @@ export class ObjectSplitter {
     }
   }
 
-  #endValue(chunk: Buffer, start: number, end: number): number {
-    const next = this.#skipIfLarge(chunk, start, end);
-    this.#skipping = false;
+  #endValue(kind: ValueKind, chunk: Buffer, start: number, end: number): number {
+    const next = this.#skipIfLarge(kind, chunk, start, end);
+    if (this.#skipping === kind) this.#skipping = undefined;
     return next;
   }
 
-  /** Drops the current value up to `end` if it has grown too long, and returns the new `start`. */
-  #skipIfLarge(chunk: Buffer, start: number, end: number): number {
+  /** Drops the current string or member up to `end` if it has grown too long, and returns the new `start`. */
+  #skipIfLarge(kind: ValueKind, chunk: Buffer, start: number, end: number): number {
     if (this.#skipping) {
       this.#skippedBytes += end - start;
       return end;
     }
-    const valueBytes = this.#keptBytes + end - start - this.#valueOffset;
-    if (valueBytes <= MAX_VALUE_BYTES || this.#keptBytes > MAX_OBJECT_BYTES) return start;
+    const offsets = this.#offsets;
+    const position = this.#keptBytes + end - start;
+    // A string's member may be too long even without it.
+    const isMemberLong = kind === 'string' && this.#depth > 1 && offsets.string - offsets.member > MAX_VALUE_BYTES;
+    const isLong = isMemberLong || position - offsets[kind] > MAX_VALUE_BYTES;
+    if (!isLong || this.#keptBytes > MAX_OBJECT_BYTES) return start;
+    this.#skipping = isMemberLong ? 'member' : kind;
+    const offset = offsets[this.#skipping];
     const before = [...this.#kept, chunk.subarray(start, end)];
-    this.#kept = this.#valueOffset > MAX_OBJECT_BYTES ? [] : [Buffer.concat(before, this.#valueOffset), NULL];
-    this.#keptBytes = this.#valueOffset + NULL.length;
-    this.#skippedBytes += valueBytes;
-    this.#skipping = true;
+    this.#kept = offset > MAX_OBJECT_BYTES ? [] : [Buffer.concat(before, offset), NULL];
+    this.#keptBytes = offset + NULL.length;
+    this.#skippedBytes += position - offset;
     return end;
   }
 

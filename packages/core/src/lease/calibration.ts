@@ -1,0 +1,86 @@
+import { shorten } from '@tokenweir/common';
+import { isFitted } from '@tokenweir/llm';
+import { LRUCache } from 'lru-cache';
+import type { AdmissionRequest } from '../admission-request.js';
+
+/** Prompts are compared within these classes of size, in tokens. */
+const SIZE_CLASSES = [128, 512, 2048, Infinity];
+/** In smaller prompts an error is mostly a fixed text that the server adds. In larger ones it is mostly the tokenizer. */
+const FIRST_RATIO_CLASS = 2;
+/** A correction is the median of this many of the latest calls. */
+const SAMPLES = 5;
+/** What all keys share is used once this many keys have spoken, so that one cannot move it. */
+const MIN_KEYS = 3;
+/** A correction keeps within these ratios, plus this many added tokens. */
+const LEAST_RATIO = 0.5;
+const MOST_RATIO = 3;
+const MOST_ADDED = 1500;
+/** An estimate for a fitted model is left alone unless every sample is further off than this share, and these tokens. */
+const FITTED_TOLERANCE = { share: 0.15, tokens: 20 };
+
+interface Sample {
+  readonly key: string;
+  readonly counted: number;
+  readonly reported: number;
+}
+
+/** The latest samples, by class of size. */
+type Samples = Sample[][];
+
+type Call = Pick<AdmissionRequest, 'caller' | 'hints' | 'countedTokens'>;
+
+const classOf = (tokens: number): number => SIZE_CLASSES.findIndex((end) => tokens < end);
+const kindOf = ({ caller, hints }: Call): string => `${hints.textKind} ${hints.thinks} ${caller.model}`;
+
+/** Corrects the estimates of input by what providers have reported for like prompts. */
+export class Calibration {
+  #byKey: LRUCache<string, Samples> | undefined;
+  #shared: LRUCache<string, Samples> | undefined;
+
+  /** A key goes by its own calls. Until it has any, it goes by those of other keys, each of which counts once. */
+  correct(call: Call): number {
+    const { countedTokens: counted, caller } = call;
+    if (!this.#byKey) return counted;
+    const kind = kindOf(call);
+    const isKnownWell = isFitted(caller.model);
+    const samples =
+      nearest(this.#byKey.get(`${kind} ${shorten(caller.key)}`), counted, isKnownWell ? SAMPLES : 1) ??
+      nearest(this.#shared!.get(kind), counted, isKnownWell ? SAMPLES : MIN_KEYS);
+    if (!samples || (isKnownWell && samples.some(isClose))) return counted;
+
+    const predictions = samples.map((sample) => predict(counted, sample)).sort((a, b) => a - b);
+    const median = predictions[predictions.length >> 1]!;
+    return Math.round(Math.min(Math.max(median, counted * LEAST_RATIO), counted * MOST_RATIO + MOST_ADDED));
+  }
+
+  learn(call: Call, reported: number): void {
+    const memoMethod = (): Samples => SIZE_CLASSES.map(() => []);
+    this.#byKey ??= new LRUCache({ max: 10_000, memoMethod });
+    this.#shared ??= new LRUCache({ max: 1000, memoMethod });
+    const sample = { key: shorten(call.caller.key), counted: call.countedTokens, reported };
+    const [kind, sizeClass] = [kindOf(call), classOf(sample.counted)];
+    const own = this.#byKey.memo(`${kind} ${sample.key}`);
+    const shared = this.#shared.memo(kind);
+    own[sizeClass] = [...own[sizeClass]!, sample].slice(-SAMPLES);
+    shared[sizeClass] = [...shared[sizeClass]!.filter(({ key }) => key !== sample.key), sample].slice(-SAMPLES);
+  }
+}
+
+/** The samples of the nearest class of size that has at least `least`. */
+function nearest(samples: Samples | undefined, counted: number, least: number): Sample[] | undefined {
+  const own = classOf(counted);
+  for (let distance = 0; samples && distance < SIZE_CLASSES.length; distance++) {
+    const found = [samples[own - distance], samples[own + distance]].find((each) => each && each.length >= least);
+    if (found) return found;
+  }
+  return undefined;
+}
+
+function predict(counted: number, sample: Sample): number {
+  const isRatio = classOf(sample.counted) >= FIRST_RATIO_CLASS;
+  return isRatio ? (counted * sample.reported) / sample.counted : counted + sample.reported - sample.counted;
+}
+
+function isClose({ counted, reported }: Sample): boolean {
+  return Math.abs(counted - reported) <= Math.max(reported * FITTED_TOLERANCE.share, FITTED_TOLERANCE.tokens);
+}

@@ -1,0 +1,200 @@
+/** The price list of `@pydantic/genai-prices`, which is loaded on first use. */
+
+import { createRequire } from 'node:module';
+import type * as GenaiPrices from '@pydantic/genai-prices';
+import { invalid } from '@tokenweir/common';
+import { fields } from '../json.js';
+import { canonicalModel } from '../model-name.js';
+import { costOf, mapPrices, type Price, type Tariff, tariffOf } from './tariff.js';
+import { factorFor, UNLISTED } from './unlisted.js';
+
+/** The list's name for each price, and what to multiply it by. */
+const LIST_FIELDS: { readonly [Field in keyof Price]: readonly [string, number?] } = {
+  input: ['input_mtok'],
+  output: ['output_mtok'],
+  cacheRead: ['cache_read_mtok'],
+  cacheReadAudio: ['cache_audio_read_mtok'],
+  cacheWrite: ['cache_write_mtok'],
+  cacheWrite1h: ['cache_write_1h_mtok'],
+  inputAudio: ['input_audio_mtok'],
+  inputImage: ['input_image_mtok'],
+  outputAudio: ['output_audio_mtok'],
+  outputImage: ['output_image_mtok'],
+  millionCharacters: ['input_mchars'],
+  audioMinute: ['audio_hours', 1 / 60],
+  thousandPages: ['input_document_kpages'],
+  thousandRerankSearches: ['rerank_searches_kcount'],
+  thousandWebSearches: ['web_searches_kcount'],
+  thousandFileSearches: ['storage_searches_kcount'],
+  thousandRequests: ['requests_kcount'],
+};
+
+/** The library can name its own providers only through a promise, and a price is needed at once. */
+const BUNDLED_PROVIDERS = `anthropic arcee avian aws azure baseten cerebras cloudflare cohere cursor databricks deepseek
+  doubleword fireworks github-copilot google groq meta minimax mistral modal moonshotai novita openai openrouter ovhcloud
+  perplexity quicksilverpro together typesafe voyageai x-ai zai zhipuai`
+  .split(/\s+/)
+  .concat(
+    'cerebras fireworks-ai groq hyperbolic nebius novita nscale ovhcloud publicai sambanova together'
+      .split(' ')
+      .map((host) => `huggingface_${host}`),
+  );
+
+/** One model at one host, by a name that the list matches. */
+export interface Listing {
+  readonly providerId: string;
+  readonly name: string;
+}
+
+let library: typeof GenaiPrices | undefined;
+let providerIds: readonly string[] = BUNDLED_PROVIDERS;
+/** By canonical name: every host that lists the model. */
+let listings: Map<string, Listing[]> | undefined;
+/** It changes whenever the list does. */
+export let listVersion = 0;
+
+/** Loads the price list now, so that no request has to wait for it. */
+export function loadPriceList(): typeof GenaiPrices {
+  library ??= createRequire(import.meta.url)('@pydantic/genai-prices') as typeof GenaiPrices;
+  listings ??= index(library);
+  return library;
+}
+
+function exactNamesIn(match: GenaiPrices.MatchLogic): string[] {
+  return 'or' in match ? match.or.flatMap(exactNamesIn) : 'equals' in match ? [match.equals] : [];
+}
+
+function index({ findProvider }: typeof GenaiPrices): Map<string, Listing[]> {
+  const byName = new Map<string, Listing[]>();
+  for (const providerId of providerIds) {
+    for (const { id, match } of findProvider({ providerId })?.models ?? []) {
+      for (const name of new Set([id, ...exactNamesIn(match)])) {
+        const canonical = canonicalModel(name);
+        byName.set(canonical, [...(byName.get(canonical) ?? []), { providerId, name }]);
+      }
+    }
+  }
+  return byName;
+}
+
+/**
+ * Replaces the price list of this process with a newer one, which is the parsed `data.json` of genai-prices. If that is
+ * not a price list, it throws and changes nothing.
+ */
+export function updatePrices(list: unknown): void {
+  const isProvider = (each: unknown): boolean =>
+    typeof fields(each).id === 'string' && Array.isArray(fields(each).models);
+  if (!Array.isArray(list) || list.length === 0 || !list.every(isProvider)) {
+    throw invalid('the argument of updatePrices()', 'the parsed data.json of genai-prices', typeof list);
+  }
+  const providers: GenaiPrices.Provider[] = list;
+  const { calcPrice, updatePrices } = loadPriceList();
+  // The library checks a model's prices only when they are used, which would be in the path of a request.
+  for (const provider of providers) {
+    for (const model of provider.models) {
+      exactNamesIn(model.match);
+      calcPrice({}, 'any', { provider: { ...provider, models: [{ ...model, match: { equals: 'any' } }] } });
+    }
+  }
+  updatePrices(({ setProviderData }) => setProviderData(providers));
+  providerIds = providers.map(({ id }) => id);
+  listings = index(loadPriceList());
+  listVersion++;
+}
+
+/** The id of the provider that has this name or URL. */
+export function providerNamed(name: string): string | undefined {
+  return loadPriceList().findProvider(name.includes('://') ? { providerApiUrl: name } : { providerId: name })?.id;
+}
+
+/** Unlike `providerNamed`, it takes no part of a name, so that the `meta-llama` of a model's name is no provider. */
+export function isProviderId(name: string): boolean {
+  return providerIds.includes(name);
+}
+
+export function makerOf(model: string): string | undefined {
+  return loadPriceList().findProvider({ modelId: model })?.id;
+}
+
+export function listingsOf(model: string): readonly Listing[] {
+  loadPriceList();
+  return listings!.get(canonicalModel(model)) ?? [];
+}
+
+/** How and when a call is served. */
+export interface Service {
+  readonly tier: string | undefined;
+  readonly region: string | undefined;
+  readonly now: number;
+}
+
+function bandsOf(listed: GenaiPrices.ModelPrice): Tariff['bands'] {
+  const entries = Object.entries(LIST_FIELDS).map(([field, [key, factor = 1]]) => ({
+    field: field as keyof Price,
+    value: listed[key],
+    factor,
+  }));
+  const starts = entries.flatMap(({ value }) =>
+    typeof value === 'object' ? value.tiers.map(({ start }) => start) : [],
+  );
+  return [...new Set([-1, ...starts])]
+    .sort((a, b) => b - a)
+    .map((above) => {
+      const price: Price = {};
+      for (const { field, value, factor } of entries) {
+        if (typeof value === 'number') price[field] = value * factor;
+        else if (value)
+          price[field] = (value.tiers.findLast(({ start }) => start <= above)?.price ?? value.base) * factor;
+      }
+      return { above, price };
+    });
+}
+
+/** One host's prices for a model, if it lists it. It takes tens of microseconds, so callers keep the result. */
+export function listedTariff({ providerId, name }: Listing, { tier, region, now }: Service): Tariff | undefined {
+  const priceContext: GenaiPrices.PriceContext =
+    tier === 'batch' ? { processing: tier } : { service_tier: tier ?? 'default' };
+  const listed = loadPriceList().calcPrice({}, name, { providerId, priceContext, timestamp: new Date(now) });
+  if (!listed) return undefined;
+  const tariff = tariffOf(bandsOf(listed.model_price), 'list', providerId);
+  const isTierListed =
+    listed.provider.models.includes(listed.model) &&
+    listed.model.price_variants?.some(({ when }) => Object.values(when).includes(tier!));
+  const factor = factorFor(providerId, listed.model.id, isTierListed ? undefined : tier, region);
+  return factor === 1 ? tariff : mapPrices(tariff, (price) => scaled(price, factor));
+}
+
+/** Fees for searches are the same in every tier. */
+function scaled(price: Price, factor: number): Price {
+  return Object.fromEntries(
+    Object.entries(price).map(([field, usd]) => [field, field.startsWith('thousand') ? usd : usd * factor]),
+  );
+}
+
+export function unlistedTariff(model: string): Tariff | undefined {
+  const [, providerId, price] = UNLISTED.find(([pattern]) => pattern.test(canonicalModel(model))) ?? [];
+  return price && tariffOf([{ above: -1, price }], 'list', providerId);
+}
+
+/** A call of a usual shape, by which tariffs are compared. */
+const SAMPLE = { inputTokens: 10_000, outputTokens: 1000, cacheReadTokens: 0, cacheWriteTokens: 0 };
+
+export function dearest(tariffs: readonly (Tariff | undefined)[]): Tariff | undefined {
+  const paid = tariffs.filter((tariff): tariff is Tariff => tariff !== undefined && !tariff.isFree);
+  return paid.sort((a, b) => costOf(SAMPLE, b) - costOf(SAMPLE, a))[0];
+}
+
+/** More names than this are not compared, since a client chooses them. */
+const MAX_COMPARED = 20;
+
+/** The dearest of one maker's models. One that the list lacks counts as the dearest of all. */
+export function dearestOf(models: readonly string[]): string | undefined {
+  const names = [...new Set(models)];
+  if (names.length <= 1) return names[0];
+  const { calcPrice } = loadPriceList();
+  const priceOf = (name: string): number => calcPrice({ output_tokens: 1 }, name)?.total_price ?? Number.MAX_VALUE;
+  return names
+    .slice(0, MAX_COMPARED)
+    .map((name) => ({ name, usd: priceOf(name) }))
+    .sort((a, b) => b.usd - a.usd)[0]!.name;
+}

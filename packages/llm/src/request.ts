@@ -1,0 +1,161 @@
+import { type Endpoint, endpointOf } from './endpoint.js';
+import { MIN_STRAY_LENGTH } from './formats/content.js';
+import { type Format, NO_OUTPUT, type OutputCap, type Upload } from './formats/format.js';
+import { detectFormat } from './formats/index.js';
+import { tallyUnknown } from './formats/unknown.js';
+import { type Hints, NO_HINTS } from './hints.js';
+import { fields, isObject, type JsonObject, textOf } from './json.js';
+import { acceptsAnyCap } from './model-limits.js';
+import { factsOf, NEWEST, PARTS } from './models.js';
+import { Tally } from './tally.js';
+import { countTokens } from './text/count.js';
+import { extraTokens } from './text/vocabulary.js';
+import { tierOf } from './usage.js';
+
+/** Counts the tokens of one text, in place of tiktoken and the model's ratio to it. */
+export type TokenCounter = (text: string, model: string | undefined) => number;
+
+const NO_CAP: OutputCap = { tokens: undefined, replies: 1 };
+
+/** The tokens of everything gathered in `tally`. */
+function totalOf(tally: Tally, model: string | undefined, counter: TokenCounter | undefined): number {
+  const { facts, parts, texts } = tally;
+  let total = tally.tokens;
+  for (const part of PARTS) if (parts[part] > 0) total += parts[part] * (facts.overhead[part] ?? 0);
+  if (!counter) return total + countTokens(texts, facts.encoding) * facts.textRatio + extraTokens(texts, facts);
+  for (const text of texts) {
+    const tokens = counter(text, model);
+    if (!(Number.isFinite(tokens) && tokens >= 0)) {
+      throw new TypeError(
+        `tokenweir: countTokens must return a number of at least 0, but gave ${typeof tokens === 'number' ? tokens : typeof tokens}`,
+      );
+    }
+    total += tokens;
+  }
+  return total;
+}
+
+/** What a request says of itself. Only `count` does real work, so callers that need no count can skip it. */
+export class LlmRequest {
+  readonly endpoint: Endpoint;
+  readonly format: Format | undefined;
+  readonly model: string | undefined;
+  readonly #body: unknown;
+  readonly #upload: Upload | undefined;
+  readonly #cap: OutputCap;
+
+  constructor(given: unknown, path = '', upload: Upload | undefined = undefined) {
+    const endpoint = endpointOf(path);
+    const body = given ?? (upload && {});
+    const format = detectFormat(body, endpoint.format);
+    this.#body = body;
+    this.#upload = upload;
+    this.endpoint = endpoint;
+    this.format = format;
+    this.model = endpoint.model ?? format?.modelOf?.(fields(body)) ?? textOf(fields(body).model);
+    if (body === undefined || this.isFree) this.#cap = NO_OUTPUT;
+    else this.#cap = format ? (format.outputCap?.(fields(body), this.model) ?? NO_OUTPUT) : NO_CAP;
+  }
+
+  get replies(): number {
+    return this.#cap.replies;
+  }
+
+  /** Whether it is in a provider's format, on that provider's own path. The body is then what the provider will get. */
+  get isForProvider(): boolean {
+    return this.endpoint.isProviders && this.format === this.endpoint.format;
+  }
+
+  /** Whether providers do not bill for it. */
+  get isFree(): boolean {
+    return this.endpoint.isFree || (this.endpoint.isLookUp && isEmpty(this.#body));
+  }
+
+  /** Whether it is answered at once, with no usage, and its work is done later. */
+  get isBackground(): boolean {
+    return this.format !== undefined && fields(this.#body).background === true;
+  }
+
+  get isBatch(): boolean {
+    return this.format?.isBatch === true;
+  }
+
+  get isStreamed(): boolean {
+    return fields(this.#body).stream === true || this.endpoint.isStreamed;
+  }
+
+  /** Its cap over all its replies, or `undefined` if it states none. */
+  get maxOutputTokens(): number | undefined {
+    const { tokens, replies } = this.#cap;
+    return tokens === undefined ? undefined : Math.min(tokens * replies, Number.MAX_SAFE_INTEGER);
+  }
+
+  /** What it shows of itself without being counted. Whether a cap can be written depends on who asks, and is left false. */
+  hints(model: string | undefined): Hints {
+    const { format } = this;
+    const body = fields(this.#body);
+    const tier = tierOf(body.speed ?? fields(body.serviceTier).type ?? body.serviceTier ?? body.service_tier);
+    return {
+      ...NO_HINTS,
+      replies: this.replies,
+      isFree: this.isFree,
+      units: format?.units?.(body, model, this.#upload),
+      // A cheaper tier counts only once the reply confirms it.
+      tier: format?.isBatch ? 'batch' : tier === 'priority' || tier === 'fast' ? tier : undefined,
+      region: body.inference_geo === 'us' ? 'us' : undefined,
+      thinkingCap: format?.thinkingCap?.(body) ?? 0,
+    };
+  }
+
+  /** Its input, as `model` would count it. */
+  count(model: string | undefined, counter?: TokenCounter): { inputTokens: number; hints: Hints } {
+    const tally = this.tally(model);
+    const hints = this.hints(model);
+    const isText = this.format && !counter && !tally.hasMedia && tally.guessedTokens === 0 && !hints.units;
+    return {
+      inputTokens: Math.round(totalOf(tally, model, counter)),
+      hints: {
+        ...hints,
+        guessedTokens: Math.ceil(tally.guessedTokens),
+        excessTokens: Math.ceil(tally.excessTokens),
+        storedId: tally.storedId,
+        cacheWrite: tally.cacheWrite,
+        thinks: tally.parts.thinking > 0,
+        textKind: isText ? (tally.parts.toolPrompt > 0 ? 'tools' : 'plain') : undefined,
+      },
+    };
+  }
+
+  /** A stated cap can always be lowered. A missing one is added only if the provider is sure to accept it. */
+  canWriteCap(model: string | undefined, inputTokens: number): boolean {
+    const { format, endpoint } = this;
+    if (!format?.withCap || format !== endpoint.format) return false;
+    return this.#cap.tokens !== undefined || (!endpoint.isDeployment && acceptsAnyCap(model, inputTokens));
+  }
+
+  /** The top-level fields that give each reply a cap of `tokens`. Ask `canWriteCap` first. */
+  withCap(tokens: number, model: string | undefined): JsonObject {
+    return this.format!.withCap!(fields(this.#body), tokens, model);
+  }
+
+  /** Gathers its input, as `model` would see it. */
+  tally(model: string | undefined = this.model): Tally {
+    const { format } = this;
+    const tally = new Tally(factsOf(model) ?? format?.defaultFacts ?? NEWEST.openai);
+    if (this.endpoint.isFree) return tally;
+    if (!format) {
+      tallyUnknown(this.#body, tally, 0, new Set());
+      return tally;
+    }
+    const body = fields(this.#body);
+    format.tallyInput(body, tally);
+    tally.cacheControl(body.cache_control);
+    // An app may take a known format with further input of its own.
+    for (const name in body) if (!format.inputFields.has(name)) tally.strings(body[name], 0, MIN_STRAY_LENGTH);
+    return tally;
+  }
+}
+
+function isEmpty(body: unknown): boolean {
+  return body === undefined || (isObject(body) && Object.keys(body).length === 0);
+}

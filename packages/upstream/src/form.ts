@@ -1,0 +1,16 @@
+import type { Upload } from '@tokenweir/llm';
+
+export interface Form {
+  readonly fields: Readonly<Record<string, string>>;
+  readonly upload: Upload;
+}
+
+/** A multipart body's fields, and its first file. Gives nothing for one that is not well formed. */
+export async function formOf(bytes: Buffer, headers: Headers): Promise<Form | undefined> {
+  const form = await new Response(bytes, { headers }).formData().catch(() => undefined);
+  if (!form) return undefined;
+  const entries = [...form];
+  const fields = Object.fromEntries(entries.filter((entry): entry is [string, string] => typeof entry[1] === 'string'));
+  const blob = entries.map(([, value]) => value).find((value) => typeof value !== 'string');
+  return { fields, upload: { bytes: bytes.length, file: blob && Buffer.from(await blob.arrayBuffer()) } };
+}
