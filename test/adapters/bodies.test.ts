@@ -102,7 +102,13 @@ describe.each(frameworks)('$name', (framework) => {
     ['/chat?q=/responses/resp_1', 50],
     ['/v1/responses/resp_1?stream=true', 0],
   ])("a provider's stream in answer to GET %s is charged %i", async (path, used) => {
-    const app = await serve(framework, { limits }, { handler: () => ({ body: chatChunk('Hi') + chatEnd(20, 30) }) });
+    const app = await serve(
+      framework,
+      { limits },
+      {
+        handler: () => ({ headers: { 'content-type': 'text/event-stream' }, body: chatChunk('Hi') + chatEnd(20, 30) }),
+      },
+    );
     await app.post(null, { method: 'GET', path });
     expect(await app.left()).toEqual([1_000_000 - used]);
   });

@@ -99,3 +99,62 @@ test("once an app's own route has ignored the client's cap, a small one no longe
   await Promise.all(Array.from({ length: 50 }, ask));
   expect([app.seen.length, app.warnings.map(({ code }) => code)]).toEqual([5, ['cap_ignored']]);
 });
+
+describe('what a reply says of its price', () => {
+  async function settledAfter(path, body, reply, options = {}) {
+    const app = await serve(frameworks[1], plan({ limits: [{ usd: 1000, per: 'month' }], ...options }), {
+      handler: () => reply,
+    });
+    const settled = collect(app.limiter, 'settle');
+    await app.post(body, { path });
+    await app.idle();
+    return settled[0];
+  }
+  const usage = { input_tokens: 10_000, output_tokens: 1000 };
+  const response = (rest) => ({ body: { object: 'response', model: 'gpt-4.1', usage, ...rest } });
+  const asked = { model: 'gpt-4.1', input: 'hi' };
+
+  test.each([0, 9999])("the model's own words cannot state a cost of %d", async (cost) => {
+    const text = JSON.stringify({ usage: { prompt_tokens: 1, completion_tokens: 1, cost } });
+    const reply = { headers: { 'content-type': 'text/plain' }, body: text + words(500) };
+    const { source, usd } = await settledAfter('/api/chat', { messages }, reply, { estimate: { model: 'gpt-4.1' } });
+    expect(source).toBe('estimated');
+    expect(usd).toBeGreaterThan(0);
+    expect(usd).toBeLessThan(0.01);
+  });
+
+  test('a stream with no usage is priced at the model and tier that it names', async () => {
+    const chunk = { model: 'gpt-4.1', service_tier: 'priority', choices: [{ delta: { content: words(1000) } }] };
+    const reply = { headers: { 'content-type': 'text/event-stream' }, body: `data: ${JSON.stringify(chunk)}\n\n` };
+    const { usd } = await settledAfter('/api/chat', { model: 'gpt-4.1-nano', messages }, reply);
+    expect(usd).toBeCloseTo(0.014, 3);
+  });
+
+  test('echoed metadata is not usage', async () => {
+    const metadata = { usage: { inputTokens: 0, outputTokens: 0 } };
+    expect((await settledAfter('/v1/responses', asked, response({ metadata }))).usd).toBe(0.028);
+  });
+
+  test('searches are charged beside a long output', async () => {
+    const output = Array(20)
+      .fill([{ type: 'web_search_call' }, { type: 'reasoning', encrypted_content: 'x'.repeat(7000) }])
+      .flat();
+    expect((await settledAfter('/v1/responses', asked, response({ output }))).usd).toBe(0.228);
+  });
+
+  test.each(['/v1/videos', '/v1/videos/video_1/remix'])(
+    '%s with no model is charged what the reply names',
+    async (path) => {
+      const reply = { body: { object: 'video', model: 'sora-2', seconds: '12' } };
+      expect((await settledAfter(path, { prompt: 'A weir' }, reply)).usd).toBe(1.2);
+    },
+  );
+
+  test('many cheap models do not hide a dear one in a batch', async () => {
+    const request = (model, max_tokens) => ({ params: { model, max_tokens, messages } });
+    const dear = [request('claude-opus-4-1', 1000)];
+    const padding = Array.from({ length: 20 }, (_, index) => request(`claude-3-haiku-${index}`, 1));
+    const usdOf = async (requests) => (await settledAfter('/v1/messages/batches', { requests }, { body: {} })).usd;
+    expect(await usdOf([...padding, ...dear])).toBeGreaterThan(await usdOf(dear));
+  });
+});

@@ -242,7 +242,7 @@ describe.each(calls)('%s', (_name, path, request, reply, usd, headers = {}) => {
     const app = await serve(
       framework,
       { limits, store: memoryStore() },
-      { handler: () => ({ headers, body: asBody(reply) }) },
+      { handler: () => ({ headers: { 'content-type': 'application/octet-stream', ...headers }, body: asBody(reply) }) },
     );
     const settled = collect(app.limiter, 'settle');
     await (await fetch(app.url + path, post(request))).arrayBuffer();

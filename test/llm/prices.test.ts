@@ -234,3 +234,47 @@ test('updatePrices takes effect at once, and a bad list changes nothing', async 
   await spend('brand-new');
   expect(await left()).toEqual([4.5]);
 });
+
+describe('an entry covers only what it names', () => {
+  const free = { input: 0, output: 0 };
+  test.each([
+    [{ 'groq/gpt-oss-120b': free }, { model: 'gpt-oss-120b', provider: 'cerebras' }],
+    [{ 'azure/gpt-4.1': free }, { model: 'gpt-4.1', provider: 'openai' }],
+    [{ 'gpt-4o-2024-05-13': free }, { model: 'gpt-4o' }],
+    [{ 'gemini-2.5-flash-image': { image: 0.039 } }, { model: 'gemini-2.5-flash-image' }],
+  ])('%j leaves the tokens of %j as they are', (prices, call) => {
+    expect(pricer({ prices }).charge(call).usd).toBe(pricer().charge(call).usd);
+  });
+
+  test('a fee alone is no price', () => {
+    expect(() => pricer({ prices: { 'gpt-4.1': { thousandFileSearches: 2 } } })).toThrow(/\.input/);
+  });
+
+  test.each([
+    'us.anthropic.claude-opus-4-6-v1',
+    'us-gov.anthropic.claude-opus-4-6-v1',
+    'arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-4-6-v1',
+  ])('a plain name covers %s', (model) => {
+    expect(pricer({ prices: { 'claude-opus-4-6': free } }).charge({ model }).usd).toBe(0);
+  });
+});
+
+test.each([
+  [{ totalTokens: 11_000, usd: 0.5 }, 0.5],
+  [{ totalTokens: 11_000, webSearches: 3 }, 0.058],
+  [{ billedAs: [] }, 0.028],
+  [{ billedAs: [{ ...USUAL, usd: 1 }, USUAL] }, 1.028],
+  [{ billedAs: [{ ...USUAL, tier: 'priority' }] }, 0.049],
+  [{ tier: 'priority', billedAs: [{ ...USUAL, model: 'gpt-4.1' }] }, 0.049],
+])('a usage with %j costs %d', (rest, usd) => {
+  expect(pricer().charge({ model: 'gpt-4.1' }, { ...USUAL, ...rest }).usd).toBe(usd);
+});
+
+test('a recording whose tokens are only a guess pays for its length alone', () => {
+  expect(pricer().charge({ model: 'gpt-4o-transcribe' }, { inputTokens: 4000, audioSeconds: 60 }).usd).toBe(0.01);
+});
+
+test("Bedrock's tier is read from its header", () => {
+  const body = JSON.stringify({ usage: USUAL });
+  expect(readUsage(body, { 'X-Amzn-Bedrock-Service-Tier': 'priority' }).tier).toBe('priority');
+});

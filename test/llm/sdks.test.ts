@@ -7,7 +7,7 @@ import { GoogleGenAI } from '@google/genai';
 import { ChatAnthropic } from '@langchain/anthropic';
 import { ChatOpenAI } from '@langchain/openai';
 import { NodeHttpHandler } from '@smithy/node-http-handler';
-import { generateText } from 'ai';
+import { embed, generateText } from 'ai';
 import { generateText as generateText5 } from 'ai5';
 import OpenAI from 'openai';
 import { expect, test } from 'vitest';
@@ -163,6 +163,36 @@ test.each(sdks)('settle and add take a response from %s, and its usage', async (
     await limiter.run({ model }, (lease) => lease.add(report));
   }
   expect(settled).toMatchObject(Array(field ? 4 : 2).fill({ ...expected, source: 'reported' }));
+});
+
+const longCache = {
+  ...message.usage,
+  cache_creation: { ephemeral_1h_input_tokens: 1000 },
+  server_tool_use: { web_search_requests: 5 },
+};
+const aiClaude = (baseURL) => generateText({ model: createAnthropic({ baseURL, apiKey })(claude), prompt });
+
+test.each([
+  ["Claude's cache and searches", { ...message, usage: longCache }, aiClaude, 0.0872],
+  ['those in its usage alone', { ...message, usage: longCache }, async (url) => (await aiClaude(url)).usage, 0.0872],
+  [
+    "OpenAI's tier",
+    { ...chatReply(10_000, 1000), service_tier: 'priority' },
+    (baseURL) => generateText({ model: createOpenAI({ baseURL, apiKey }).chat('gpt-4.1'), prompt }),
+    0.049,
+  ],
+  [
+    'an embedding',
+    { model: 'text-embedding-3-small', data: [{ embedding: [1] }], usage: { prompt_tokens: 1e6 } },
+    (baseURL) => embed({ model: createOpenAI({ baseURL, apiKey }).embedding('text-embedding-3-small'), value: prompt }),
+    0.02,
+  ],
+])("the AI SDK's result is charged for %s", async (_name, reply, ask, usd) => {
+  const provider = await startProvider(() => [200, reply]);
+  const { limiter } = setUp([{ tokens: 1e7 }]);
+  const settled = collect(limiter, 'settle');
+  await limiter.run({ model: claude }, async (lease) => lease.settle(await ask(provider.url)));
+  expect(settled[0].usd).toBe(usd);
 });
 
 test("the AI SDK's result is the same call as the one that upstream saw", async () => {

@@ -4,13 +4,14 @@ import {
   type Hints,
   LlmRequest,
   NO_HINTS,
-  type ReportedUsage,
   type ResponseReader,
   type TokenCounter,
 } from '@tokenweir/llm';
 import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
 import { routeLike } from './route.js';
+
+const PROSE_TYPE = /^\s*text\/(plain|html|markdown)/i;
 
 /** What one request's body shows. It is worked out once, however many limiters and routes ask. */
 export class Inspection {
@@ -57,12 +58,17 @@ export class Inspection {
   /** Names the route by its URL, which is all that is known of it before the router has run. */
   readonly route = (): string => routeLike(this.#url).toLowerCase().replace(/\/$/, '');
 
-  /** The usage in the response, if it is this request's. Any other API may mean something else by "usage". */
-  usageIn(reader: ResponseReader): ReportedUsage | undefined {
-    const { isReplay } = this.#request.endpoint;
+  /** Whether the response can be taken for a provider's reply to this request. Any other API may mean something else by "usage". */
+  isProvidersReply(reader: ResponseReader): boolean {
+    const {
+      isForProvider,
+      endpoint: { isReplay },
+    } = this.#request;
+    // Text from an app's own route may be the model's words, and a client can have those spell out any usage.
+    if (!isForProvider && PROSE_TYPE.test(String(reader.header?.('content-type')))) return false;
     // `EventSource` cannot send a body. A provider's stream is new output, unless it replays a stored response.
     const isEventSource = this.bytes === 0 && this.#body.content === undefined && reader.isEventStream && !isReplay;
-    return this.isKnownFormat || isEventSource ? reader.usage() : undefined;
+    return this.isKnownFormat || isEventSource;
   }
 
   /** `given` is the app's own estimate, which wins field by field. */

@@ -7,6 +7,8 @@ export interface Reply {
   readonly reader: ResponseReader | undefined;
   /** The usage in it, if that is this call's. */
   readonly usage: ReportedUsage | undefined;
+  /** Whether a provider wrote it, so that the model which it names is the one that served. */
+  readonly isProviders: boolean;
   readonly isStream: boolean;
   readonly isBackground: boolean;
   /** A provider's batch runs later, and nothing here sees its replies. */
@@ -33,5 +35,11 @@ export function outcomeOf(reply: Reply): Outcome {
   // A stream stops when its reader leaves, but a whole reply is produced all the same.
   if (wasCut && !isStream && outputTokens === 0) return UNSEEN;
   const silentMs = isStream ? (reader?.answeredAt ?? endedAt) - askedAt : 0;
-  return { kind: 'unreported', outputTokens, silentMs, soFar: usage };
+  return {
+    kind: 'unreported',
+    outputTokens,
+    silentMs,
+    soFar: usage,
+    served: reply.isProviders ? reader?.served() : undefined,
+  };
 }

@@ -9,7 +9,8 @@ export function outcomeOfResponse(
   inspection: Inspection | undefined,
   lease: MeteredLease,
 ): Outcome {
-  const usage = wholeReader && inspection?.usageIn(wholeReader);
+  const isProviders = wholeReader !== undefined && inspection?.isProvidersReply(wholeReader) === true;
+  const usage = isProviders ? wholeReader.usage() : undefined;
   const isStream = wholeReader?.isEventStream || (inspection?.asksForStream ?? false);
   if (!usage && status !== undefined && status >= 400) return FAILED;
   if (!usage && status === undefined && !isStream) return UNSEEN;
@@ -24,6 +25,7 @@ export function outcomeOfResponse(
   return outcomeOf({
     reader,
     usage,
+    isProviders,
     isStream,
     isBackground,
     isBatch: inspection?.isBatch ?? false,

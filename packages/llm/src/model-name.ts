@@ -3,12 +3,12 @@ import { LRUCache } from 'lru-cache';
 /** No real name is longer. Clients choose the name, so the work spent on it is bounded. */
 export const MAX_NAME_LENGTH = 200;
 
-/** `openai/`, `models/`, `openai:` and Bedrock's `us.anthropic.`. */
+/** `openai/`, `models/`, an ARN's beginning or `openai:`, then perhaps Bedrock's `us.anthropic.`. */
 const PROVIDER_PREFIX =
-  /^(?:.*\/|(?:openai|azure|anthropic|google|groq):|(?:[a-z]+\.)?(?:anthropic|openai|amazon|meta|mistral|cohere)\.)/;
-/** `-2025-04-14`, `-20250514`, `@20250514`, `-0613`, `-001` and `-latest`, then perhaps Bedrock's `-v1:0`. */
+  /^(?:.*\/|(?:openai|azure|anthropic|google|groq):)?(?:(?:[a-z-]+\.)?(?:anthropic|openai|amazon|meta|mistral|cohere)\.)?/;
+/** `-2025-04-14`, `-20250514`, `@20250514`, `-0613`, `-001` and `-latest`, then perhaps Bedrock's `-v1:0` or `-v1`. */
 const RELEASE_SUFFIX =
-  /(?:[-@](?:20\d\d-?\d\d-?\d\d|(?:0[1-9]|1[0-2])[0-3]\d|(?<=^gemini.*)00\d|latest))?(?:-v\d:\d)?$/;
+  /(?:[-@](?:20\d\d-?\d\d-?\d\d|(?:0[1-9]|1[0-2])[0-3]\d|(?<=^gemini.*)00\d|latest))?(?:-v\d:\d|(?<=^claude-[a-z]+-\d(?:-\d)?)-v\d)?$/;
 /** OpenRouter's ways of routing a call, which all reach the same model. */
 const ROUTING_SUFFIX = /(?::(?:nitro|floor|online|exacto))+$/;
 /** The dash of `4-5`, but not of `3-8b` or `4-1106`. */

@@ -47,7 +47,7 @@ export class LlmRequest {
   constructor(given: unknown, path = '', upload: Upload | undefined = undefined) {
     const endpoint = endpointOf(path);
     const body = given ?? (upload && {});
-    const format = detectFormat(body, endpoint.format);
+    const format = detectFormat(body, endpoint.format, upload);
     this.#body = body;
     this.#upload = upload;
     this.endpoint = endpoint;

@@ -10,23 +10,49 @@ export function usageFromSdk(value: unknown): UsageReading {
   if (!isObject(value)) return undefined;
   if (Array.isArray(value.steps) && value.totalUsage) return ofSteps(value.steps.map((step) => ofStep(fields(step))));
   if (isObject(value.usage) && isObject(value.response) && 'finishReason' in value) return ofStep(value);
+  if ((value.embedding ?? value.embeddings) && fields(value.usage).tokens) return ofEmbeddings(value);
   if (isObject(value.usage_metadata)) return ofLangChainMessage(value);
   if (value.body instanceof Uint8Array) return readUsage(value.body);
-  return usageIn(value, undefined) ?? ofUsageObject(value);
+  return usageIn(value, undefined) ?? withDetails(ofUsageObject(value), ofUsageObject(fields(value.raw)));
+}
+
+/** An SDK keeps less than the provider said, such as how long a cache is kept. The provider's own words fill that in. */
+function withDetails(usage: UsageReading, providers: UsageReading): UsageReading {
+  if (!usage || !providers || providers.outputTokens !== usage.outputTokens) return usage;
+  if (providers.inputTokens !== usage.inputTokens) return usage;
+  return { ...providers, ...usage, model: usage.model ?? providers.model };
+}
+
+/** What the AI SDK's `embed` and `embedMany` give. */
+function ofEmbeddings({ usage, response }: JsonObject): UsageReading {
+  return makeUsage({ inputTokens: fields(usage).tokens, model: fields(fields(response).body).model });
 }
 
 /** A bare usage object is read as the reply that it came from. It may have been spread beside a `model` and an `id`. */
 function ofUsageObject(usage: JsonObject): UsageReading {
   const { model, id, tier } = usage;
-  const type = 'cache_read_input_tokens' in usage ? 'message' : undefined;
+  const type = 'cache_read_input_tokens' in usage || 'speed' in usage ? 'message' : undefined;
   return usageIn(
     { type, model, id, service_tier: tier, usage, usageMetadata: usage, modelVersion: model, responseId: id },
     undefined,
   );
 }
 
-/** One step of the AI SDK. */
-function ofStep({ usage, response, providerMetadata }: JsonObject): UsageReading {
+/** One step of the AI SDK. It has the provider's whole reply, or for a stream at least the provider's usage object. */
+function ofStep(step: JsonObject): UsageReading {
+  const whole = usageIn(fields(fields(step.response).body), undefined);
+  const usage = withDetails(ofStepsOwnFigures(step), whole ?? ofUsageObject(fields(fields(step.usage).raw)));
+  const webSearches = items(step.content).filter(isWebSearch).length;
+  return usage && !whole && webSearches > 0 ? { webSearches, ...usage } : usage;
+}
+
+/** The provider's own tool also opens and reads pages, for which there is no fee. */
+function isWebSearch(part: unknown): boolean {
+  const { type, providerExecuted, output } = fields(part);
+  return type === 'tool-result' && providerExecuted === true && fields(fields(output).action).type === 'search';
+}
+
+function ofStepsOwnFigures({ usage, response, providerMetadata }: JsonObject): UsageReading {
   const { modelId: model, id } = fields(response);
   const { anthropic, bedrock, openai, openrouter } = fields(providerMetadata);
   const known = { model, id, tier: fields(openai).serviceTier, usd: fields(fields(openrouter).usage).cost };
@@ -46,10 +72,12 @@ function ofSteps(steps: readonly UsageReading[]): UsageReading {
 }
 
 function ofLangChainMessage({ id, usage_metadata, response_metadata }: JsonObject): UsageReading {
-  const { model_name, model, service_tier: tier, usage, type } = fields(response_metadata);
-  // Anthropic's own figures say more than LangChain's, such as how long a cache is kept.
-  const isAnthropics = type === 'message' && items(usage).length > 0;
-  return isAnthropics
-    ? usageIn({ type, id, model, usage }, undefined)
-    : readUsageFields(fields(usage_metadata), { id, model: model_name ?? model, tier });
+  const { model_name, model, service_tier: tier, usage } = fields(response_metadata);
+  const own = readUsageFields(fields(usage_metadata), { id, model: model_name ?? model, tier });
+  if (!own) return own;
+  // For a stream it keeps Anthropic's details without Anthropic's totals.
+  const uncached = (own.inputTokens ?? 0) - own.cacheReadTokens - own.cacheWriteTokens;
+  const isAnthropics = fields(response_metadata).model_provider === 'anthropic';
+  const totals = isAnthropics && { input_tokens: uncached, output_tokens: own.outputTokens };
+  return withDetails(own, ofUsageObject({ ...fields(usage), ...totals }));
 }

@@ -104,7 +104,7 @@ export function tierOf(name: unknown): string | undefined {
   return text ? (/priority|flex|fast|batch/.exec(text)?.[0] ?? 'standard') : undefined;
 }
 
-/** Usage from a provider's figures. It is `null` if the totals are nonsense, while a detail that is nonsense is left out. */
+/** Usage from a provider's figures. It is `null` if a total or a cached count is nonsense. Any other detail that is nonsense is left out. */
 export function makeUsage(figures: { [Name in keyof Usage]?: unknown }): ReportedUsage | null {
   const input = reportedCount(figures.inputTokens);
   const outputTokens = Math.ceil(reportedCount(figures.outputTokens) ?? 0);

@@ -41,6 +41,7 @@ export async function attempt(
     return outcomeOf({
       reader,
       usage: reader.usage(),
+      isProviders: true,
       isStream,
       isBackground,
       isBatch,

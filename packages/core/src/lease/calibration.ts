@@ -43,9 +43,11 @@ export class Calibration {
     if (!this.#byKey) return counted;
     const kind = kindOf(call);
     const isKnownWell = isFitted(caller.model);
+    // It takes more samples to overrule an estimate that was fitted to the model.
+    const [leastOwn, leastShared] = isKnownWell ? [SAMPLES, SAMPLES] : [1, MIN_KEYS];
     const samples =
-      nearest(this.#byKey.get(`${kind} ${shorten(caller.key)}`), counted, isKnownWell ? SAMPLES : 1) ??
-      nearest(this.#shared!.get(kind), counted, isKnownWell ? SAMPLES : MIN_KEYS);
+      nearest(this.#byKey.get(`${kind} ${shorten(caller.key)}`), counted, leastOwn) ??
+      nearest(this.#shared!.get(kind), counted, leastShared);
     if (!samples || (isKnownWell && samples.some(isClose))) return counted;
 
     const predictions = samples.map((sample) => predict(counted, sample)).sort((a, b) => a - b);

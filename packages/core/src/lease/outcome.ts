@@ -21,6 +21,7 @@ export type Outcome =
       readonly outputTokens: number;
       readonly silentMs: number;
       readonly soFar?: ReportedUsage;
+      readonly served?: Pick<Usage, 'model' | 'tier'>;
     }
   /** It carries on at the provider, which will give its usage to a poll of `id`. */
   | { readonly kind: 'background'; readonly id: string | undefined }
@@ -62,7 +63,7 @@ export function recordOf(
       // The provider's figure stands unless the stream clearly went on after it.
       if (soFar && outputTokens <= soFar.outputTokens * 2) return record(soFar, 'report');
       return record(
-        { ...(soFar ?? { ...NO_USAGE, ...units, inputTokens: likelyInput(call) }), outputTokens },
+        { ...(soFar ?? { ...NO_USAGE, ...units, ...outcome.served, inputTokens: likelyInput(call) }), outputTokens },
         'estimate',
       );
     }

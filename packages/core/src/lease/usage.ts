@@ -41,10 +41,15 @@ export function readReport(report: UsageReport): Partial<ReportedUsage> {
       "an object with inputTokens or outputTokens, or an SDK's response with its usage",
       given ? Object.keys(given) : report,
     );
-  // A provider may be given beside an SDK's usage. The one in OpenRouter's replies is only where it routed the call.
-  return usage === given || typeof given.provider !== 'string' || 'choices' in given
-    ? usage
-    : { ...usage, provider: given.provider };
+  return usage === given ? usage : { ...usage, ...addedTo(given) };
+}
+
+/** Our own fields that were written beside an SDK's usage, as in `{ ...result.usage, usd }`. */
+function addedTo(report: Readonly<Record<string, unknown>>): Partial<ReportedUsage> {
+  const counts = ['usd', ...USAGE_DETAILS].filter((name) => typeof report[name] === 'number');
+  // The `provider` in OpenRouter's replies is only where it routed the call.
+  const texts = 'choices' in report ? [] : ['provider', 'region'].filter((name) => typeof report[name] === 'string');
+  return Object.fromEntries([...counts, ...texts].map((name) => [name, report[name]]));
 }
 
 /** Checks a report and fills in what it leaves out. Its model stays as it is spelt. */

@@ -17,10 +17,13 @@ export class BodyReader {
   #decompressed: ResponseReader | undefined;
   #isText = true;
 
-  constructor(encoding: unknown, now: () => number) {
+  /** `header` gives a header of the response, by its name in lower case. */
+  constructor(header: (name: string) => unknown, now: () => number) {
     this.#plain = new ResponseReader(now);
-    this.#decompressor = Decompressor.for(encoding, MAX_DECOMPRESSED_BYTES, (bytes) => {
+    this.#plain.header = header;
+    this.#decompressor = Decompressor.for(header('content-encoding'), MAX_DECOMPRESSED_BYTES, (bytes) => {
       this.#decompressed ??= new ResponseReader(now);
+      this.#decompressed.header = header;
       this.#decompressed.write(bytes);
     });
   }

@@ -114,7 +114,10 @@ export class NodeExchange implements Exchange, BodyObserver {
 
   onChunk(chunk: Chunk): void {
     if (!this.#readsBody) return;
-    this.#body ??= new BodyReader(this.#header('content-encoding'), () => this.#clock.now());
+    this.#body ??= new BodyReader(
+      (name) => this.#header(name),
+      () => this.#clock.now(),
+    );
     this.#body.write(chunk);
   }
 
@@ -175,7 +178,6 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#cancelGrace?.();
     this.#cancelGrace = undefined;
     andThen(this.#body?.read(), (reader) => {
-      if (reader) reader.header = (name) => this.#header(name);
       if (!this.#hasLeft || this.#response.writableEnded) reader?.end();
       this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader, at: this.#closedAt });
     });

@@ -9,7 +9,7 @@ const SLICE_BYTES = 256 * 1024;
 export interface Form {
   /** The last field of that name. */
   readonly model: string | undefined;
-  /** Its short fields, which may be settings such as `n`. */
+  /** The beginning of each of its fields, which may be settings such as `n`. */
   readonly fields: Readonly<Record<string, string>>;
   /** The contents of its other fields, and of its files. */
   readonly parts: readonly Buffer[];
@@ -30,7 +30,7 @@ export async function readForm(bytes: Buffer, contentType: string): Promise<Form
     limits: { parts: MAX_PARTS, fieldSize: Infinity },
   })
     .on('field', (name, value) => {
-      if (value.length <= MAX_SETTING_LENGTH) fields[name] = value;
+      fields[name] = value.slice(0, MAX_SETTING_LENGTH);
       if (name === 'model') model = value;
       else parts.push([Buffer.from(value)]);
     })

@@ -82,7 +82,8 @@ export const bedrockConverse: Format = {
   thinkingCap: (body) => (thinkingOf(body).budget_tokens ? LEAST_CLAUDE_THINKING + 1 : 0),
 
   readUsage(document) {
-    const { usage, serviceTier } = fields(fields(document.metadata).usage ? document.metadata : document);
+    // A stream's last event is wrapped in `metadata`. In a whole reply, that field may be the client's own, echoed.
+    const { usage, serviceTier } = fields('usage' in document ? document : document.metadata);
     return fields(usage).inputTokens === undefined
       ? undefined
       : readUsageFields(fields(usage), { tier: fields(serviceTier).type });

@@ -1,6 +1,6 @@
 import { fields, isObject, items, type JsonObject } from '../json.js';
 import { NEWEST } from '../models.js';
-import { makeUsage, type ReportedUsage, reportedCount, sumOfCounts, type UsageReading } from '../usage.js';
+import { makeUsage, type ReportedUsage, reportedCount, sumOfCounts, tierOf, type UsageReading } from '../usage.js';
 import { anthropicMessages } from './anthropic.js';
 import { bedrockConverse } from './bedrock-converse.js';
 import { type Format, largest, NO_OUTPUT } from './format.js';
@@ -54,14 +54,17 @@ function withBedrocksCounts(
 export function usageInHeaders(header: (name: string) => unknown, inBody: ReportedUsage | undefined): UsageReading {
   const count = (kind: string): unknown => header(`x-amzn-bedrock-${kind}-token-count`);
   const input = count('input');
-  if (input === undefined || input === null) return undefined;
+  const tier = tierOf(header('x-amzn-bedrock-service-tier'));
+  const known = inBody && tier ? { ...inBody, tier } : inBody;
+  if (input === undefined || input === null) return known;
   const counts = {
     input,
     output: count('output'),
     read: count('cache-read-input'),
     written: count('cache-write-input'),
   };
-  return withBedrocksCounts(counts, inBody);
+  const usage = withBedrocksCounts(counts, known);
+  return usage && tier ? { ...usage, tier } : usage;
 }
 
 /** Bedrock's InvokeModel, which takes each model's own body. */

@@ -17,7 +17,7 @@ export interface Upload {
   /** The size of the whole form, which stands in for a file that something else has read. */
   readonly bytes: number;
   readonly file?: Buffer | undefined;
-  /** The form's short fields. */
+  /** The beginning of each of the form's other fields. */
   readonly fields?: JsonObject | undefined;
 }
 
@@ -31,7 +31,7 @@ export interface Format {
   /** For a model whose name tells nothing. */
   readonly defaultFacts: ModelFacts;
   /** Whether a body at its path is in this format. By default, one that has any of the `inputFields` is. */
-  accepts?(body: JsonObject): boolean;
+  accepts?(body: JsonObject, upload: Upload | undefined): boolean;
   /** Whether `body` is in this format, where the path does not tell. */
   resembles?(body: JsonObject): boolean;
   /** The model, if the body does not have it in `model`. */

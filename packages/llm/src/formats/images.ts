@@ -18,15 +18,19 @@ export const images: Format = {
 
 export const videos: Format = {
   name: 'videos',
-  path: /\/videos(\/generations)?$/,
+  path: /\/videos(\/generations|\/[^/]+\/remix)?$/,
   inputFields: images.inputFields,
   defaultFacts: NEWEST.openai,
   // Many apps have videos of their own.
-  accepts: ({ model, prompt, texts }) => typeof model === 'string' && (prompt ?? texts) !== undefined,
+  accepts: ({ prompt }, upload) => (prompt ?? upload?.fields?.prompt) !== undefined,
   tallyInput: images.tallyInput,
   units: (body, _model, upload) => ({
     videoSeconds: largest(body.seconds, body.duration, upload?.fields?.seconds) ?? DEFAULT_VIDEO_SECONDS,
   }),
+
+  /** A request may leave its model and length to the provider, whose reply names both. */
+  readUsage: ({ object, id, model, seconds }) =>
+    object === 'video' ? makeUsage({ id, model, videoSeconds: seconds }) : undefined,
 };
 
 /** Mistral's OCR. */

@@ -7,7 +7,7 @@ import { bedrockConverse } from './bedrock-converse.js';
 import { bedrockInvoke } from './bedrock-invoke.js';
 import { cohereChat } from './cohere.js';
 import { embeddings } from './embeddings.js';
-import type { Format } from './format.js';
+import type { Format, Upload } from './format.js';
 import { gemini, geminiEmbeddings } from './gemini.js';
 import { geminiInteractions } from './gemini-interactions.js';
 import { images, ocr, videos } from './images.js';
@@ -49,9 +49,9 @@ function hasInput(body: JsonObject, format: Format): boolean {
 }
 
 /** `served` is the format that the request's path stands for, if any. */
-export function detectFormat(body: unknown, served: Format | undefined): Format | undefined {
+export function detectFormat(body: unknown, served: Format | undefined, upload?: Upload): Format | undefined {
   if (!isObject(body)) return undefined;
-  if (served && (served.accepts?.(body) ?? hasInput(body, served))) return served;
+  if (served && (served.accepts?.(body, upload) ?? hasInput(body, served))) return served;
   return FORMATS.find((format) => format.resembles?.(body));
 }
 

@@ -72,14 +72,17 @@ export function readUsageFields(
   const audio = reportedCount(details.audio_tokens ?? details.audio ?? usage.inputAudioTokens) || 0;
 
   // What the total has beyond the input and output is cached input, audio or reasoning. Its size tells which.
+  // With 100 in, 10 out and 900 cached, a total of 1,010 shows that the cached tokens are not in the 100.
   const rest = Math.max((total || 0) - (input ?? 0) - (output ?? 0), 0);
   const restIsInput = rest > 0 && [read, read + written, audio, read + written + audio].includes(rest);
   const hasBesideNames = (readBeside ?? writtenBeside) !== undefined;
+  // Without a total, the names tell, as in `{ input_tokens: 100, cache_read_input_tokens: 900 }`. So does a count of
+  // cached tokens that is larger than the input.
   const isBeside =
     isCacheBeside ||
     (hasBesideNames && usage.prompt_tokens === undefined && !readInside && !writtenInside) ||
     ((hasBesideNames || usage.cachedInputTokens !== undefined) && read > (input ?? 0));
-  // LiteLLM has counted reads inside the input, and writes beside it.
+  // LiteLLM has counted reads inside the input, and writes beside it: 1,000 in, of which 900 were read, and 500 written.
   const missingWrites = writtenBeside && read + written > (input ?? 0) ? written : 0;
   const missing = restIsInput ? rest : isBeside ? read + written : missingWrites;
 

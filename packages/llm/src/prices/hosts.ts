@@ -42,7 +42,9 @@ export function hostIn(model: string): string | undefined {
 /** The model's prices at one host: by its name as it is, then without its prefixes, then by any other spelling. */
 function tariffAt(providerId: string, model: string, service: Service): Tariff | undefined {
   const others = listingsOf(model).filter((listing) => listing.providerId === providerId);
-  const names = [model, splitHost(model)?.[1], model.split('/').at(-1), ...others.map(({ name }) => name)];
+  // An ARN ends in the id, and a looser match of the whole would miss that id's region.
+  const id = model.replace(/^arn:.*\//, '');
+  const names = [id, splitHost(model)?.[1], model.split('/').at(-1), ...others.map(({ name }) => name)];
   for (const name of new Set(names)) {
     const tariff = name && listedTariff({ providerId, name }, service);
     if (tariff) return tariff;

@@ -3,8 +3,8 @@
 import { createRequire } from 'node:module';
 import type * as GenaiPrices from '@pydantic/genai-prices';
 import { invalid } from '@tokenweir/common';
-import { fields } from '../json.js';
-import { canonicalModel } from '../model-name.js';
+import { fields, isObject } from '../json.js';
+import { canonicalModel, UNREADABLE_MODEL } from '../model-name.js';
 import { costOf, mapPrices, type Price, type Tariff, tariffOf } from './tariff.js';
 import { factorFor, UNLISTED } from './unlisted.js';
 
@@ -82,8 +82,11 @@ function index({ findProvider }: typeof GenaiPrices): Map<string, Listing[]> {
  * not a price list, it throws and changes nothing.
  */
 export function updatePrices(list: unknown): void {
-  const isProvider = (each: unknown): boolean =>
-    typeof fields(each).id === 'string' && Array.isArray(fields(each).models);
+  const isModel = (each: unknown): boolean => typeof fields(each).id === 'string' && isObject(fields(each).match);
+  const isProvider = (each: unknown): boolean => {
+    const { id, models } = fields(each);
+    return typeof id === 'string' && Array.isArray(models) && models.every(isModel);
+  };
   if (!Array.isArray(list) || list.length === 0 || !list.every(isProvider)) {
     throw invalid('the argument of updatePrices()', 'the parsed data.json of genai-prices', typeof list);
   }
@@ -184,17 +187,15 @@ export function dearest(tariffs: readonly (Tariff | undefined)[]): Tariff | unde
   return paid.sort((a, b) => costOf(SAMPLE, b) - costOf(SAMPLE, a))[0];
 }
 
-/** More names than this are not compared, since a client chooses them. */
+/** A client chooses the names, so more than this are not compared. They count as a model that could be any. */
 const MAX_COMPARED = 20;
 
 /** The dearest of one maker's models. One that the list lacks counts as the dearest of all. */
 export function dearestOf(models: readonly string[]): string | undefined {
   const names = [...new Set(models)];
   if (names.length <= 1) return names[0];
+  if (names.length > MAX_COMPARED) return UNREADABLE_MODEL;
   const { calcPrice } = loadPriceList();
   const priceOf = (name: string): number => calcPrice({ output_tokens: 1 }, name)?.total_price ?? Number.MAX_VALUE;
-  return names
-    .slice(0, MAX_COMPARED)
-    .map((name) => ({ name, usd: priceOf(name) }))
-    .sort((a, b) => b.usd - a.usd)[0]!.name;
+  return names.map((name) => ({ name, usd: priceOf(name) })).sort((a, b) => b.usd - a.usd)[0]!.name;
 }

@@ -51,17 +51,19 @@ export class Pricing {
     if (usage.usd !== undefined && source !== 'prices') {
       return { picodollars: Math.round(usage.usd * 1e12), source: 'provider', provider: undefined };
     }
-    if (!usage.billedAs) return { picodollars: costOf(usage, tariff), source, provider };
-    let picodollars = 0;
-    for (const part of usage.billedAs) {
-      const isOtherModel = part.model !== undefined && part.model !== usage.model;
-      const ofPart = { modelId: undefined, provider: usage.provider ?? call.provider, hints: call.hints };
-      picodollars += costOf(
-        part,
-        isOtherModel ? this.tariffOf(ofPart, { region: usage.region, ...part, tier: part.tier ?? 'standard' }) : tariff,
-      );
-    }
+    if (!usage.billedAs?.length) return { picodollars: costOf(usage, tariff), source, provider };
+    const picodollars = usage.billedAs.reduce((sum, part) => sum + this.#costOfPart(call, usage, part), 0);
     return { picodollars, source, provider };
+  }
+
+  /** A part was served as the whole was, unless it says otherwise. Another model does not share the whole's tier. */
+  #costOfPart(call: PricedCall, whole: Usage, part: Usage): number {
+    const { provider, region, tier } = whole;
+    const { model = whole.model } = part;
+    const isSameModel = !part.model || canonicalModel(part.model) === canonicalModel(whole.model ?? call.modelId ?? '');
+    return isSameModel
+      ? this.costOf(call, { provider, region, tier, ...part, model }).picodollars
+      : this.costOf({ ...call, modelId: undefined }, { provider, region, tier: 'standard', ...part }).picodollars;
   }
 
   /** The prices for a call. What its reply says of how it was `served` comes before what it asked for. */
@@ -88,6 +90,14 @@ export class Pricing {
     return isClientsWord && tariff.isFree ? this.#fallbackFor(undefined) : tariff;
   }
 
+  /**
+   * `requested` is the model in the request, and `answered` the one in the reply. The first of these is the tariff:
+   * 1. The user's price for the very spelling that was requested, if the reply names the same model.
+   * 2. The user's price for the model that served.
+   * 3. The user's price for a requested name that the list lacks. That is a deployment or an alias.
+   * 4. The list's price for the model that served.
+   * 5. The user's price for the model that was requested, then the list's, then the fallback.
+   */
   #find(
     requested: string | undefined,
     answered: string | undefined,
@@ -102,14 +112,13 @@ export class Pricing {
     const listed = (model: string | undefined, how = service): Tariff | undefined =>
       model ? findTariff(model, host, how) : undefined;
     const own = (model: string | undefined, listedAs = model): Tariff | undefined => {
-      const price = this.#own.find(model, host);
+      const price = this.#own.find(model, host, service);
       return (
         price &&
         overriding(price, listed(listedAs, { ...service, tier: undefined, region: undefined }), listed(listedAs))
       );
     };
 
-    // A name that only the user has priced is a deployment or an alias, whose price covers whatever serves it.
     const aliased = (): Tariff | undefined =>
       served !== requested && !listed(requested) ? own(requested, served) : undefined;
     const exact = isSame && this.#own.has(requested) ? own(requested) : undefined;
@@ -135,7 +144,7 @@ export class Pricing {
   #fallbackFor(model: string | undefined): Tariff {
     const subject = model === undefined ? 'A call that names no model' : `The model ${JSON.stringify(model)}`;
     const message =
-      `${subject} has no price, so it is charged the fallback, which is $${FALLBACK_PRICE.input} and $${FALLBACK_PRICE.output} ` +
+      `${subject} has no price, so unless its reply states a cost it is charged the fallback, which is $${FALLBACK_PRICE.input} and $${FALLBACK_PRICE.output} ` +
       "per million input and output tokens. Name the model, or add it to the limiter's prices.";
     this.#warn('unpriced_model', message, model && canonicalModel(model));
     return FALLBACK;

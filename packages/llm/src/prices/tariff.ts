@@ -46,10 +46,12 @@ const UNIT_PRICES: Readonly<Record<UnitCount, readonly [keyof Price, number]>> =
   rerankSearches: ['thousandRerankSearches', 1000],
 };
 
+export const UNIT_FIELDS: readonly (keyof Price)[] = UNIT_COUNTS.map((unit) => UNIT_PRICES[unit][0]);
+
 export const PRICE_FIELDS: readonly (keyof Price)[] = [
   ...INPUT_PRICES,
   ...OUTPUT_PRICES,
-  ...UNIT_COUNTS.map((unit) => UNIT_PRICES[unit][0]),
+  ...UNIT_FIELDS,
   'thousandWebSearches',
   'thousandFileSearches',
   'thousandRequests',
@@ -77,13 +79,18 @@ export interface Tariff {
   /** The host whose price it is. */
   readonly provider: string | undefined;
   readonly isFree: boolean;
+  /** Whether work that is counted in other units pays for those alone, and not for its tokens too. */
+  readonly unitsCoverTokens?: boolean;
 }
 
 export function tariffOf(bands: Tariff['bands'], source: Tariff['source'], provider?: string): Tariff {
   return { bands, source, provider, isFree: bands.every(({ price }) => !Object.values(price).some(Boolean)) };
 }
 
-export const FALLBACK: Tariff = tariffOf([{ above: -1, price: FALLBACK_PRICE }], 'fallback');
+export const FALLBACK: Tariff = {
+  ...tariffOf([{ above: -1, price: FALLBACK_PRICE }], 'fallback'),
+  unitsCoverTokens: true,
+};
 
 /** The same tariff with each band's prices changed. */
 export function mapPrices(
@@ -113,10 +120,19 @@ export function costOf(usage: Usage, tariff: Tariff): number {
   if (tariff.isFree) return 0;
   const price = priceFor(tariff, usage.inputTokens / (usage.requests ?? 1));
   const hasUnits = UNIT_COUNTS.some((unit) => usage[unit]);
-  // The fallback for such work covers its tokens too.
-  const tokens = hasUnits && tariff.source === 'fallback' ? 0 : tokensCost(usage, price);
-  const units = hasUnits ? unitsCost(usage, price, tariff) : 0;
+  const isByUnit = hasUnits && (tariff.unitsCoverTokens || !canPayInTokens(usage, price));
+  const tokens = isByUnit ? 0 : tokensCost(usage, price);
+  const units = hasUnits ? unitsCost(usage, isByUnit ? { ...FALLBACK_PRICE, ...price } : price) : 0;
   return Math.round(tokens * 1e6 + (units + feesOf(usage, price)) * 1e12);
+}
+
+/** Whether a usage that has other units too has the tokens that its model bills. Otherwise its tokens are only a guess. */
+function canPayInTokens(usage: Usage, price: Price): boolean {
+  // Reranking has no output, so its input is all that there is to know.
+  const isKnown = usage.outputTokens > 0 || usage.rerankSearches !== undefined;
+  return (
+    price.input !== undefined && (isKnown || UNIT_COUNTS.every((unit) => !usage[unit] || UNIT_PRICES[unit][0] in price))
+  );
 }
 
 /** In microdollars. */
@@ -144,14 +160,12 @@ function tokensCost(usage: Usage, price: Price): number {
   );
 }
 
-/** In USD. A model that is priced by the token pays for units only while its tokens are not known. */
-function unitsCost(usage: Usage, price: Price, { source }: Tariff): number {
-  const hasTokens = usage.outputTokens > 0 || usage.rerankSearches !== undefined;
-  const isPaidInTokens = hasTokens && price.input !== undefined && source !== 'fallback';
+/** In USD. */
+function unitsCost(usage: Usage, price: Price): number {
   let usd = 0;
   for (const unit of UNIT_COUNTS) {
     const [field, per] = UNIT_PRICES[unit];
-    usd += ((usage[unit] ?? 0) * (price[field] ?? (isPaidInTokens ? 0 : FALLBACK_PRICE[field]!))) / per;
+    usd += ((usage[unit] ?? 0) * (price[field] ?? 0)) / per;
   }
   return usd;
 }

@@ -9,6 +9,9 @@ const STRUCTURAL = Uint8Array.from({ length: 256 }, (_, byte) => Number(STRUCTUR
 
 /** A string, or a top-level member's value, that is longer than this is replaced by `null`. */
 const MAX_VALUE_BYTES = 64 * 1024;
+/** A Responses reply lists the tool calls that it bills for in `output`, which may therefore be longer. */
+const OUTPUT_NAME = /"output"\s*:\s*$/;
+const MAX_OUTPUT_BYTES = 768 * 1024;
 /** An object that is still longer than this is dropped. */
 const MAX_OBJECT_BYTES = 1024 * 1024;
 const NULL = Buffer.from('null');
@@ -46,6 +49,7 @@ export class ObjectSplitter {
   #skippedBytes = 0;
   /** Where the latest string and the latest top-level object or list start, among the object's kept bytes. */
   readonly #offsets: Record<ValueKind, number> = { string: 0, member: 0 };
+  readonly #limits: Record<ValueKind, number> = { string: MAX_VALUE_BYTES, member: MAX_VALUE_BYTES };
   #skipping: ValueKind | undefined;
 
   constructor(onObject: (json: string, skippedBytes: number) => void) {
@@ -75,7 +79,9 @@ export class ObjectSplitter {
         this.#offsets.string = this.#keptBytes + index - 1 - start;
         this.#inString = true;
       } else if (byte === OPEN_BRACE || byte === OPEN_BRACKET) {
-        if (this.#depth++ === 1) this.#offsets.member = this.#keptBytes + index - 1 - start;
+        if (this.#depth++ > 1) continue;
+        this.#offsets.member = this.#keptBytes + index - 1 - start;
+        this.#limits.member = MAX_VALUE_BYTES;
       } else {
         this.#depth--;
         if (this.#depth === 1) start = this.#endValue('member', chunk, start, index);
@@ -121,15 +127,25 @@ export class ObjectSplitter {
       return end;
     }
     const offsets = this.#offsets;
+    const limits = this.#limits;
     const position = this.#keptBytes + end - start;
     // A string's member may be too long even without it.
-    const isMemberLong = kind === 'string' && this.#depth > 1 && offsets.string - offsets.member > MAX_VALUE_BYTES;
-    const isLong = isMemberLong || position - offsets[kind] > MAX_VALUE_BYTES;
+    const isMemberLong = kind === 'string' && this.#depth > 1 && offsets.string - offsets.member > limits.member;
+    const isLong = isMemberLong || position - offsets[kind] > limits[kind];
     if (!isLong || this.#keptBytes > MAX_OBJECT_BYTES) return start;
-    this.#skipping = isMemberLong ? 'member' : kind;
-    const offset = offsets[this.#skipping];
-    const before = [...this.#kept, chunk.subarray(start, end)];
-    this.#kept = offset > MAX_OBJECT_BYTES ? [] : [Buffer.concat(before, offset), NULL];
+    const longKind = isMemberLong ? 'member' : kind;
+    const offset = offsets[longKind];
+    const before = Buffer.concat([...this.#kept, chunk.subarray(start, end)], offset > MAX_OBJECT_BYTES ? 0 : offset);
+    if (
+      longKind === 'member' &&
+      limits.member < MAX_OUTPUT_BYTES &&
+      OUTPUT_NAME.test(before.subarray(-16).toString())
+    ) {
+      limits.member = MAX_OUTPUT_BYTES;
+      return this.#skipIfLarge(kind, chunk, start, end);
+    }
+    this.#skipping = longKind;
+    this.#kept = [before, NULL];
     this.#keptBytes = offset + NULL.length;
     this.#skippedBytes += position - offset;
     return end;

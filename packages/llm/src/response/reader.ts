@@ -2,7 +2,7 @@ import { usageInHeaders } from '../formats/bedrock-invoke.js';
 import { usageIn } from '../formats/index.js';
 import { fields, parseJson, textOf } from '../json.js';
 import { countTokens } from '../text/count.js';
-import { type ReportedUsage, type Usage, type UsageReading, withInput } from '../usage.js';
+import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
 import { type Chunk, type Framing, framingFor, PLAIN } from './framing.js';
 import { BYTES_PER_TOKEN, type CountTexts, OutputSample } from './output-sample.js';
 
@@ -73,6 +73,15 @@ export class ResponseReader {
     for (const json of this.#reports) update(usageIn(fields(parseJson(json)), usage));
     if (this.header) update(usageInHeaders(this.header, usage));
     return usage;
+  }
+
+  /** The model and tier that a reply names, even if it has no usage. */
+  served(): Pick<Usage, 'model' | 'tier'> {
+    const document = fields(parseJson(this.#firstDocument ?? ''));
+    const { model, modelVersion, service_tier } = fields(
+      document.type === 'response.created' ? document.response : document,
+    );
+    return { model: textOf(model ?? modelVersion) || undefined, tier: tierOf(service_tier) };
   }
 
   /** What a background response says of itself, even before it has any usage. */
