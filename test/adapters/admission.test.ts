@@ -77,8 +77,8 @@ describe.each(frameworks)('$name', (framework) => {
       const onRefused = (error, request, reply) => {
         if (request.headers.mode === 'throw') throw error;
         if (request.headers.mode !== 'reply') return;
-        if (reply.send) reply.send({ sorry: error.code });
-        else reply.body = { sorry: error.code };
+        if (reply.send) return reply.send({ sorry: error.code });
+        reply.body = { sorry: error.code };
       };
       const app = await serve(framework, { limits: [{ requests: 1 }], onRefused });
       await app.post();
@@ -176,17 +176,20 @@ describe.each(frameworks)('$name', (framework) => {
     }
     const from = (...addresses) => addresses.map((address) => ({ 'x-forwarded-for': address }));
 
-    test('every spelling of an address is one key, and IPv6 is grouped by /56', async () => {
-      const ipv4 = from('192.0.2.1', '::ffff:192.0.2.1', '::FFFF:c000:201', '192.0.2.1:4711', '192.0.2.2');
-      const ipv6 = from('2001:db8:0:1::1', '[2001:DB8:0:ff::2]:80', '2001:db8:0:100::1');
-      expect(await keysOf({}, [...ipv4, ...ipv6], { proxied: true })).toEqual([
-        ...Array(4).fill('192.0.2.1'),
-        '192.0.2.2',
-        '2001:db8::/56',
-        '2001:db8::/56',
-        '2001:db8:0:100::/56',
-      ]);
-    });
+    test.skipIf(framework.lacksProxyTrust)(
+      'every spelling of an address is one key, and IPv6 is grouped by /56',
+      async () => {
+        const ipv4 = from('192.0.2.1', '::ffff:192.0.2.1', '::FFFF:c000:201', '192.0.2.1:4711', '192.0.2.2');
+        const ipv6 = from('2001:db8:0:1::1', '[2001:DB8:0:ff::2]:80', '2001:db8:0:100::1');
+        expect(await keysOf({}, [...ipv4, ...ipv6], { proxied: true })).toEqual([
+          ...Array(4).fill('192.0.2.1'),
+          '192.0.2.2',
+          '2001:db8::/56',
+          '2001:db8::/56',
+          '2001:db8:0:100::/56',
+        ]);
+      },
+    );
 
     test('an unverified header is not the default key', async () => {
       expect(await keysOf({}, from('192.0.2.1'))).toEqual(['127.0.0.1']);
@@ -211,6 +214,7 @@ describe.each(frameworks)('$name', (framework) => {
       const app = await serve(framework, { limits: [{ requests: 1 }], key: keys.header('X-Tenant') });
       const { status, json } = await app.post();
       expect([status, json().message]).toEqual([500, expect.stringContaining('Authentication')]);
+      if (framework.lacksAddress) return;
       const options = { key: keys.header('X-Tenant'), fallback: 'ip' };
       expect(await keysOf(options, [{}, { 'x-tenant': 'acme' }])).toEqual(['127.0.0.1', 'acme']);
     });

@@ -8,7 +8,7 @@ import { root } from '../support/processes.js';
 import { serve } from '../support/serve.js';
 
 describe.each(frameworks)('$name', (framework) => {
-  test.each([
+  test.skipIf(framework.lacksProxyTrust).each([
     [{}, false, ['proxy_not_trusted']],
     [{}, true, ['proxy_trusts_all']],
     [{ key: () => 'own' }, true, []],

@@ -109,17 +109,21 @@ describe.each(frameworks)('$name', (framework) => {
       expect(await app.left()).toEqual([9950]);
     });
 
-    test.each(['before', 'after'])('is read with compression %s the limiter', async (compress) => {
-      const handler = ({ body }) =>
-        body.stream ? streamed(Readable.from([chatChunk('Hi'), chatEnd(20, 30)])) : { body: JSON.parse(reply) };
-      const app = await serve(framework, { limits }, { handler, compress });
-      for (const encoding of ['gzip', 'br']) {
-        const headers = { 'accept-encoding': encoding };
-        expect((await app.post(chatRequest(), { headers })).headers['content-encoding']).toBe(encoding);
-        await app.post(chatRequest('hi', { stream: true }), { headers });
-      }
-      expect(await app.left()).toEqual([9800]);
-    });
+    const { encodings = ['gzip', 'br'] } = framework;
+    test.runIf(encodings.length > 0).each(['before', 'after'])(
+      'is read with compression %s the limiter',
+      async (compress) => {
+        const handler = ({ body }) =>
+          body.stream ? streamed(Readable.from([chatChunk('Hi'), chatEnd(20, 30)])) : { body: JSON.parse(reply) };
+        const app = await serve(framework, { limits }, { handler, compress });
+        for (const encoding of encodings) {
+          const headers = { 'accept-encoding': encoding };
+          expect((await app.post(chatRequest(), { headers })).headers['content-encoding']).toBe(encoding);
+          await app.post(chatRequest('hi', { stream: true }), { headers });
+        }
+        expect(await app.left()).toEqual([10_000 - 100 * encodings.length]);
+      },
+    );
 
     test('can arrive one byte at a time', async () => {
       const bytes = Buffer.from(chatChunk('héllo 你好') + chatEnd(20, 30));

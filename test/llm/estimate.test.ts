@@ -42,7 +42,7 @@ test.each([
 ])('1 MB of %s is counted without blocking', (_name, unit, about) => {
   // The tokenizer's time grows with the square of a piece's length, so both are bounded: each piece, and their sum.
   tokens(chatRequest());
-  const { Tiktoken } = createRequire(import.meta.url)('tiktoken/lite');
+  const { Tiktoken } = createRequire(import.meta.url)('tiktoken/lite/init');
   const encode = vi.spyOn(Tiktoken.prototype, 'encode_ordinary');
   onTestFinished(() => encode.mockRestore());
   const ratio = tokens(chatRequest(unit.repeat(1_000_000 / unit.length))) / about;

@@ -1,18 +1,24 @@
 import { once } from 'node:events';
 import http from 'node:http';
 import http2 from 'node:http2';
+import { Readable } from 'node:stream';
 import fastifyCompress from '@fastify/compress';
+import { getRequestListener } from '@hono/node-server';
 import { bodyParser } from '@koa/bodyparser';
 import Router from '@koa/router';
 import compression from 'compression';
 import express5 from 'express';
 import express4 from 'express4';
 import Fastify from 'fastify';
+import { Hono } from 'hono';
+import { compress } from 'hono/compress';
 import Koa3 from 'koa';
 import koaCompress from 'koa-compress';
 import Koa2 from 'koa2';
 import * as forExpress from 'tokenweir/express';
 import fastifyPlugin, * as forFastify from 'tokenweir/fastify';
+import * as forFetch from 'tokenweir/fetch';
+import * as forHono from 'tokenweir/hono';
 import * as forKoa from 'tokenweir/koa';
 
 /*
@@ -91,12 +97,12 @@ const koaApp = (Koa) => async (app) => {
 
 async function fastifyApp(app) {
   const fastify = Fastify({ bodyLimit: BODY_LIMIT, trustProxy: Boolean(app.proxied), http2: app.http2 });
-  const compress = () => fastify.register(fastifyCompress, { threshold: 0, customTypes: /./ });
+  const addCompression = () => fastify.register(fastifyCompress, { threshold: 0, customTypes: /./ });
   fastify.addContentTypeParser('*', (_request, _payload, done) => done(null));
   fastify.setErrorHandler((error, _request, reply) => reply.code(error.status ?? 500).send({ message: error.message }));
-  if (app.compress === 'before') await compress();
+  if (app.compress === 'before') await addCompression();
   if (app.appWide !== false) await fastify.register(fastifyPlugin, app.options);
-  if (app.compress === 'after') await compress();
+  if (app.compress === 'after') await addCompression();
   const limit = fastify.tokenweir ?? forFastify.rateLimit(app.options);
 
   async function handle(request, reply) {
@@ -118,12 +124,91 @@ async function fastifyApp(app) {
   return { limiter: limit.limiter, server: fastify.server };
 }
 
+async function webReply(app, request, lease, readJson) {
+  const { pathname, search } = new URL(request.url);
+  const isJson = request.body && /^application\/json/.test(request.headers.get('content-type'));
+  const {
+    status = 200,
+    headers,
+    body,
+  } = await app.handler({
+    lease,
+    body: isJson ? await readJson().catch(() => undefined) : undefined,
+    headers: Object.fromEntries(request.headers),
+    url: pathname + search,
+  });
+  if (body?.pipe) return new Response(Readable.toWeb(body), { status, headers });
+  const isRaw = body === undefined || typeof body === 'string' || Buffer.isBuffer(body);
+  return isRaw ? new Response(body, { status, headers }) : Response.json(body, { status, headers });
+}
+
+/** Lets a test write an option as a function of `{ headers, originalUrl }`, whatever the framework passes. */
+function viewed(options, requestOf) {
+  const entries = ['key', 'labels', 'skip', 'estimate', 'onRefused'].filter(
+    (name) => typeof options[name] === 'function',
+  );
+  function viewOf(given) {
+    const { headers, url } = requestOf(given);
+    return { headers: Object.fromEntries(headers), originalUrl: url.replace(/^\w+:\/\/[^/]+/, '') };
+  }
+  const through = (name) =>
+    name === 'onRefused'
+      ? (error, given) =>
+          options[name](error, viewOf(given), { send: (body) => Response.json(body, { status: error.status }) })
+      : (given) => options[name](viewOf(given));
+  return { ...options, ...Object.fromEntries(entries.map((name) => [name, through(name)])) };
+}
+
+const errorReply = (error) => Response.json({ message: error.message }, { status: error.status ?? 500 });
+
+/** The other tests in this process keep Node's own `Request` and `Response`. */
+const webServer = (app, fetch) =>
+  (app.http2 ? http2 : http).createServer(getRequestListener(fetch, { overrideGlobalObjects: false }));
+
+async function honoApp(app) {
+  const hono = new Hono().onError(errorReply);
+  const own = (options) => viewed(options, (c) => c.req.raw);
+  const limit = forHono.rateLimit(own(app.options));
+  if (app.compress === 'before') hono.use(compress({ threshold: 0 }));
+  if (app.parser !== 'after') {
+    hono.use(async (c, next) => {
+      if (/^application\/json/.test(c.req.header('content-type')) && !c.req.header('content-encoding'))
+        await c.req.text();
+      await next();
+    });
+  }
+  if (app.appWide !== false) hono.use(limit);
+  if (app.compress === 'after') hono.use(compress({ threshold: 0 }));
+  const handle = (c) => webReply(app, c.req.raw, c.get('tokenweir'), () => c.req.json());
+  for (const [path, options] of Object.entries(app.routes ?? {})) hono.all(path, limit.route(own(options)), handle);
+  hono.all('*', handle);
+  return { limiter: limit.limiter, server: webServer(app, hono.fetch) };
+}
+
+async function fetchApp(app) {
+  const own = (options) => viewed(options, (request) => request);
+  const limit = forFetch.rateLimit(own({ key: '127.0.0.1', ...app.options }));
+  const handle = (request, lease) => webReply(app, request, lease, () => request.json());
+  const routes = Object.entries(app.routes ?? {}).map(([path, options]) => [
+    path,
+    limit.route(own(options)).wrap(handle),
+  ]);
+  const other = app.appWide === false ? handle : limit.wrap(handle);
+  const handlerFor = ({ url }) => new Map(routes).get(new URL(url).pathname) ?? other;
+  return {
+    limiter: limit.limiter,
+    server: webServer(app, (request) => handlerFor(request)(request).catch(errorReply)),
+  };
+}
+
 export const frameworks = [
   { name: 'Express 4', build: expressApp(express4), hasHttp2: false },
   { name: 'Express 5', build: expressApp(express5), hasHttp2: false },
   { name: 'Koa 2', build: koaApp(Koa2), hasHttp2: true },
   { name: 'Koa 3', build: koaApp(Koa3), hasHttp2: true },
   { name: 'Fastify 5', build: fastifyApp, hasHttp2: true },
+  { name: 'Hono', build: honoApp, hasHttp2: true, encodings: ['gzip'], lacksProxyTrust: true },
+  { name: 'fetch', build: fetchApp, hasHttp2: false, encodings: [], lacksProxyTrust: true, lacksAddress: true },
 ];
 
 /** Listens on a free loopback port. */

@@ -6,6 +6,7 @@ import {
   type Duration,
   invalid,
   type MaybePromise,
+  processWide,
   toMilliseconds,
   wholeNumber,
 } from '@tokenweir/common';
@@ -63,7 +64,7 @@ export const LIMITER_FIELDS: readonly (keyof LimiterOptions)[] = [
   'clock',
 ];
 
-const storesInUse = new WeakSet<Store>();
+const storesInUse = processWide('storesInUse', new WeakSet<Store>());
 
 /** The parts behind a `Limiter`, and the steps from a call to its lease. The middleware and `upstream` use it directly. */
 export class Engine {

@@ -1,4 +1,4 @@
-import { checkFields, type Duration, invalid, type MaybePromise, toMilliseconds } from '@tokenweir/common';
+import { checkFields, type Duration, invalid, type MaybePromise, processWide, toMilliseconds } from '@tokenweir/common';
 import { type Amounts, adjustment, clearance, targetOf } from './adjustments.js';
 import type { Decision } from './admission-request.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
@@ -23,22 +23,22 @@ import { UNAVAILABLE_READING } from './stores/store.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
 
+const engines = processWide('engines', new WeakMap<object, Engine>());
+
 /** The parts behind a limiter, for the middleware and `upstream`. */
-export let engineOf: (limiter: Limiter) => Engine;
+export function engineOf(limiter: Limiter): Engine {
+  const engine = engines.get(limiter);
+  if (!engine) throw invalid('limiter', 'the result of createLimiter()', limiter);
+  return engine;
+}
 
 export class Limiter<Remote extends boolean = boolean> {
   readonly #engine: Engine;
   #draining: Promise<void> | undefined;
 
-  static {
-    engineOf = (limiter) => {
-      if (limiter instanceof Limiter) return limiter.#engine;
-      throw invalid('limiter', 'the result of createLimiter()', limiter);
-    };
-  }
-
   constructor(options: LimiterOptions<Remote>) {
     this.#engine = new Engine(options);
+    engines.set(this, this.#engine);
   }
 
   get clock(): Clock {

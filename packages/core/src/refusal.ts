@@ -1,3 +1,4 @@
+import { shareInstances } from '@tokenweir/common';
 import ms from 'ms';
 import { Reach } from './limits/by.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
@@ -50,6 +51,8 @@ export class LimitError extends Error implements Refusal {
     this.retryAfterMs = retryAfterMs;
   }
 }
+
+shareInstances(LimitError, 'LimitError');
 
 function spell(waitMs: number): string {
   return waitMs <= 120_000 ? `${Math.ceil(waitMs / 1000)} s` : `about ${ms(waitMs, { long: true })}`;

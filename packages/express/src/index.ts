@@ -22,6 +22,7 @@ export interface RateLimit extends http.Controls<Request, Response, RateLimit> {
 
 const adapter: http.Adapter<Request, Response> = {
   identity: (req) => req,
+  view: (req) => req,
   exchange: (req, res) => new http.NodeExchange(req, res),
   body: (req) => req.body,
   route: (req) => req.route && `${req.baseUrl}${req.route.path}`,

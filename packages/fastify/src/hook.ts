@@ -11,6 +11,7 @@ export interface RateLimit extends http.Controls<FastifyRequest, FastifyReply, R
 
 const adapter: http.Adapter<FastifyRequest, FastifyReply> = {
   identity: (request) => request.raw,
+  view: (request) => request,
   exchange: (request, reply) => new http.NodeExchange(request.raw, reply.raw),
   body: (request) => request.body,
   route: (request) => request.routeOptions.url,

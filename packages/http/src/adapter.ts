@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Lease } from '@tokenweir/core';
 import type { Exchange } from './exchange.js';
 
-/** What the requests of all three frameworks have in common. */
+/** What admission reads of any framework's request. Those of Express, Koa and Fastify have it already. */
 export interface FrameworkRequest {
   readonly ip?: string | undefined;
   readonly headers: IncomingHttpHeaders;
@@ -17,9 +17,10 @@ export interface RequestLease extends Lease {
 }
 
 /** All that differs between frameworks. */
-export interface Adapter<Request extends FrameworkRequest, Reply> {
+export interface Adapter<Request, Reply> {
   /** The object that stands for the request in every middleware. */
   identity(request: Request): object;
+  view(request: Request): FrameworkRequest;
   /** It is called once for each request. */
   exchange(request: Request, reply: Reply): Exchange;
   /** Whatever a parser has left, if one ran. */
@@ -37,7 +38,7 @@ export interface Adapter<Request extends FrameworkRequest, Reply> {
   /** Keeps the framework from carrying on with a request whose client has left. */
   abandon?(reply: Reply): void;
   /** Finds the request and its reply among the arguments of a decorated method. */
-  findIn(args: readonly unknown[]): readonly [Request, Reply] | undefined;
+  findIn?(args: readonly unknown[]): readonly [Request, Reply] | undefined;
   /** What a handler returns when its reply has been seen to. */
   handled?(reply: Reply): unknown;
   /** Hands on a decorated method's error where the framework would miss a rejection, and says whether it did. */

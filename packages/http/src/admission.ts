@@ -1,4 +1,4 @@
-import { andThen, type MaybePromise } from '@tokenweir/common';
+import { andThen, type MaybePromise, sharedSymbol, shareInstances } from '@tokenweir/common';
 import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
 import { bindTo, type MeteredLease, notePoll, readReport } from '@tokenweir/core/internal';
 import type { RequestLease } from './adapter.js';
@@ -8,7 +8,7 @@ import { CAP_HEADER, type HeaderStyle, limitHeaders } from './headers.js';
 import type { Inspection } from './inspection.js';
 import { lacksUsage, outcomeOfResponse } from './settlement.js';
 
-const ADMISSION = Symbol('tokenweir.admission');
+const ADMISSION = sharedSymbol('admission');
 
 /** One request's leases, one for each limiter that it has passed. A skipped request has none. */
 export class Admission implements RequestLease {
@@ -89,6 +89,11 @@ export class Admission implements RequestLease {
     this.announceCap(loweredCap);
   }
 
+  /** Resolves once the stores have answered for all that its leases have done. They take operations in order. */
+  async stored(): Promise<void> {
+    await Promise.all(this.leases.map(({ engine, entries }) => engine.store.inspect(entries, engine.clock.now())));
+  }
+
   /** Tells the client that a budget has lowered the cap of its call. */
   announceCap(tokens: number): void {
     this.exchange.setHeader(CAP_HEADER, String(tokens));
@@ -122,3 +127,5 @@ export class Admission implements RequestLease {
     lease.engine.events.warn({ code: 'usage_not_reported', message }, route);
   }
 }
+
+shareInstances(Admission, 'Admission');

@@ -35,14 +35,15 @@ function keyOf(given: Call['key'] | null, request: FrameworkRequest, fallback: '
 const OPTIONAL_FIELDS = ['labels', 'priority', 'weight', 'estimate'] as const;
 
 /** Asks the options one after another, so that a failure leaves no other promise unhandled. */
-export function describe<Request extends FrameworkRequest>(
+export function describe<Request>(
   request: Request,
+  view: FrameworkRequest,
   options: Omit<RequestOptions<Request, never>, 'onRefused'>,
 ): MaybePromise<Description> {
   let description: MaybePromise<Description> = andThen(
-    valueFor<Request, Call['key'] | null>(request, options.key ?? clientAddress),
+    valueFor<Request, Call['key'] | null>(request, options.key ?? clientAddress(view)),
     (key) => ({
-      key: keyOf(key, request, options.fallback),
+      key: keyOf(key, view, options.fallback),
     }),
   );
   for (const field of OPTIONAL_FIELDS) {

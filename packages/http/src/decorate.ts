@@ -1,4 +1,3 @@
-import type { FrameworkRequest } from './adapter.js';
 import type { Gate } from './gate.js';
 
 // biome-ignore lint/suspicious/noExplicitAny: a decorator has to accept a method of any signature
@@ -21,9 +20,9 @@ interface MetadataApi {
   defineMetadata(key: unknown, value: unknown, target: object): void;
 }
 
-function guard<Request extends FrameworkRequest, Reply>(gate: Gate<Request, Reply>, method: Method): Method {
+function guard<Request, Reply>(gate: Gate<Request, Reply>, method: Method): Method {
   async function limited(this: unknown, ...args: unknown[]): Promise<unknown> {
-    const found = gate.adapter.findIn(args);
+    const found = gate.adapter.findIn?.(args);
     if (!found)
       throw new TypeError(
         `tokenweir: ${method.name}() is decorated, so it must take the request as an argument (on Fastify, the reply)`,
@@ -48,7 +47,7 @@ function guard<Request extends FrameworkRequest, Reply>(gate: Gate<Request, Repl
   return Object.defineProperty(limited, 'name', { value: method.name });
 }
 
-export function decoratorFor<Request extends FrameworkRequest, Reply>(gate: Gate<Request, Reply>): HandlerDecorator {
+export function decoratorFor<Request, Reply>(gate: Gate<Request, Reply>): HandlerDecorator {
   return ((target: unknown, _context: unknown, descriptor?: PropertyDescriptor) => {
     const method: unknown = descriptor ? descriptor.value : target;
     if (typeof method !== 'function') throw new TypeError('tokenweir: decorate() goes on a method, not on a field');

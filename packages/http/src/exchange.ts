@@ -2,6 +2,9 @@ import type { MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { ResponseReader, Upload } from '@tokenweir/llm';
 
+/** A handler keeps its slot for this long after the client has left. */
+export const GRACE_MS = 30_000;
+
 /** A request's body, as far as it can be known before the handler runs. */
 export interface Body {
   /** Parsed JSON or text. It is `undefined` if there is none to look at. */
@@ -27,7 +30,7 @@ export interface Ending {
   readonly at: number;
 }
 
-/** One request and its response, as admission needs them. `node/` implements it for Node's servers. */
+/** One request and its response, as admission needs them. `node/` and `web/` implement it. */
 export interface Exchange {
   readonly method: string | undefined;
   /** Whether it came over a connection, as opposed to being injected by a test. */
@@ -48,7 +51,7 @@ export interface Exchange {
   endingSoFar(): MaybePromise<Ending>;
   /** The body that a parser left as `parsed`, or else a copy of the one that is still to be read. */
   readRequest(parsed: unknown, maxBytes: number): MaybePromise<Body>;
-  /** Keeps the request's `Content-Length` true of a parsed body that has been changed, for handlers that forward both. */
+  /** Has the handler get a parsed body that has been changed, with a `Content-Length` that is true of it. */
   noteChangedBody(body: unknown): void;
   /** Has the response's body read for its usage as it goes out. */
   readResponse(): void;

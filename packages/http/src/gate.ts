@@ -9,7 +9,7 @@ import {
   refusal,
   runWith,
 } from '@tokenweir/core/internal';
-import { BodyLimitError, fields, loadTokenizer, textOf } from '@tokenweir/llm';
+import { BodyLimitError, fields, textOf } from '@tokenweir/llm';
 import type { Adapter, FrameworkRequest } from './adapter.js';
 import { Admission } from './admission.js';
 import { type Description, describe, valueFor } from './caller.js';
@@ -34,7 +34,7 @@ const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 type Refused = Pick<Decision, 'refusal' | 'meters'> | undefined;
 
 /** Lets requests through to their handlers, or answers them with a refusal. Every adapter is built on one. */
-export class Gate<Request extends FrameworkRequest, Reply> {
+export class Gate<Request, Reply> {
   readonly limiter: Limiter;
   readonly adapter: Adapter<Request, Reply>;
   readonly #engine: Engine;
@@ -47,7 +47,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
   #shadowPlan!: Plan;
   readonly #maxWait: number | undefined;
 
-  static create<Request extends FrameworkRequest, Reply>(
+  static create<Request, Reply>(
     adapter: Adapter<Request, Reply>,
     options: RateLimitOptions<Request, Reply>,
   ): Gate<Request, Reply> {
@@ -130,7 +130,6 @@ export class Gate<Request extends FrameworkRequest, Reply> {
       this.#engine,
       limits.filter(({ isShadow }) => isShadow),
     );
-    if ((this.#plan.countsTokens || this.#shadowPlan.countsTokens) && !this.#options.countTokens) loadTokenizer();
   }
 
   #admissionOf(request: Request, reply: Reply): Admission {
@@ -138,7 +137,8 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     const known = Admission.of(adapter.identity(request));
     if (known) return known;
     const exchange = adapter.exchange(request, reply);
-    const nameRoute = (): string => `${exchange.method} ${adapter.route(request) ?? routeLike(request.originalUrl)}`;
+    const nameRoute = (): string =>
+      `${exchange.method} ${adapter.route(request) ?? routeLike(adapter.view(request).originalUrl)}`;
     const admission = new Admission(adapter.identity(request), exchange, this.#engine.clock, nameRoute);
     adapter.expose(request, admission);
     return admission;
@@ -150,7 +150,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     let refused: MaybePromise<Refused>;
     try {
       refused = andThen(valueFor(request, this.#options.skip), (isSkipped) =>
-        isSkipped || isPreflight(exchange.method, request) || exchange.isOver
+        isSkipped || isPreflight(exchange.method, this.adapter.view(request)) || exchange.isOver
           ? undefined
           : this.#decide(request, admission),
       );
@@ -197,7 +197,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     if (!needsRoom && this.#shadowPlan.limits.length === 0) return undefined;
     if (plan.readsLabels && options.labels === undefined) this.#misuse.checkLabels(limits);
 
-    return andThen(describe(request, options), (description) => {
+    return andThen(describe(request, this.adapter.view(request), options), (description) => {
       const hold = (decision: Decision | undefined): Refused => {
         // With no decision, the request keeps its earlier lease.
         const result = decision ? engine.conclude(decision) : earlier;
@@ -251,7 +251,7 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     if (admission[field]) return admission[field];
     const { maxBodyBytes = DEFAULT_MAX_BODY_BYTES, countTokens } = this.#options;
     return andThen(admission.exchange.readRequest(this.adapter.body(request), maxBodyBytes), (body) => {
-      admission[field] = new Inspection(body, request.originalUrl, countTokens);
+      admission[field] = new Inspection(body, this.adapter.view(request).originalUrl, countTokens);
       return admission[field];
     });
   }
@@ -265,7 +265,8 @@ export class Gate<Request extends FrameworkRequest, Reply> {
     this.adapter.prepare(reply, refusal.status, { ...limitHeaders(refused.meters, headers), ...retryHeaders(refusal) });
     const hasReplied =
       onRefused && (await this.adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));
-    if (!hasReplied && !exchange.headersSent) this.adapter.sendJson(reply, refusalJson(refusal, request.originalUrl));
+    if (!hasReplied && !exchange.headersSent)
+      this.adapter.sendJson(reply, refusalJson(refusal, this.adapter.view(request).originalUrl));
   }
 }
 

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { checkFields, invalid } from '@tokenweir/common';
+import { checkFields, invalid, processWide } from '@tokenweir/common';
 import { fields, type JsonObject, parseJson } from '@tokenweir/llm';
 import ipaddr from 'ipaddr.js';
 import { LRUCache } from 'lru-cache';
@@ -41,7 +41,7 @@ export const SECRET_HEADER: RegExp = /auth(orization)?$|api-?key|token|secret|co
 /** Other names under which a secret is sent. Their values are hashed by the limiter, after plans have seen them. */
 export const LIKELY_SECRET_HEADER: RegExp = /key$|passw|credential|session/;
 
-const secretExtractors = new WeakSet<object>();
+const secretExtractors = processWide('secretExtractors', new WeakSet<object>());
 
 /** Whether the `key` option gives secrets as they are. */
 export function givesSecrets(key: unknown): boolean {
@@ -131,3 +131,30 @@ export const keys: { ip: typeof ip; header: typeof header; apiKey: typeof apiKey
   apiKey,
   jwt,
 };
+
+const factories = processWide('keyFactories', new WeakSet<object>());
+for (const factory of Object.values(keys)) factories.add(factory);
+
+/** Whether the `key` option is one of `keys`, which the user has forgotten to call. */
+export function isKeyFactory(key: unknown): boolean {
+  return typeof key === 'function' && factories.has(key);
+}
+
+export type KeysFor<Request> = {
+  [Name in keyof typeof keys]: (...args: Parameters<(typeof keys)[Name]>) => (request: Request) => string | undefined;
+};
+
+/** `keys`, for a framework whose requests have to be looked at through `view`. */
+export function keysFor<Request>(view: (request: Request) => FrameworkRequest): KeysFor<Request> {
+  function through<Args extends unknown[]>(factory: (...args: Args) => KeyExtractor) {
+    function viewingFactory(...args: Args): (request: Request) => string | undefined {
+      const extractor = factory(...args);
+      const viewing = (request: Request): string | undefined => extractor(view(request));
+      if (givesSecrets(extractor)) secretExtractors.add(viewing);
+      return viewing;
+    }
+    factories.add(viewingFactory);
+    return viewingFactory;
+  }
+  return { ip: through(ip), header: through(header), apiKey: through(apiKey), jwt: through(jwt) };
+}

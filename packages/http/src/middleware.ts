@@ -1,5 +1,4 @@
 import type { Limiter } from '@tokenweir/core';
-import type { FrameworkRequest } from './adapter.js';
 import { decoratorFor, type HandlerDecorator } from './decorate.js';
 import type { Gate } from './gate.js';
 import type { RouteOptions } from './options.js';
@@ -20,7 +19,7 @@ export interface Controls<Request, Reply, Self> {
   answer(error: unknown, request: Request, ...reply: ReplyArgument<Request, Reply>): Promise<boolean>;
 }
 
-export function controlsOf<Request extends FrameworkRequest, Reply, Self>(
+export function controlsOf<Request, Reply, Self>(
   gate: Gate<Request, Reply>,
   middlewareFor: (gate: Gate<Request, Reply>) => Self,
 ): Controls<Request, Reply, Self> {

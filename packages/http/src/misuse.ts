@@ -1,5 +1,5 @@
 import type { Engine, Limit } from '@tokenweir/core/internal';
-import type { Adapter, FrameworkRequest } from './adapter.js';
+import type { Adapter } from './adapter.js';
 import type { Exchange } from './exchange.js';
 
 let hasWarnedOfCreation = false;
@@ -37,11 +37,7 @@ export class MisuseWatch {
   }
 
   /** Warns if the address of a request, which is its key, cannot be right behind the app's proxies. */
-  checkProxies<Request extends FrameworkRequest, Reply>(
-    adapter: Adapter<Request, Reply>,
-    request: Request,
-    exchange: Exchange,
-  ): void {
+  checkProxies<Request, Reply>(adapter: Adapter<Request, Reply>, request: Request, exchange: Exchange): void {
     if (this.#isDoneWithProxies) return;
     if (!this.#hasCheckedTrust && adapter.trustsEveryProxy(request)) {
       this.#warn(
@@ -50,8 +46,9 @@ export class MisuseWatch {
       );
     }
     this.#hasCheckedTrust = true;
-    const forwarded = request.headers['x-forwarded-for'];
-    if (!forwarded || request.ip !== exchange.peerAddress || forwarded.includes(request.ip ?? '\0')) return;
+    const view = adapter.view(request);
+    const forwarded = view.headers['x-forwarded-for'];
+    if (!forwarded || view.ip !== exchange.peerAddress || forwarded.includes(view.ip ?? '\0')) return;
     this.#warn(
       'proxy_not_trusted',
       "A request came with X-Forwarded-For from a proxy that is not trusted, so all its clients share the proxy's key.",
@@ -62,7 +59,7 @@ export class MisuseWatch {
     this.#isDoneWithProxies = true;
     this.#engine.events.warn({
       code,
-      message: `${problem} Tell the framework which proxies to trust, by address or by count.`,
+      message: `${problem} Tell the framework which proxies to trust, by address or by count, or set the key option.`,
     });
   }
 }

@@ -10,7 +10,7 @@ import {
 } from '@tokenweir/core';
 import { LIMITER_FIELDS, priorityOf, providerOf, quantity, weightOf } from '@tokenweir/core/internal';
 import type { Estimate, TokenCounter } from '@tokenweir/llm';
-import { keys } from './keys.js';
+import { isKeyFactory } from './keys.js';
 
 /** A value, or a function of the request that gives one, at once or as a promise. */
 export type PerRequest<Request, Value> = Value | ((request: Request) => Value | PromiseLike<Value>);
@@ -84,8 +84,7 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   if (typeof key === 'string' && HEADER_NAME.test(key.trim())) {
     throw invalid('key', 'a function such as keys.header(name), because text is one key that all callers share', key);
   }
-  if (Object.values<unknown>(keys).includes(key))
-    throw invalid('key', 'the result of calling it, as in keys.apiKey()', key);
+  if (isKeyFactory(key)) throw invalid('key', 'the result of calling it, as in keys.apiKey()', key);
   if (fallback !== undefined && fallback !== 'ip') throw invalid('fallback', "'ip'", fallback);
   if (labels === null || !['function', 'object', 'undefined'].includes(typeof labels)) {
     throw invalid('labels', 'an object, or a function of the request', labels);

@@ -19,6 +19,7 @@ export interface RateLimit extends http.Controls<Context, Context, RateLimit> {
 
 const adapter: http.Adapter<Context, Context> = {
   identity: (ctx) => ctx.req,
+  view: (ctx) => ctx,
   exchange: (ctx) => new http.NodeExchange(ctx.req, ctx.res),
   body: (ctx) => (ctx.request as { body?: unknown }).body,
   route: (ctx) => ctx._matchedRoute?.toString(),

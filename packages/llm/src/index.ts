@@ -15,5 +15,4 @@ export { BYTES_PER_TOKEN } from './response/output-sample.js';
 export { ResponseReader, readUsage } from './response/reader.js';
 export { usageFromSdk } from './sdk-usage.js';
 export { BodyLimitError } from './tally.js';
-export { loadTokenizer } from './text/count.js';
 export { type ReportedUsage, tierOf, USAGE_DETAILS, type Usage } from './usage.js';

@@ -1,3 +1,4 @@
+import { shareInstances } from '@tokenweir/common';
 import { isObject } from './json.js';
 import { type Media, MediaReader } from './media/media.js';
 import type { ModelFacts, Part } from './models.js';
@@ -9,6 +10,8 @@ const MAX_DEPTH = 200;
 export class BodyLimitError extends RangeError {
   override readonly name = 'BodyLimitError';
 }
+
+shareInstances(BodyLimitError, 'BodyLimitError');
 
 /** Guards each recursive walk of a body. */
 export function deeper(depth: number): number {

@@ -2,7 +2,7 @@ import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
 import { type Context, currentContext, enableContext, refusal } from '@tokenweir/core/internal';
 import { refusalResponse } from '@tokenweir/http';
-import { BodyLimitError, loadTokenizer } from '@tokenweir/llm';
+import { BodyLimitError } from '@tokenweir/llm';
 import type { Candidate } from './attempt.js';
 import { batch, batchEmbeddings } from './batch.js';
 import { ProviderCall } from './call.js';
@@ -98,7 +98,6 @@ async function send(
 export function createUpstream(options: UpstreamOptions): Upstream {
   const settings = new Settings(options);
   enableContext();
-  loadTokenizer();
   return {
     async fetch(input, init) {
       const context = currentContext();

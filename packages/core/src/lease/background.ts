@@ -1,5 +1,6 @@
 /** The background responses whose usage is still to come. A poll through any limiter of this process can bring it. */
 
+import { processWide } from '@tokenweir/common';
 import type { ResponseReader } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import { FAILED, type Outcome, UNSEEN } from './outcome.js';
@@ -8,14 +9,14 @@ import { noteResponseSize } from './stored-responses.js';
 const MAX_RESPONSES = 10_000;
 
 /** By response id: who is waiting to hear how it ended. */
-let waiting: LRUCache<string, ((outcome: Outcome) => void)[]> | undefined;
+const shared = processWide<{ waiting?: LRUCache<string, ((outcome: Outcome) => void)[]> }>('background', {});
 
 /** Calls `onEnd` once, if a poll ever shows that the response has ended. */
 export function awaitPoll(id: string, seenBy: 'upstream' | 'response', onEnd: (outcome: Outcome) => void): void {
-  waiting ??= new LRUCache({ max: MAX_RESPONSES });
-  const others = waiting.get(id) ?? [];
+  shared.waiting ??= new LRUCache({ max: MAX_RESPONSES });
+  const others = shared.waiting.get(id) ?? [];
   // Upstream's record is corrected first, so that the response's usage never counts as a further call.
-  waiting.set(id, seenBy === 'upstream' ? [onEnd, ...others] : [...others, onEnd]);
+  shared.waiting.set(id, seenBy === 'upstream' ? [onEnd, ...others] : [...others, onEnd]);
 }
 
 /** Takes the reply to a poll. */
@@ -29,7 +30,7 @@ export function notePoll(reader: ResponseReader): void {
   const outcome: Outcome | undefined = hasUsage ? { kind: 'reported', usage, durationMs: 0 } : ending;
   const key = usage?.id ?? id;
   if (!outcome || key === undefined) return;
-  const listeners = waiting?.get(key) ?? [];
-  waiting?.delete(key);
+  const listeners = shared.waiting?.get(key) ?? [];
+  shared.waiting?.delete(key);
   for (const onEnd of listeners) onEnd(outcome);
 }

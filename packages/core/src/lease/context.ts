@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { invalid } from '@tokenweir/common';
+import { invalid, processWide } from '@tokenweir/common';
 import type { Priority } from '../call.js';
 import type { Lease } from './lease.js';
 
@@ -15,18 +15,18 @@ export interface Context {
 }
 
 /** Async context slows every promise in the process, so it is off until something reads it. */
-let storage: AsyncLocalStorage<Context> | undefined;
+const shared = processWide<{ storage?: AsyncLocalStorage<Context> }>('context', {});
 
 export function enableContext(): void {
-  storage ??= new AsyncLocalStorage();
+  shared.storage ??= new AsyncLocalStorage();
 }
 
 export function currentContext(): Context | undefined {
-  return storage?.getStore();
+  return shared.storage?.getStore();
 }
 
 export function runWith<Result>(context: Context, work: () => Result): Result {
-  return storage ? storage.run(context, work) : work();
+  return shared.storage ? shared.storage.run(context, work) : work();
 }
 
 /** Gives a function that runs `work` with `lease` as its context, whoever calls it. */

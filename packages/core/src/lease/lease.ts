@@ -1,4 +1,5 @@
 import type { MaybePromise } from '@tokenweir/common';
+import { shareInstances } from '@tokenweir/common';
 import { NO_HINTS, type Usage } from '@tokenweir/llm';
 import { AdmissionRequest, type CallSize, type Decision } from '../admission-request.js';
 import { type Call, type Caller, modelOf } from '../call.js';
@@ -327,6 +328,8 @@ export class MeteredLease implements Lease {
     tryShadowLimits(this.engine, request, balances, () => this.reconcile());
   }
 }
+
+shareInstances(MeteredLease, 'MeteredLease');
 
 /** What a call that is given to `add` has in common with the call that room was made for. */
 function sizeOfAdded(

@@ -1,20 +1,21 @@
 /** The sizes of the responses and caches that providers keep, as far as any limiter of this process has seen them. */
 
+import { processWide } from '@tokenweir/common';
 import type { ReportedUsage } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 
 const MAX_SIZES = 50_000;
 
 /** The input tokens that a call takes on when it continues from an id. */
-let sizes: LRUCache<string, number> | undefined;
+const shared = processWide<{ sizes?: LRUCache<string, number> }>('storedResponses', {});
 
 export function storedSizeOf(id: string | undefined): number | undefined {
-  return id === undefined ? undefined : sizes?.get(id);
+  return id === undefined ? undefined : shared.sizes?.get(id);
 }
 
 export function noteStoredSize(id: string, tokens: number): void {
-  sizes ??= new LRUCache({ max: MAX_SIZES });
-  sizes.set(id, tokens);
+  shared.sizes ??= new LRUCache({ max: MAX_SIZES });
+  shared.sizes.set(id, tokens);
 }
 
 /** Only OpenAI's responses and Gemini's interactions can be continued, and their ids begin in these ways. */

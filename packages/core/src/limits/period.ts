@@ -1,5 +1,5 @@
-import { createRequire } from 'node:module';
 import { invalid, oneOf, toMilliseconds } from '@tokenweir/common';
+import { loadTemporal } from '@tokenweir/lazy';
 import type { Temporal } from 'temporal-polyfill';
 import type { LimitOptions } from './options.js';
 
@@ -24,7 +24,7 @@ export interface Span {
 }
 
 /** The library is loaded only if there is a calendar limit. */
-const temporal = (): typeof Temporal => createRequire(import.meta.url)('temporal-polyfill').Temporal;
+const temporal = (): typeof Temporal => loadTemporal().Temporal;
 
 function dateAt(time: number, timeZone: string): Temporal.PlainDate {
   return temporal().Instant.fromEpochMilliseconds(Math.floor(time)).toZonedDateTimeISO(timeZone).toPlainDate();

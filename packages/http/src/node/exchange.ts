@@ -3,15 +3,12 @@ import { Socket } from 'node:net';
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
-import type { Body, Ending, Exchange } from '../exchange.js';
+import { BodyReader } from '../body/body-reader.js';
+import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { PROVIDER_HEADERS } from '../headers.js';
 import { bodyOf } from './body.js';
-import { BodyReader } from './body-reader.js';
 import type { RawRequest, RawResponse } from './raw.js';
 import { type BodyObserver, tapBody, tapHead } from './tap.js';
-
-/** A handler keeps its slot for this long after the client has left. */
-const GRACE_MS = 30_000;
 
 /** No shorter header name matters here, so shorter ones need not be put in lower case. */
 const SHORTEST_NOTABLE_NAME = 'x-ratelimit-limit-tokens'.length;

@@ -1,11 +1,6 @@
 import type { Readable } from 'node:stream';
+import type { Peeked } from '../body/compression.js';
 import type { RawRequest } from './raw.js';
-
-export interface Peeked {
-  readonly bytes: Buffer;
-  /** False if reading stopped at the cap, or the client left. */
-  readonly isWhole: boolean;
-}
 
 const asBytes = (chunk: Buffer | string): Buffer => (typeof chunk === 'string' ? Buffer.from(chunk) : chunk);
 

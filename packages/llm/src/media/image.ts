@@ -1,5 +1,4 @@
-import { createRequire } from 'node:module';
-import type * as ImageSize from 'image-size';
+import { loadImageSize } from '@tokenweir/lazy';
 import type { ImageRule } from '../models.js';
 
 export interface Dimensions {
@@ -13,8 +12,6 @@ const UNSEEN: Dimensions = { width: 1024, height: 1024 };
 /** No image costs more than one of this size, under any rule. */
 export const DEAREST: Dimensions = { width: 16_384, height: 6144 };
 
-let library: typeof ImageSize | undefined;
-
 /** Hops from segment to segment. `image-size` would crawl through a damaged JPEG byte by byte, for tens of milliseconds. */
 function jpegDimensions(bytes: Buffer): Dimensions | undefined {
   for (let at = 2; at + 9 <= bytes.length && bytes[at] === 0xff; at += 2 + bytes.readUInt16BE(at + 2)) {
@@ -26,9 +23,9 @@ function jpegDimensions(bytes: Buffer): Dimensions | undefined {
 
 export function dimensionsOf(bytes: Buffer): Dimensions | undefined {
   if (bytes[0] === 0xff) return jpegDimensions(bytes);
-  library ??= createRequire(import.meta.url)('image-size') as typeof ImageSize;
+  const { imageSize } = loadImageSize();
   try {
-    const { width, height } = library.imageSize(bytes);
+    const { width, height } = imageSize(bytes);
     return width > 0 && height > 0 ? { width, height } : undefined;
   } catch {
     return undefined;

@@ -1,8 +1,8 @@
 /** The price list of `@pydantic/genai-prices`, which is loaded on first use. */
 
-import { createRequire } from 'node:module';
 import type * as GenaiPrices from '@pydantic/genai-prices';
-import { invalid } from '@tokenweir/common';
+import { invalid, processWide } from '@tokenweir/common';
+import { loadPrices } from '@tokenweir/lazy';
 import { fields, isObject } from '../json.js';
 import { canonicalModel, UNREADABLE_MODEL } from '../model-name.js';
 import { costOf, mapPrices, type Price, type Tariff, tariffOf } from './tariff.js';
@@ -46,18 +46,26 @@ export interface Listing {
   readonly name: string;
 }
 
-let library: typeof GenaiPrices | undefined;
-let providerIds: readonly string[] = BUNDLED_PROVIDERS;
-/** By canonical name: every host that lists the model. */
-let listings: Map<string, Listing[]> | undefined;
+interface PriceList {
+  library?: typeof GenaiPrices;
+  providerIds: readonly string[];
+  /** By canonical name: every host that lists the model. */
+  listings?: Map<string, Listing[]>;
+  version: number;
+}
+
+const current = processWide<PriceList>('prices', { providerIds: BUNDLED_PROVIDERS, version: 0 });
+
 /** It changes whenever the list does. */
-export let listVersion = 0;
+export function listVersion(): number {
+  return current.version;
+}
 
 /** Loads the price list now, so that no request has to wait for it. */
 export function loadPriceList(): typeof GenaiPrices {
-  library ??= createRequire(import.meta.url)('@pydantic/genai-prices') as typeof GenaiPrices;
-  listings ??= index(library);
-  return library;
+  current.library ??= loadPrices();
+  current.listings ??= index(current.library);
+  return current.library;
 }
 
 function exactNamesIn(match: GenaiPrices.MatchLogic): string[] {
@@ -66,7 +74,7 @@ function exactNamesIn(match: GenaiPrices.MatchLogic): string[] {
 
 function index({ findProvider }: typeof GenaiPrices): Map<string, Listing[]> {
   const byName = new Map<string, Listing[]>();
-  for (const providerId of providerIds) {
+  for (const providerId of current.providerIds) {
     for (const { id, match } of findProvider({ providerId })?.models ?? []) {
       for (const name of new Set([id, ...exactNamesIn(match)])) {
         const canonical = canonicalModel(name);
@@ -100,9 +108,9 @@ export function updatePrices(list: unknown): void {
     }
   }
   updatePrices(({ setProviderData }) => setProviderData(providers));
-  providerIds = providers.map(({ id }) => id);
-  listings = index(loadPriceList());
-  listVersion++;
+  current.providerIds = providers.map(({ id }) => id);
+  current.listings = index(loadPriceList());
+  current.version++;
 }
 
 /** The id of the provider that has this name or URL. */
@@ -112,7 +120,7 @@ export function providerNamed(name: string): string | undefined {
 
 /** Unlike `providerNamed`, it takes no part of a name, so that the `meta-llama` of a model's name is no provider. */
 export function isProviderId(name: string): boolean {
-  return providerIds.includes(name);
+  return current.providerIds.includes(name);
 }
 
 export function makerOf(model: string): string | undefined {
@@ -121,7 +129,7 @@ export function makerOf(model: string): string | undefined {
 
 export function listingsOf(model: string): readonly Listing[] {
   loadPriceList();
-  return listings!.get(canonicalModel(model)) ?? [];
+  return current.listings!.get(canonicalModel(model)) ?? [];
 }
 
 /** How and when a call is served. */

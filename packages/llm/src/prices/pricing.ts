@@ -36,7 +36,7 @@ export class Pricing {
   readonly #now: () => number;
   readonly #warn: Warn;
   #knownUntil = 0;
-  #listVersion = listVersion;
+  #listVersion = listVersion();
 
   constructor(prices: unknown, now: () => number, warn: Warn) {
     this.#own = new OwnPrices(prices);
@@ -74,10 +74,10 @@ export class Pricing {
     const { model, provider = askedOf, tier = hints.tier, region = hints.region } = served;
 
     const now = this.#now();
-    if (now >= this.#knownUntil || this.#known.size >= MAX_LOOKUPS || this.#listVersion !== listVersion) {
+    if (now >= this.#knownUntil || this.#known.size >= MAX_LOOKUPS || this.#listVersion !== listVersion()) {
       this.#known.clear();
       this.#knownUntil = (Math.floor(now / LOOKUP_LIFE_MS) + 1) * LOOKUP_LIFE_MS;
-      this.#listVersion = listVersion;
+      this.#listVersion = listVersion();
     }
     // The lengths keep one name from passing for two.
     const [asked, answered] = [bounded(requested), bounded(model)];

@@ -1,5 +1,5 @@
-import { createRequire } from 'node:module';
 import type { EventStreamCodec } from '@smithy/eventstream-codec';
+import { loadEventStreamCodec } from '@tokenweir/lazy';
 import { fields, parseJson } from '../json.js';
 import type { Framing, OnDocument } from './framing.js';
 
@@ -11,10 +11,10 @@ const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 let codec: EventStreamCodec | undefined;
 
 function payloadOf(message: Buffer): string {
-  codec ??= new (createRequire(import.meta.url)('@smithy/eventstream-codec').EventStreamCodec)(
+  codec ??= new (loadEventStreamCodec().EventStreamCodec)(
     (bytes: Uint8Array) => Buffer.from(bytes).toString(),
     (text: string) => Buffer.from(text),
-  ) as EventStreamCodec;
+  );
   const json = Buffer.from(codec.decode(message).body).toString();
   // InvokeModel wraps each of the model's own events in base64.
   const { bytes } = json.includes('"bytes"') ? fields(parseJson(json)) : { bytes: undefined };

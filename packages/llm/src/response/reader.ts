@@ -1,7 +1,7 @@
 import { usageInHeaders } from '../formats/bedrock-invoke.js';
 import { usageIn } from '../formats/index.js';
 import { fields, parseJson, textOf } from '../json.js';
-import { countTokens } from '../text/count.js';
+import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
 import { type Chunk, type Framing, framingFor, PLAIN } from './framing.js';
 import { BYTES_PER_TOKEN, type CountTexts, OutputSample } from './output-sample.js';
@@ -92,7 +92,7 @@ export class ResponseReader {
   }
 
   /** An estimate of the output so far. The size of audio or an image says nothing of tokens. */
-  outputTokens(count: CountTexts = (texts) => countTokens(texts, 'o200k_base')): number {
+  outputTokens(count: CountTexts = countInAnyEncoding): number {
     if (this.hasDocuments) return this.#output.tokens(count);
     return this.#isBinary ? 0 : Math.ceil(this.#length / BYTES_PER_TOKEN);
   }

@@ -1,3 +1,4 @@
+import { processWide } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
 import type { Encoding } from './encoder.js';
 import { PieceCounter } from './piece-counter.js';
@@ -74,7 +75,8 @@ class TextCounter {
   }
 }
 
-const counters: Partial<Record<Encoding, TextCounter>> = {};
+/** Each is loaded by the first text that needs it. */
+const counters = processWide<Partial<Record<Encoding, TextCounter>>>('counters', {});
 
 function counterFor(encoding: Encoding): TextCounter {
   counters[encoding] ??= new TextCounter(encoding);
@@ -86,8 +88,7 @@ export function countTokens(texts: readonly string[], encoding: Encoding): numbe
   return texts.length === 0 ? 0 : counterFor(encoding).count(texts);
 }
 
-/** Loads the tokenizer now, so that no request has to wait for it. */
-export function loadTokenizer(): void {
-  counterFor('o200k_base');
-  counterFor('cl100k_base');
+/** For text whose model is not known. The encodings differ too little to load one for it. */
+export function countInAnyEncoding(texts: readonly string[]): number {
+  return countTokens(texts, counters.cl100k_base && !counters.o200k_base ? 'cl100k_base' : 'o200k_base');
 }

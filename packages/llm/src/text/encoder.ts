@@ -1,6 +1,5 @@
-import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
-import type * as Tiktoken from 'tiktoken/lite';
+import { processWide } from '@tokenweir/common';
+import { loadRanks, loadTiktoken, loadTiktokenWasm } from '@tokenweir/lazy';
 
 export type Encoding = 'o200k_base' | 'cl100k_base';
 
@@ -10,11 +9,32 @@ export type Encoder = (piece: string) => number;
 /** Pieces are already cut where tiktoken's own pattern would cut them, and matching that again took most of its time. */
 const WHOLE_PIECE = '(?s).+';
 
+type Tiktoken = ReturnType<typeof loadTiktoken>;
+
+/** The JavaScript side of tiktoken's WebAssembly, as wasm-bindgen writes it. */
+interface Bindings extends Pick<Tiktoken, 'Tiktoken'> {
+  __wbg_set_wasm(exports: unknown): void;
+}
+
+/** Node's types leave this global out. */
+declare const WebAssembly: {
+  Module: new (bytes: Uint8Array) => object;
+  Instance: new (module: object, imports: object) => { exports: unknown };
+};
+
+const started = processWide<{ bindings?: Bindings }>('tiktoken', {});
+
+/** tiktoken's own loader reads its WebAssembly from a file, which a bundle does not have. */
+function startTiktoken(): Bindings {
+  const bindings = loadTiktoken() as Tiktoken & Bindings;
+  const module = new WebAssembly.Module(Buffer.from(loadTiktokenWasm(), 'base64'));
+  bindings.__wbg_set_wasm(new WebAssembly.Instance(module, { './tiktoken_bg.js': bindings }).exports);
+  return bindings;
+}
+
 /** Loads tiktoken, which takes a few hundred milliseconds and is why it is not a plain import. */
 export function loadEncoder(encoding: Encoding): Encoder {
-  const require = createRequire(import.meta.url);
-  const tiktoken: typeof Tiktoken = require('tiktoken/lite');
-  const { bpe_ranks } = JSON.parse(readFileSync(require.resolve(`tiktoken/encoders/${encoding}.json`), 'utf8'));
-  const tokenizer = new tiktoken.Tiktoken(bpe_ranks, {}, WHOLE_PIECE);
+  started.bindings ??= startTiktoken();
+  const tokenizer = new started.bindings.Tiktoken(loadRanks(encoding).bpe_ranks, {}, WHOLE_PIECE);
   return (piece) => tokenizer.encode_ordinary(piece).length;
 }

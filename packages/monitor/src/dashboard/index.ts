@@ -7,15 +7,23 @@ import { Recorder } from './recorder.js';
 import { snapshotOf } from './snapshot.js';
 
 export interface DashboardOptions<Request> {
-  /** Gets the framework's request, or Koa's context. Anything but `true` is a refusal. */
+  /** Gets the framework's request, or the context of Koa or Hono. Anything but `true` is a refusal. */
   authorize: (request: Request) => boolean | PromiseLike<boolean>;
 }
 
-/** A handler for Express, Koa or Fastify. */
+/** A handler for Express, Koa or Fastify. For Hono or a plain `Request`, it gives a `Response`. */
 export interface Dashboard<Request> {
-  (request: Request, replyOrNext: unknown): Promise<void>;
+  (request: Request, replyOrNext?: unknown): Promise<Request extends WebRequest | HonoContext ? Response : undefined>;
   /** Stops recording. */
   close(): void;
+}
+
+type WebRequest = Pick<globalThis.Request, 'method' | 'url' | 'clone'>;
+type HonoContext = { readonly req: { readonly raw: WebRequest } };
+
+function webRequestIn(request: unknown): WebRequest | undefined {
+  const candidate = (request as Partial<HonoContext>).req?.raw ?? (request as Partial<WebRequest>);
+  return typeof candidate.clone === 'function' ? (candidate as WebRequest) : undefined;
 }
 
 interface Reply {
@@ -55,7 +63,7 @@ export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
   const recorder = new Recorder(limiter);
 
   async function answer(request: Request): Promise<Reply> {
-    const { method, url = '' } = request as IncomingMessage;
+    const { method, url = '' } = webRequestIn(request) ?? (request as IncomingMessage);
     if ((await options.authorize(request)) !== true) return { status: 403, type: 'text/plain', body: 'Forbidden' };
     if (method !== 'GET' && method !== 'HEAD')
       return { status: 405, type: 'text/plain', body: 'The dashboard is read-only.' };
@@ -63,7 +71,7 @@ export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
     return { status: 200, type: 'application/json', body: JSON.stringify(await snapshotOf(limiter, recorder)) };
   }
 
-  async function handle(request: Request, second: unknown): Promise<void> {
+  async function handle(request: Request, second: unknown): Promise<Response | undefined> {
     const { status, type, body } = await answer(request).catch((cause: unknown): Reply => {
       limiter.warn({
         code: 'dashboard_failed',
@@ -80,8 +88,10 @@ export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
       'x-content-type-options': 'nosniff',
       allow: 'GET, HEAD',
     };
+    if (webRequestIn(request)) return new Response(body, { status, headers });
     const response = claimResponse(request as Argument, second as Argument);
     if (!response.headersSent) response.writeHead(status, headers).end(body);
+    return undefined;
   }
-  return Object.assign(handle, { close: () => recorder.stop() });
+  return Object.assign(handle, { close: () => recorder.stop() }) as Dashboard<Request>;
 }

@@ -1,6 +1,5 @@
 import { hash } from 'node:crypto';
-import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
+import { loadDashboardFiles } from '@tokenweir/lazy/monitor';
 
 const STYLE = `
 :root {
@@ -57,11 +56,8 @@ export interface Page {
 
 /** One file with everything in it, so that it works under any path. */
 export function buildPage(): Page {
-  const chartFile = (name: string): string =>
-    readFileSync(createRequire(import.meta.url).resolve(`uplot/dist/${name}`), 'utf8');
-  const charts = chartFile('uPlot.iife.min.js');
-  const script = readFileSync(new URL('./dashboard-page.js', import.meta.url), 'utf8');
-  const style = chartFile('uPlot.min.css') + STYLE;
+  const { charts, chartStyle, script } = loadDashboardFiles();
+  const style = chartStyle + STYLE;
   const sections = SECTIONS.map(
     ([id, title, source]) =>
       `<section tabindex="0" aria-label="${title}"><h2>${title} ${source}</h2><div id="${id}"></div></section>`,

@@ -1,12 +1,10 @@
-import { createRequire } from 'node:module';
 import type * as Api from '@opentelemetry/api';
+import { loadOpenTelemetry } from '@tokenweir/lazy/monitor';
 import { instrument, type Limiters } from './instruments.js';
 
 /** Records metrics on an OpenTelemetry meter, by default one of the global provider's. Returns a function that stops them. */
 export function openTelemetryMetrics(limiters: Limiters, given?: { createCounter(name: string): unknown }): () => void {
-  const globalMeter = (): Api.Meter =>
-    (createRequire(import.meta.url)('@opentelemetry/api') as typeof Api).metrics.getMeter('tokenweir');
-  const meter = (given as Api.Meter | undefined) ?? globalMeter();
+  const meter = (given as Api.Meter | undefined) ?? loadOpenTelemetry().metrics.getMeter('tokenweir');
 
   return instrument(limiters, {
     counter({ name, help }) {

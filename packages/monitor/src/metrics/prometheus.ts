@@ -1,10 +1,10 @@
-import { createRequire } from 'node:module';
+import { loadPromClient } from '@tokenweir/lazy/monitor';
 import type * as PromClient from 'prom-client';
 import { type Instrument, instrument, type Labels, type Limiters } from './instruments.js';
 
 /** Adds metrics to a `prom-client` registry, by default its global one. Returns a function that stops them. */
 export function prometheusMetrics(limiters: Limiters, registry?: { registerMetric(metric: never): void }): () => void {
-  const client: typeof PromClient = createRequire(import.meta.url)('prom-client');
+  const client = loadPromClient();
   const registers = [(registry ?? client.register) as PromClient.Registry];
   const optionsOf = ({ name, help, labels }: Instrument, suffix = '') => ({
     name: `tokenweir_${name}${suffix}`,

@@ -1,6 +1,12 @@
 import type { Transform } from 'node:stream';
 import zlib from 'node:zlib';
-import type { Peeked } from './peek.js';
+
+/** A copy of a body, or of its beginning. */
+export interface Peeked {
+  readonly bytes: Buffer;
+  /** False if reading stopped at the cap, or the client left. */
+  readonly isWhole: boolean;
+}
 
 const DECODERS = new Map<string, (() => Transform) | undefined>([
   ['gzip', zlib.createUnzip],

@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { loadBusboy } from '@tokenweir/lazy';
 import { BodyLimitError } from '@tokenweir/llm';
 
 const MAX_PARTS = 1000;
@@ -19,7 +20,7 @@ export interface Form {
 
 /** Reads as much of a multipart form as is there and well formed. */
 export async function readForm(bytes: Buffer, contentType: string): Promise<Form> {
-  const { Busboy } = await import('@fastify/busboy');
+  const { Busboy } = loadBusboy();
   const parts: Buffer[][] = [];
   const fields: Record<string, string> = Object.create(null);
   let model: string | undefined;

@@ -1,0 +1,104 @@
+import { processWide } from '@tokenweir/common';
+import type { Limiter } from '@tokenweir/core';
+import * as http from '@tokenweir/http';
+import type { Context, Next } from 'hono';
+import { onHttp2Reset, peerAddressOf } from './connection.js';
+
+export { type RequestLease, refusalOf } from '@tokenweir/http';
+
+declare module 'hono' {
+  interface ContextVariableMap {
+    /** This request's lease, once it has passed `rateLimit`. */
+    tokenweir: http.RequestLease;
+  }
+}
+
+export type RateLimitOptions = http.RateLimitOptions<Context, Context>;
+export type RouteOptions = http.RouteOptions<Context, Context>;
+
+export interface RateLimit {
+  (c: Context, next: Next): Promise<void>;
+  readonly limiter: Limiter;
+  /** Middleware for some routes. Its limits stack with the app's, and its other options replace them. */
+  route(options?: RouteOptions): RateLimit;
+  /** For `onError`. If a refusal caused `error`, resolves to the response for it. */
+  answer(error: unknown, c: Context): Promise<Response | undefined>;
+}
+
+const exchanges = processWide('honoExchanges', new WeakMap<Context, http.WebExchange>());
+
+function exchangeOf(c: Context): http.WebExchange {
+  let exchange = exchanges.get(c);
+  if (!exchange) {
+    exchange = new http.WebExchange({
+      get request() {
+        return c.req.raw;
+      },
+      set request(request) {
+        c.req.raw = request;
+        c.req.bodyCache = {};
+      },
+      peerAddress: peerAddressOf(c),
+      onLeave: (listener) => onHttp2Reset(c, listener),
+      keptBody: () => (Object.keys(c.req.bodyCache).length > 0 ? c.req.arrayBuffer() : undefined),
+    });
+    exchanges.set(c, exchange);
+  }
+  return exchange;
+}
+
+/** Ready-made values for the `key` option. */
+export const keys: http.KeysFor<Context> = http.keysFor((c) => exchangeOf(c).view);
+
+const web = http.webAdapter(exchangeOf);
+
+const adapter: http.Adapter<Context, Context> = {
+  ...web,
+  expose: (c, lease) => c.set('tokenweir', lease),
+  prepare(c, status, headers) {
+    web.prepare(c, status, headers);
+    c.status(status as Parameters<Context['status']>[0]);
+  },
+};
+
+function waitUntilOf(c: Context): http.WaitUntil | undefined {
+  try {
+    const { executionCtx } = c;
+    return executionCtx.waitUntil.bind(executionCtx);
+  } catch {
+    // Hono has no other way to tell that its server has none.
+    return undefined;
+  }
+}
+
+function middlewareFor(gate: http.Gate<Context, Context>): RateLimit {
+  async function tokenweir(c: Context, next: Next): Promise<void> {
+    async function run(): Promise<Response> {
+      await next();
+      if (!c.finalized) throw new TypeError('tokenweir: the handler must return a Response');
+      const response = c.res;
+      // Hono would otherwise copy this response's headers over those of the one that replaces it.
+      c.res = undefined;
+      return response;
+    }
+    const response = await http.handleWith(gate, c, run, waitUntilOf(c));
+    // A refusal keeps the headers that earlier middleware has set, which Hono copies only once `res` has been read.
+    if (!c.finalized) void c.res;
+    c.res = response;
+  }
+  return Object.assign(tokenweir, {
+    limiter: gate.limiter,
+    route: (options?: RouteOptions) => middlewareFor(gate.route(options)),
+    answer: (error: unknown, c: Context) => http.answerWith(gate, error, c),
+  });
+}
+
+/**
+ * Hono middleware that limits requests by their tokens.
+ *
+ * @example
+ * app.use(rateLimit({ limits: [{ requests: 60, tokens: 40_000 }] }));
+ */
+export function rateLimit(options: RateLimitOptions): RateLimit {
+  return middlewareFor(http.Gate.create(adapter, options));
+}

@@ -1,0 +1,94 @@
+/** Makes what it can of a request body's bytes, whatever server they came from. */
+
+import { isUtf8 } from 'node:buffer';
+import { loadIconv } from '@tokenweir/lazy';
+import { BodyLimitError, BYTES_PER_TOKEN, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
+import type { Body } from '../exchange.js';
+import { decompress, type Peeked } from './compression.js';
+import { readForm } from './form.js';
+
+/** What a request's headers say of its body. */
+export interface BodyHeaders {
+  readonly type: string;
+  readonly encoding: string | undefined;
+  /** It is 0 if none is stated. */
+  readonly length: number;
+}
+
+export const NO_BODY: Body = { content: undefined, uncountedTokens: 0, bytes: 0 };
+
+/** This is about the rate of compressed speech, and of a photograph. */
+const BINARY_BYTES_PER_TOKEN = 500;
+/** This is assumed for a body that something else consumed, if the client did not state its length. */
+const UNKNOWN_BODY_TOKENS = 1000;
+
+const STARTS_AS_JSON = /^\s*[{[]/;
+/** A field's name can be written with escapes. */
+const MAY_NAME_MODEL = /model|\\u/;
+
+export function fromText(text: string, bytes: number): Body {
+  const parsed = STARTS_AS_JSON.test(text) ? parseJson(text.trimStart()) : undefined;
+  const isUnreadable = parsed === undefined && STARTS_AS_JSON.test(text) && MAY_NAME_MODEL.test(text);
+  const content = isUnreadable ? { model: UNREADABLE_MODEL, texts: [text] } : (parsed ?? (text || undefined));
+  return { content, uncountedTokens: 0, bytes };
+}
+
+/** Gives the bytes as text, or `undefined` if they are not text. */
+function decode(bytes: Buffer, contentType = ''): string | undefined {
+  const hasNul = bytes.includes(0);
+  const isValid = isUtf8(bytes);
+  if (isValid && !hasNul) return bytes.toString();
+  const charset = /charset="?([\w-]+)/i.exec(contentType)?.[1];
+  if (charset && loadIconv().encodingExists(charset)) return loadIconv().decode(bytes, charset);
+  return hasNul && !isValid ? undefined : bytes.toString();
+}
+
+export const binaryTokens = (bytes: number): number => Math.ceil(bytes / BINARY_BYTES_PER_TOKEN);
+
+/** `bytes` may be only the first part of a body of `length` bytes. */
+export function fromBytes(contentType: string, bytes: Buffer, length: number): Body {
+  const text = decode(bytes, contentType);
+  if (text === undefined) return { content: undefined, uncountedTokens: binaryTokens(length), bytes: bytes.length };
+  const body = fromText(text, bytes.length);
+  return { ...body, uncountedTokens: Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN) };
+}
+
+export const isForm = (contentType: string): boolean => /^multipart\/form-data;.*boundary=[^;\s]/i.test(contentType);
+
+/** What is not text, or was not read, is judged by its size. */
+async function fromForm(contentType: string, bytes: Buffer, length: number): Promise<Body> {
+  const { model, fields, parts, fileIndex } = await readForm(bytes, contentType);
+  if (model === undefined && parts.length === 0) return fromBytes(contentType, bytes, length);
+  const texts = parts.map((part) => decode(part));
+  const binaryBytes = parts.reduce((sum, part, index) => sum + (texts[index] === undefined ? part.length : 0), 0);
+  return {
+    content: { model, texts },
+    upload: {
+      bytes: length,
+      fields,
+      file: bytes.length < length ? undefined : parts[fileIndex ?? -1],
+    },
+    uncountedTokens: binaryTokens(binaryBytes + length - bytes.length),
+    bytes: bytes.length,
+  };
+}
+
+/** A body from a copy of its bytes, which may be compressed. */
+export async function fromPeeked(
+  { type, encoding, length }: BodyHeaders,
+  peeked: Peeked,
+  maxBytes: number,
+): Promise<Body> {
+  const { bytes, isWhole } = (await decompress(peeked.bytes, encoding, maxBytes)) ?? peeked;
+  // Part of a JSON body may not show its model or its cap. Other bodies, such as uploads, are judged by their size.
+  if (!isWhole && STARTS_AS_JSON.test(bytes.toString('utf8', 0, 1024).trimStart() || '{')) {
+    throw new BodyLimitError(`The request body is larger than ${maxBytes} bytes.`);
+  }
+  return (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
+}
+
+/** A body that something else has consumed is judged by its size. */
+export function unreadBody({ type, length }: BodyHeaders): Body {
+  const uncountedTokens = length > 0 ? Math.ceil(length / BYTES_PER_TOKEN) : UNKNOWN_BODY_TOKENS;
+  return { content: undefined, uncountedTokens, bytes: length, upload: isForm(type) ? { bytes: length } : undefined };
+}

@@ -1,0 +1,93 @@
+/** What Hono and plain fetch handlers share. Both give a `Response`, where Node's frameworks write to one. */
+
+import type { MaybePromise } from '@tokenweir/common';
+import type { Adapter } from '../adapter.js';
+import { Admission } from '../admission.js';
+import type { Gate } from '../gate.js';
+import { CLIENT_LEFT, type WebExchange } from './exchange.js';
+import { freezesAfterResponse, platformsWaitUntil, type WaitUntil } from './platform.js';
+
+/** `exchangeOf` gives the same exchange for a request every time. */
+export function webAdapter<Request>(exchangeOf: (request: Request) => WebExchange): Adapter<Request, Request> {
+  return {
+    identity: exchangeOf,
+    view: (request) => exchangeOf(request).view,
+    exchange: exchangeOf,
+    body: () => undefined,
+    route: () => undefined,
+    trustsEveryProxy: () => false,
+    expose() {},
+    prepare(request, status, headers) {
+      const exchange = exchangeOf(request);
+      exchange.refusal = { status };
+      for (const name in headers) exchange.setHeader(name, headers[name]!);
+    },
+    async repliesIn(request, hook) {
+      const response = await hook();
+      if (isResponse(response)) exchangeOf(request).refusal!.response = response;
+      return isResponse(response);
+    },
+    sendJson(request, json) {
+      const refusal = exchangeOf(request).refusal!;
+      refusal.response = new Response(json, {
+        status: refusal.status,
+        headers: { 'content-type': 'application/json; charset=utf-8' },
+      });
+    },
+  };
+}
+
+/** Servers replace the global `Response`, so `instanceof` would miss some. */
+function isResponse(value: unknown): value is Response {
+  return typeof (value as Partial<Response> | undefined)?.arrayBuffer === 'function';
+}
+
+/** Has the platform keep running until the stores have the request's charge. */
+function keepAlive(exchange: WebExchange, waitUntil: WaitUntil | undefined): void {
+  const stored = (): MaybePromise<void> => Admission.of(exchange)?.stored();
+  if (waitUntil) {
+    waitUntil(
+      new Promise((resolve) => {
+        exchange.afterEnding = () => resolve(stored());
+      }),
+    );
+  } else if (freezesAfterResponse()) {
+    exchange.afterEnding = stored;
+  }
+}
+
+/** The response to a request: its handler's if the gate admits it, and otherwise a refusal. */
+export async function handleWith<Request>(
+  gate: Gate<Request, Request>,
+  request: Request,
+  handler: () => MaybePromise<Response>,
+  waitUntil: WaitUntil | undefined,
+): Promise<Response> {
+  const exchange = gate.adapter.exchange(request, request) as WebExchange;
+  async function answer(): Promise<Response> {
+    if (!(await gate.admit(request, request)))
+      return exchange.refusal?.response ?? new Response(null, { status: CLIENT_LEFT });
+    const response = await gate.proceed(request, handler);
+    if (isResponse(response)) return response;
+    throw new TypeError('tokenweir: the handler must return a Response');
+  }
+  // Of several gates, the first sees the response last, and so it alone ends the exchange.
+  if (Admission.of(exchange)) return answer();
+  keepAlive(exchange, waitUntil ?? platformsWaitUntil());
+  try {
+    return await exchange.respond(await answer());
+  } catch (error) {
+    await exchange.fail();
+    throw error;
+  }
+}
+
+/** The response for the refusal behind `error`, or `undefined` if there is none. */
+export async function answerWith<Request>(
+  gate: Gate<Request, Request>,
+  error: unknown,
+  request: Request,
+): Promise<Response | undefined> {
+  const exchange = gate.adapter.exchange(request, request) as WebExchange;
+  return (await gate.answer(error, request, request)) ? exchange.refusal?.response : undefined;
+}

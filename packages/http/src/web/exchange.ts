@@ -1,0 +1,187 @@
+import { andThen, type MaybePromise } from '@tokenweir/common';
+import type { Clock } from '@tokenweir/core';
+import type { Chunk } from '@tokenweir/llm';
+import type { FrameworkRequest } from '../adapter.js';
+import { BodyReader } from '../body/body-reader.js';
+import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
+import { PROVIDER_HEADERS } from '../headers.js';
+import { bodyOf, type RequestSource, viewOf, withJson } from './request.js';
+import { type StreamObserver, StreamTap } from './tap.js';
+
+/** The status by which nginx and others log a request whose client has left. */
+export const CLIENT_LEFT = 499;
+
+const WHOLE_REPLY_TYPE = /^application\/json/i;
+
+/** A `Request` of the Fetch standard, and the `Response` to it. */
+export class WebExchange implements Exchange, StreamObserver {
+  readonly source: RequestSource;
+  readonly view: FrameworkRequest;
+  /** The status of a refusal, and then its response. */
+  refusal: { readonly status: number; response?: Response } | undefined;
+  /** It is called whenever the exchange has ended. The response's body does not end before it has resolved. */
+  afterEnding: (() => MaybePromise<unknown>) | undefined;
+  /** Aborts when the client leaves. On Deno it also aborts once the response has gone. */
+  readonly #requestSignal: AbortSignal;
+  readonly #headers: Record<string, string> = {};
+  #limitHeaders: Record<string, string> | undefined;
+  #clock!: Clock;
+  #onEnding!: (ending: Ending) => void;
+  #controller: AbortController | undefined;
+  #readsBody = false;
+  #body: BodyReader | undefined;
+  #tap: StreamTap | undefined;
+  #hasResponded = false;
+  #hasLeft: boolean;
+  #status: number | undefined;
+  #closedAt: number | undefined;
+  #cancelGrace: (() => void) | undefined;
+
+  constructor(source: RequestSource) {
+    this.source = source;
+    this.view = viewOf(source);
+    this.#requestSignal = source.request.signal;
+    this.#hasLeft = this.#requestSignal.aborted;
+  }
+
+  get method(): string {
+    return this.source.request.method;
+  }
+
+  get hasConnection(): boolean {
+    return this.source.peerAddress !== undefined;
+  }
+
+  get peerAddress(): string | undefined {
+    return this.source.peerAddress;
+  }
+
+  get headersSent(): boolean {
+    return this.#hasResponded;
+  }
+
+  get isOver(): boolean {
+    return this.#hasLeft || this.#closedAt !== undefined;
+  }
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    if (this.#hasLeft) this.#controller.abort();
+    return this.#controller.signal;
+  }
+
+  watch(clock: Clock, onEnding: (ending: Ending) => void): void {
+    this.#clock = clock;
+    this.#onEnding = onEnding;
+    this.#requestSignal.addEventListener('abort', this.#onAbort);
+    this.source.onLeave?.(this.#onAbort);
+  }
+
+  endingSoFar(): MaybePromise<Ending> {
+    const at = this.#closedAt ?? this.#clock.now();
+    return andThen(this.#body?.read(), (reader) => ({ status: this.#status, wasCut: true, reader, at }));
+  }
+
+  readRequest(_parsed: unknown, maxBytes: number): MaybePromise<Body> {
+    return bodyOf(this.source, maxBytes);
+  }
+
+  noteChangedBody(body: unknown): void {
+    this.source.request = withJson(this.source.request, body);
+  }
+
+  readResponse(): void {
+    this.#readsBody = true;
+  }
+
+  setHeader(name: string, value: string): void {
+    this.#headers[name] = value;
+  }
+
+  setLimitHeaders(headers: Record<string, string> | undefined): void {
+    this.#limitHeaders = headers;
+  }
+
+  /** A handler is done when it gives its response, which `respond` sees. */
+  onHandlerDone(): void {}
+
+  /** Gives the response to send in place of the handler's. The exchange ends with its body. */
+  async respond(response: Response): Promise<Response> {
+    const { status, statusText, body } = response;
+    this.#hasResponded = true;
+    // A status that comes after the client left says nothing of what the provider did.
+    if (!this.#hasLeft) this.#status = status;
+    // The headers of a response from `fetch` cannot be changed.
+    const headers = this.#withOwnHeaders(new Headers(response.headers));
+    if (body && this.#readsBody)
+      this.#body = new BodyReader(
+        (name) => headers.get(name) ?? undefined,
+        () => this.#clock.now(),
+      );
+
+    if (this.#hasLeft) {
+      await this.#readLate(body, headers);
+      return new Response(null, { status: CLIENT_LEFT });
+    }
+    if (body && this.method !== 'HEAD') {
+      this.#tap = new StreamTap(body, this, this.#clock);
+      return new Response(this.#tap.stream, { status, statusText, headers });
+    }
+    body?.cancel().catch(() => {});
+    await this.onEnd(false);
+    // A response that upgrades to a WebSocket cannot be copied.
+    return status < 200 ? response : new Response(null, { status, statusText, headers });
+  }
+
+  /** Ends the exchange of a handler that threw, for which the server will answer 500. */
+  fail(): MaybePromise<unknown> {
+    this.#hasResponded = true;
+    if (!this.#hasLeft) this.#status = 500;
+    return this.onEnd(false);
+  }
+
+  onChunk(chunk: Chunk): void {
+    if (chunk.length > 0) this.#body?.write(chunk);
+  }
+
+  onEnd(wasCut: boolean): MaybePromise<unknown> {
+    this.#requestSignal.removeEventListener('abort', this.#onAbort);
+    this.#cancelGrace?.();
+    this.#hasLeft ||= wasCut;
+    this.#closedAt ??= this.#clock.now();
+    const at = this.#closedAt;
+    const ended = andThen(this.#body?.read(), (reader) => {
+      if (!wasCut) reader?.end();
+      this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader, at });
+      return this.afterEnding?.();
+    });
+    if (this.#hasLeft) this.#controller?.abort();
+    return ended;
+  }
+
+  #withOwnHeaders(headers: Headers): Headers {
+    if (this.#limitHeaders) for (const name of PROVIDER_HEADERS) headers.delete(name);
+    for (const [name, value] of Object.entries({ ...this.#limitHeaders, ...this.#headers })) headers.set(name, value);
+    return headers;
+  }
+
+  /** Nobody will read this body. A whole reply has been paid for and has its usage, while a stream can still be stopped. */
+  async #readLate(body: Response['body'], headers: Headers): Promise<void> {
+    if (!body) return void (await this.onEnd(true));
+    this.#tap = new StreamTap(body, this, this.#clock);
+    if (!this.#body || !WHOLE_REPLY_TYPE.test(headers.get('content-type') ?? '')) return this.#tap.cut();
+    await this.#tap.stream.pipeTo(new WritableStream()).catch(() => {});
+  }
+
+  readonly #onAbort = (): void => {
+    if (this.isOver) return;
+    this.#hasLeft = true;
+    this.#closedAt = this.#clock.now();
+    if (this.#tap) this.#tap.cut();
+    else
+      this.#cancelGrace = this.#clock.setTimer(() => (this.#tap ? this.#tap.cut() : this.onEnd(true)), GRACE_MS, {
+        background: true,
+      });
+    this.#controller?.abort();
+  };
+}

@@ -1,0 +1,164 @@
+import { Hono } from 'hono';
+import { cors } from 'hono/cors';
+import { createLimiter, fakeClock, memoryStore } from 'tokenweir';
+import * as forFetch from 'tokenweir/fetch';
+import * as forHono from 'tokenweir/hono';
+import { dashboard } from 'tokenweir/monitor';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { chatChunk, chatReply, chatRequest } from '../support/chat.js';
+import { collect } from '../support/limiter.js';
+import { until } from '../support/serve.js';
+import { setUpOn, stores } from '../support/stores.js';
+
+const limits = [{ requests: 1, tokens: 10_000 }];
+const request = (body = chatRequest(), init = {}) =>
+  new Request('http://127.0.0.1/v1/chat/completions', { method: 'POST', body: JSON.stringify(body), ...init });
+const reply = () => Response.json(chatReply(20, 30));
+
+/** Each gives a function from a request to its response. */
+const servers = [
+  [
+    'Hono',
+    forHono,
+    (limit, handler) => new Hono().use(limit).all('*', (c) => handler(c.req.raw, c.get('tokenweir'))).fetch,
+  ],
+  ['fetch', forFetch, (limit, handler) => limit.wrap(handler)],
+];
+
+describe.each(servers)('%s', (_name, { rateLimit, keys }, serverFor) => {
+  function setUp(handler, options = {}) {
+    const clock = fakeClock();
+    const limit = rateLimit(
+      options.limiter ? { key: 'k', ...options } : { key: 'k', limits, clock, maxWait: 0, ...options },
+    );
+    return {
+      clock,
+      limiter: limit.limiter,
+      settled: collect(limit.limiter, 'settle'),
+      send: serverFor(limit, handler),
+    };
+  }
+
+  function endless() {
+    const source = { pulls: 0, isCancelled: false };
+    const stream = new ReadableStream({
+      pull(controller) {
+        source.pulls++;
+        controller.enqueue(Buffer.from(chatChunk('Hi')));
+      },
+      cancel() {
+        source.isCancelled = true;
+      },
+    });
+    return { source, handler: () => new Response(stream, { headers: { 'content-type': 'text/event-stream' } }) };
+  }
+
+  test('a stream is pulled no faster than it is read, and cancelling it ends the lease', async () => {
+    const { source, handler } = endless();
+    const { send, limiter, settled } = setUp(handler);
+    const reader = (await send(request())).body.getReader();
+    for (let count = 0; count < 5; count++) await reader.read();
+    await new Promise(setImmediate);
+    expect(source.pulls).toBeLessThan(10);
+    expect(limiter.stats().active).toBe(1);
+    await reader.cancel();
+    expect([source.isCancelled, limiter.stats().active, settled[0].source]).toEqual([true, 0, 'estimated']);
+  });
+
+  test('a stream that nobody reads is given up', async () => {
+    const { source, handler } = endless();
+    const { send, clock, limiter } = setUp(handler);
+    await send(request());
+    await new Promise(setImmediate);
+    await clock.advance('5m');
+    expect([source.isCancelled, limiter.stats().active]).toEqual([true, 0]);
+  });
+
+  test('a whole reply settles even if its body is never read', async () => {
+    const { send, settled } = setUp(reply);
+    await send(request());
+    await until(() => settled.length > 0);
+    expect(settled[0].usage).toMatchObject({ inputTokens: 20, outputTokens: 30 });
+  });
+
+  test('a lowered cap reaches the handler', async () => {
+    const options = { limits: [{ usd: 0.01, per: 'day' }], store: memoryStore() };
+    const { send } = setUp(async (incoming) => Response.json(await incoming.json()), options);
+    const response = await send(request(chatRequest('hi', { max_tokens: 20_000 })));
+    const { max_tokens } = await response.json();
+    expect([max_tokens < 1250, response.headers.get('x-tokenweir-max-output-tokens')]).toEqual([
+      true,
+      String(max_tokens),
+    ]);
+  });
+
+  test('its keys read its own kind of request', async () => {
+    const { send } = setUp(reply, { key: keys.apiKey() });
+    const statuses = [];
+    for (const key of 'aba') statuses.push((await send(request(undefined, { headers: { 'x-api-key': key } }))).status);
+    expect(statuses).toEqual([200, 200, 429]);
+    expect(() => rateLimit({ limits, key: keys.apiKey })).toThrow(/calling it/);
+  });
+
+  test("the platform's waitUntil lasts until the charge is stored", async () => {
+    const pending = [];
+    vi.stubGlobal(Symbol.for('@vercel/request-context'), { get: () => ({ waitUntil: (work) => pending.push(work) }) });
+    onTestFinished(() => vi.unstubAllGlobals());
+    const { limiter } = setUpOn(stores.at(-1))(limits);
+    const { send, settled } = setUp(reply, { limiter });
+    await send(request());
+    await Promise.all(pending);
+    expect([pending.length, settled.length]).toEqual([1, 1]);
+  });
+
+  test('on Lambda a response ends only once it has been charged', async () => {
+    vi.stubEnv('AWS_LAMBDA_FUNCTION_NAME', 'chat');
+    onTestFinished(() => vi.unstubAllEnvs());
+    const { send, settled } = setUp(reply);
+    await (await send(request())).text();
+    expect(settled).toHaveLength(1);
+  });
+});
+
+test('Hono keeps the headers of earlier middleware on a refusal, and uses its own waitUntil', async () => {
+  const app = new Hono().use(cors(), forHono.rateLimit({ limits, maxWait: 0 })).post('*', reply);
+  const waitUntil = vi.fn();
+  await app.fetch(request(), {}, { waitUntil });
+  const { status, headers } = await app.fetch(request());
+  expect([status, headers.get('access-control-allow-origin'), waitUntil.mock.calls.length]).toEqual([429, '*', 1]);
+});
+
+test('a refusal that a handler throws is answered', async () => {
+  const spent = createLimiter({ limits, maxWait: 0 });
+  spent.tryAcquire();
+  const handler = () => spent.acquire();
+  const limit = forHono.rateLimit({ limits });
+  const app = new Hono()
+    .use(limit)
+    .post('*', handler)
+    .onError((error, c) => limit.answer(error, c));
+  for (const send of [app.fetch, forFetch.rateLimit({ key: 'k', limits }).wrap(handler)]) {
+    const { status, headers } = await send(request());
+    expect([status, headers.has('retry-after')]).toEqual([429, true]);
+  }
+});
+
+test('a fetch handler gets what its server passes, and nested wrappers charge once', async () => {
+  const limit = forFetch.rateLimit({ key: 'k', limits });
+  const settled = collect(limit.limiter, 'settle');
+  const inner = limit.route().wrap((_request, _lease, { params }) => Response.json({ ...chatReply(20, 30), params }));
+  const outer = limit.wrap((incoming, _lease, context) => inner(incoming, context));
+  expect((await (await outer(request(), { params: 7 })).json()).params).toBe(7);
+  expect(settled).toHaveLength(1);
+});
+
+test('fetch handlers need a key', () => {
+  expect(() => forFetch.rateLimit({ limits })).toThrow(/key must be/);
+});
+
+test('the dashboard answers Hono and a plain request', async () => {
+  const page = dashboard(createLimiter({ limits }), { authorize: () => true });
+  onTestFinished(page.close);
+  expect(await (await new Hono().get('/', page).request('/')).text()).toContain('<title>tokenweir');
+  expect((await page(new Request('http://127.0.0.1/?data'))).headers.get('content-type')).toContain('json');
+});
