@@ -3,6 +3,8 @@ import { defineConfig } from 'vitest/config';
 export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
+    // They are slow, and have a command of their own.
+    exclude: ['test/platforms/**'],
     // Tests import the built package by its public names, and Node loads it as it would for a user.
     server: { deps: { external: [/\/dist\//] } },
     globalSetup: './test/support/global-setup.ts',

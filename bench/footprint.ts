@@ -33,7 +33,9 @@ for (const keys of [30_000, 300_000]) {
   );
 }
 
-const app = (limits: string | undefined, figure: string): string => `
+const FLOOR = 'No limiter, with one tiktoken encoding';
+
+const app = (name: string, limits: string | undefined, figure: string): string => `
   const { default: express } = await import('express');
   const { request } = await import('node:http');
   const { once } = await import('node:events');
@@ -41,6 +43,7 @@ const app = (limits: string | undefined, figure: string): string => `
   const { rateLimit } = ${limits ? "await import('tokenweir/express')" : '{}'};
   const imported = performance.now();
   const limit = rateLimit?.({ limits: [${limits}] }) ?? ((req, res, next) => next());
+  ${name === FLOOR ? "globalThis.encoding = (await import('tiktoken')).get_encoding('o200k_base');" : ''}
   const ready = performance.now();
   const server = express().use(express.json(), limit, (req, res) => res.json({ usage: { prompt_tokens: 9 } })).listen(0, '127.0.0.1');
   await once(server, 'listening');
@@ -49,11 +52,10 @@ const app = (limits: string | undefined, figure: string): string => `
   await once(request(options).end('{"model":"gpt-4.1","messages":[{"role":"user","content":"Hello there, how are you?"}]}'), 'response');
   process.stdout.write(String(${figure}))`;
 
-console.log(
-  '\n| An Express app with | Import | `rateLimit()` | First request | Resident memory |\n|---|---|---|---|---|',
-);
+console.log('\n| An Express app with | Import | Set-up | First request | Resident memory |\n|---|---|---|---|---|');
 const apps = {
   'No limiter': undefined,
+  [FLOOR]: undefined,
   'A request limit': '{ requests: 60 }',
   'A token limit': '{ tokens: 40000 }',
   'A dollar limit': "{ usd: 5, per: '1h' }",
@@ -65,13 +67,13 @@ for (const [name, limits] of Object.entries(apps)) {
     first: 'performance.now() - sent',
     memory: 'process.memoryUsage().rss / 1e6',
   };
-  const runs = [0, 1, 2].map(() =>
+  const runs = [0, 1, 2, 3, 4, 5, 6].map(() =>
     JSON.parse(
       String(
         execFileSync(process.execPath, [
           '--input-type=module',
           '-e',
-          `${app(limits, `JSON.stringify([${Object.values(figures)}])`)}; process.exit()`,
+          `${app(name, limits, `JSON.stringify([${Object.values(figures)}])`)}; process.exit()`,
         ]),
       ),
     ),
@@ -79,7 +81,7 @@ for (const [name, limits] of Object.entries(apps)) {
   const [imported, ready, first, memory] = [0, 1, 2, 3].map((index) =>
     runs
       .map((each) => each[index])
-      .sort((a, b) => a - b)[1]
+      .sort((a, b) => a - b)[3]
       .toFixed(0),
   );
   console.log(`| ${name} | ${imported} ms | ${ready} ms | ${first} ms | ${memory} MB |`);

@@ -18,6 +18,17 @@ test.each([
   expect([headers['x-ratelimit-limit-tokens'], String(bytes)]).toEqual(['40000', expect.stringContaining('weir')]);
 });
 
+test('the Hono example streams a chat, and charges its usage', async () => {
+  const example = startExample('hono');
+  const messages = [{ id: '1', role: 'user', parts: [{ type: 'text', text: 'Why?' }] }];
+  const { headers, bytes } = await send(`${await urlOf(example)}/api/chat`, { messages }).whole();
+  expect([headers['x-ratelimit-limit-tokens'], String(bytes)]).toEqual([
+    '40000',
+    expect.stringContaining('text-delta'),
+  ]);
+  await example.printed(/Charged \$0\.0\d+ \(reported\)/);
+});
+
 test('the demo contains a noisy tenant, and its curl line works', async () => {
   const demo = startExample('demo');
   const [, url, body] = await demo.printed(/curl -i (\S+) .* -d '(.*)'/);

@@ -1,36 +1,13 @@
-import { execFile } from 'node:child_process';
-import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync, mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
+import { run, setUpPacking } from '../support/packing.js';
 import { root, startNode } from '../support/processes.js';
 import { send } from '../support/serve.js';
 import { startProvider } from '../support/upstream.js';
 
-const scratch = mkdtempSync(join(tmpdir(), 'tokenweir-'));
-const checkout = join(scratch, 'checkout');
-const sources = { git: `git+file://${checkout}`, tarball: '' };
-
-async function run(cwd, command, ...args) {
-  return (await promisify(execFile)(command, args, { cwd })).stdout;
-}
-
-beforeAll(async () => {
-  // The working tree rather than HEAD, so that uncommitted changes are tested too.
-  for (const file of (await run(root, 'git', 'ls-files', '-co', '--exclude-standard')).trim().split('\n')) {
-    if (existsSync(join(root, file))) cpSync(join(root, file), join(checkout, file));
-  }
-  await run(checkout, 'git', 'init');
-  await run(checkout, 'git', 'add', '.');
-  await run(checkout, 'git', '-c', 'user.name=test', '-c', 'user.email=test@example.com', 'commit', '-m', 'Snapshot');
-  const [{ filename }] = JSON.parse(
-    await run(root, 'npm', 'pack', '--ignore-scripts', '--json', '--pack-destination', scratch),
-  );
-  sources.tarball = join(scratch, filename);
-});
-afterAll(() => rmSync(scratch, { recursive: true, force: true }));
+const { scratch, sources } = setUpPacking();
 
 async function install(source, ...packages) {
   const app = mkdtempSync(join(scratch, 'app-'));
@@ -41,7 +18,15 @@ async function install(source, ...packages) {
 
 async function compile(app, file, code, ...more) {
   writeFileSync(join(app, file), code);
-  const flags = ['--strict', '--module', 'nodenext', '--target', 'es2022', '--types', 'node'];
+  const flags = [
+    '--strict',
+    '--module',
+    file.endsWith('.cts') ? 'node16' : 'nodenext',
+    '--target',
+    'es2022',
+    '--types',
+    'node',
+  ];
   await run(app, join(root, 'node_modules/.bin/tsc'), ...flags, ...more, file).catch(({ stdout }) =>
     expect.fail(stdout),
   );

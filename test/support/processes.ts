@@ -5,9 +5,9 @@ import { onTestFinished, vi } from 'vitest';
 
 export const root = fileURLToPath(new URL('../..', import.meta.url));
 
-/** Runs Node with `args` until it exits or the test ends. */
-export function startNode(args, { cwd = root, env = {} } = {}) {
-  const child = spawn(process.execPath, args, { cwd, env: { ...process.env, PORT: '0', ...env } });
+/** Runs a program until it exits or the test ends. */
+export function start(command, args, { cwd = root, env = {} } = {}) {
+  const child = spawn(command, args, { cwd, env: { ...process.env, PORT: '0', ...env } });
   const exited = once(child, 'close');
   let output = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (data) => (output += data));
@@ -29,6 +29,8 @@ export function startNode(args, { cwd = root, env = {} } = {}) {
       }),
   };
 }
+
+export const startNode = (args, options = {}) => start(process.execPath, args, options);
 
 export const startExample = (name, env = {}) =>
   startNode(['--import', 'tsx', `examples/${name}.ts`], { env: { PROVIDER_BASE_URL: '', ...env } });

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { checkFields, invalid, processWide } from '@tokenweir/common';
+import { loadIpaddr } from '@tokenweir/lazy';
 import { fields, type JsonObject, parseJson } from '@tokenweir/llm';
-import ipaddr from 'ipaddr.js';
 import { LRUCache } from 'lru-cache';
 import type { FrameworkRequest } from './adapter.js';
 
@@ -15,6 +15,7 @@ const WITH_PORT = /^(?:\[(.+)\](?::\d+)?|([\d.]+):\d+)$/;
 function networkOf(reported: string, ipv6Subnet: number): string {
   const [, bracketed, dotted] = WITH_PORT.exec(reported) ?? [];
   const address = bracketed ?? dotted ?? reported;
+  const ipaddr = loadIpaddr();
   if (!ipaddr.isValid(address)) return address;
   const parsed = ipaddr.process(address);
   if (parsed.kind() === 'ipv4') return parsed.toString();

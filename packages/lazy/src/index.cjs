@@ -1,6 +1,7 @@
 // These are CommonJS because a plain `require` is the only synchronous load on first use that every bundler can follow.
 // The build replaces each file of `embedded/` with its value, and bundles each one of `vendored/` with its library.
 
+exports.loadIpaddr = () => require('ipaddr.js');
 exports.loadPrices = () => require('@pydantic/genai-prices');
 
 exports.loadTiktoken = () => require('tiktoken/lite/init');

@@ -1,7 +1,8 @@
+export function loadIpaddr(): typeof import('ipaddr.js');
 export function loadPrices(): typeof import('@pydantic/genai-prices');
 
 export function loadTiktoken(): typeof import('tiktoken/lite/init');
-/** In base64. */
+/** Deflated, in base64. */
 export function loadTiktokenWasm(): string;
 export function loadRanks(encoding: 'o200k_base' | 'cl100k_base'): { bpe_ranks: string };
 

@@ -5,8 +5,14 @@ import { type CallRecord, totalOf } from './call-record.js';
 import { reservedOutput } from './hold-size.js';
 import type { MeteredLease } from './lease.js';
 
-const ID_START = `${randomUUID()}-`;
+let idStart: string | undefined;
 let count = 0;
+
+function nextId(): string {
+  // Cloudflare's runtime gives no random values while a module is loading.
+  idStart ??= `${randomUUID()}-`;
+  return idStart + ++count;
+}
 
 /** The event for a lease that has just ended with these calls. */
 export function firstEvent(lease: MeteredLease, records: readonly CallRecord[]): SettleEvent {
@@ -45,7 +51,7 @@ function eventFor(
   });
   const cost = records.reduce((sum, record) => sum + record.cost(engine.pricing).picodollars, 0);
   const event: SettleEvent = {
-    id: ID_START + ++count,
+    id: nextId(),
     at: new Date(engine.clock.now()),
     key: caller.key,
     model: calls.at(-1)?.model ?? caller.model,

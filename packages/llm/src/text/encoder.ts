@@ -1,3 +1,4 @@
+import { inflateSync } from 'node:zlib';
 import { processWide } from '@tokenweir/common';
 import { loadRanks, loadTiktoken, loadTiktokenWasm } from '@tokenweir/lazy';
 
@@ -27,7 +28,7 @@ const started = processWide<{ bindings?: Bindings }>('tiktoken', {});
 /** tiktoken's own loader reads its WebAssembly from a file, which a bundle does not have. */
 function startTiktoken(): Bindings {
   const bindings = loadTiktoken() as Tiktoken & Bindings;
-  const module = new WebAssembly.Module(Buffer.from(loadTiktokenWasm(), 'base64'));
+  const module = new WebAssembly.Module(inflateSync(Buffer.from(loadTiktokenWasm(), 'base64')));
   bindings.__wbg_set_wasm(new WebAssembly.Instance(module, { './tiktoken_bg.js': bindings }).exports);
   return bindings;
 }

@@ -28,12 +28,6 @@ export class PieceCounter {
   constructor(encoding: Encoding) {
     this.#encode = loadEncoder(encoding);
     this.#cuts = cutsFor(encoding);
-    // V8 optimises code, WebAssembly too, only once it has run for a while, which is better not left to the first requests.
-    const word = (index: number): string => Math.imul(index, 0x9e3779b1).toString(36);
-    for (let index = 0; index < 1500; index++) {
-      this.count(`A ${word(index)} (${String.fromCharCode(0x20 + index)})\n  said so, and it's 1234.`);
-      this.finish();
-    }
   }
 
   /** Whether every count since the last `finish` was complete. */

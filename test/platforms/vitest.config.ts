@@ -1,0 +1,10 @@
+import { defineConfig } from 'vitest/config';
+
+export default defineConfig({
+  test: {
+    include: ['test/platforms/*.test.ts'],
+    globalSetup: './test/support/global-setup.ts',
+    testTimeout: 240_000,
+    hookTimeout: 480_000,
+  },
+});
