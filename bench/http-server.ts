@@ -3,11 +3,14 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import fastifyRateLimit from '@fastify/rate-limit';
+import { getRequestListener } from '@hono/node-server';
 import { bodyParser } from '@koa/bodyparser';
 import express from 'express';
 import { rateLimit as expressRateLimit } from 'express-rate-limit';
 import Fastify from 'fastify';
 import { countTokens } from 'gpt-tokenizer';
+import { Hono } from 'hono';
+import { rateLimiter } from 'hono-rate-limiter';
 import Koa from 'koa';
 import koaRateLimit from 'koa-ratelimit';
 import { Registry } from 'prom-client';
@@ -15,6 +18,7 @@ import { RateLimiterMemory } from 'rate-limiter-flexible';
 import { createLimiter, type Limiter } from 'tokenweir';
 import * as forExpress from 'tokenweir/express';
 import fastifyPlugin from 'tokenweir/fastify';
+import * as forHono from 'tokenweir/hono';
 import * as forKoa from 'tokenweir/koa';
 import { dashboard, prometheusMetrics } from 'tokenweir/monitor';
 
@@ -85,6 +89,15 @@ const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) 
       app.addHook('preHandler', (request, reply) => assembled(request.ip, request.body, reply.header.bind(reply)));
     await app.post('/v1/chat/completions', async () => REPLY).ready();
     return app.server;
+  },
+  async Hono(variant, limiter) {
+    const app = new Hono();
+    if (limiter) app.use(forHono.rateLimit({ limiter }));
+    if (variant === 'peerRequests') app.use(rateLimiter({ limit: AMPLE, keyGenerator: () => 'client' }));
+    if (variant === 'assembled')
+      app.use(async (c, next) => assembled('client', await c.req.json(), c.header).then(next));
+    app.post('*', async (c) => (await c.req.json()) && c.json(REPLY));
+    return createServer(getRequestListener(app.fetch));
   },
 };
 

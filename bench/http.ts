@@ -64,7 +64,12 @@ async function start(
   return { roundOf, stop: () => child.disconnect() };
 }
 
-const PEERS = { Express: 'express-rate-limit', Koa: 'koa-ratelimit', Fastify: '@fastify/rate-limit' };
+const PEERS = {
+  Express: 'express-rate-limit',
+  Koa: 'koa-ratelimit',
+  Fastify: '@fastify/rate-limit',
+  Hono: 'hono-rate-limiter',
+};
 const notes: string[] = [];
 
 for (const [framework, peerName] of Object.entries(PEERS).filter(

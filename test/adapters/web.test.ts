@@ -1,5 +1,7 @@
+import { createAdaptorServer } from '@hono/node-server';
 import { Hono } from 'hono';
 import { cors } from 'hono/cors';
+import { validator } from 'hono/validator';
 import { createLimiter, fakeClock, memoryStore } from 'tokenweir';
 import * as forFetch from 'tokenweir/fetch';
 import * as forHono from 'tokenweir/hono';
@@ -7,8 +9,9 @@ import { dashboard } from 'tokenweir/monitor';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { chatChunk, chatReply, chatRequest } from '../support/chat.js';
 import { collect } from '../support/limiter.js';
-import { until } from '../support/serve.js';
+import { host, send as post, until } from '../support/serve.js';
 import { setUpOn, stores } from '../support/stores.js';
+import { setUpUpstream, startProvider } from '../support/upstream.js';
 
 const limits = [{ requests: 1, tokens: 10_000 }];
 const request = (body = chatRequest(), init = {}) =>
@@ -92,6 +95,28 @@ describe.each(servers)('%s', (_name, { rateLimit, keys }, serverFor) => {
     ]);
   });
 
+  test("calls that a stream makes as it is pulled are the request's", async () => {
+    const fetch = async () => reply();
+    const { ask } = setUpUpstream([{ url: 'http://127.0.0.1' }], { fetch, caller: 'context' });
+    async function* steps() {
+      for (let step = 0; step < 5; step++) yield Buffer.from(await (await ask()).text());
+    }
+    const { send, settled } = setUp(() => new Response(ReadableStream.from(steps())));
+    await (await send(request({ question: 'Why?' }))).text();
+    expect(settled[0].calls).toHaveLength(5);
+  });
+
+  test('a stream that is already whole is not labelled as chunked', async () => {
+    const { send } = setUp(() => new Response('done', { headers: { 'transfer-encoding': 'chunked' } }));
+    expect((await send(request())).headers.has('transfer-encoding')).toBe(false);
+  });
+
+  test('a chunk that is not bytes ends the lease', async () => {
+    const { send, limiter } = setUp(() => new Response(ReadableStream.from([{}])));
+    await expect((await send(request())).text()).rejects.toThrow();
+    expect(limiter.stats().active).toBe(0);
+  });
+
   test('its keys read its own kind of request', async () => {
     const { send } = setUp(reply, { key: keys.apiKey() });
     const statuses = [];
@@ -126,6 +151,53 @@ test('Hono keeps the headers of earlier middleware on a refusal, and uses its ow
   await app.fetch(request(), {}, { waitUntil });
   const { status, headers } = await app.fetch(request());
   expect([status, headers.get('access-control-allow-origin'), waitUntil.mock.calls.length]).toEqual([429, '*', 1]);
+});
+
+test('after a validator, a cap that the budget cannot afford is refused', async () => {
+  const limit = forHono.rateLimit({ limits: [{ usd: 0.01, per: 'day' }], store: memoryStore() });
+  const app = new Hono().post(
+    '*',
+    validator('json', (json) => json),
+    limit,
+    reply,
+  );
+  const headers = { 'content-type': 'application/json' };
+  expect((await app.fetch(request(chatRequest('hi', { max_tokens: 20_000 }), { headers }))).ok).toBe(false);
+});
+
+test('a form that Hono has parsed already shows its model', async () => {
+  const limit = forHono.rateLimit({ limits });
+  const admitted = collect(limit.limiter, 'admit');
+  const body = new FormData();
+  body.set('model', 'whisper-1');
+  await new Hono().use((c, next) => c.req.formData().then(next), limit, reply).fetch(request(undefined, { body }));
+  expect(admitted[0].model).toBe('whisper-1');
+});
+
+test('Hono and a fetch handler behind it charge once', async () => {
+  const limit = forHono.rateLimit({ limits, key: 'k' });
+  const settled = collect(limit.limiter, 'settle');
+  const inner = forFetch.rateLimit({ limiter: limit.limiter, key: 'k' }).wrap(reply);
+  await new Hono().use(limit, (c) => inner(c.req.raw)).fetch(request());
+  expect(settled).toHaveLength(1);
+});
+
+test("under Hono's own server, upstream calls once, and a discarded stream frees its slot", async () => {
+  const globals = { Request, Response };
+  onTestFinished(() => void Object.defineProperties(globalThis, Object.getOwnPropertyDescriptors(globals)));
+  const provider = await startProvider();
+  const { upstream, ask } = setUpUpstream([provider]);
+  const limit = forHono.rateLimit({ limits: [{ tokens: 10_000 }] });
+  const app = new Hono()
+    .use('/discarded', (_c, next) => next().then(() => Promise.reject(new Error('Late'))))
+    .post('/discarded', limit, () => new Response(new ReadableStream()))
+    .post('/', limit, (c) => ask({}, {}, upstream.fetchFor(c.get('tokenweir'))))
+    .onError((_error, c) => c.text('Failed', 500));
+  const url = await host(createAdaptorServer(app));
+  const { status, headers } = await post(url, {}).whole();
+  expect([status, provider.calls.length, headers['content-length'] > 0]).toEqual([200, 1, true]);
+  await post(`${url}/discarded`, {}).whole();
+  await until(() => limit.limiter.stats().active === 0);
 });
 
 test('a refusal that a handler throws is answered', async () => {

@@ -1,4 +1,4 @@
-import { checkType, invalid, processWide } from '@tokenweir/common';
+import { checkType, invalid } from '@tokenweir/common';
 import type { Limiter } from '@tokenweir/core';
 import * as http from '@tokenweir/http';
 
@@ -27,10 +27,7 @@ export interface RateLimit {
 /** Ready-made values for the `key` option. */
 export const keys: Omit<http.KeysFor<Request>, 'ip'> = http.keysFor((request) => http.viewOf({ request }));
 
-/** The requests that are being handled. One wrapped handler may pass its request on to another. */
-const exchanges = processWide('fetchExchanges', new WeakMap<Request, http.WebExchange>());
-
-const adapter = http.webAdapter<Request>((request) => exchanges.get(request)!);
+const adapter = http.webAdapter<Request>((request) => http.WebExchange.of(request)!);
 
 function checkFallback(options: { fallback?: unknown } | undefined): void {
   if (options?.fallback !== undefined)
@@ -47,14 +44,12 @@ function limitFor(gate: http.Gate<Request, Request>, waitUntil: http.WaitUntil |
     wrap(handler) {
       if (typeof handler !== 'function') throw invalid('the argument of wrap()', 'a function', handler);
       return async (request, ...rest) => {
-        const outer = exchanges.get(request);
+        const outer = http.WebExchange.of(request);
         const exchange = outer && !outer.headersSent ? outer : new http.WebExchange({ request });
-        exchanges.set(request, exchange);
 
         async function run(): Promise<Response> {
           // It is a new request if a budget has lowered its cap.
           const current = exchange.source.request as typeof request;
-          exchanges.set(current, exchange);
           try {
             return await handler(current, http.Admission.of(exchange)!, ...rest);
           } catch (error) {

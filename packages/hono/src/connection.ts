@@ -8,7 +8,8 @@ interface BunServer {
 /** What each of Hono's servers passes as `c.env`. Hono's own `getConnInfo` is a separate import for each of them. */
 interface ServerBindings extends BunServer {
   /** Node. */
-  incoming?: { socket?: { remoteAddress?: string }; stream?: EventEmitter };
+  incoming?: { socket?: { remoteAddress?: string } };
+  outgoing?: EventEmitter;
   /** Bun, if the app passes it on by name. */
   server?: BunServer;
   /** Deno. */
@@ -31,7 +32,7 @@ export function peerAddressOf({ env, req }: Context): string | undefined {
   );
 }
 
-/** Hono's server for Node aborts no signal when an HTTP/2 client cancels its request. */
-export function onHttp2Reset({ env }: Context, listener: () => void): void {
-  (env as ServerBindings | undefined)?.incoming?.stream?.once('aborted', listener);
+/** On Node, no signal aborts if an HTTP/2 client cancels, or if earlier middleware sends another response in place of ours. */
+export function onServerClose({ env }: Context, listener: () => void): void {
+  (env as ServerBindings | undefined)?.outgoing?.once('close', listener);
 }

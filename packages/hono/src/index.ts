@@ -1,8 +1,8 @@
 import { processWide } from '@tokenweir/common';
 import type { Limiter } from '@tokenweir/core';
 import * as http from '@tokenweir/http';
-import type { Context, Next } from 'hono';
-import { onHttp2Reset, peerAddressOf } from './connection.js';
+import type { Context, MiddlewareHandler, Next } from 'hono';
+import { onServerClose, peerAddressOf } from './connection.js';
 
 export { type RequestLease, refusalOf } from '@tokenweir/http';
 
@@ -16,8 +16,7 @@ declare module 'hono' {
 export type RateLimitOptions = http.RateLimitOptions<Context, Context>;
 export type RouteOptions = http.RouteOptions<Context, Context>;
 
-export interface RateLimit {
-  (c: Context, next: Next): Promise<void>;
+export interface RateLimit extends MiddlewareHandler {
   readonly limiter: Limiter;
   /** Middleware for some routes. Its limits stack with the app's, and its other options replace them. */
   route(options?: RouteOptions): RateLimit;
@@ -26,6 +25,13 @@ export interface RateLimit {
 }
 
 const exchanges = processWide('honoExchanges', new WeakMap<Context, http.WebExchange>());
+
+async function keptBodyOf({ req }: Context): Promise<http.KeptBody> {
+  if (Object.keys(req.bodyCache)[0] !== 'formData') return { bytes: await req.arrayBuffer() };
+  // A form that has only been kept parsed is written out again, with a new boundary.
+  const form = new Request(req.url, { method: 'POST', body: await req.formData() });
+  return { bytes: await form.arrayBuffer(), type: form.headers.get('content-type') ?? undefined };
+}
 
 function exchangeOf(c: Context): http.WebExchange {
   let exchange = exchanges.get(c);
@@ -39,8 +45,9 @@ function exchangeOf(c: Context): http.WebExchange {
         c.req.bodyCache = {};
       },
       peerAddress: peerAddressOf(c),
-      onLeave: (listener) => onHttp2Reset(c, listener),
-      keptBody: () => (Object.keys(c.req.bodyCache).length > 0 ? c.req.arrayBuffer() : undefined),
+      onClose: (listener) => onServerClose(c, listener),
+      keptBody: () => (Object.keys(c.req.bodyCache).length > 0 ? keptBodyOf(c) : undefined),
+      isBodyCopied: () => c.req.valid('json' as never) !== undefined,
     });
     exchanges.set(c, exchange);
   }
@@ -62,6 +69,8 @@ const adapter: http.Adapter<Context, Context> = {
 };
 
 function waitUntilOf(c: Context): http.WaitUntil | undefined {
+  // Hono's server for Node has none, and finding that out by the error is slow.
+  if (c.env?.incoming) return undefined;
   try {
     const { executionCtx } = c;
     return executionCtx.waitUntil.bind(executionCtx);

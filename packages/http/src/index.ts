@@ -12,4 +12,4 @@ export { refusalOf, refusalResponse } from './refusal.js';
 export { answerWith, handleWith, webAdapter } from './web/adapter.js';
 export { WebExchange } from './web/exchange.js';
 export type { WaitUntil } from './web/platform.js';
-export { viewOf } from './web/request.js';
+export { type KeptBody, viewOf } from './web/request.js';

@@ -129,9 +129,9 @@ export function copyOf(
   body: ReadableStream | Buffer | string | null,
   extra: Readonly<Record<string, string>>,
 ): Response {
-  const copy = new Response(body, response);
-  copy.headers.delete('content-encoding');
-  copy.headers.delete('content-length');
-  for (const name in extra) copy.headers.set(name, extra[name]!);
-  return copy;
+  // Hono's server replaces `Response` with a class that would keep the original's headers, which cannot be changed.
+  const headers = new Headers(response.headers);
+  for (const name of ['content-encoding', 'content-length', 'transfer-encoding']) headers.delete(name);
+  for (const name in extra) headers.set(name, extra[name]!);
+  return new Response(body, { status: response.status, statusText: response.statusText, headers });
 }

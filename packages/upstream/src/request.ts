@@ -51,14 +51,16 @@ export class ProviderRequest {
     init: RequestInit,
     targets: readonly Target[],
   ): Promise<ProviderRequest> {
-    if (!(input instanceof Request) && (typeof init.body === 'string' || !init.body)) {
+    // Hono's server replaces the global `Request`, so `instanceof` would miss Node's own.
+    const isUrl = typeof input === 'string' || input instanceof URL;
+    if (isUrl && (typeof init.body === 'string' || !init.body)) {
       return new ProviderRequest(new URL(input), init, targets);
     }
     const request = new Request(input, { duplex: 'half', ...init } as RequestInit);
     const { method, headers } = request;
     const bytes = request.body ? Buffer.from(await request.arrayBuffer()) : undefined;
     const body = bytes && /json/i.test(headers.get('content-type') ?? '') ? bytes.toString() : bytes;
-    const signal = init.signal ?? (input instanceof Request ? input.signal : undefined);
+    const signal = init.signal ?? (isUrl ? undefined : input.signal);
     const url = new URL(request.url);
     const isMediaForm =
       bytes && endpointOf(url.pathname).format && /^multipart/i.test(headers.get('content-type') ?? '');

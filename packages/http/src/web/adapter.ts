@@ -75,7 +75,7 @@ export async function handleWith<Request>(
   if (Admission.of(exchange)) return answer();
   keepAlive(exchange, waitUntil ?? platformsWaitUntil());
   try {
-    return await exchange.respond(await answer());
+    return await exchange.respond(await answer(), Admission.of(exchange)!);
   } catch (error) {
     await exchange.fail();
     throw error;

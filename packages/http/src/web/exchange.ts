@@ -1,5 +1,6 @@
-import { andThen, type MaybePromise } from '@tokenweir/common';
-import type { Clock } from '@tokenweir/core';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { andThen, type MaybePromise, processWide } from '@tokenweir/common';
+import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 import type { FrameworkRequest } from '../adapter.js';
 import { BodyReader } from '../body/body-reader.js';
@@ -12,6 +13,9 @@ import { type StreamObserver, StreamTap } from './tap.js';
 export const CLIENT_LEFT = 499;
 
 const WHOLE_REPLY_TYPE = /^application\/json/i;
+
+/** By request: its latest exchange. One limited handler may pass its request on to another. */
+const exchanges = processWide('webExchanges', new WeakMap<Request, WebExchange>());
 
 /** A `Request` of the Fetch standard, and the `Response` to it. */
 export class WebExchange implements Exchange, StreamObserver {
@@ -28,16 +32,23 @@ export class WebExchange implements Exchange, StreamObserver {
   #clock!: Clock;
   #onEnding!: (ending: Ending) => void;
   #controller: AbortController | undefined;
+  #isReadingRequest = false;
   #readsBody = false;
   #body: BodyReader | undefined;
   #tap: StreamTap | undefined;
   #hasResponded = false;
+  /** Whether the client will not get the whole response. It has left, or the body has failed. */
   #hasLeft: boolean;
   #status: number | undefined;
   #closedAt: number | undefined;
   #cancelGrace: (() => void) | undefined;
 
+  static of(request: Request): WebExchange | undefined {
+    return exchanges.get(request);
+  }
+
   constructor(source: RequestSource) {
+    exchanges.set(source.request, this);
     this.source = source;
     this.view = viewOf(source);
     this.#requestSignal = source.request.signal;
@@ -74,7 +85,7 @@ export class WebExchange implements Exchange, StreamObserver {
     this.#clock = clock;
     this.#onEnding = onEnding;
     this.#requestSignal.addEventListener('abort', this.#onAbort);
-    this.source.onLeave?.(this.#onAbort);
+    this.source.onClose?.(this.#onAbort);
   }
 
   endingSoFar(): MaybePromise<Ending> {
@@ -83,11 +94,16 @@ export class WebExchange implements Exchange, StreamObserver {
   }
 
   readRequest(_parsed: unknown, maxBytes: number): MaybePromise<Body> {
-    return bodyOf(this.source, maxBytes);
+    this.#isReadingRequest = true;
+    return andThen(bodyOf(this.source, maxBytes), (body) => {
+      this.#isReadingRequest = false;
+      return body;
+    });
   }
 
   noteChangedBody(body: unknown): void {
     this.source.request = withJson(this.source.request, body);
+    exchanges.set(this.source.request, this);
   }
 
   readResponse(): void {
@@ -106,7 +122,9 @@ export class WebExchange implements Exchange, StreamObserver {
   onHandlerDone(): void {}
 
   /** Gives the response to send in place of the handler's. The exchange ends with its body. */
-  async respond(response: Response): Promise<Response> {
+  async respond(response: Response, lease: Lease): Promise<Response> {
+    // A body that is read only for listeners gets one turn to catch up with a handler that answers at once.
+    if (this.#isReadingRequest) await nextTurn();
     const { status, statusText, body } = response;
     this.#hasResponded = true;
     // A status that comes after the client left says nothing of what the provider did.
@@ -120,12 +138,15 @@ export class WebExchange implements Exchange, StreamObserver {
       );
 
     if (this.#hasLeft) {
-      await this.#readLate(body, headers);
+      await this.#readLate(body, headers, lease);
       return new Response(null, { status: CLIENT_LEFT });
     }
     if (body && this.method !== 'HEAD') {
-      this.#tap = new StreamTap(body, this, this.#clock);
-      return new Response(this.#tap.stream, { status, statusText, headers });
+      this.#tap = new StreamTap(body, this, this.#clock, lease);
+      const tapped = await this.#tap.body();
+      // A server states the length of bytes, which HTTP forbids beside this header.
+      if (!(tapped instanceof ReadableStream)) headers.delete('transfer-encoding');
+      return new Response(tapped, { status, statusText, headers });
     }
     body?.cancel().catch(() => {});
     await this.onEnd(false);
@@ -144,6 +165,7 @@ export class WebExchange implements Exchange, StreamObserver {
     if (chunk.length > 0) this.#body?.write(chunk);
   }
 
+  /** It runs a second time if a handler answers after its grace. The lease then keeps whichever ending says more. */
   onEnd(wasCut: boolean): MaybePromise<unknown> {
     this.#requestSignal.removeEventListener('abort', this.#onAbort);
     this.#cancelGrace?.();
@@ -166,11 +188,12 @@ export class WebExchange implements Exchange, StreamObserver {
   }
 
   /** Nobody will read this body. A whole reply has been paid for and has its usage, while a stream can still be stopped. */
-  async #readLate(body: Response['body'], headers: Headers): Promise<void> {
+  async #readLate(body: Response['body'], headers: Headers, lease: Lease): Promise<void> {
     if (!body) return void (await this.onEnd(true));
-    this.#tap = new StreamTap(body, this, this.#clock);
+    this.#tap = new StreamTap(body, this, this.#clock, lease);
     if (!this.#body || !WHOLE_REPLY_TYPE.test(headers.get('content-type') ?? '')) return this.#tap.cut();
-    await this.#tap.stream.pipeTo(new WritableStream()).catch(() => {});
+    const rest = await this.#tap.body();
+    if (rest instanceof ReadableStream) await rest.pipeTo(new WritableStream()).catch(() => {});
   }
 
   readonly #onAbort = (): void => {

@@ -7,15 +7,23 @@ import type { Peeked } from '../body/compression.js';
 import { fromPeeked, NO_BODY, unreadBody } from '../body/content.js';
 import type { Body } from '../exchange.js';
 
+export interface KeptBody {
+  readonly bytes: ArrayBuffer;
+  /** Its content type, if that is no longer the request's. */
+  readonly type?: string | undefined;
+}
+
 /** Where a framework keeps the request that its handler will get. */
 export interface RequestSource {
   request: Request;
   /** The address of the other end of the connection, if the server tells it. */
   readonly peerAddress?: string | undefined;
-  /** For a server that can see a client leave without aborting the request's signal. */
-  onLeave?(listener: () => void): void;
+  /** For a server that can tell when its own response has closed, whether or not it aborts the request's signal. */
+  onClose?(listener: () => void): void;
   /** The bytes of a body that has been consumed, if the framework has kept them. */
-  keptBody?(): Promise<ArrayBuffer> | undefined;
+  keptBody?(): Promise<KeptBody> | undefined;
+  /** Whether the handler will use a copy of the body that a change cannot reach, such as a validator's. */
+  isBodyCopied?(): boolean;
 }
 
 export function viewOf({ request, peerAddress }: RequestSource): FrameworkRequest {
@@ -52,9 +60,12 @@ export function bodyOf(source: RequestSource, maxBytes: number): MaybePromise<Bo
     encoding: request.headers.get('content-encoding') ?? undefined,
     length: Number(request.headers.get('content-length')) || 0,
   };
-  const read = async (peeked: Peeked): Promise<Body> => asShared(await fromPeeked(headers, peeked, maxBytes));
+  async function read(peeked: Peeked, type = headers.type): Promise<Body> {
+    const body = await fromPeeked({ ...headers, type }, peeked, maxBytes);
+    return source.isBodyCopied?.() ? body : asShared(body);
+  }
   const kept = source.keptBody?.();
-  if (kept) return kept.then((bytes) => read({ bytes: Buffer.from(bytes), isWhole: true }));
+  if (kept) return kept.then(({ bytes, type }) => read({ bytes: Buffer.from(bytes), isWhole: true }, type));
   if (!request.body) return NO_BODY;
   return request.bodyUsed || request.body.locked ? unreadBody(headers) : peek(request, maxBytes).then(read);
 }

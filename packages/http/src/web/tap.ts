@@ -1,5 +1,6 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MaybePromise } from '@tokenweir/common';
-import type { Clock } from '@tokenweir/core';
+import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 
 /** A body that nobody has read for this long is given up, or it would keep its lease for ever. */
@@ -16,8 +17,8 @@ export interface StreamObserver {
 
 /** Shows an observer a body as its reader takes it, which keeps back-pressure. */
 export class StreamTap {
-  readonly stream: ReadableStream<Uint8Array>;
   readonly #source: ReadableStreamDefaultReader<Uint8Array>;
+  readonly #readSource: ReadableStreamDefaultReader<Uint8Array>['read'];
   readonly #observer: StreamObserver;
   readonly #clock: Clock;
   #isOver = false;
@@ -25,12 +26,29 @@ export class StreamTap {
   #idleSince: number | undefined;
   #cancelWatch: (() => void) | undefined;
 
-  constructor(source: ReadableStream<Uint8Array>, observer: StreamObserver, clock: Clock) {
+  /** A source may call a model each time that it is pulled, so it is read with `lease` as its context. */
+  constructor(source: ReadableStream<Uint8Array>, observer: StreamObserver, clock: Clock, lease: Lease) {
     this.#source = source.getReader();
+    this.#readSource = lease.bind(() => this.#source.read());
     this.#observer = observer;
     this.#clock = clock;
-    this.stream = new ReadableStream(
-      { pull: (controller) => this.#pull(controller), cancel: (reason) => this.cut(reason) },
+  }
+
+  /** The body to send on. One that is all there already is given as bytes, so that its server can state its length. */
+  async body(): Promise<Uint8Array | ReadableStream<Uint8Array> | undefined> {
+    const first = this.#read();
+    const second = first.then((chunk) => chunk && this.#read());
+    const isWhole = second.then(
+      (chunk) => chunk === undefined,
+      () => false,
+    );
+    if (await Promise.race([isWhole, nextTurn(false)])) return first;
+    const begun = [first, second];
+    return new ReadableStream(
+      {
+        pull: (controller) => this.#pull(controller, begun.shift() ?? this.#read()),
+        cancel: (reason) => this.cut(reason),
+      },
       { highWaterMark: CHUNKS_AHEAD },
     );
   }
@@ -42,23 +60,35 @@ export class StreamTap {
     this.#source.cancel(reason).catch(() => {});
   }
 
-  async #pull(controller: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
-    this.#idleSince = undefined;
-    const { done, value } = await this.#source.read().catch((error: unknown) => {
-      this.#end(true);
+  /** The next chunk, or `undefined` at the end. */
+  async #read(): Promise<Uint8Array | undefined> {
+    try {
+      const { done, value } = await this.#readSource();
+      // A reader that is still there must not take a part for the whole.
+      if (this.#isOver) throw new DOMException('The response was cut off.', 'AbortError');
+      if (done) {
+        await this.#end(false);
+        return undefined;
+      }
+      // Some servers also take text as a chunk.
+      const bytes =
+        typeof value === 'string' ? Buffer.from(value) : Buffer.from(value.buffer, value.byteOffset, value.byteLength);
+      this.#observer.onChunk(bytes);
+      return bytes;
+    } catch (error) {
+      this.cut(error);
       throw error;
-    });
-    // A reader that is still there must not take a part for the whole.
-    if (this.#isOver) throw new DOMException('The response was cut off.', 'AbortError');
-    if (done) {
-      await this.#end(false);
-      return controller.close();
     }
-    // Some servers also take text as a chunk.
-    this.#observer.onChunk(
-      typeof value === 'string' ? value : Buffer.from(value.buffer, value.byteOffset, value.byteLength),
-    );
-    controller.enqueue(value);
+  }
+
+  async #pull(
+    controller: ReadableStreamDefaultController<Uint8Array>,
+    next: Promise<Uint8Array | undefined>,
+  ): Promise<void> {
+    this.#idleSince = undefined;
+    const chunk = await next;
+    if (!chunk) return controller.close();
+    controller.enqueue(chunk);
     if (controller.desiredSize! > 0) return;
     this.#idleSince = this.#clock.now();
     if (!this.#cancelWatch) this.#watch();
