@@ -5,7 +5,7 @@ import { createLimiter, fakeClock, fileStore } from 'tokenweir';
 import { expect, test } from 'vitest';
 import { seeded } from '../../bench/support/random.js';
 import { collect, input, setUp } from '../support/limiter.js';
-import { root, startNode } from '../support/processes.js';
+import { root, start, startNode } from '../support/processes.js';
 import { until } from '../support/serve.js';
 import { scratchFile } from '../support/stores.js';
 
@@ -135,4 +135,13 @@ test(`killed at ${KILLS} random moments, it always opens and misses at most a se
     }
   });
   await Promise.all(lanes);
+});
+
+test.skipIf(process.platform === 'win32')('a full disk is a warning, and memory stays flat', async () => {
+  const node = [process.execPath, '--expose-gc', 'test/fixtures/full-disk.js', scratchFile()];
+  const program = start('sh', ['-c', 'ulimit -f 8 && exec "$@"', 'sh', ...node]);
+  await program.exitCode();
+  const sizes = Array.from(program.output().matchAll(/bytes (\d+)/g), ([, bytes]) => Number(bytes));
+  expect(program.output()).toContain('store_write_failed');
+  expect(sizes[2] - sizes[0]).toBeLessThan(100_000);
 });

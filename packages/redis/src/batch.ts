@@ -32,6 +32,12 @@ export interface Query {
 
 type Reply = [now?: number, readings?: number[], crossings?: [at: number, used: number, from: number, to: number][]];
 
+/** With ioredis's `stringNumbers`, every number of a reply comes as text. */
+function asNumbers(reply: unknown): unknown {
+  const convert = (value: unknown): unknown => (Array.isArray(value) ? value.map(convert) : Number(value));
+  return typeof (reply as unknown[])[0] === 'string' ? convert(reply) : reply;
+}
+
 function describe({ units, period, alertAt, isBudget }: Limit, now: number): object {
   const common = {
     kind: KINDS[period.kind],
@@ -65,6 +71,8 @@ function numberOf<Item>(item: Item, numbers: Map<Item, number>): number {
 /** The operations of one script call, in the script's binary form, and the reading of its reply. */
 export class Batch {
   sequence = 0;
+  /** How many times it has been sent. */
+  attempts = 0;
   /** The number of checks of the timeout that it has been through unanswered. */
   age = 0;
   /** Whether it tells Redis that this process is alive. */
@@ -142,7 +150,7 @@ export class Batch {
 
   /** Gives the server's time and one reading for each query. It has neither if the reply was lost with its receipt. */
   read(reply: unknown): { now: number | undefined; readings: Reading[]; crossings: Crossing[] } {
-    const [now, cells = [], crossed = []] = reply as Reply;
+    const [now, cells = [], crossed = []] = asNumbers(reply) as Reply;
     let at = 0;
     const next = (): number => cells[at++]!;
     const nextTime = (): number => (cells[at++] === NEVER ? Infinity : cells[at - 1]!);

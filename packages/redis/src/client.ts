@@ -19,6 +19,9 @@ export function scriptRunner(client: RedisClient, source: string): RunScript {
     // Only the type is shown, as a URL given by mistake may hold a password.
     throw invalid('the client of redisStore()', 'an ioredis or redis client', typeof client);
   }
+  if ((client as { options?: { legacyMode?: boolean } }).options?.legacyMode) {
+    throw invalid('the client of redisStore()', 'one that gives promises, such as client.v4', 'a client in legacyMode');
+  }
   const evaluate = (method: string): Evaluate =>
     isNodeRedis
       ? (script, keys, args) => methods[method]!(script, { keys, arguments: args })

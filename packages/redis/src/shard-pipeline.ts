@@ -171,9 +171,10 @@ export class ShardPipeline {
       batch.renews ? 'renew' : '',
       batch.time ?? '',
     ].map(String);
+    const attempt = ++batch.attempts;
     run([...this.#ownKeys, ...batch.keys], [processId, ...head, batch.limitsJson(this.#now()), batch.bytes]).then(
       (reply) => this.#receive(batch, reply),
-      (error: unknown) => this.#fail(batch, error),
+      (error: unknown) => this.#fail(batch, attempt, error),
     );
   }
 
@@ -206,12 +207,17 @@ export class ShardPipeline {
     if (this.backlog === 0) this.#onIdle?.();
   }
 
-  #fail(batch: Batch, error: unknown): void {
+  #fail(batch: Batch, attempt: number, error: unknown): void {
     if (!this.#unanswered.has(batch) || this.#isClosed) return;
     // A gap means that this batch overtook an earlier one, which had to load the script or was redirected.
     const isGap = String(error).includes('TOKENWEIR_GAP');
     if (!isGap) this.#goDown(error);
-    else if (!this.isDown) this.#send(batch);
+    else if (!this.isDown && attempt === batch.attempts) this.#resendFrom(batch);
+  }
+
+  /** The batches behind it will meet the same gap. Sent again one by one, each would be overtaken by a newer one. */
+  #resendFrom({ sequence }: Batch): void {
+    for (const batch of this.#unanswered) if (batch.sequence >= sequence) this.#send(batch);
   }
 
   #check(): void {

@@ -137,6 +137,9 @@ class FileStore extends MemoryStore {
   async #save(): Promise<void> {
     try {
       do {
+        // Lines from a save that failed go first. While the disk stays full, later changes thus take no more memory.
+        await this.#journal.append(Buffer.concat(this.#unsaved));
+        this.#unsaved = [];
         // Changes are saved between the steps of a rewrite, so that a long one does not let them fall behind.
         for (const line of this.#changedLines()) {
           this.#unsaved.push(line);

@@ -21,7 +21,9 @@ local decode, encode, ceil, floor = struct.unpack, struct.pack, math.ceil, math.
 local thisProcess = tonumber(processId)
 local now = tonumber(givenTime)
 if not now then
-  local seconds, microseconds = unpack(redis.call('TIME'))
+  local time = redis.pcall('TIME')
+  if time.err then return redis.error_reply('ERR tokenweir needs the TIME command. Add +time to the ACL of this Redis user.') end
+  local seconds, microseconds = unpack(time)
   now = seconds * 1000 + floor(microseconds / 1000)
 end
 
