@@ -1,3 +1,4 @@
+export { asBuffer } from './bytes.js';
 export { processWide, sharedSymbol, shareInstances } from './copies.js';
 export { Heap, type HeapItem } from './heap.js';
 export { andThen, deferred, type MaybePromise } from './maybe-promise.js';

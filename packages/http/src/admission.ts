@@ -89,7 +89,10 @@ export class Admission implements RequestLease {
     this.announceCap(loweredCap);
   }
 
-  /** Resolves once the stores have answered for all that its leases have done. They take operations in order. It never rejects, since a store that fails only warns. */
+  /**
+   * Resolves once the stores have answered for all that its leases have done, as they take operations in order.
+   * It never rejects, since a store that fails only warns.
+   */
   async stored(): Promise<void> {
     await Promise.all(this.leases.map(({ engine, entries }) => engine.store.inspect(entries, engine.clock.now())));
   }

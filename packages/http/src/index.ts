@@ -2,6 +2,7 @@ export type { Adapter, RequestLease } from './adapter.js';
 export { Admission } from './admission.js';
 export { Gate } from './gate.js';
 export { CAP_HEADER } from './headers.js';
+export { IdleWatch } from './idle-watch.js';
 export { CREDENTIAL_HEADERS, type KeysFor, keys, keysFor, LIKELY_SECRET_HEADER, SECRET_HEADER } from './keys.js';
 export { type Controls, controlsOf } from './middleware.js';
 export { NodeExchange } from './node/exchange.js';

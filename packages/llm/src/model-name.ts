@@ -1,7 +1,11 @@
 import { LRUCache } from 'lru-cache';
 
 /** No real name is longer. Clients choose the name, so the work spent on it is bounded. */
-export const MAX_NAME_LENGTH = 200;
+const MAX_NAME_LENGTH = 200;
+
+export function boundedName(name: string): string {
+  return name.length > MAX_NAME_LENGTH ? name.trim().slice(0, MAX_NAME_LENGTH) : name;
+}
 
 /** `openai/`, `models/`, an ARN's beginning or `openai:`, then perhaps Bedrock's `us.anthropic.`. */
 const PROVIDER_PREFIX =
@@ -21,7 +25,7 @@ const known = new LRUCache<string, string>({ max: 1000 });
 
 /** The one spelling of a model, whatever its letter case, provider prefix, date suffix or `4.5` / `4-5`. */
 export function canonicalModel(name: string): string {
-  const bounded = name.length > MAX_NAME_LENGTH ? name.trim().slice(0, MAX_NAME_LENGTH) : name;
+  const bounded = boundedName(name);
   let canonical = known.get(bounded);
   if (canonical === undefined) {
     canonical = bounded

@@ -1,9 +1,8 @@
+import { asBuffer } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
+import { IdleWatch } from '@tokenweir/http';
 import { fields, items, parseJson, type ResponseReader } from '@tokenweir/llm';
 import { createParser } from 'eventsource-parser';
-
-/** A stream that nobody has read for this long is given up, or it would keep its holds for ever. */
-const ABANDONED_MS = 5 * 60_000;
 
 /** Replies of these types are passed on as they come, whatever the request asked for. */
 const STREAMED_TYPES = /event-?stream|ndjson|octet-stream|^(audio|video)\//i;
@@ -45,8 +44,6 @@ function withoutUsageChunk(): (bytes: Uint8Array) => Uint8Array {
   };
 }
 
-const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
-
 async function streamed(
   body: ReadableStream<Uint8Array>,
   hidesUsage: boolean,
@@ -57,31 +54,26 @@ async function streamed(
   let first: Awaited<ReturnType<typeof source.read>> | undefined = await source.read();
   // It is read at once, as the time of a stream's first output counts.
   if (first.value) reader.write(asBuffer(first.value));
-  let idleSince: number | undefined = clock.now();
-  let cancelWatch: (() => void) | undefined;
+  let isOver = false;
+  const idleWatch = new IdleWatch(clock, () => {
+    finish(true);
+    source.releaseLock();
+    body.cancel().catch(() => {});
+  });
 
   function finish(wasCut: boolean): void {
-    if (!cancelWatch) return;
-    cancelWatch();
-    cancelWatch = undefined;
+    if (isOver) return;
+    isOver = true;
+    idleWatch.stop();
     reader.end();
     onEnd(wasCut);
   }
-  function watch(): void {
-    if (idleSince === undefined || clock.now() - idleSince < ABANDONED_MS) {
-      cancelWatch = clock.setTimer(watch, ABANDONED_MS, { background: true });
-    } else {
-      finish(true);
-      source.releaseLock();
-      body.cancel().catch(() => {});
-    }
-  }
-  watch();
+  idleWatch.waitForReader();
   // An abort reaches the source even while nobody is reading.
   source.closed.catch(() => finish(true));
 
   async function pull(controller: ReadableStreamDefaultController): Promise<void> {
-    idleSince = undefined;
+    idleWatch.waitForSource();
     const { value } = first ?? (await source.read());
     if (value && !first) reader.write(asBuffer(value));
     first = undefined;
@@ -93,7 +85,7 @@ async function streamed(
     }
     const bytes = filter ? filter(value) : value;
     if (bytes.length === 0) return pull(controller);
-    idleSince = clock.now();
+    idleWatch.waitForReader();
     controller.enqueue(bytes);
   }
   function cancel(reason: unknown): Promise<void> {

@@ -1,4 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { asBuffer } from '@tokenweir/common';
 import type { Chunk } from '@tokenweir/llm';
 import type { RawResponse } from './raw.js';
 
@@ -18,7 +19,7 @@ function chunkOf(data: unknown, encoding: unknown): Chunk | undefined {
     return isRecoded ? Buffer.from(data, encoding) : data;
   }
   if (Buffer.isBuffer(data)) return data;
-  return data instanceof Uint8Array ? Buffer.from(data.buffer, data.byteOffset, data.byteLength) : undefined;
+  return data instanceof Uint8Array ? asBuffer(data) : undefined;
 }
 
 /** Shows `observer` the body. Arguments and results pass through untouched, which is what keeps back-pressure. */

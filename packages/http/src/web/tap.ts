@@ -1,10 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { MaybePromise } from '@tokenweir/common';
+import { asBuffer, type MaybePromise } from '@tokenweir/common';
 import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
-
-/** A body that nobody has read for this long is given up, or it would keep its lease for ever. */
-const ABANDONED_MS = 5 * 60_000;
+import { IdleWatch } from '../idle-watch.js';
 
 /** A body of one chunk shows its end on the second read. It then settles even if its response is never read. */
 const CHUNKS_AHEAD = 2;
@@ -20,18 +18,15 @@ export class StreamTap {
   readonly #source: ReadableStreamDefaultReader<Uint8Array>;
   readonly #readSource: ReadableStreamDefaultReader<Uint8Array>['read'];
   readonly #observer: StreamObserver;
-  readonly #clock: Clock;
+  readonly #idleWatch: IdleWatch;
   #isOver = false;
-  /** When it began to wait for its reader. It is `undefined` while it waits for the source. */
-  #idleSince: number | undefined;
-  #cancelWatch: (() => void) | undefined;
 
   /** A source may call a model each time that it is pulled, so it is read with `lease` as its context. */
   constructor(source: ReadableStream<Uint8Array>, observer: StreamObserver, clock: Clock, lease: Lease) {
     this.#source = source.getReader();
     this.#readSource = lease.bind(() => this.#source.read());
     this.#observer = observer;
-    this.#clock = clock;
+    this.#idleWatch = new IdleWatch(clock, () => this.cut());
   }
 
   /** The body to send on. One that is all there already is given as bytes, so that its server can state its length. */
@@ -71,8 +66,7 @@ export class StreamTap {
         return undefined;
       }
       // Some servers also take text as a chunk.
-      const bytes =
-        typeof value === 'string' ? Buffer.from(value) : Buffer.from(value.buffer, value.byteOffset, value.byteLength);
+      const bytes = typeof value === 'string' ? Buffer.from(value) : asBuffer(value);
       this.#observer.onChunk(bytes);
       return bytes;
     } catch (error) {
@@ -85,24 +79,17 @@ export class StreamTap {
     controller: ReadableStreamDefaultController<Uint8Array>,
     next: Promise<Uint8Array | undefined>,
   ): Promise<void> {
-    this.#idleSince = undefined;
+    this.#idleWatch.waitForSource();
     const chunk = await next;
     if (!chunk) return controller.close();
     controller.enqueue(chunk);
-    if (controller.desiredSize! > 0) return;
-    this.#idleSince = this.#clock.now();
-    if (!this.#cancelWatch) this.#watch();
-  }
-
-  #watch(): void {
-    if (this.#idleSince !== undefined && this.#clock.now() - this.#idleSince >= ABANDONED_MS) this.cut();
-    else this.#cancelWatch = this.#clock.setTimer(() => this.#watch(), ABANDONED_MS, { background: true });
+    if (controller.desiredSize! <= 0) this.#idleWatch.waitForReader();
   }
 
   #end(wasCut: boolean): MaybePromise<unknown> {
     if (this.#isOver) return undefined;
     this.#isOver = true;
-    this.#cancelWatch?.();
+    this.#idleWatch.stop();
     return this.#observer.onEnd(wasCut);
   }
 }

@@ -54,16 +54,14 @@ function withBedrocksCounts(
 export function usageInHeaders(header: (name: string) => unknown, inBody: ReportedUsage | undefined): UsageReading {
   const count = (kind: string): unknown => header(`x-amzn-bedrock-${kind}-token-count`);
   const input = count('input');
+  const usage =
+    input === undefined || input === null
+      ? inBody
+      : withBedrocksCounts(
+          { input, output: count('output'), read: count('cache-read-input'), written: count('cache-write-input') },
+          inBody,
+        );
   const tier = tierOf(header('x-amzn-bedrock-service-tier'));
-  const known = inBody && tier ? { ...inBody, tier } : inBody;
-  if (input === undefined || input === null) return known;
-  const counts = {
-    input,
-    output: count('output'),
-    read: count('cache-read-input'),
-    written: count('cache-write-input'),
-  };
-  const usage = withBedrocksCounts(counts, known);
   return usage && tier ? { ...usage, tier } : usage;
 }
 

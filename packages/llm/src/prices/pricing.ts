@@ -1,5 +1,5 @@
 import type { Hints } from '../hints.js';
-import { canonicalModel, MAX_NAME_LENGTH } from '../model-name.js';
+import { boundedName, canonicalModel } from '../model-name.js';
 import type { Usage } from '../usage.js';
 import { findTariff, hostIn, isBedrockId } from './hosts.js';
 import { listVersion, providerNamed, type Service } from './list.js';
@@ -80,11 +80,11 @@ export class Pricing {
       this.#listVersion = listVersion();
     }
     // The lengths keep one name from passing for two.
-    const [asked, answered] = [bounded(requested), bounded(model)];
+    const [asked, answered] = [requested && boundedName(requested), model && boundedName(model)];
     const key = `${asked?.length} ${answered?.length} ${tier} ${region} ${asked}${answered}${provider}`;
     let tariff = this.#known.get(key);
     if (!tariff) {
-      tariff = this.#find(nameOf(requested), nameOf(model), this.#hostNamed(provider), { tier, region, now });
+      tariff = this.#find(nameOf(asked), nameOf(answered), this.#hostNamed(provider), { tier, region, now });
       this.#known.set(key, tariff);
     }
     return isClientsWord && tariff.isFree ? this.#fallbackFor(undefined) : tariff;
@@ -151,10 +151,6 @@ export class Pricing {
   }
 }
 
-function bounded(model: string | undefined): string | undefined {
-  return model !== undefined && model.length > MAX_NAME_LENGTH ? model.trim().slice(0, MAX_NAME_LENGTH) : model;
-}
-
 function nameOf(model: string | undefined): string | undefined {
-  return bounded(model)?.trim().toLowerCase();
+  return model?.trim().toLowerCase();
 }

@@ -1,3 +1,4 @@
+import { asBuffer } from '@tokenweir/common';
 import { usageInHeaders } from '../formats/bedrock-invoke.js';
 import { usageIn } from '../formats/index.js';
 import { fields, parseJson, textOf } from '../json.js';
@@ -132,7 +133,7 @@ export function readUsage(
   const reader = new ResponseReader();
   const known = headers && new Headers(headers as Headers);
   reader.header = known && ((name) => known.get(name));
-  reader.write(typeof text === 'string' ? text : Buffer.from(text.buffer, text.byteOffset, text.byteLength));
+  reader.write(typeof text === 'string' ? text : asBuffer(text));
   reader.end();
   const usage = reader.usage();
   return usage && withInput(usage);
