@@ -67,7 +67,7 @@ describe.runIf(hasRedis)('the Redis store', () => {
     await fc.assert(property, { seed: 1, numRuns: 100, endOnFailure: true });
   });
 
-  test('operations from one tick share a script call, and keys carry a prefix and a version, and expire', async () => {
+  test('operations from one tick share a script call, and keys carry a prefix and a version, and rates expire', async () => {
     const client = sharedClients.ioredis();
     const prefix = randomUUID();
     let calls = 0;
@@ -84,7 +84,8 @@ describe.runIf(hasRedis)('the Redis store', () => {
     await limiter.close();
     const keys = await client.keys(`{${prefix}}:v1:*`);
     expect([keys.length, await client.ttl(`{${prefix}}:v1:limit:a%3Ab:7`)]).toEqual([52, expect.closeTo(3615, -2)]);
-    for (const key of keys) expect(await client.ttl(key)).toBeGreaterThan(0);
+    for (const key of keys.filter((name) => !name.endsWith(':processes')))
+      expect(await client.ttl(key)).toBeGreaterThan(0);
   });
 
   test.each([

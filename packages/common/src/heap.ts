@@ -20,6 +20,17 @@ export class Heap<Item extends HeapItem> {
     return this.#items[0];
   }
 
+  /** The first `count` items, in order. They stay in the heap. */
+  firstOf(count: number): Item[] {
+    const items: Item[] = [];
+    for (let item = this.first; item && items.length < count; item = this.first) {
+      this.remove(item);
+      items.push(item);
+    }
+    for (const item of items) this.place(item);
+    return items;
+  }
+
   /** Adds `item`, or moves it after its order has changed. */
   place(item: Item): void {
     this.#sift(item, item.heapIndex === -1 ? this.#items.push(item) - 1 : item.heapIndex);

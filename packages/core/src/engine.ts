@@ -98,7 +98,7 @@ export class Engine {
 
   constructor(options: LimiterOptions) {
     checkFields('options', options, LIMITER_FIELDS);
-    const { store = memoryStore(), clock = systemClock, maxWait = '30s' } = options;
+    const { store = memoryStore(), clock = systemClock(), maxWait = '30s' } = options;
     if (typeof clock?.now !== 'function' || typeof clock.setTimer !== 'function') {
       throw invalid('clock', 'an object with now() and setTimer(), such as fakeClock()', clock);
     }
@@ -107,7 +107,7 @@ export class Engine {
     const host: StoreHost = {
       clock,
       maxKeys: wholeNumber('maxKeys', options.maxKeys ?? 1_000_000, 1),
-      warn: (warning) => this.events.warn(warning),
+      warn: (warning, subject) => this.events.warn(warning, subject),
       announce: (crossings) => {
         const events = crossings.flatMap((crossing) => thresholdEvents(crossing, clock.now()));
         for (const event of events) this.events.emit('threshold', { ...event, ...this.secrets.shown(event) });

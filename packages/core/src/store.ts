@@ -7,4 +7,4 @@ export { type Account, createAccount } from './meters/account.js';
 export { type Crossing, type LimitEntry, type MeterStatus, type Reading, reversalOf } from './meters/entry.js';
 export { apply, inspect, reserve } from './meters/operations.js';
 export { forfeitHolds, msUntilEmpty } from './meters/upkeep.js';
-export type { Store, StoreHost } from './stores/store.js';
+export { type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './stores/store.js';

@@ -1,3 +1,4 @@
+import { crc32 } from 'node:zlib';
 import {
   type Crossing,
   type Limit,
@@ -5,11 +6,23 @@ import {
   type MeterStatus,
   type Reading,
   spanAt,
+  type Turn,
+  UNAVAILABLE_READING,
   UNITS,
 } from '@tokenweir/core/store';
 
 /** These numbers are the script's too. */
-const ACTIONS = { reserve: 0, inspect: 1, apply: 2, move: 3 } as const;
+const ACTIONS = {
+  reserve: 0,
+  reserveInTurn: 1,
+  inspect: 2,
+  apply: 3,
+  fill: 4,
+  move: 5,
+  restore: 6,
+  retire: 7,
+} as const;
+const NOTICES = { dataLost: 0, unreadableKey: 1, evictsAnyKey: 2 } as const;
 const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
 const NEVER = -1;
 
@@ -26,11 +39,36 @@ export interface ServerStatus extends MeterStatus {
 export interface Query {
   readonly action: 'reserve' | 'inspect';
   readonly entries: readonly LimitEntry[];
+  readonly rank: number;
+  readonly turn: Turn | undefined;
   /** It gets `undefined` if Redis does not answer in time, and is then cleared. */
   resolve: ((reading: Reading | undefined) => void) | undefined;
 }
 
-type Reply = [now?: number, readings?: number[], crossings?: [at: number, used: number, from: number, to: number][]];
+/** An operation that nobody waits for. `fill` is `apply` with charges that stop when their meters are full. */
+export type Change = 'apply' | 'fill' | 'move' | 'restore' | 'retire';
+
+/** What a batch's reply says. If the reply was lost with its receipt, there is no time and there are no readings. */
+export interface Answer {
+  /** The server's time. */
+  readonly now: number | undefined;
+  /** One for each query. */
+  readonly readings: readonly Reading[];
+  readonly crossings: readonly Crossing[];
+  /** Whether Redis lacks something that this process has sent it, or has done something that the process cannot know. */
+  readonly isOutOfStep: boolean;
+  /** The keys that hold something other than an account. */
+  readonly unreadableKeys: readonly string[];
+  /** Whether Redis may evict a key with no expiry. It is `undefined` if the script did not look. */
+  readonly evictsAnyKey: boolean | undefined;
+}
+
+type Reply = [
+  now?: number,
+  readings?: number[],
+  crossings?: [at: number, used: number, from: number, to: number][],
+  notices?: [kind: number, value: number][],
+];
 
 /** With ioredis's `stringNumbers`, every number of a reply comes as text. */
 function asNumbers(reply: unknown): unknown {
@@ -38,11 +76,12 @@ function asNumbers(reply: unknown): unknown {
   return typeof (reply as unknown[])[0] === 'string' ? convert(reply) : reply;
 }
 
-function describe({ units, period, alertAt, isBudget }: Limit, now: number): object {
+function describe({ units, period, alertAt, isBudget, reach }: Limit, now: number): object {
   const common = {
     kind: KINDS[period.kind],
     ms: period.ms,
     isBudget,
+    reach,
     units: units.reduce((set, unit) => set | (1 << UNITS.indexOf(unit)), 0),
   };
   if (period.kind !== 'calendar') return common;
@@ -79,15 +118,21 @@ export class Batch {
   renews = false;
   /** The time to run it at, in place of the server's. */
   readonly time: number | undefined;
+  /** The id that its holds are kept under. It is set when the batch is first sent. */
+  processId = '';
   readonly queries: Query[] = [];
+  /** The entries of its `apply` operations. */
+  readonly applied: (readonly LimitEntry[])[] = [];
+  readonly #keyOf: (entry: LimitEntry) => string;
   readonly #keys = new Map<string, number>();
   readonly #limits = new Map<Limit, number>();
   /** The entries that can reach a threshold, by the byte at which they start. */
   readonly #watched = new Map<number, LimitEntry>();
   readonly #cells: number[] = [];
 
-  constructor(time: number | undefined) {
+  constructor(time: number | undefined, keyOf: (entry: LimitEntry) => string) {
     this.time = time;
+    this.#keyOf = keyOf;
   }
 
   get isFull(): boolean {
@@ -110,21 +155,77 @@ export class Batch {
     return `[${[...this.#limits.keys()].map((limit) => descriptionOf(limit, now))}]`;
   }
 
-  /** Adds one operation. `keyOf` gives an entry's key, and `clockOffset` is the server's clock less the limiter's. */
-  write(
-    action: keyof typeof ACTIONS,
-    entries: readonly LimitEntry[],
-    awaited: Limit | undefined,
-    keyOf: (entry: LimitEntry) => string,
-    clockOffset: number,
-  ): void {
+  addQuery(query: Query): void {
+    const { action, entries, rank, turn } = query;
+    this.queries.push(query);
+    this.#cells.push(ACTIONS[turn ? 'reserveInTurn' : action], entries.length, rank);
+    if (turn) {
+      // A key may be a secret, so Redis gets only a checksum of it.
+      const { limit, key, length, isNew, waiting, flows } = turn;
+      this.#cells.push(numberOf(limit, this.#limits), crc32(key), length, Number(isNew), waiting, flows);
+    }
+    this.#addEntries(entries, 0);
+  }
+
+  /** `clockOffset` is the server's clock less the limiter's. `formerId` is for `restore` and `retire`. */
+  addChange(action: Change, entries: readonly LimitEntry[], clockOffset: number, formerId = 0): void {
+    if (action === 'apply') this.applied.push(entries);
+    this.#cells.push(ACTIONS[action], entries.length, formerId);
+    this.#addEntries(entries, clockOffset);
+  }
+
+  read(reply: unknown): Answer {
+    const [now, cells = [], crossed = [], notices = []] = asNumbers(reply) as Reply;
+    const noticed = (kind: number): number[] =>
+      notices.filter((notice) => notice[0] === kind).map(([, value]) => value);
+    const unreadableKeys = noticed(NOTICES.unreadableKey).map((number) => [...this.keys][number - 1]!);
+    const [evicts] = noticed(NOTICES.evictsAnyKey);
+    return {
+      now,
+      readings: now === undefined ? [] : this.#readings(cells, now, unreadableKeys),
+      crossings: crossed.map(([start, used, from, to]) => {
+        const entry = this.#watched.get(start)!;
+        const { alertAt } = entry.limit;
+        return { entry, used, from: alertAt[from - 1] ?? 0, to: alertAt[to - 1]! };
+      }),
+      isOutOfStep: now === undefined || noticed(NOTICES.dataLost).length > 0,
+      unreadableKeys,
+      evictsAnyKey: evicts === undefined ? undefined : evicts === 1,
+    };
+  }
+
+  #readings(cells: readonly number[], serverTime: number, unreadableKeys: readonly string[]): Reading[] {
+    let at = 0;
+    const next = (): number => cells[at++]!;
+    const nextTime = (): number => (cells[at++] === NEVER ? Infinity : cells[at - 1]!);
+
+    return this.queries.map(({ action, entries, turn }): Reading => {
+      const isReserved = action === 'reserve' && next() === 1;
+      const meters = entries.map((entry): ServerStatus => {
+        const room = Math.floor(entry.quota.size - next());
+        const held = next();
+        const resetMs = nextTime();
+        const mark = isReserved ? next() : 0;
+        const waitMs = isReserved ? 0 : nextTime();
+        const leastWaitMs = isReserved ? 0 : nextTime();
+        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, serverTime };
+      });
+      if (isReserved) return { outcome: 'reserved', meters };
+      const share = turn && { now: next(), finish: next() };
+      if (unreadableKeys.length > 0 && entries.some((entry) => unreadableKeys.includes(this.#keyOf(entry)))) {
+        return UNAVAILABLE_READING;
+      }
+      return { outcome: 'unreserved', meters, share: share?.finish === NEVER ? undefined : share };
+    });
+  }
+
+  #addEntries(entries: readonly LimitEntry[], clockOffset: number): void {
     const cells = this.#cells;
-    cells.push(ACTIONS[action], entries.length, awaited ? numberOf(awaited, this.#limits) : 0);
     let previous: LimitEntry | undefined;
     let key = 0;
     for (const entry of entries) {
       const { limit, scope, quota, need, leastNeed, charge, hold, margin, opens, refundOf } = entry;
-      if (limit !== previous?.limit || scope !== previous.scope) key = numberOf(keyOf(entry), this.#keys);
+      if (limit !== previous?.limit || scope !== previous.scope) key = numberOf(this.#keyOf(entry), this.#keys);
       previous = entry;
       if (limit.alertAt.length > 0) this.#watched.set(cells.length * CELL_BYTES + 1, entry);
       cells.push(
@@ -146,34 +247,6 @@ export class Batch {
         refundOf?.mark ?? 0,
       );
     }
-  }
-
-  /** Gives the server's time and one reading for each query. It has neither if the reply was lost with its receipt. */
-  read(reply: unknown): { now: number | undefined; readings: Reading[]; crossings: Crossing[] } {
-    const [now, cells = [], crossed = []] = asNumbers(reply) as Reply;
-    let at = 0;
-    const next = (): number => cells[at++]!;
-    const nextTime = (): number => (cells[at++] === NEVER ? Infinity : cells[at - 1]!);
-
-    const readings = (now === undefined ? [] : this.queries).map(({ action, entries }): Reading => {
-      const isReserved = action === 'reserve' && next() === 1;
-      const meters = entries.map((entry): ServerStatus => {
-        const room = Math.floor(entry.quota.size - next());
-        const held = next();
-        const resetMs = nextTime();
-        const mark = isReserved ? next() : 0;
-        const waitMs = isReserved ? 0 : nextTime();
-        const leastWaitMs = isReserved ? 0 : nextTime();
-        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, serverTime: now! };
-      });
-      return { outcome: isReserved ? 'reserved' : 'unreserved', meters };
-    });
-    const crossings = crossed.map(([start, used, from, to]) => {
-      const entry = this.#watched.get(start)!;
-      const { alertAt } = entry.limit;
-      return { entry, used, from: alertAt[from - 1] ?? 0, to: alertAt[to - 1]! };
-    });
-    return { now, readings, crossings };
   }
 }
 

@@ -10,16 +10,21 @@ import {
   type Reading,
   reserve,
   type StoreHost,
+  UNAVAILABLE_READING,
 } from '@tokenweir/core/store';
+import { LRUCache } from 'lru-cache';
 
 export type OnStoreError = 'fallback' | 'refuse' | 'allow';
 
 /** The spend of this many meters is kept for when Redis is back. */
 const MAX_BACKLOG = 100_000;
 
-const UNAVAILABLE: Reading = { outcome: 'unavailable', meters: [] };
+/** This many of the buckets that have refused a call lately are remembered. */
+const MAX_SHORTAGES = 1000;
 
-const isBudget = ({ limit }: LimitEntry): boolean => limit.period.kind === 'calendar' || limit.units.includes('usd');
+/** Whether the meter counts money or a calendar period, which no process can keep by itself. */
+export const needsRedis = ({ limit }: LimitEntry): boolean =>
+  limit.period.kind === 'calendar' || limit.units.includes('usd');
 const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
 const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, margin: 0, opens: 0, need: -Infinity });
 
@@ -59,11 +64,16 @@ export class Fallback {
   readonly #backlog = new Map<string, Total>();
   /** The reservations that were made here, each with the total that its charge went into. */
   readonly #reservations = new WeakMap<MeterStatus, { total: Total; mark: number } | undefined>();
+  readonly #shortages = new LRUCache<string, { status: MeterStatus; at: number }>({ max: MAX_SHORTAGES });
 
   constructor(mode: OnStoreError, host: StoreHost) {
     this.#mode = mode;
     this.#host = host;
     this.#local.open(host);
+  }
+
+  get hasBacklog(): boolean {
+    return this.#backlog.size > 0;
   }
 
   /** One entry for each meter in the backlog. */
@@ -75,8 +85,28 @@ export class Fallback {
     this.#local.define?.(limits);
   }
 
+  /** Remembers the buckets that Redis has found short. */
+  noteShortages({ meters }: Reading, at: number): void {
+    for (const status of meters) {
+      const { entry, waitMs } = status;
+      const isRate = entry.limit.period.kind === 'bucket' && entry.quota.unit !== 'concurrency';
+      if (isRate && waitMs > 0) this.#shortages.set(idOf(entry), { status, at });
+    }
+  }
+
+  /** Starts those buckets from their last known levels. Otherwise every process would let a whole burst through. */
+  takeOver(now: number): void {
+    for (const { status, at } of this.#shortages.values()) {
+      const { entry } = status;
+      const { room } = (this.#local.inspect([entry], now) as Reading).meters[0]!;
+      const charge = room - status.room - (now - at) * entry.quota.rate;
+      if (charge > 0) this.#local.apply([{ ...chargeOf(entry), charge }], now);
+    }
+    this.#shortages.clear();
+  }
+
   reserve(entries: readonly LimitEntry[], now: number): Reading {
-    if (!this.#canDecide(entries)) return UNAVAILABLE;
+    if (!this.#canDecide(entries)) return UNAVAILABLE_READING;
     const reading: Reading =
       this.#mode === 'allow'
         ? { ...this.inspect(entries, now), outcome: 'reserved' }
@@ -87,7 +117,7 @@ export class Fallback {
   }
 
   inspect(entries: readonly LimitEntry[], now: number): Reading {
-    return this.#canDecide(entries) ? (this.#local.inspect(entries, now) as Reading) : UNAVAILABLE;
+    return this.#canDecide(entries) ? (this.#local.inspect(entries, now) as Reading) : UNAVAILABLE_READING;
   }
 
   hasReserved({ reserved }: LimitEntry): boolean {
@@ -133,6 +163,6 @@ export class Fallback {
   }
 
   #canDecide(entries: readonly LimitEntry[]): boolean {
-    return this.#mode === 'allow' || (this.#mode === 'fallback' && !entries.some(isBudget));
+    return this.#mode === 'allow' || (this.#mode === 'fallback' && !entries.some(needsRedis));
   }
 }

@@ -60,7 +60,11 @@ export class KeyMigration {
       for (const key of step[1]) {
         const stored = key.slice(key.indexOf(start) + start.length);
         const scope = entry.limit.currentScope(stored);
-        if (scope !== stored) pipeline.move({ ...entry, scope: stored }, { ...entry, scope });
+        if (scope !== stored)
+          pipeline.change('move', [
+            { ...entry, scope: stored },
+            { ...entry, scope },
+          ]);
       }
     } while (cursor !== '0');
     // Operations take effect in order, so this answer shows that the moves have been made.

@@ -1,13 +1,16 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Limit, LimitEntry, Reading, StoreHost } from '@tokenweir/core/store';
-import { Batch, type Query } from './batch.js';
+import type { Limit, LimitEntry, Reading, StoreHost, Turn } from '@tokenweir/core/store';
+import { type Answer, Batch, type Query } from './batch.js';
 import type { RunScript } from './client.js';
+import { Holder } from './holder.js';
 
 /** Redis keeps this many replies for batches that may be sent again, so no more may be unanswered. */
 const MAX_UNANSWERED = 32;
 /** The timeout is checked in this many steps. A step counts once however late it comes, so a busy process cannot trip it. */
 const TIMEOUT_STEPS = 5;
-/** While the store is down, the oldest batch is sent again after a pause that grows to this many steps. */
+/** While the store is down, the oldest batch is sent again this many steps after it has failed. */
+const RETRY_STEPS = 2;
+/** An attempt that hangs may be in the client's own queue, so the next follows after a pause that grows to this. */
 const MAX_RETRY_STEPS = 40;
 
 export interface PipelineOptions {
@@ -15,10 +18,11 @@ export interface PipelineOptions {
   readonly host: StoreHost;
   /** The start of every key, with its hash tag. */
   readonly keyStart: string;
-  readonly processId: string;
   readonly timeoutMs: number;
   readonly leaseMs: number;
   readonly usesServerTime: boolean;
+  /** Gives an entry under its limit as that is defined now. */
+  readonly upToDate: (entry: LimitEntry) => LimitEntry;
   readonly onDown: (cause: unknown) => void;
   readonly onUp: () => void;
   /** A reservation has landed after it was given up on, and belongs to nobody. */
@@ -31,7 +35,10 @@ export interface PipelineOptions {
  */
 export class ShardPipeline {
   isDown = false;
+  /** Whether Redis's eviction policy would let it drop a budget. */
+  evictsAnyKey = false;
   readonly #options: PipelineOptions;
+  readonly #holder = new Holder();
   readonly #ownKeys: string[];
   readonly #keyStarts = new WeakMap<Limit, string>();
   /** The batches that have not been sent, oldest first. The last is still being filled. */
@@ -45,14 +52,15 @@ export class ShardPipeline {
   /** The server's clock less the limiter's. */
   #clockOffset = 0;
   #renewedAt = -Infinity;
-  #open = 0;
+  /** Whether Redis has lost data, and has yet to be told what this process holds. */
+  #isOutOfStep = false;
   #cancelRenewal: (() => void) | undefined;
   #onIdle: (() => void) | undefined;
   #isClosed = false;
 
   constructor(options: PipelineOptions) {
     this.#options = options;
-    this.#ownKeys = [`${options.keyStart}receipts:${options.processId}`, `${options.keyStart}processes`];
+    this.#ownKeys = [`receipts:${this.#holder.id}`, 'processes', 'expiries'].map((name) => options.keyStart + name);
   }
 
   get keyStart(): string {
@@ -65,22 +73,13 @@ export class ShardPipeline {
   }
 
   /** Resolves to `undefined` if Redis does not answer in time. */
-  ask(action: Query['action'], entries: readonly LimitEntry[], awaited?: Limit): Promise<Reading | undefined> {
-    const batch = this.#batch();
-    batch.write(action, entries, awaited, this.keyOf, this.#clockOffset);
-    return new Promise((resolve) => {
-      batch.queries.push({ action, entries, resolve });
-    });
+  ask(action: Query['action'], entries: readonly LimitEntry[], rank = 0, turn?: Turn): Promise<Reading | undefined> {
+    return new Promise((resolve) => this.#batch().addQuery({ action, entries, rank, turn, resolve }));
   }
 
-  apply(entries: readonly LimitEntry[]): void {
-    this.#batch().write('apply', entries, undefined, this.keyOf, this.#clockOffset);
-    this.#countOpen(entries);
-  }
-
-  /** Moves the account that `from` names into the one that `to` names. */
-  move(from: LimitEntry, to: LimitEntry): void {
-    this.#batch().write('move', [from, to], undefined, this.keyOf, this.#clockOffset);
+  /** `move` takes two entries, and moves the account that the first names into the one that the second names. */
+  change(action: 'apply' | 'fill' | 'move', entries: readonly LimitEntry[]): void {
+    this.#batch().addChange(action, entries, this.#clockOffset);
   }
 
   /** Resolves once everything has been confirmed, or `maxWaitMs` has passed. */
@@ -101,15 +100,28 @@ export class ShardPipeline {
   }
 
   /** While any reservation is open, the process keeps telling the store that it is alive. */
-  #countOpen(entries: readonly LimitEntry[]): void {
-    for (const { opens } of entries) this.#open += opens;
-    if (this.#open === 0 || this.#cancelRenewal || this.#isClosed) return;
+  #keepRenewing(): void {
+    if (this.#holder.size === 0 || this.#cancelRenewal || this.#isClosed) return;
     const renew = (): void => {
       this.#cancelRenewal = undefined;
-      if (this.#open > 0 && !this.isDown) this.#batch();
-      this.#countOpen([]);
+      if (this.#holder.size > 0 && !this.isDown) this.#batch();
+      this.#keepRenewing();
     };
     this.#cancelRenewal = this.#options.host.clock.setTimer(renew, this.#options.leaseMs / 3, { background: true });
+  }
+
+  /**
+   * Enters the open holds under a new id, ahead of all that has not been sent. What is left under the former id belongs
+   * to calls whose settlements Redis has lost. That id is retired, so its slots are free and its money counts as spent.
+   */
+  #restoreHolds(): void {
+    const later = this.#unsent.splice(0);
+    const { formerId, entries } = this.#holder.startAfresh();
+    for (const entry of entries) this.#batch().addChange('restore', [this.#options.upToDate(entry)], 0, formerId);
+    this.#batch().addChange('retire', [], 0, formerId);
+    this.#unsent.push(...later);
+    this.#renewedAt = -Infinity;
+    this.#isOutOfStep = false;
   }
 
   #now(): number {
@@ -131,7 +143,7 @@ export class ShardPipeline {
     let batch = this.#unsent[this.#unsent.length - 1];
     if (!batch || batch.isFull || batch.time !== time) {
       if (batch) this.#flush();
-      batch = new Batch(time);
+      batch = new Batch(time, this.keyOf);
       this.#unsent.push(batch);
     }
     if (!this.#isFlushDue) {
@@ -145,7 +157,8 @@ export class ShardPipeline {
   }
 
   #flush(): void {
-    if (this.isDown) return;
+    // The holds can be restored only once it is known what every batch under the former id has done.
+    if (this.isDown || this.#isOutOfStep) return;
     const now = this.#now();
     const oldest = this.#oldest();
     const room = MAX_UNANSWERED - (oldest ? this.#sequence - oldest.sequence + 1 : 0);
@@ -153,6 +166,7 @@ export class ShardPipeline {
       batch.renews = Math.abs(now - this.#renewedAt) >= this.#options.leaseMs / 6;
       if (batch.renews) this.#renewedAt = now;
       batch.sequence = ++this.#sequence;
+      batch.processId = String(this.#holder.id);
       this.#unanswered.add(batch);
       this.#send(batch);
     }
@@ -161,9 +175,10 @@ export class ShardPipeline {
   }
 
   #send(batch: Batch): void {
-    const { run, processId, leaseMs } = this.#options;
+    const { run, leaseMs } = this.#options;
     // `request.lua` names these arguments.
     const head = [
+      batch.processId,
       batch.sequence,
       this.#oldest()!.sequence - 1,
       String.fromCharCode(65 + (batch.sequence % MAX_UNANSWERED)),
@@ -172,7 +187,7 @@ export class ShardPipeline {
       batch.time ?? '',
     ].map(String);
     const attempt = ++batch.attempts;
-    run([...this.#ownKeys, ...batch.keys], [processId, ...head, batch.limitsJson(this.#now()), batch.bytes]).then(
+    run([...this.#ownKeys, ...batch.keys], [...head, batch.limitsJson(this.#now()), batch.bytes]).then(
       (reply) => this.#receive(batch, reply),
       (error: unknown) => this.#fail(batch, attempt, error),
     );
@@ -184,10 +199,9 @@ export class ShardPipeline {
 
   #receive(batch: Batch, reply: unknown): void {
     if (!this.#unanswered.delete(batch)) return;
-    const { host, usesServerTime, onUp, onOrphan } = this.#options;
-    const { now, readings, crossings } = batch.read(reply);
-    // A late reply says little about the time.
-    if (usesServerTime && now !== undefined && !this.isDown) this.#clockOffset = now - host.clock.now();
+    const { host, onUp, onOrphan } = this.#options;
+    const answer = batch.read(reply);
+    this.#learn(batch, answer);
     for (const other of this.#unanswered) other.age = 0;
     if (this.isDown) {
       this.isDown = false;
@@ -196,23 +210,46 @@ export class ShardPipeline {
       this.#batch();
       onUp();
     }
+    if (this.#isOutOfStep && this.#unanswered.size === 0) this.#restoreHolds();
     if (this.#unsent.length > 0 && !this.#isFlushDue) this.#flush();
-    for (const [index, { entries, resolve }] of batch.queries.entries()) {
-      const reading = readings[index];
-      if (reading?.outcome === 'reserved') this.#countOpen(entries);
+    for (const [index, { resolve }] of batch.queries.entries()) {
+      const reading = answer.readings[index];
       if (resolve) resolve(reading);
       else if (reading?.outcome === 'reserved') onOrphan(reading);
     }
-    if (crossings.length > 0) host.announce(crossings);
+    if (answer.crossings.length > 0) host.announce(answer.crossings);
     if (this.backlog === 0) this.#onIdle?.();
+  }
+
+  /** Notes what an answer says about the server, and about this process's holds there. */
+  #learn({ queries, applied }: Batch, answer: Answer): void {
+    const { host, usesServerTime } = this.#options;
+    // A late reply says little about the time.
+    if (usesServerTime && answer.now !== undefined && !this.isDown) this.#clockOffset = answer.now - host.clock.now();
+    this.evictsAnyKey = answer.evictsAnyKey ?? this.evictsAnyKey;
+    this.#isOutOfStep ||= answer.isOutOfStep;
+    for (const key of answer.unreadableKeys) {
+      const message = `The Redis key ${JSON.stringify(key)} holds something other than a meter. Its calls are refused until you delete it.`;
+      host.warn({ code: 'store_key_unreadable', message }, key);
+    }
+    for (const [index, { outcome }] of answer.readings.entries()) {
+      if (outcome === 'reserved') this.#holder.count(queries[index]!.entries);
+    }
+    for (const entries of applied) this.#holder.count(entries);
+    this.#keepRenewing();
   }
 
   #fail(batch: Batch, attempt: number, error: unknown): void {
     if (!this.#unanswered.has(batch) || this.#isClosed) return;
+    const isLatest = attempt === batch.attempts;
     // A gap means that this batch overtook an earlier one, which had to load the script or was redirected.
-    const isGap = String(error).includes('TOKENWEIR_GAP');
-    if (!isGap) this.#goDown(error);
-    else if (!this.isDown && attempt === batch.attempts) this.#resendFrom(batch);
+    if (String(error).includes('TOKENWEIR_GAP')) {
+      if (isLatest && !this.isDown) this.#resendFrom(batch);
+    } else if (!this.isDown) {
+      this.#goDown(error);
+    } else if (isLatest && batch === this.#oldest()) {
+      this.#retryAtAge = batch.age + RETRY_STEPS;
+    }
   }
 
   /** The batches behind it will meet the same gap. Sent again one by one, each would be overtaken by a newer one. */

@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { invalid, type MaybePromise } from '@tokenweir/common';
 import {
@@ -8,9 +7,11 @@ import {
   reversalOf,
   type Store,
   type StoreHost,
+  type Turn,
+  UNAVAILABLE_READING,
 } from '@tokenweir/core/store';
 import type { RunScript } from './client.js';
-import { Fallback, type OnStoreError } from './fallback.js';
+import { Fallback, needsRedis, type OnStoreError } from './fallback.js';
 import { KeyMigration } from './key-migration.js';
 import { ShardPipeline } from './shard-pipeline.js';
 
@@ -28,13 +29,14 @@ const FORMAT = 'v1';
 /** How long `close` waits for the store to confirm the last settlements. */
 const CLOSE_WAIT_MS = 5000;
 
+const isLongLived = ({ limit }: LimitEntry): boolean => limit.isBudget || limit.period.kind === 'calendar';
+
 export class RedisStore implements Store<true> {
   readonly isRemote = true;
   readonly isLasting = true;
   readonly #run: RunScript;
   readonly #scan: RunScript;
   readonly #settings: Settings;
-  readonly #processId = String(randomInt(1, 2 ** 48));
   /** There is one for each partition that has been used. */
   readonly #pipelines: ShardPipeline[] = [];
   /** The limits by id, as they were last defined. */
@@ -50,7 +52,7 @@ export class RedisStore implements Store<true> {
   }
 
   get isHealthy(): boolean {
-    return !this.#pipelines.some(({ isDown }) => isDown);
+    return !this.#pipelines.some(({ isDown }) => isDown) && !this.#fallback.hasBacklog;
   }
 
   open(host: StoreHost): void {
@@ -72,15 +74,18 @@ export class RedisStore implements Store<true> {
     for (const limit of limits) this.#limits[limit.id] = limit;
   }
 
-  reserve(entries: readonly LimitEntry[], now: number, awaited?: Limit): MaybePromise<Reading> {
+  reserve(entries: readonly LimitEntry[], now: number, rank?: number, turn?: Turn): MaybePromise<Reading> {
     const migrating = this.#migrating(entries, now);
-    if (migrating) return migrating.then(() => this.reserve(entries, now, awaited));
+    if (migrating) return migrating.then(() => this.reserve(entries, now, rank, turn));
     const groups = this.#byPipeline(entries);
-    if (groups.length > 1) return this.#reserveApart(entries, groups, now, awaited);
+    if (groups.length > 1) return this.#reserveApart(entries, groups, now, rank, turn);
     const pipeline = this.#pipelineOf(entries[0]!);
     if (pipeline.isDown) return this.#fallback.reserve(entries, now);
-    const reading = pipeline.ask('reserve', entries, awaited);
-    return reading.then((known) => known ?? this.#fallback.reserve(entries, this.#host.clock.now()));
+    return pipeline.ask('reserve', entries, rank, turn).then((reading) => {
+      if (!reading) return this.#fallback.reserve(entries, this.#host.clock.now());
+      if (reading.outcome === 'unreserved') this.#fallback.noteShortages(reading, now);
+      return pipeline.evictsAnyKey && entries.some(isLongLived) ? this.#distrust(reading) : reading;
+    });
   }
 
   async inspect(entries: readonly LimitEntry[], now: number): Promise<Reading> {
@@ -109,10 +114,11 @@ export class RedisStore implements Store<true> {
         continue;
       }
       // A refund cannot take a meter below zero, so Redis needs the backlog's charges before it.
-      if (isDown && entry.charge < 0) this.#deliver(entry, now);
+      if (entry.charge < 0 && fallback.hasBacklog) this.#deliver(entry, now);
       forRedis.push(entry);
     }
-    if (forRedis.length > 0) for (const group of this.#byPipeline(forRedis)) this.#pipelineOf(group[0]!).apply(group);
+    if (forRedis.length > 0)
+      for (const group of this.#byPipeline(forRedis)) this.#pipelineOf(group[0]!).change('apply', group);
   }
 
   async close(): Promise<void> {
@@ -138,9 +144,10 @@ export class RedisStore implements Store<true> {
     entries: readonly LimitEntry[],
     groups: readonly (readonly LimitEntry[])[],
     now: number,
-    awaited: Limit | undefined,
+    rank: number | undefined,
+    turn: Turn | undefined,
   ): Promise<Reading> {
-    const readings = await Promise.all(groups.map((group) => this.reserve(group, now, awaited)));
+    const readings = await Promise.all(groups.map((group) => this.reserve(group, now, rank, turn)));
     if (readings.every(({ outcome }) => outcome === 'reserved')) return merge(entries, readings);
     const reserved = readings.flatMap(({ outcome, meters }) => (outcome === 'reserved' ? meters : []));
     const reversals = reserved.map((status) => reversalOf(status, now));
@@ -148,16 +155,42 @@ export class RedisStore implements Store<true> {
     return merge(entries, readings);
   }
 
-  /** Sends Redis what the meter of `entry` was charged in an outage. */
-  #deliver(entry: LimitEntry, now: number): void {
-    const total = this.#fallback.take(entry, now);
-    if (total) this.#applyLate([total]);
+  /** A budget that Redis may evict is no hard stop, so its calls are refused as in an outage. */
+  #distrust(reading: Reading): Reading {
+    const message =
+      'Redis has an allkeys-* maxmemory-policy, so it may evict budgets and forget their spend. Set the policy to noeviction or volatile-lru. ' +
+      "Until then calls under a budget are refused, unless onStoreError is 'allow'.";
+    this.#host.warn({ code: 'store_evicts_budgets', message });
+    if (this.#settings.onStoreError === 'allow') return reading;
+    if (reading.outcome === 'reserved') this.#undo(reading);
+    return UNAVAILABLE_READING;
   }
 
-  /** The limits of these entries may have been replaced while they waited. */
-  #applyLate(entries: readonly LimitEntry[]): void {
-    this.#pipelineOf(entries[0]!).apply(entries.map((entry) => ({ ...entry, limit: this.#limits[entry.limit.id]! })));
+  #undo({ meters }: Reading): void {
+    const reversals = meters.map((status) => this.#upToDate(reversalOf(status, this.#host.clock.now())));
+    this.#pipelineOf(reversals[0]!).change('apply', reversals);
   }
+
+  /** Sends a shard that is back its backlog. Money goes before any new reservation. */
+  async #catchUp(pipeline: ShardPipeline): Promise<void> {
+    const backlog = (): LimitEntry[] => this.#fallback.meters.filter((entry) => this.#pipelineOf(entry) === pipeline);
+    for (const entry of backlog().filter(needsRedis)) this.#deliver(entry, this.#host.clock.now());
+    // Reservations that were given up on may be filling the rates. By this answer they have been taken back.
+    await pipeline.ask('inspect', []);
+    for (const entry of backlog()) this.#deliver(entry, this.#host.clock.now());
+  }
+
+  /**
+   * Sends Redis what the meter of `entry` was charged in an outage. Every process has been admitting at the whole rate, so
+   * a rate is only filled up. A debt would turn a short outage into a long one.
+   */
+  #deliver(entry: LimitEntry, now: number): void {
+    const total = this.#fallback.take(entry, now);
+    if (total) this.#pipelineOf(total).change(needsRedis(total) ? 'apply' : 'fill', [this.#upToDate(total)]);
+  }
+
+  /** An entry's limit may have been replaced while the entry waited. */
+  readonly #upToDate = (entry: LimitEntry): LimitEntry => ({ ...entry, limit: this.#limits[entry.limit.id]! });
 
   #byPipeline(entries: readonly LimitEntry[]): (readonly LimitEntry[])[] {
     if (this.#settings.partitions === 0) return [entries];
@@ -172,19 +205,17 @@ export class RedisStore implements Store<true> {
       run: this.#run,
       host: this.#host,
       keyStart: `{${prefix}${partitions === 0 ? '' : `:${partition}`}}:${FORMAT}:`,
-      processId: this.#processId,
       timeoutMs,
       leaseMs,
       usesServerTime,
+      upToDate: this.#upToDate,
       onDown: (cause) => {
+        this.#fallback.takeOver(this.#host.clock.now());
         const message = `Redis is not answering, so onStoreError: '${this.#settings.onStoreError}' applies until it does. ${cause}`;
         this.#host.warn({ code: 'store_unavailable', message, cause });
       },
-      onOrphan: ({ meters }) => this.#applyLate(meters.map((status) => reversalOf(status, this.#host.clock.now()))),
-      onUp: () => {
-        const now = this.#host.clock.now();
-        for (const entry of this.#fallback.meters) if (!this.#pipelineOf(entry).isDown) this.#deliver(entry, now);
-      },
+      onOrphan: (reading) => this.#undo(reading),
+      onUp: () => this.#catchUp(this.#pipelines[partition]!),
     });
     return this.#pipelines[partition];
   }

@@ -25,7 +25,7 @@ function withFrozenEntries(store: Store): Store {
     isLasting: store.isLasting,
     open: (host) => store.open(host),
     define: (limits) => store.define?.(limits),
-    reserve: (entries, now, awaited) => store.reserve(frozen(entries), now, awaited),
+    reserve: (entries, ...rest) => store.reserve(frozen(entries), ...rest),
     inspect: (entries, now) => store.inspect(frozen(entries), now),
     apply: (entries, now) => store.apply(frozen(entries), now),
     close: () => store.close?.(),

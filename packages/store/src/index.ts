@@ -13,5 +13,6 @@ export {
   reserve,
   type Store,
   type StoreHost,
+  type Turn,
 } from '@tokenweir/core/store';
 export { type ConformanceTest, conformanceTests } from './conformance.js';

@@ -74,6 +74,15 @@ export interface Reading {
   readonly outcome: 'reserved' | 'unreserved' | 'unavailable';
   /** One status for each entry, in order. There are none if the store is unavailable. */
   readonly meters: readonly MeterStatus[];
+  /** From a store that orders the waiters of several processes, when it has refused one of them. */
+  readonly share?: Share;
+}
+
+/** How far a key has been served by all processes together. Both figures are virtual times, as in `FairQueue`. */
+export interface Share {
+  readonly now: number;
+  /** When the key's latest turn finishes. */
+  readonly finish: number;
 }
 
 /** An entry that changes its meter by `charge`, outside any reservation. With a charge of 0 it only names the meter. */

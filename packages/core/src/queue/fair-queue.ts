@@ -1,28 +1,62 @@
 import { Heap } from '@tokenweir/common';
+import type { Share } from '../meters/entry.js';
 import type { Flow, Waiter } from './waiter.js';
 
 /** Keys are forgotten only once there are at least this many. */
 const MIN_KEYS_TO_PRUNE = 64;
+
+function goesBefore(a: { tag: number; order: number }, b: { tag: number; order: number }): boolean {
+  return a.tag < b.tag || (a.tag === b.tag && a.order < b.order);
+}
 
 /** The flows of one priority in one wait queue, in fair order. The README in this folder derives it. */
 export class FairQueue {
   /** The number of its waiters, and the sum of their costs. */
   size = 0;
   cost = 0;
-  readonly #flows = new Heap<Flow>((a, b) => a.tag < b.tag || (a.tag === b.tag && a.order < b.order));
+  readonly #flows = new Heap<Flow>(goesBefore);
   /** The virtual time at which each key's latest turn finishes. */
   readonly #finishes = new Map<string, number>();
   #pruneAt = MIN_KEYS_TO_PRUNE;
   /** The virtual time, in tokens per unit of weight. */
   #now = 0;
+  /** A shared store's virtual time when it last gave it, and what to add to the store's times to get this queue's. */
+  #sharedNow = Infinity;
+  #sharedOffset = 0;
 
   get first(): Waiter | undefined {
     return this.#flows.first?.first;
   }
 
+  get flowCount(): number {
+    return this.#flows.size;
+  }
+
   /** Whether more than one key has waited here lately. */
   get isContested(): boolean {
     return this.#finishes.size > 1;
+  }
+
+  /** The first `count` waiters, in the order in which they will be served if nothing changes. */
+  next(count: number): Waiter[] {
+    if (count === 1) return [this.first!];
+    const cursors = new Heap<{ waiter: Waiter; start: number; tag: number; order: number; heapIndex: number }>(
+      goesBefore,
+    );
+    for (const { first, start, tag, order } of this.#flows.firstOf(count)) {
+      cursors.place({ waiter: first!, start, tag, order, heapIndex: -1 });
+    }
+    const waiters: Waiter[] = [];
+    for (let cursor = cursors.first; cursor && waiters.length < count; cursor = cursors.first) {
+      const { waiter } = cursor;
+      waiters.push(waiter);
+      cursors.remove(cursor);
+      if (!waiter.next) continue;
+      const start = cursor.start + waiter.turnLength;
+      const { turnLength, order } = waiter.next;
+      cursors.place({ waiter: waiter.next, start, tag: start + turnLength, order, heapIndex: -1 });
+    }
+    return waiters;
   }
 
   join(flow: Flow): void {
@@ -44,10 +78,19 @@ export class FairQueue {
     if (!wasServed) this.charge(key, -waiter.turnLength);
     else if (flow.start > this.#now) this.#now = flow.start;
     // Time has to pass even if only newcomers are served, or a stream of new keys would starve the rest.
-    else if (flow.tag <= flow.start) this.#now += waiter.turnLength / (this.#flows.size + 1);
+    else if (flow.isNew) this.#now += waiter.turnLength / (this.#flows.size + 1);
 
     if (flow.first) this.#schedule(flow, this.#finishes.get(key) ?? this.#now, 'finish');
     else this.#flows.remove(flow);
+  }
+
+  /** Postpones the turn of `flow` by what other processes have served its key. */
+  follow(flow: Flow, { now, finish }: Share): void {
+    // The store's time starts afresh whenever nobody has been waiting.
+    if (now < this.#sharedNow) this.#sharedOffset = this.#now - now;
+    this.#sharedNow = now;
+    const start = finish + this.#sharedOffset;
+    if (start > flow.start) this.#schedule(flow, start, flow.isNew ? 'start' : 'finish');
   }
 
   /** Moves the key's next turn by `length` of virtual time. */

@@ -12,6 +12,7 @@ import {
   UNAVAILABLE,
 } from '../refusal.js';
 import type { StoreClient } from '../stores/client.js';
+import type { Turn } from '../stores/store.js';
 import { AbortListeners } from './abort-listeners.js';
 import type { Backlogs } from './backlogs.js';
 import { askAndFit } from './fitting.js';
@@ -22,6 +23,15 @@ import { Waiter } from './waiter.js';
 
 /** How often a queue asks a remote store again, on average, while the process has at most 100 queues. */
 const POLL_MS = 40;
+/** The most waiters of one queue that a remote store is asked about at once. */
+const MAX_BATCH_SIZE = 512;
+
+/** The store's answer about a waiter. If it was `blocked` by another queue, its meters were only inspected. */
+interface Attempt {
+  readonly waiter: Waiter;
+  readonly blocked: LimitEntry | undefined;
+  readonly reading: Reading;
+}
 
 /** Decides when each request reserves its entries. The README in this folder explains how. */
 export class Scheduler {
@@ -119,12 +129,18 @@ export class Scheduler {
     this.#serve(now);
   }
 
-  /** `waiter` is the request's own, if it is first in a queue. */
-  #ask(action: 'reserve' | 'inspect', request: AdmissionRequest, now: number, waiter?: Waiter): MaybePromise<Reading> {
-    if (!request.budgets) return this.#askOnce(action, request, now, waiter);
+  /** `waiter` is the request's own if it is being tried, and `turn` is then for a remote store. */
+  #ask(
+    action: 'reserve' | 'inspect',
+    request: AdmissionRequest,
+    now: number,
+    waiter?: Waiter,
+    turn?: Turn,
+  ): MaybePromise<Reading> {
+    if (!request.budgets) return this.#askOnce(action, request, now, waiter, turn);
     return askAndFit(
       request,
-      () => this.#askOnce(action, request, now, waiter),
+      () => this.#askOnce(action, request, now, waiter, turn),
       (changes) => this.apply(changes, now),
     );
   }
@@ -134,11 +150,12 @@ export class Scheduler {
     request: AdmissionRequest,
     now: number,
     waiter?: Waiter,
+    turn?: Turn,
   ): MaybePromise<Reading> {
     // A waiter may leave between two questions to a remote store.
-    const queue = waiter?.flow?.queue;
-    const entries = queue ? queue.entriesOf(waiter) : request.entries;
-    return action === 'reserve' ? this.#store.reserve(entries, now, queue?.limit) : this.#store.inspect(entries, now);
+    const entries = waiter?.flow?.queue.entriesOf(waiter) ?? request.entries;
+    if (action === 'inspect') return this.#store.inspect(entries, now);
+    return this.#store.reserve(entries, now, request.rank, turn);
   }
 
   #decideOrWait(
@@ -209,53 +226,85 @@ export class Scheduler {
   #serve(now: number): void {
     if (this.#isServing) return;
     this.#isServing = true;
-    for (let queue = this.#queues.due.pop(); queue; queue = this.#queues.due.pop()) this.#tryFirst(queue, now);
+    for (let queue = this.#queues.due.pop(); queue; queue = this.#queues.due.pop()) this.#tryBatch(queue, now);
     this.#isServing = false;
   }
 
-  #tryFirst(queue: WaitQueue, now: number): void {
-    const waiter = queue.first;
-    if (!waiter) {
+  /** Asks the store about the first waiters of `queue`, all at once. */
+  #tryBatch(queue: WaitQueue, now: number): void {
+    const { first } = queue;
+    if (!first) {
       queue.state = 'idle';
       this.#timers.cancel(queue);
       if (queue.placeholders.length === 0) this.#queues.close(queue);
       return;
     }
-    waiter.request.resize(now);
-    const blocked = this.#queues.blocked(waiter.request, waiter);
     queue.state = 'asking';
-    waiter.isBeingTried = true;
-    const reading = this.#ask(blocked ? 'inspect' : 'reserve', waiter.request, now, waiter);
-    if (!(reading instanceof Promise)) {
-      this.#receive(queue, waiter, blocked, reading, now);
+    const waiters = queue.fairQueue(first.request.rank).next(queue.batchSize);
+    const attempts = waiters.map((waiter, ahead) => this.#try(waiter, ahead, now));
+    if (!attempts.some((attempt) => attempt instanceof Promise)) {
+      this.#receive(queue, attempts as Attempt[], now);
       return;
     }
-    reading.then((known) => {
+    Promise.all(attempts).then((known) => {
       const later = this.#clock.now();
-      this.#receive(queue, waiter, blocked, known, later);
+      this.#receive(queue, known, later);
       this.#serve(later);
     });
   }
 
-  /** Acts on the store's answer for the first waiter of `queue`. */
-  #receive(queue: WaitQueue, waiter: Waiter, blocked: LimitEntry | undefined, reading: Reading, now: number): void {
-    const { request, flow } = waiter;
+  /** `ahead` is the number of waiters before this one in its batch. */
+  #try(waiter: Waiter, ahead: number, now: number): MaybePromise<Attempt> {
+    const { request } = waiter;
+    request.resize(now);
+    waiter.isBeingTried = true;
+    const blocked = this.#queues.blocked(request, waiter);
+    const turn = this.#store.isRemote ? waiter.flow?.queue.turnOf(waiter, ahead) : undefined;
+    const reading = this.#ask(blocked ? 'inspect' : 'reserve', request, now, waiter, turn);
+    return andThen(reading, (known) => ({ waiter, blocked, reading: known }));
+  }
+
+  /** Acts on the store's answers in order. Once a waiter has to stay, none of those behind it is admitted. */
+  #receive(queue: WaitQueue, attempts: readonly Attempt[], now: number): void {
     const isOutdated = queue.state === 'outdated';
+    const unwanted: Decision[] = [];
+    let staying: Waiter | undefined;
+    let departures = 0;
+    for (const attempt of attempts) {
+      const { waiter, reading } = attempt;
+      const { request, flow } = waiter;
+      waiter.isBeingTried = false;
+      // It may have left while the store was deciding, or its flow may just have moved to another queue.
+      const leadsFlow = flow?.first === waiter && flow.queue === queue;
+      if (leadsFlow && reading.share) queue.fairQueue(request.rank).follow(flow, reading.share);
+      if (leadsFlow && !staying) {
+        if (this.#actOn(attempt, queue, now) === 'stays') staying = waiter;
+        else departures++;
+        continue;
+      }
+      if (reading.outcome === 'reserved') unwanted.push(request.decided(undefined, reading.meters, now));
+      // Its timer may have fired while it was being tried.
+      if (flow) this.#timers.set(waiter, request.deadline);
+    }
+    if (this.#store.isRemote) queue.batchSize = nextBatchSize(attempts.length, departures);
     queue.state = 'idle';
-    waiter.isBeingTried = false;
-    if (!flow) {
-      // It left while the store was deciding.
-      if (reading.outcome === 'reserved') this.release(request.decided(undefined, reading.meters, now));
-    } else if (reading.outcome === 'reserved') {
+    if (!staying || queue.first !== staying || isOutdated) this.#queues.wake(queue);
+    for (const decision of unwanted) this.release(decision);
+  }
+
+  /** Admits, refuses, moves or keeps the waiter that is next in `queue`. */
+  #actOn({ waiter, blocked, reading }: Attempt, queue: WaitQueue, now: number): 'stays' | 'leaves' {
+    const { request } = waiter;
+    const flow = waiter.flow!;
+    if (reading.outcome === 'reserved') {
       const correctShare = queue.fairQueue(request.rank).corrector(flow.backlog.key, waiter);
       this.#remove(waiter, true).resolve(request.decided(undefined, reading.meters, now, correctShare));
     } else if (isHopeless(request, reading, now)) {
       this.#remove(waiter).resolve(this.#refuse(request, reading, now));
     } else {
       this.#keepWaiting(queue, waiter, blocked, reading, now);
-      if (queue.first === waiter && !isOutdated) return;
     }
-    this.#queues.wake(queue);
+    return waiter.flow?.queue === queue ? 'stays' : 'leaves';
   }
 
   /** The waiter stays while it is short of this limit, unless a less widely shared one is in its way too. */
@@ -274,6 +323,11 @@ export class Scheduler {
     if (!this.#store.isRemote) return Infinity;
     return Math.ceil(POLL_MS * (0.5 + Math.random()) * Math.ceil(this.#queues.size / 100));
   }
+}
+
+/** A batch doubles while all of it gets through, and halves while none does. */
+function nextBatchSize(tried: number, departures: number): number {
+  return Math.min(Math.max(departures * 2, Math.ceil(tried / 2)), MAX_BATCH_SIZE);
 }
 
 function asQueueFull({ limit, retryAfterMs }: Refusal): Refusal {

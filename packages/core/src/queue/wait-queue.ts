@@ -3,6 +3,7 @@ import { Reach } from '../limits/by.js';
 import type { Limit } from '../limits/limit.js';
 import { countsTokens, type Unit } from '../limits/options.js';
 import type { LimitEntry, MeterStatus } from '../meters/entry.js';
+import type { Turn } from '../stores/store.js';
 import { FairQueue } from './fair-queue.js';
 import type { Timer } from './timer-queue.js';
 import type { Waiter } from './waiter.js';
@@ -25,6 +26,8 @@ export class WaitQueue implements Timer {
   lastDeadline = 0;
   /** It is `'due'` to be served, `'asking'` a remote store, or `'outdated'` if capacity came back while it was asking. */
   state: 'idle' | 'due' | 'asking' | 'outdated' = 'idle';
+  /** How many waiters are tried at once. It grows past 1 only with a remote store. */
+  batchSize = 1;
   /** The units that its waiters have been short of. A call that takes none of these may pass them. */
   readonly #shortOf: Unit[] = [];
   readonly #byRank: (FairQueue | undefined)[] = [];
@@ -48,7 +51,16 @@ export class WaitQueue implements Timer {
     return this.limit.id === limit.id && this.scope === scope;
   }
 
-  /** The entries to reserve for its first waiter. Those of a flooding key need some headroom besides. */
+  /** The turn of a waiter that has `ahead` others of its priority before it. */
+  turnOf(waiter: Waiter, ahead: number): Turn {
+    const flow = waiter.flow!;
+    const { size, flowCount } = this.fairQueue(waiter.request.rank);
+    const isNew = flow.isNew && flow.first === waiter;
+    const { limit } = this;
+    return { limit, key: flow.backlog.key, length: waiter.turnLength, isNew, waiting: size - ahead, flows: flowCount };
+  }
+
+  /** The entries to reserve for a waiter. Those of a flooding key need some headroom besides. */
   entriesOf({ request, flow }: Waiter): readonly LimitEntry[] {
     const isSharedBucket = this.limit.reach !== Reach.key && this.limit.period.kind === 'bucket';
     if (!isSharedBucket || flow!.size < FLOOD_SIZE || !this.fairQueue(request.rank).isContested) return request.entries;
@@ -70,14 +82,14 @@ export class WaitQueue implements Timer {
     return longestMs;
   }
 
-  /** Whether `entry` has to wait behind others here. `waiter` is the request's own, if it is waiting already. */
+  /** Whether `entry` has to wait behind others here. `waiter` is the request's own, if its turn has come. */
   blocks(entry: LimitEntry, { rank }: AdmissionRequest, waiter?: Waiter): boolean {
     for (const { request, order } of this.placeholders) {
       const isEarlier = !waiter?.isStarving || order < waiter.order;
       if (request.rank < rank || (request.rank === rank && isEarlier)) return true;
     }
     const first = this.first;
-    if (!first || first === waiter || first.request.rank > rank) return false;
+    if (!first || waiter?.flow?.queue === this || first.request.rank > rank) return false;
     if (first.request.rank === rank && waiter?.passed?.includes(this)) return false;
     return this.isContested(entry);
   }

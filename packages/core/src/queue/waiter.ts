@@ -66,6 +66,11 @@ export class Flow {
     this.id = id;
   }
 
+  /** Whether it has yet to have a turn in its queue. It is then tagged with the start of that turn. */
+  get isNew(): boolean {
+    return this.tag <= this.start;
+  }
+
   push(waiter: Waiter): void {
     waiter.flow = this;
     waiter.previous = this.last;

@@ -2,7 +2,7 @@ import type { MaybePromise } from '@tokenweir/common';
 import type { Limit } from '../limits/limit.js';
 import type { LimitRegistry } from '../limits/registry.js';
 import type { LimitEntry, Reading } from '../meters/entry.js';
-import { type Store, type StoreHost, UNAVAILABLE_READING } from './store.js';
+import { type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './store.js';
 
 /** The limiter's way to its store. It sends no empty operation, and it turns a failure into a warning. */
 export class StoreClient {
@@ -21,10 +21,10 @@ export class StoreClient {
     };
   }
 
-  reserve(entries: readonly LimitEntry[], now: number, awaited?: Limit): MaybePromise<Reading> {
+  reserve(entries: readonly LimitEntry[], now: number, rank?: number, turn?: Turn): MaybePromise<Reading> {
     if (entries.length === 0) return { outcome: 'reserved', meters: [] };
     try {
-      return this.#caught(this.backend.reserve(entries, now, awaited));
+      return this.#caught(this.backend.reserve(entries, now, rank, turn));
     } catch (cause) {
       return this.#onFailure(cause);
     }

@@ -11,7 +11,22 @@ export interface StoreHost {
   readonly maxKeys: number;
   /** Raises `threshold` events. Call it once an operation is complete, as listeners may use the limiter. */
   announce(crossings: readonly Crossing[]): void;
-  warn(warning: WarningEvent): void;
+  /** Raises a `warning` event, once for each code and subject. */
+  warn(warning: WarningEvent, subject?: string): void;
+}
+
+/** Where a waiting call stands in its process's queue. Lengths are in virtual time, as in `FairQueue`. */
+export interface Turn {
+  /** The limit that it is waiting for. */
+  readonly limit: Limit;
+  readonly key: string;
+  /** Its expected tokens, divided by its key's weight. */
+  readonly length: number;
+  /** Whether it is the first call of a flow that has just joined the queue. */
+  readonly isNew: boolean;
+  /** The calls of its priority in that queue, from itself to the last, and the number of their flows. */
+  readonly waiting: number;
+  readonly flows: number;
 }
 
 /**
@@ -30,10 +45,10 @@ export interface Store<Remote extends boolean = boolean> {
   /** Called with limits that are new or changed, before any entry for them. It may throw to refuse them. */
   define?(limits: readonly Limit[]): void;
   /**
-   * Applies all the entries if all of them fit, and otherwise none. `awaited` is the limit in whose queue the call is
-   * first, which a shared store may use to let processes take turns.
+   * Applies all the entries if all of them fit, and otherwise none. A shared store may use the last two arguments to
+   * order the calls of several processes. A lower `rank` goes first, and only a waiting call has a `turn`.
    */
-  reserve(entries: readonly LimitEntry[], now: number, awaited?: Limit): MaybePromise<Reading>;
+  reserve(entries: readonly LimitEntry[], now: number, rank?: number, turn?: Turn): MaybePromise<Reading>;
   /** Says how the entries' meters stand, and takes nothing. */
   inspect(entries: readonly LimitEntry[], now: number): MaybePromise<Reading>;
   /** Applies the entries whether or not they fit. Nobody waits for it. */

@@ -1,13 +1,14 @@
 -- An account is the meters of one limit for one scope, under one key.
 --
---   account   a list of meters, with updatedAt, kind, units, columns (by unit), own and others (holders), log, turns
+--   account   a list of meters, with updatedAt, kind, units, columns (by unit), own and others (holders), and the
+--             log of a sliding window, the previous period of a calendar, and the queue that turns.lua describes
 --   meter     used, held, rate, and outflow in a bucket or alerted in a calendar period
 --   holder    process, open, what that process holds of each meter by the meter's column, and the margin in its money
 --
--- It is stored as little-endian doubles, followed by a MessagePack map if it has a log or turns:
+-- It is stored as little-endian doubles, followed by a MessagePack map if it has any of those last three:
 --
 --   cells, updatedAt, kind, units, (used, held, rate, outflow or alerted) per meter, (process, open, holds) per holder
---   { log = { time, amount per meter, ... }, turns = { { process, until, need per meter }, ... } }
+--   { log = { time, amount per meter, ... }, previous = { updatedAt, used per meter }, queue = ... }
 --
 -- Format 2 adds a row (-margin, 0, zeros) after a holder that has a margin. Readers of format 1 skip a row with nothing open.
 
@@ -60,8 +61,10 @@ end
 
 local function decodeAccount(bytes)
   local cellCount, updatedAt, kind, units, at = decode('<dddd', bytes)
+  assert((kind == BUCKET or kind == SLIDING or kind == CALENDAR) and units >= 1 and updatedAt == updatedAt)
   local account = emptyAccount(kind, units, updatedAt)
   local count = account.columns.count
+  assert(cellCount >= HEAD_CELLS + count * 4)
   for column = 1, count do
     -- What is held is summed afresh from the holders, as some of them may have gone silent.
     local used, _, rate, last, nextAt = decode('<dddd', bytes, at)
@@ -84,7 +87,7 @@ local function decodeAccount(bytes)
   end
   if at <= #bytes then
     local rest = cmsgpack.unpack(string.sub(bytes, at))
-    account.log, account.turns = rest.log, rest.turns
+    account.log, account.previous, account.queue = rest.log, rest.previous, rest.queue
   end
   if kind == SLIDING and not account.log then account.log = {} end
   return account
@@ -117,6 +120,6 @@ local function encodeAccount(account)
   for index = 1, #others do count = appendHolder(others[index], #account, count) end
   cells[1], cells[2], cells[3], cells[4] = count, account.updatedAt, kind, account.units
   local bytes = encode(doubles[count], unpack(cells, 1, count))
-  if not account.log and not account.turns then return bytes end
-  return bytes .. cmsgpack.pack({ log = account.log, turns = account.turns })
+  if not (account.log or account.previous or account.queue) then return bytes end
+  return bytes .. cmsgpack.pack({ log = account.log, previous = account.previous, queue = account.queue })
 end

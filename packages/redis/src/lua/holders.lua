@@ -3,7 +3,6 @@
 
 -- A silent process is remembered for this long, in case it comes back and settles.
 local DORMANT_MS = 3600000
-local WEEK_SECONDS = 604800
 
 local aliveUntil = {}
 
@@ -82,9 +81,24 @@ local function changeHold(account, column, hold, margin, opens)
   end
 end
 
+-- Takes an amount off what another process holds.
+local function reduceHolder(account, process, column, hold, margin)
+  for _, holder in ipairs(account.others) do
+    if holder.process == process and column then
+      holder[column] = math.max(holder[column] - hold, 0)
+      holder.margin = holder.margin and math.max(holder.margin - margin, 0)
+    end
+  end
+end
+
+-- Whatever is still held under this id is forfeited for good, as each account is next read.
+local function retire(process)
+  redis.call('ZREM', PROCESSES_KEY, string.format('%d', process))
+end
+
 local function renewLease()
   redis.call('ZADD', PROCESSES_KEY, now + leaseMs, processId)
   redis.call('ZREMRANGEBYSCORE', PROCESSES_KEY, 0, now - DORMANT_MS)
-  redis.call('EXPIRE', PROCESSES_KEY, WEEK_SECONDS)
-  redis.call('EXPIRE', RECEIPTS_KEY, WEEK_SECONDS)
+  -- If this key were evicted, every process would count as dead. Format 1 gave it an expiry.
+  redis.call('PERSIST', PROCESSES_KEY)
 end

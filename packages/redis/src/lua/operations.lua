@@ -1,9 +1,12 @@
 -- A store's three operations. This is the second copy of core's meters/operations.ts.
--- This file uses `load`, `accounts` and `changed` from storage.lua, `changeHold` from holders.lua, windows.lua and turns.lua.
+-- This file uses `load`, `accounts` and `changed` from storage.lua, and holders.lua, windows.lua and turns.lua.
 -- Each function takes the byte at which its entry starts in `operations`. batch.ts writes the entries.
 
 -- An entry is fourteen doubles, whose names are in `apply`. The other functions need only the first seven.
 local ENTRY, ENTRY_HEAD, ENTRY_BYTES = '<dddddddddddddd', '<ddddddd', 14 * 8
+
+-- The actions, as batch.ts numbers them. FILL is a charge that stops when its meter is full.
+local RESERVE, RESERVE_IN_TURN, INSPECT, APPLY, FILL, MOVE, RESTORE, RETIRE = 0, 1, 2, 3, 4, 5, 6, 7
 
 -- The share from which a budget that refuses a call counts as used up.
 local NEARLY_SPENT = 0.95
@@ -24,12 +27,13 @@ local function noteShare(share, meter, limit, at)
   return true
 end
 
-local function fits(at)
+local function fits(at, rank, turn)
   local key, limitNumber, unit, size, _, need = decode(ENTRY_HEAD, operations, at)
   local account = load(key, limits[limitNumber])
+  if account.isUnreadable then return false end
   local column = account.columns[unit]
   local meter = account[column]
-  if account.turns then need = need + neededAhead(account, column) end
+  if account.queue then need = need + neededAhead(account, column, rank, turn) end
   return meter.used + meter.held + need <= size + TOLERANCE
 end
 
@@ -43,34 +47,32 @@ local function addReadings(account, limit, column, rate, last)
   readingCount = count + 4
 end
 
--- Reads the entry's meter and takes nothing. If a reservation has been refused, `refusal` collects what it needed of the
--- limit that it is waiting for.
-local function inspect(at, refusal)
+-- Reads the entry's meter and takes nothing. A reservation that has been refused gives its rank, and its turn if it has one.
+-- Returns the account, and if the meter is short, its column, the entry's need and the need ahead of it.
+local function inspect(at, rank, turn)
   local key, limitNumber, unit, size, rate, need, leastNeed = decode(ENTRY_HEAD, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
   local column = account.columns[unit]
   local meter = account[column]
-  local ahead = account.turns and neededAhead(account, column) or 0
+  local ahead = account.queue and neededAhead(account, column, rank, turn) or 0
   local waitMs = msUntil(size - need - meter.held - ahead, account, limit, column, rate)
   local leastWaitMs = msUntil(size - leastNeed, account, limit, column, rate)
   addReadings(account, limit, column, rate, waitMs)
   readingCount = readingCount + 1
   readings[readingCount] = leastWaitMs
-  if not refusal then return end
+  if not rank then return end
 
   -- The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
   if meter.used > 0 and meter.rate ~= rate then meter.rate, changed[key] = rate, true end
   local isUsedUp = limit.alertAt and leastWaitMs ~= 0 and size > 0 and meter.used >= NEARLY_SPENT * size
   if isUsedUp and noteShare(1, meter, limit, at) then changed[key] = true end
-  if limitNumber == refusal.awaited then
-    refusal.needs[column] = math.max(need, 0)
-    if waitMs ~= 0 then refusal.account, changed[key] = account, true end
-  end
+  if turn and limit == turn.limit then changed[key] = true end
+  return account, waitMs ~= 0 and column, need, ahead
 end
 
--- Applies the entry whether or not it fits. If it `isReserving`, readings are added and a turn on `awaited` ends.
-local function apply(at, isReserving, awaited)
+-- Applies the entry whether or not it fits, and returns its account. A reservation also adds readings.
+local function apply(at, action)
   local key, limitNumber, unit, size, rate, _, _, charge, hold, margin, opens, charged, chargedAt, mark =
     decode(ENTRY, operations, at)
   local limit = limits[limitNumber]
@@ -79,11 +81,12 @@ local function apply(at, isReserving, awaited)
   changed[key] = true
   if hold ~= 0 or opens ~= 0 then changeHold(account, column, hold, margin, opens) end
   -- A late correction may be for a unit that the limit has lost since.
-  if not column then return end
+  if not column then return account end
 
   local meter = account[column]
   -- A closing reservation may have the rate of an earlier plan, and the entries of a reset have a rate of 0.
   if (opens >= 0 and rate > 0) or meter.rate == 0 then meter.rate = rate end
+  if action == FILL then charge = math.max(math.min(charge, size - meter.used), 0) end
   if charge > 0 then
     meter.used = meter.used + charge
     if account.log then logCharge(account, limit, column, charge) end
@@ -92,24 +95,60 @@ local function apply(at, isReserving, awaited)
     -- Only a refund says how much had been charged. Without that it is an operator's credit.
     refund(account, limit, column, -charge, charged, charged > 0 and chargedAt, mark)
   end
-  if not isReserving then return end
-  if account.turns and limitNumber == awaited then setTurn(account, nil) end
-  addReadings(account, limit, column, rate, (meter.outflow or 0) + meter.used)
+  if action == RESERVE then addReadings(account, limit, column, rate, (meter.outflow or 0) + meter.used) end
+  return account
+end
+
+-- Reads the meters of a waiter that does not fit, advertises it, and adds its key's share to the readings.
+local function refuseWaiter(first, last, turn)
+  local awaited, narrowestShort, needs, needsWithAhead = nil, math.huge, {}, {}
+  for at = first, last, ENTRY_BYTES do
+    local account, shortColumn, need, ahead = inspect(at, turn.rank, turn)
+    if account.limit == turn.limit then awaited = account end
+    if shortColumn then narrowestShort = math.min(narrowestShort, account.limit.reach) end
+    if shortColumn and account == awaited then needs[shortColumn], needsWithAhead[shortColumn] = need, need + ahead end
+  end
+  if awaited and not awaited.refusedNeeds then
+    -- A waiter that is short of a less widely shared limit moves to that one's queue, and must not hold up this one.
+    if next(needs) and narrowestShort == turn.limit.reach then
+      advertise(awaited, turn, needs)
+      awaited.refusedNeeds = needsWithAhead
+    elseif awaited.queue then
+      withdrawAdvert(awaited, turn)
+    end
+  end
+  local virtualNow, finish
+  if awaited then virtualNow, finish = shareOf(awaited, turn) end
+  readings[readingCount + 1], readings[readingCount + 2] = virtualNow or NEVER, finish or NEVER
+  readingCount = readingCount + 2
 end
 
 -- Applies the entries from `first` to `last` if all of them fit, and otherwise none.
-local function reserve(first, last, awaited)
+local function reserve(first, last, rank, turn)
   local isReserved = true
-  for at = first, last, ENTRY_BYTES do isReserved = isReserved and fits(at) end
+  for at = first, last, ENTRY_BYTES do isReserved = isReserved and fits(at, rank, turn) end
   readingCount = readingCount + 1
   readings[readingCount] = isReserved and 1 or 0
   if isReserved then
-    for at = first, last, ENTRY_BYTES do apply(at, true, awaited) end
-    return
+    local previous
+    for at = first, last, ENTRY_BYTES do
+      local account = apply(at, RESERVE)
+      -- The entries of one account come together, and take one turn between them.
+      if turn and account.queue and account ~= previous then takeTurn(account, turn) end
+      previous = account
+    end
+  elseif turn then
+    refuseWaiter(first, last, turn)
+  else
+    for at = first, last, ENTRY_BYTES do inspect(at, rank) end
   end
-  local refusal = { awaited = awaited, needs = {} }
-  for at = first, last, ENTRY_BYTES do inspect(at, refusal) end
-  if refusal.account then setTurn(refusal.account, refusal.needs) end
+end
+
+-- Enters a hold that is really open under this process's present id, and takes it off the id that it had before.
+local function restore(at, formerProcess)
+  local _, _, unit, _, _, _, _, _, hold, margin = decode(ENTRY, operations, at)
+  local account = apply(at, RESTORE)
+  reduceHolder(account, formerProcess, account.columns[unit], hold, margin)
 end
 
 -- Moves the account of one entry into that of another. A second move finds nothing, and so changes nothing.
@@ -117,6 +156,7 @@ local function move(fromAt, toAt)
   local fromKey, limitNumber = decode('<dd', operations, fromAt)
   local toKey, limit = decode('<d', operations, toAt), limits[limitNumber]
   local from, to = load(fromKey, limit), load(toKey, limit)
+  if from.isUnreadable or to.isUnreadable then return end
   if msUntilEmpty(to, limit) == 0 then
     accounts[toKey] = from
   else

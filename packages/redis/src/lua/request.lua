@@ -1,16 +1,30 @@
 -- The arguments of one script call, which is one numbered batch of operations from one process.
 -- The files in this folder are joined into one script, in the order that script.ts gives.
 
-local RECEIPTS_KEY, PROCESSES_KEY = KEYS[1], KEYS[2]
--- The accounts' keys come after those two.
-local KEYS_BEFORE_ACCOUNTS = 2
+local RECEIPTS_KEY, PROCESSES_KEY, EXPIRIES_KEY = KEYS[1], KEYS[2], KEYS[3]
+-- The accounts' keys come after those three.
+local KEYS_BEFORE_ACCOUNTS = 3
+local DAY_MS, WEEK_SECONDS = 86400000, 604800
+
+-- The reply's notices are pairs of a kind and a value. batch.ts reads them.
+local DATA_LOST, UNREADABLE_KEY, EVICTS_ANY_KEY = 0, 1, 2
+local notices = {}
+
+local function addNotice(kind, value)
+  notices[#notices + 1] = { kind, value }
+end
 
 local processId, sequence, lastAnswered, receiptField, leaseMs, renews, givenTime, limitsJson, operations = unpack(ARGV)
 
 -- Batches apply once and in order, however often and however late they are sent.
 local lastApplied, earlierReply = unpack(redis.call('HMGET', RECEIPTS_KEY, 'last', receiptField))
 do
-  local last = math.max(tonumber(lastApplied) or 0, tonumber(lastAnswered))
+  local last = tonumber(lastApplied) or 0
+  -- After a failover or a restart, Redis may lack batches that it has answered.
+  if last < tonumber(lastAnswered) then
+    last = tonumber(lastAnswered)
+    addNotice(DATA_LOST, 1)
+  end
   if tonumber(sequence) <= last then return earlierReply and cmsgpack.unpack(earlierReply) or {} end
   if tonumber(sequence) > last + 1 then return redis.error_reply('TOKENWEIR_GAP an earlier batch has not arrived') end
 end
@@ -34,7 +48,8 @@ local LAST_UNIT, USD, CONCURRENCY = 5, 4, 5
 -- The rounding error that is forgiven when amounts are compared.
 local TOLERANCE = 1e-8
 
--- A limit has `kind`, `ms`, `units` and `isBudget`. A calendar limit also has `alertAt`, and the `start` and `finish` of its period.
+-- A limit has `kind`, `ms`, `units`, `reach` and `isBudget`.
+-- A calendar limit also has `alertAt`, and the `start` and `finish` of its period.
 local limits = cjson.decode(limitsJson)
 for _, limit in ipairs(limits) do
   -- The process sends three periods, since its clock may differ from the server's.

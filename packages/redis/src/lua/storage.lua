@@ -1,9 +1,10 @@
 -- Each account is read once for the batch, and written once if the batch has changed it.
--- This file uses account.lua, reshape.lua, `advance` and `msToDrain` from windows.lua, and `sumHolds` from holders.lua.
+-- This file uses account.lua, reshape.lua, windows.lua, holders.lua, turns.lua and eviction.lua.
 
 -- Lua cannot pass many more arguments than this to one call.
 local KEYS_PER_READ = 1000
-local DAY_MS = 86400000
+-- A meter with a rate of 0 never drains, and an expiry has to be finite.
+local LONGEST_LIFE_MS = 1e14
 
 local stored = {}
 for first = KEYS_BEFORE_ACCOUNTS + 1, #KEYS, KEYS_PER_READ do
@@ -14,17 +15,29 @@ end
 -- These are by the number of the account's key.
 local accounts, changed = {}, {}
 
--- Gives the account under a key, brought up to date with the time and with its limit.
-local function load(key, limit)
-  local loaded = accounts[key]
-  if loaded and loaded.limit == limit then return loaded end
-  -- A batch may span a change of limits. The account then starts again from its stored form.
-  local bytes = loaded and encodeAccount(loaded) or stored[key]
+-- Gives the account in these bytes, brought up to date with the time and with its limit.
+local function open(bytes, limit)
   local account = bytes and decodeAccount(bytes) or newAccount(limit.kind, limit.units, now)
   local lacksUnits = account.units ~= limit.units and bit.bor(account.units, limit.units) ~= account.units
   if lacksUnits or account.kind ~= limit.kind then account = reshape(account, limit) end
   advance(account, limit)
   sumHolds(account, limit)
+  if account.queue then dropExpiredAdverts(account) end
+  return account
+end
+
+-- Gives the account under a key. If the key holds something else, an empty account stands in, and is never saved.
+local function load(key, limit)
+  local loaded = accounts[key]
+  if loaded and loaded.limit == limit then return loaded end
+  -- A batch may span a change of limits. The account then starts again from its stored form.
+  local isReadable, account = pcall(open, loaded and not loaded.isUnreadable and encodeAccount(loaded) or stored[key], limit)
+  if not isReadable then
+    account = open(nil, limit)
+    account.isUnreadable = true
+    addNotice(UNREADABLE_KEY, key)
+  end
+  if account.hasSteppedBack then changed[key] = true end
   account.limit, accounts[key] = limit, account
   return account
 end
@@ -48,15 +61,20 @@ end
 local function saveChanged()
   -- Expiries are rounded up to tens of seconds, so that few numbers have to be turned into text.
   local expiries = {}
-  for key in pairs(changed) do
-    local account = accounts[key]
-    local lifeMs = msUntilEmpty(account, account.limit)
-    if lifeMs == 0 and not account.turns then
-      redis.call('DEL', KEYS[KEYS_BEFORE_ACCOUNTS + key])
+  for number in pairs(changed) do
+    local account, key = accounts[number], KEYS[KEYS_BEFORE_ACCOUNTS + number]
+    local limit = account.limit
+    local lifeMs = math.min(msUntilEmpty(account, limit), LONGEST_LIFE_MS)
+    if account.isUnreadable then
+      -- It is left for the operator to look at.
+    elseif lifeMs == 0 and not account.queue and not account.previous then
+      redis.call('DEL', key)
+    elseif limit.isBudget or limit.kind == CALENDAR then
+      saveBudget(key, encodeAccount(account), lifeMs)
     else
-      local tens = lifeMs < 1e14 and ceil(lifeMs / 10000) or 1e10
+      local tens = ceil(lifeMs / 10000)
       expiries[tens] = expiries[tens] or string.format('%d', tens * 10 + 10)
-      redis.call('SETEX', KEYS[KEYS_BEFORE_ACCOUNTS + key], expiries[tens], encodeAccount(account))
+      redis.call('SETEX', key, expiries[tens], encodeAccount(account))
     end
   end
 end

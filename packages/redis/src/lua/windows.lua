@@ -3,6 +3,8 @@
 
 -- Charges in the same 1/120 of the period share a row.
 local SLOTS = 120
+-- A clock that goes back by less than this is waited for.
+local MIN_STEP_MS = 1000
 
 local function advanceBucket(account, elapsed)
   for column = 1, #account do
@@ -24,18 +26,40 @@ local function advanceSliding(account, limit)
   if row > 1 then account.log = { unpack(log, row) } end
 end
 
--- Lets the time pass. An account's time never goes back.
+-- The last period's spend is kept for a day, in case the server's clock is ahead and will be set back.
+local function startPeriod(account)
+  account.isNewPeriod, account.previous = true, { account.updatedAt }
+  for column, meter in ipairs(account) do
+    account.previous[1 + column], meter.used, meter.alerted = meter.used, 0, 0
+  end
+end
+
+-- Follows a server's clock that has been set back. Durations carry on from where they were.
+local function stepBack(account, limit, stepMs)
+  -- The process has yet to learn of the step, and has sent periods that all lie ahead.
+  if limit.kind == CALENDAR and now < limit.start then return end
+  local log, previous = account.log, account.previous
+  for row = 1, log and #log or 0, 1 + #account do log[row] = log[row] - stepMs end
+  if limit.kind == CALENDAR and account.updatedAt >= limit.finish and previous and previous[1] >= limit.start then
+    for column, meter in ipairs(account) do meter.used = meter.used + (previous[1 + column] or 0) end
+    account.previous = nil
+  end
+  account.updatedAt, account.hasSteppedBack = now, true
+end
+
+-- Lets the time pass. By a limiter's clock an account's time never goes back, since several may disagree.
 local function advance(account, limit)
   local elapsed = now - account.updatedAt
+  if elapsed < -MIN_STEP_MS and givenTime == '' then stepBack(account, limit, -elapsed) end
   if elapsed <= 0 then return end
   if limit.kind == BUCKET then
     advanceBucket(account, elapsed)
   elseif limit.kind == SLIDING then
     advanceSliding(account, limit)
   elseif account.updatedAt < limit.start then
-    account.isNewPeriod = true
-    for _, meter in ipairs(account) do meter.used, meter.alerted = 0, 0 end
+    startPeriod(account)
   end
+  if account.previous and now - limit.start > DAY_MS then account.previous = nil end
   account.updatedAt = now
 end
 
