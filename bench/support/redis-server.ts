@@ -1,11 +1,13 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 
+export const HOST = '127.0.0.1';
+
 export async function freePort(): Promise<number> {
-  const server = createServer().listen(0, '127.0.0.1');
+  const server = createServer().listen(0, HOST);
   await once(server, 'listening');
   const { port } = server.address() as AddressInfo;
   await once(server.close(), 'close');
@@ -20,19 +22,23 @@ export class RedisServer {
   #child: ChildProcess | undefined;
   port = 0;
 
-  constructor(command: string, args: string[] = []) {
+  /** `config` is the text of a configuration file, which a Sentinel must have. */
+  constructor(command: string, args: string[] = [], config = '') {
     this.#command = command;
     this.#args = args;
+    writeFileSync(`${this.#folder}/redis.conf`, config);
+    process.once('exit', this.#discard);
   }
 
   /** Also starts it again after `kill`, with the same port and data. */
   async start(): Promise<this> {
     this.port ||= await freePort();
     const args = [
+      `${this.#folder}/redis.conf`,
       '--port',
       String(this.port),
       '--bind',
-      '127.0.0.1',
+      HOST,
       '--dir',
       this.#folder,
       '--save',
@@ -45,7 +51,7 @@ export class RedisServer {
       let log = '';
       child.stdout.on('data', (data) => {
         log += data;
-        if (/ready to accept/i.test(log)) resolve(undefined);
+        if (/ready to accept|sentinel id is/i.test(log)) resolve(undefined);
       });
       child.on('exit', () => reject(new Error(`Redis did not start:\n${log}`)));
     });
@@ -62,6 +68,12 @@ export class RedisServer {
 
   async stop(): Promise<void> {
     await this.kill();
-    rmSync(this.#folder, { recursive: true, force: true });
+    process.off('exit', this.#discard);
+    this.#discard();
   }
+
+  readonly #discard = (): void => {
+    this.signal('SIGKILL');
+    rmSync(this.#folder, { recursive: true, force: true });
+  };
 }
