@@ -20,6 +20,10 @@ export function secondsOf({ from, to }: Span): number {
   return (to - from) / 1000;
 }
 
+export function callsOf(records: readonly CallRecord[], key: string): CallRecord[] {
+  return records.filter((record) => record.key === key);
+}
+
 export function admittedIn(records: readonly CallRecord[], span: Span): CallRecord[] {
   return records.filter(({ admittedAt }) => isWithin(admittedAt, span));
 }
@@ -48,6 +52,12 @@ export function msUntilFullRate(records: readonly CallRecord[], span: Span, perS
     (from) => from + 1000 <= span.to && [from + 100, from + 1000, span.to].every((to) => isFull({ from, to })),
   );
   return (first ?? Infinity) - span.from;
+}
+
+/** The total length of the 50 ms intervals in which any call was refused. Several calls must arrive in each. */
+export function refusalMs(records: readonly CallRecord[]): number {
+  const refused = records.filter(({ refusal }) => refusal);
+  return 50 * new Set(refused.map(({ refusedAt }) => Math.floor(refusedAt / 50))).size;
 }
 
 function admissionTimes(records: readonly CallRecord[], span: Span): number[] {

@@ -79,7 +79,3 @@ export class Fleet {
     await Promise.all(this.workers.map((worker) => worker.kill()));
   }
 }
-
-export function onEveryWorker(...loads: Load[]): Load[][] {
-  return Array.from({ length: WORKERS }, () => loads);
-}

@@ -4,12 +4,13 @@ import { execFileSync } from 'node:child_process';
 import { constants } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { redisServer } from '../../scripts/redis-server.js';
+import { FAULT_SCENARIOS } from './fault-rows.js';
 import { Fleet } from './fleet.js';
 import { QUEUE_SCENARIOS } from './queue-rows.js';
 import { HEADER, lineOf, type Row } from './table.js';
 
 const SPEED = 'Speed of reserve and settle';
-const ALL = [...QUEUE_SCENARIOS];
+const ALL = [...QUEUE_SCENARIOS, ...FAULT_SCENARIOS];
 
 const word = process.argv.slice(2).join(' ').toLowerCase();
 const isAsked = (name: string): boolean => name.toLowerCase().includes(word);

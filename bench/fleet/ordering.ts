@@ -3,8 +3,8 @@
 import assert from 'node:assert/strict';
 import type { Priority } from 'tokenweir';
 import { quantile } from '../support/compare.js';
-import { amountOf, contend, type QueueSettings } from './contention.js';
-import { admittedIn, isWithin, longestGapMs, msUntilFullRate, sum, waitingAt } from './figures.js';
+import { amountOf, contend, type QueueSettings, shareOfRate } from './contention.js';
+import { admittedIn, callsOf, isWithin, longestGapMs, msUntilFullRate, sum, waitingAt } from './figures.js';
 import { type Fleet, WORKERS } from './fleet.js';
 import { now, pauseUntil } from './time.js';
 import type { CallRecord, Load } from './traffic.js';
@@ -25,10 +25,6 @@ function besideFlood(load: Load, priority: Priority): Load[][] {
   return [[load], ...Array.from({ length: WORKERS - 1 }, () => [flood])];
 }
 
-function callsOf(records: readonly CallRecord[], key: string): CallRecord[] {
-  return records.filter((record) => record.key === key);
-}
-
 function assertBacklog(records: readonly CallRecord[], key: string, ...times: number[]): void {
   for (const time of times) assert.ok(waitingAt(callsOf(records, key), time).length > 0, `'${key}' had no waiters.`);
 }
@@ -37,6 +33,7 @@ export interface Waits {
   readonly calls: number;
   /** The calls that were still waiting at the end. Their waits count until then, which is over a second. */
   readonly unserved: number;
+  readonly medianMs: number;
   readonly p99Ms: number;
   readonly longestMs: number;
 }
@@ -53,6 +50,7 @@ async function waitsInFlood(fleet: Fleet, settings: QueueSettings, load: Load, p
   return {
     calls: calls.length,
     unserved: waitingAt(calls, span.to).length,
+    medianMs: quantile(waits, 0.5),
     p99Ms: quantile(waits, 0.99),
     longestMs: Math.max(...waits),
   };
@@ -116,6 +114,8 @@ export interface HoldUp {
   readonly heldUpMs: number;
   /** The share of admissions that the worker had just before it froze. */
   readonly shareBefore: number;
+  /** The share of the limit that the others used while it was frozen. */
+  readonly shareDuring: number;
 }
 
 /** A worker with a backlog of critical calls is frozen for the duration, while the others have low-priority waiters. */
@@ -139,5 +139,6 @@ export async function frozenWorker(fleet: Fleet, settings: QueueSettings): Promi
   return {
     heldUpMs: Math.max(msUntilFullRate(flood, frozen, CALLS_PER_SECOND), longestGapMs(flood, frozen)),
     shareBefore: callsOf(before, 'critical').length / before.length,
+    shareDuring: shareOfRate(flood, frozen, TOKEN_LIMIT),
   };
 }

@@ -3,7 +3,7 @@
 import type { QueueSettings } from './contention.js';
 import type { Fleet } from './fleet.js';
 import { criticalWaits, fairShares, frozenWorker, quietWaits, type Waits } from './ordering.js';
-import { milliseconds, percent, type Row, type Scenario } from './table.js';
+import { milliseconds, percent, type Row, type Scenario, timeRow } from './table.js';
 import { drain, type Utilization, utilization } from './throughput.js';
 
 const durationMs = 6000;
@@ -14,8 +14,7 @@ function shareRow({ share, measuredRoundTripMs }: Utilization): Row {
 }
 
 function waitRow(ms: number, { calls, unserved }: Waits, targetMs: number): Row {
-  const figure = `${milliseconds(ms)} (${calls} calls${unserved > 0 ? `, ${unserved} never served` : ''})`;
-  return { figure, target: `under ${milliseconds(targetMs)}`, isMet: ms < targetMs };
+  return timeRow(ms, targetMs, `${calls} calls${unserved > 0 ? `, ${unserved} never served` : ''}`);
 }
 
 const throughput: Scenario[] = [

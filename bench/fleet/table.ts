@@ -26,3 +26,7 @@ export function percent(share: number): string {
 export function milliseconds(ms: number): string {
   return ms === Infinity ? 'not reached' : `${Math.round(ms).toLocaleString('en-US')} ms`;
 }
+
+export function timeRow(ms: number, targetMs: number, note: string): Row {
+  return { figure: `${milliseconds(ms)} (${note})`, target: `under ${milliseconds(targetMs)}`, isMet: ms < targetMs };
+}
