@@ -41,8 +41,8 @@ export class Waiter implements Timer {
 }
 
 /**
- * The waiters of one key and priority that need the same meters, first in, first out. Only the first is ever tried, and
- * the whole flow stands in the queue for the limit which that one is short of.
+ * The waiters of one key and priority that need the same meters, first in, first out. The whole flow stands in the
+ * queue for the limit that the first of them is short of.
  */
 export class Flow {
   readonly backlog: KeyBacklog;

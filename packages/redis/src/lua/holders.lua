@@ -81,21 +81,6 @@ local function changeHold(account, column, hold, margin, opens)
   end
 end
 
--- Takes an amount off what another process holds.
-local function reduceHolder(account, process, column, hold, margin)
-  for _, holder in ipairs(account.others) do
-    if holder.process == process and column then
-      holder[column] = math.max(holder[column] - hold, 0)
-      holder.margin = holder.margin and math.max(holder.margin - margin, 0)
-    end
-  end
-end
-
--- Whatever is still held under this id is forfeited for good, as each account is next read.
-local function retire(process)
-  redis.call('ZREM', PROCESSES_KEY, string.format('%d', process))
-end
-
 local function renewLease()
   redis.call('ZADD', PROCESSES_KEY, now + leaseMs, processId)
   redis.call('ZREMRANGEBYSCORE', PROCESSES_KEY, 0, now - DORMANT_MS)

@@ -17,12 +17,14 @@ while at <= #operations do
   if action == RESERVE or turn then
     reserve(first, last, operand, turn)
   elseif action == MOVE then
-    move(first, last)
+    repairs().move(first, last)
   elseif action == RETIRE then
-    retire(operand)
+    repairs().retire(operand)
+  elseif action == RESTORE then
+    repairs().restore(first, operand)
   else
     for entry = first, last, ENTRY_BYTES do
-      if action == INSPECT then inspect(entry) elseif action == RESTORE then restore(entry, operand) else apply(entry, action) end
+      if action == INSPECT then inspect(entry) else apply(entry, action) end
     end
   end
   at = last + ENTRY_BYTES

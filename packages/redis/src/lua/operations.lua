@@ -33,7 +33,7 @@ local function fits(at, rank, turn)
   if account.isUnreadable then return false end
   local column = account.columns[unit]
   local meter = account[column]
-  if account.queue then need = need + neededAhead(account, column, rank, turn) end
+  if account.queue then need = need + turns().neededAhead(account, column, rank, turn) end
   return meter.used + meter.held + need <= size + TOLERANCE
 end
 
@@ -55,7 +55,7 @@ local function inspect(at, rank, turn)
   local account = load(key, limit)
   local column = account.columns[unit]
   local meter = account[column]
-  local ahead = account.queue and neededAhead(account, column, rank, turn) or 0
+  local ahead = account.queue and turns().neededAhead(account, column, rank, turn) or 0
   local waitMs = msUntil(size - need - meter.held - ahead, account, limit, column, rate)
   local leastWaitMs = msUntil(size - leastNeed, account, limit, column, rate)
   addReadings(account, limit, column, rate, waitMs)
@@ -111,14 +111,14 @@ local function refuseWaiter(first, last, turn)
   if awaited and not awaited.refusedNeeds then
     -- A waiter that is short of a less widely shared limit moves to that one's queue, and must not hold up this one.
     if next(needs) and narrowestShort == turn.limit.reach then
-      advertise(awaited, turn, needs)
+      turns().advertise(awaited, turn, needs)
       awaited.refusedNeeds = needsWithAhead
     elseif awaited.queue then
-      withdrawAdvert(awaited, turn)
+      turns().withdrawAdvert(awaited, turn)
     end
   end
   local virtualNow, finish
-  if awaited then virtualNow, finish = shareOf(awaited, turn) end
+  if awaited then virtualNow, finish = turns().shareOf(awaited, turn) end
   readings[readingCount + 1], readings[readingCount + 2] = virtualNow or NEVER, finish or NEVER
   readingCount = readingCount + 2
 end
@@ -134,7 +134,7 @@ local function reserve(first, last, rank, turn)
     for at = first, last, ENTRY_BYTES do
       local account = apply(at, RESERVE)
       -- The entries of one account come together, and take one turn between them.
-      if turn and account.queue and account ~= previous then takeTurn(account, turn) end
+      if turn and account.queue and account ~= previous then turns().takeTurn(account, turn) end
       previous = account
     end
   elseif turn then
@@ -142,34 +142,4 @@ local function reserve(first, last, rank, turn)
   else
     for at = first, last, ENTRY_BYTES do inspect(at, rank) end
   end
-end
-
--- Enters a hold that is really open under this process's present id, and takes it off the id that it had before.
-local function restore(at, formerProcess)
-  local _, _, unit, _, _, _, _, _, hold, margin = decode(ENTRY, operations, at)
-  local account = apply(at, RESTORE)
-  reduceHolder(account, formerProcess, account.columns[unit], hold, margin)
-end
-
--- Moves the account of one entry into that of another. A second move finds nothing, and so changes nothing.
-local function move(fromAt, toAt)
-  local fromKey, limitNumber = decode('<dd', operations, fromAt)
-  local toKey, limit = decode('<d', operations, toAt), limits[limitNumber]
-  local from, to = load(fromKey, limit), load(toKey, limit)
-  if from.isUnreadable or to.isUnreadable then return end
-  if msUntilEmpty(to, limit) == 0 then
-    accounts[toKey] = from
-  else
-    for unit = 0, LAST_UNIT do
-      local source, column = from[from.columns[unit]], to.columns[unit]
-      if source and column and source.used > 0 then
-        to[column].used = to[column].used + source.used
-        to[column].alerted = source.alerted and math.max(source.alerted, to[column].alerted)
-        if to.log then logCharge(to, limit, column, source.used) end
-      end
-    end
-  end
-  accounts[fromKey] = newAccount(limit.kind, limit.units, now)
-  accounts[fromKey].limit = limit
-  changed[fromKey], changed[toKey] = true, true
 end

@@ -41,3 +41,5 @@ local function reshape(old, limit)
   end
   return new
 end
+
+return { reshape = reshape }

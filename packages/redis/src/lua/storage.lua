@@ -19,10 +19,10 @@ local accounts, changed = {}, {}
 local function open(bytes, limit)
   local account = bytes and decodeAccount(bytes) or newAccount(limit.kind, limit.units, now)
   local lacksUnits = account.units ~= limit.units and bit.bor(account.units, limit.units) ~= account.units
-  if lacksUnits or account.kind ~= limit.kind then account = reshape(account, limit) end
+  if lacksUnits or account.kind ~= limit.kind then account = reshaping().reshape(account, limit) end
   advance(account, limit)
   sumHolds(account, limit)
-  if account.queue then dropExpiredAdverts(account) end
+  if account.queue then turns().dropExpiredAdverts(account) end
   return account
 end
 
@@ -64,7 +64,8 @@ local function saveChanged()
   for number in pairs(changed) do
     local account, key = accounts[number], KEYS[KEYS_BEFORE_ACCOUNTS + number]
     local limit = account.limit
-    local lifeMs = math.min(msUntilEmpty(account, limit), LONGEST_LIFE_MS)
+    local lifeMs = msUntilEmpty(account, limit)
+    if lifeMs > LONGEST_LIFE_MS then lifeMs = LONGEST_LIFE_MS end
     if account.isUnreadable then
       -- It is left for the operator to look at.
     elseif lifeMs == 0 and not account.queue and not account.previous then

@@ -150,3 +150,12 @@ local function shareOf(account, turn)
   local finish = clock and clock.finishes[turn.key]
   if finish then return clock.now, finish end
 end
+
+return {
+  dropExpiredAdverts = dropExpiredAdverts,
+  neededAhead = neededAhead,
+  advertise = advertise,
+  withdrawAdvert = withdrawAdvert,
+  takeTurn = takeTurn,
+  shareOf = shareOf,
+}
