@@ -42,6 +42,13 @@ describe('a step of the wall clock', () => {
     expect([new Date(before).toISOString(), limiter.clock.now()]).toEqual(['2027-01-20T00:00:00.000Z', Date.now()]);
   });
 
+  test('back is not overshot by a process that is idle for long', async () => {
+    const limiter = limiterWith({ requests: 1 });
+    step(-HOUR_MS / 4);
+    await vi.advanceTimersByTimeAsync(2 * 24 * HOUR_MS);
+    expect(limiter.clock.now()).toBe(Date.now());
+  });
+
   test('back is caught up with slowly', async () => {
     const limiter = limiterWith({ requests: 1 });
     step(-60_000);

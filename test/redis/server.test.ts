@@ -87,12 +87,13 @@ describe.runIf(hasRedis)("a meter's key that holds junk", () => {
     ['a sentence', 'junk '.repeat(40)],
     ['zeros', Buffer.alloc(64)],
     ['NaNs', Buffer.alloc(64, 255)],
+    ['a hash', { field: 'value' }],
     ['half an account', Buffer.from(Float64Array.of(8, 1, 2, 16, 3e12).buffer)],
   ])('(%s) stops only the calls of that meter, until it is deleted', async (_name, junk) => {
     const server = await ownServer();
     const client = connect.ioredis(server.port);
     const key = '{tokenweir}:v1:limit:budget:a';
-    await client.set(key, junk);
+    await (junk.field ? client.hset(key, junk) : client.set(key, junk));
     const limiter = limiterOn(server, [budget, { name: 'all', by: 'all', requests: 9, per: 'month' }]);
     const attempts = await Promise.all(['a', 'b'].map((name) => limiter.tryAcquire(dollars(1, { key: name }))));
     expect(attempts.map(({ code = 'ok' }) => code)).toEqual(['store_unavailable', 'ok']);
@@ -100,6 +101,29 @@ describe.runIf(hasRedis)("a meter's key that holds junk", () => {
     expect([await leftOf(limiter, { key: 'b' }), limiter.status().store.isUp]).toEqual([[9, 8], true]);
     await client.del(key);
     expect((await limiter.tryAcquire(dollars(1, { key: 'a' }))).ok).toBe(true);
+  });
+});
+
+describe.runIf(hasRedis)('a script that keeps failing', () => {
+  const acl = (rule) => (client) => client.call('ACL', 'SETUSER', 'default', rule);
+  test.each([
+    [
+      'junk in a key of its own',
+      (client) => client.set('{tokenweir}:v1:expiries', 'junk'),
+      (client) => client.del('{tokenweir}:v1:expiries'),
+    ],
+    ...['persist', 'hset', 'set', 'zadd'].map((name) => [`an ACL without ${name}`, acl(`-${name}`), acl(`+${name}`)]),
+  ])('for %s charges once when it works again', async (_name, spoil, mend) => {
+    const server = await ownServer();
+    const client = connect.ioredis(server.port);
+    await spoil(client);
+    const limiter = limiterOn(server, [{ name: 'rate', usd: 10, per: '1h' }, budget], { timeout: 100 });
+    limiter.adjust({}, { usd: 2 }).catch(() => {});
+    await eventually(async () =>
+      expect(await client.info('commandstats')).toMatch(/evalsha:.*failed_calls=([5-9]|\d\d)/),
+    );
+    await mend(client);
+    await eventually(async () => expect((await leftOf(limiter))[1]).toBe(8));
   });
 });
 
@@ -125,6 +149,18 @@ describe.runIf(hasRedis)("a server's clock that is set back", () => {
 });
 
 describe.runIf(hasRedis)('a Redis that restarts from an older snapshot', () => {
+  test('charges a call whose end it lost, even if it lost the start of another too', async () => {
+    const server = await ownServer();
+    const limiter = limiterOn(server, [budget], { leasePeriod: 600 });
+    const ended = await limiter.acquire(dollars(1));
+    await connect.ioredis(server.port).save();
+    ended.settle({ inputTokens: 1e6 });
+    await limiter.acquire(dollars(2));
+    await server.kill();
+    await server.start();
+    await eventually(async () => expect(await limiter.remaining()).toMatchObject([{ used: 1, held: 2 }]));
+  });
+
   test('comes to hold what is really open, and counts calls whose ends it lost as spent', async () => {
     const server = await ownServer();
     const limits = [{ ...budget, concurrency: 5 }];

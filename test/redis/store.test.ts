@@ -83,9 +83,8 @@ describe.runIf(hasRedis)('the Redis store', () => {
     for (const { lease } of attempts) lease.settle();
     await limiter.close();
     const keys = await client.keys(`{${prefix}}:v1:*`);
-    expect([keys.length, await client.ttl(`{${prefix}}:v1:limit:a%3Ab:7`)]).toEqual([52, expect.closeTo(3615, -2)]);
-    for (const key of keys.filter((name) => !name.endsWith(':processes')))
-      expect(await client.ttl(key)).toBeGreaterThan(0);
+    expect([keys.length, await client.ttl(`{${prefix}}:v1:limit:a%3Ab:7`)]).toEqual([53, expect.closeTo(3615, -2)]);
+    for (const key of keys.filter((name) => name.includes(':limit:'))) expect(await client.ttl(key)).toBeGreaterThan(0);
   });
 
   test.each([

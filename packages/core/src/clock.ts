@@ -37,7 +37,7 @@ export function systemClock(): Clock {
       readAt = monotonic;
       const stepMs = wall - (time + elapsed);
       aheadSince = stepMs > MIN_STEP_MS ? (aheadSince ?? monotonic) : undefined;
-      if (stepMs < -MIN_STEP_MS) time += elapsed * (1 - SLEW);
+      if (stepMs < -MIN_STEP_MS) time = Math.max(time + elapsed * (1 - SLEW), wall);
       else if (aheadSince !== undefined && monotonic - aheadSince < PROBATION_MS) time += elapsed;
       else time = Math.max(time, wall);
       return Math.floor(time);

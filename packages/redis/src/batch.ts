@@ -21,6 +21,7 @@ const ACTIONS = {
   move: 5,
   restore: 6,
   retire: 7,
+  leaveQueue: 8,
 } as const;
 const NOTICES = { dataLost: 0, unreadableKey: 1, evictsAnyKey: 2 } as const;
 const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
@@ -30,9 +31,22 @@ const NEVER = -1;
 const MAX_CELLS = 3200;
 const CELL_BYTES = 8;
 
+/** What one reservation holds of one meter. */
+export interface OpenHold {
+  readonly entry: LimitEntry;
+  /** The number of the batch that made it. */
+  readonly sequence: number;
+  hold: number;
+  margin: number;
+  /** Whether Redis has lost that batch. */
+  isLost: boolean;
+}
+
 /** A status that came from Redis, with the server's time of the reading. */
 export interface ServerStatus extends MeterStatus {
   readonly serverTime: number;
+  /** What its reservation holds now, if it opened one. Copies of the status share this. */
+  openHold?: OpenHold;
 }
 
 /** A reservation or an inspection that awaits its reading. */
@@ -46,7 +60,7 @@ export interface Query {
 }
 
 /** An operation that nobody waits for. `fill` is `apply` with charges that stop when their meters are full. */
-export type Change = 'apply' | 'fill' | 'move' | 'restore' | 'retire';
+export type Change = 'apply' | 'fill' | 'leaveQueue' | 'move' | 'restore' | 'retire';
 
 /** What a batch's reply says. If the reply was lost with its receipt, there is no time and there are no readings. */
 export interface Answer {
@@ -55,8 +69,8 @@ export interface Answer {
   /** One for each query. */
   readonly readings: readonly Reading[];
   readonly crossings: readonly Crossing[];
-  /** Whether Redis lacks something that this process has sent it, or has done something that the process cannot know. */
-  readonly isOutOfStep: boolean;
+  /** If Redis has lost batches that it had answered: the number of the last one that it still has. */
+  readonly lostAfter: number | undefined;
   /** The keys that hold something other than an account. */
   readonly unreadableKeys: readonly string[];
   /** Whether Redis may evict a key with no expiry. It is `undefined` if the script did not look. */
@@ -76,11 +90,18 @@ function asNumbers(reply: unknown): unknown {
   return typeof (reply as unknown[])[0] === 'string' ? convert(reply) : reply;
 }
 
-function describe({ units, period, alertAt, isBudget, reach }: Limit, now: number): object {
+/** Whether losing the limit's meters would give away more than a rate's burst. */
+export function mustNotBeEvicted({ isBudget, period }: Limit): boolean {
+  return isBudget || period.kind === 'calendar';
+}
+
+function describe(limit: Limit, now: number): object {
+  const { units, period, alertAt, isBudget, reach } = limit;
   const common = {
     kind: KINDS[period.kind],
     ms: period.ms,
     isBudget,
+    mustNotBeEvicted: mustNotBeEvicted(limit),
     reach,
     units: units.reduce((set, unit) => set | (1 << UNITS.indexOf(unit)), 0),
   };
@@ -158,11 +179,11 @@ export class Batch {
   addQuery(query: Query): void {
     const { action, entries, rank, turn } = query;
     this.queries.push(query);
-    this.#cells.push(ACTIONS[turn ? 'reserveInTurn' : action], entries.length, rank);
+    this.#cells.push(ACTIONS[turn ? 'reserveInTurn' : action], entries.length, rank, 0);
     if (turn) {
       // A key may be a secret, so Redis gets only a checksum of it.
-      const { limit, key, length, isNew, waiting, flows } = turn;
-      this.#cells.push(numberOf(limit, this.#limits), crc32(key), length, Number(isNew), waiting, flows);
+      const { limit, key, length, isNew, starvingSince = 0, waiting, flows } = turn;
+      this.#cells.push(numberOf(limit, this.#limits), crc32(key), length, Number(isNew), starvingSince, waiting, flows);
     }
     this.#addEntries(entries, 0);
   }
@@ -170,7 +191,7 @@ export class Batch {
   /** `clockOffset` is the server's clock less the limiter's. `formerId` is for `restore` and `retire`. */
   addChange(action: Change, entries: readonly LimitEntry[], clockOffset: number, formerId = 0): void {
     if (action === 'apply') this.applied.push(entries);
-    this.#cells.push(ACTIONS[action], entries.length, formerId);
+    this.#cells.push(ACTIONS[action], entries.length, 0, formerId);
     this.#addEntries(entries, clockOffset);
   }
 
@@ -188,7 +209,7 @@ export class Batch {
         const { alertAt } = entry.limit;
         return { entry, used, from: alertAt[from - 1] ?? 0, to: alertAt[to - 1]! };
       }),
-      isOutOfStep: now === undefined || noticed(NOTICES.dataLost).length > 0,
+      lostAfter: noticed(NOTICES.dataLost)[0],
       unreadableKeys,
       evictsAnyKey: evicts === undefined ? undefined : evicts === 1,
     };
@@ -208,7 +229,7 @@ export class Batch {
         const mark = isReserved ? next() : 0;
         const waitMs = isReserved ? 0 : nextTime();
         const leastWaitMs = isReserved ? 0 : nextTime();
-        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, serverTime };
+        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, serverTime, openHold: undefined };
       });
       if (isReserved) return { outcome: 'reserved', meters };
       const share = turn && { now: next(), finish: next() };

@@ -1,53 +1,55 @@
 import { randomInt } from 'node:crypto';
-import { type LimitEntry, UNITS } from '@tokenweir/core/store';
-
-/** The sum of the open reservations on one meter. */
-interface OpenHold {
-  readonly entry: LimitEntry;
-  hold: number;
-  margin: number;
-  opens: number;
-}
+import type { LimitEntry, Reading } from '@tokenweir/core/store';
+import type { OpenHold, ServerStatus } from './batch.js';
 
 const newId = (): number => randomInt(1, 2 ** 48);
 
 /**
- * This process as Redis knows it: an id, and what it holds of each meter. The amounts are those of the batches that have
- * been answered. If Redis loses data, the process takes a new id and enters its holds again.
+ * This process as Redis knows it: an id, and its open reservations. The amounts are those of the batches that have been
+ * answered. If Redis loses data, the process takes a new id and enters its holds again.
  */
 export class Holder {
   id: number = newId();
-  /** The number of meters on which it has a reservation open. */
-  size = 0;
-  /** By limit and unit, and then by scope. */
-  readonly #holds: Map<string, OpenHold>[] = [];
+  readonly #holds = new Set<OpenHold>();
 
-  /** Counts entries that Redis has applied. */
-  count(entries: readonly LimitEntry[]): void {
-    for (const entry of entries) {
-      const { limit, quota, scope, hold, margin, opens } = entry;
-      if (hold === 0 && opens === 0) continue;
-      const index = limit.id * UNITS.length + UNITS.indexOf(quota.unit);
-      this.#holds[index] ??= new Map();
-      const byScope = this.#holds[index];
-      const open = byScope.get(scope);
-      if (open) {
-        open.hold += hold;
-        open.margin += margin;
-        open.opens += opens;
-        if (open.opens <= 0 && byScope.delete(scope)) this.size--;
-      } else if (opens > 0) {
-        byScope.set(scope, { entry, hold, margin, opens });
-        this.size++;
-      }
+  get holdsAnything(): boolean {
+    return this.#holds.size > 0;
+  }
+
+  /** Counts a reservation that the batch numbered `sequence` has made. */
+  open({ meters }: Reading, sequence: number): void {
+    for (const status of meters as readonly ServerStatus[]) {
+      const { entry } = status;
+      if (entry.opens === 0) continue;
+      status.openHold = { entry, sequence, hold: entry.hold, margin: entry.margin, isLost: false };
+      this.#holds.add(status.openHold);
     }
   }
 
-  /** Takes a new id. Gives the former one, and the entries that open all its holds again. */
-  startAfresh(): { formerId: number; entries: LimitEntry[] } {
-    const formerId = this.id;
+  /** Counts changes that Redis has applied. */
+  change(entries: readonly LimitEntry[]): void {
+    for (const { reserved, hold, margin, opens } of entries) {
+      const open = (reserved as ServerStatus | undefined)?.openHold;
+      if (!open) continue;
+      open.hold += hold;
+      open.margin += margin;
+      if (opens < 0) this.#holds.delete(open);
+    }
+  }
+
+  /** Notes that Redis has lost the batches between these two. */
+  noteLoss(after: number, before: number): void {
+    for (const open of this.#holds) open.isLost ||= open.sequence > after && open.sequence < before;
+  }
+
+  /** Takes a new id. Gives an entry that opens each hold again, with the id that Redis has it under, or 0 if it has none. */
+  startAfresh(): { entry: LimitEntry; formerId: number }[] {
+    const { id } = this;
     this.id = newId();
-    const holds = this.#holds.flatMap((byScope) => [...byScope.values()]);
-    return { formerId, entries: holds.map(({ entry, ...amounts }) => ({ ...entry, ...amounts, charge: 0 })) };
+    return Array.from(this.#holds, (open) => {
+      const { entry, hold, margin, isLost } = open;
+      open.isLost = false;
+      return { entry: { ...entry, charge: 0, hold, margin }, formerId: isLost ? 0 : id };
+    });
   }
 }

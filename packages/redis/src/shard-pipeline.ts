@@ -78,7 +78,7 @@ export class ShardPipeline {
   }
 
   /** `move` takes two entries, and moves the account that the first names into the one that the second names. */
-  change(action: 'apply' | 'fill' | 'move', entries: readonly LimitEntry[]): void {
+  change(action: 'apply' | 'fill' | 'leaveQueue' | 'move', entries: readonly LimitEntry[]): void {
     this.#batch().addChange(action, entries, this.#clockOffset);
   }
 
@@ -101,10 +101,10 @@ export class ShardPipeline {
 
   /** While any reservation is open, the process keeps telling the store that it is alive. */
   #keepRenewing(): void {
-    if (this.#holder.size === 0 || this.#cancelRenewal || this.#isClosed) return;
+    if (!this.#holder.holdsAnything || this.#cancelRenewal || this.#isClosed) return;
     const renew = (): void => {
       this.#cancelRenewal = undefined;
-      if (this.#holder.size > 0 && !this.isDown) this.#batch();
+      if (this.#holder.holdsAnything && !this.isDown) this.#batch();
       this.#keepRenewing();
     };
     this.#cancelRenewal = this.#options.host.clock.setTimer(renew, this.#options.leaseMs / 3, { background: true });
@@ -116,9 +116,11 @@ export class ShardPipeline {
    */
   #restoreHolds(): void {
     const later = this.#unsent.splice(0);
-    const { formerId, entries } = this.#holder.startAfresh();
-    for (const entry of entries) this.#batch().addChange('restore', [this.#options.upToDate(entry)], 0, formerId);
-    this.#batch().addChange('retire', [], 0, formerId);
+    const retiredId = this.#holder.id;
+    for (const { entry, formerId } of this.#holder.startAfresh()) {
+      this.#batch().addChange('restore', [this.#options.upToDate(entry)], 0, formerId);
+    }
+    this.#batch().addChange('retire', [], 0, retiredId);
     this.#unsent.push(...later);
     this.#renewedAt = -Infinity;
     this.#isOutOfStep = false;
@@ -157,8 +159,9 @@ export class ShardPipeline {
   }
 
   #flush(): void {
+    if (this.isDown) return;
     // The holds can be restored only once it is known what every batch under the former id has done.
-    if (this.isDown || this.#isOutOfStep) return;
+    if (this.#isOutOfStep) return;
     const now = this.#now();
     const oldest = this.#oldest();
     const room = MAX_UNANSWERED - (oldest ? this.#sequence - oldest.sequence + 1 : 0);
@@ -222,20 +225,23 @@ export class ShardPipeline {
   }
 
   /** Notes what an answer says about the server, and about this process's holds there. */
-  #learn({ queries, applied }: Batch, answer: Answer): void {
+  #learn({ sequence, applied }: Batch, answer: Answer): void {
     const { host, usesServerTime } = this.#options;
     // A late reply says little about the time.
     if (usesServerTime && answer.now !== undefined && !this.isDown) this.#clockOffset = answer.now - host.clock.now();
     this.evictsAnyKey = answer.evictsAnyKey ?? this.evictsAnyKey;
-    this.#isOutOfStep ||= answer.isOutOfStep;
+    if (answer.lostAfter !== undefined) {
+      this.#holder.noteLoss(answer.lostAfter, sequence);
+      host.warn({ code: 'store_lost_data', message: 'Redis has lost recent changes, so some spend may be missing.' });
+    }
+    // A reply that was lost with its receipt may have made reservations that nobody knows of.
+    this.#isOutOfStep ||= answer.lostAfter !== undefined || answer.now === undefined;
     for (const key of answer.unreadableKeys) {
       const message = `The Redis key ${JSON.stringify(key)} holds something other than a meter. Its calls are refused until you delete it.`;
       host.warn({ code: 'store_key_unreadable', message }, key);
     }
-    for (const [index, { outcome }] of answer.readings.entries()) {
-      if (outcome === 'reserved') this.#holder.count(queries[index]!.entries);
-    }
-    for (const entries of applied) this.#holder.count(entries);
+    for (const reading of answer.readings) if (reading.outcome === 'reserved') this.#holder.open(reading, sequence);
+    for (const entries of applied) this.#holder.change(entries);
     this.#keepRenewing();
   }
 

@@ -10,6 +10,7 @@ import {
   type Turn,
   UNAVAILABLE_READING,
 } from '@tokenweir/core/store';
+import { mustNotBeEvicted } from './batch.js';
 import type { RunScript } from './client.js';
 import { Fallback, needsRedis, type OnStoreError } from './fallback.js';
 import { KeyMigration } from './key-migration.js';
@@ -28,8 +29,6 @@ export interface Settings {
 const FORMAT = 'v1';
 /** How long `close` waits for the store to confirm the last settlements. */
 const CLOSE_WAIT_MS = 5000;
-
-const isLongLived = ({ limit }: LimitEntry): boolean => limit.isBudget || limit.period.kind === 'calendar';
 
 export class RedisStore implements Store<true> {
   readonly isRemote = true;
@@ -84,7 +83,8 @@ export class RedisStore implements Store<true> {
     return pipeline.ask('reserve', entries, rank, turn).then((reading) => {
       if (!reading) return this.#fallback.reserve(entries, this.#host.clock.now());
       if (reading.outcome === 'unreserved') this.#fallback.noteShortages(reading, now);
-      return pipeline.evictsAnyKey && entries.some(isLongLived) ? this.#distrust(reading) : reading;
+      const isAtRisk = pipeline.evictsAnyKey && entries.some(({ limit }) => mustNotBeEvicted(limit));
+      return isAtRisk ? this.#distrust(reading) : reading;
     });
   }
 
@@ -119,6 +119,11 @@ export class RedisStore implements Store<true> {
     }
     if (forRedis.length > 0)
       for (const group of this.#byPipeline(forRedis)) this.#pipelineOf(group[0]!).change('apply', group);
+  }
+
+  leaveQueue(entry: LimitEntry): void {
+    const pipeline = this.#pipelineOf(entry);
+    if (!pipeline.isDown) pipeline.change('leaveQueue', [this.#upToDate(entry)]);
   }
 
   async close(): Promise<void> {
@@ -175,7 +180,8 @@ export class RedisStore implements Store<true> {
   async #catchUp(pipeline: ShardPipeline): Promise<void> {
     const backlog = (): LimitEntry[] => this.#fallback.meters.filter((entry) => this.#pipelineOf(entry) === pipeline);
     for (const entry of backlog().filter(needsRedis)) this.#deliver(entry, this.#host.clock.now());
-    // Reservations that were given up on may be filling the rates. By this answer they have been taken back.
+    // Reservations that were given up on may have landed and filled the rates. Answers come in order, so an empty question
+    // waits until those have been seen and taken back.
     await pipeline.ask('inspect', []);
     for (const entry of backlog()) this.#deliver(entry, this.#host.clock.now());
   }
@@ -211,7 +217,7 @@ export class RedisStore implements Store<true> {
       upToDate: this.#upToDate,
       onDown: (cause) => {
         this.#fallback.takeOver(this.#host.clock.now());
-        const message = `Redis is not answering, so onStoreError: '${this.#settings.onStoreError}' applies until it does. ${cause}`;
+        const message = `Redis cannot be used, so onStoreError: '${this.#settings.onStoreError}' applies until it can. ${cause}`;
         this.#host.warn({ code: 'store_unavailable', message, cause });
       },
       onOrphan: (reading) => this.#undo(reading),

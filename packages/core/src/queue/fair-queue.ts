@@ -86,7 +86,7 @@ export class FairQueue {
 
   /** Postpones the turn of `flow` by what other processes have served its key. */
   follow(flow: Flow, { now, finish }: Share): void {
-    // The store's time starts afresh whenever nobody has been waiting.
+    // The two clocks are lined up at the first reading. The store's starts again from 0 whenever nobody has been waiting.
     if (now < this.#sharedNow) this.#sharedOffset = this.#now - now;
     this.#sharedNow = now;
     const start = finish + this.#sharedOffset;

@@ -1,6 +1,7 @@
 import { andThen, deferred, type MaybePromise } from '@tokenweir/common';
 import { type AdmissionRequest, type Decision, FURTHER_CALL_RANK } from '../admission-request.js';
 import type { Clock } from '../clock.js';
+import { Reach } from '../limits/by.js';
 import { type LimitEntry, type Reading, reversalOf } from '../meters/entry.js';
 import {
   CLOSED,
@@ -23,6 +24,7 @@ import { Waiter } from './waiter.js';
 
 /** How often a queue asks a remote store again, on average, while the process has at most 100 queues. */
 const POLL_MS = 40;
+const LEAST_POLL_MS = 5;
 /** The most waiters of one queue that a remote store is asked about at once. */
 const MAX_BATCH_SIZE = 512;
 
@@ -236,7 +238,9 @@ export class Scheduler {
     if (!first) {
       queue.state = 'idle';
       this.#timers.cancel(queue);
-      if (queue.placeholders.length === 0) this.#queues.close(queue);
+      if (queue.placeholders.length > 0) return;
+      this.#queues.close(queue);
+      this.#store.backend.leaveQueue?.(queue.entry);
       return;
     }
     queue.state = 'asking';
@@ -287,6 +291,7 @@ export class Scheduler {
       if (flow) this.#timers.set(waiter, request.deadline);
     }
     if (this.#store.isRemote) queue.batchSize = nextBatchSize(attempts.length, departures);
+    if (departures > 0) queue.movedAt = now;
     queue.state = 'idle';
     if (!staying || queue.first !== staying || isOutdated) this.#queues.wake(queue);
     for (const decision of unwanted) this.release(decision);
@@ -312,16 +317,19 @@ export class Scheduler {
     const waitMs = queue.noteShortages(reading.meters);
     const entry = bottleneck(reading.meters, blocked);
     if (queue.isFor(entry) || (entry.limit.reach === queue.limit.reach && waitMs > 0)) {
-      this.#timers.set(queue, now + Math.min(waitMs || Infinity, this.#pollMs()));
+      this.#timers.set(queue, now + Math.min(waitMs || Infinity, this.#pollMs(queue, now)));
     } else {
       this.#queues.move(waiter, entry, reading.meters);
     }
   }
 
-  /** Nothing tells a process that another has freed capacity, so it asks again. With many queues it asks less often. */
-  #pollMs(): number {
+  /** Nothing tells a process that another has freed capacity, so it asks again. Tenants' queues ask less often if there are many. */
+  #pollMs({ limit, movedAt }: WaitQueue, now: number): number {
     if (!this.#store.isRemote) return Infinity;
-    return Math.ceil(POLL_MS * (0.5 + Math.random()) * Math.ceil(this.#queues.size / 100));
+    const slowdown = limit.reach === Reach.everyone ? 1 : Math.ceil(this.#queues.size / 100);
+    // A freed slot is idle until the process whose turn it is asks, so a queue that has just moved asks sooner.
+    const meanMs = Math.min(Math.max((now - movedAt) / 4, LEAST_POLL_MS), POLL_MS);
+    return Math.ceil(meanMs * (0.5 + Math.random()) * slowdown);
   }
 }
 

@@ -14,6 +14,8 @@ const HEADROOM = 0.04;
 
 /** The calls that wait for one limit in one scope. As a timer, it is due when the first of them should fit. */
 export class WaitQueue implements Timer {
+  /** The entry that it was opened for. */
+  readonly entry: LimitEntry;
   readonly limit: Limit;
   readonly scope: string;
   /** It is served before any deadline that falls on the same instant. */
@@ -28,13 +30,16 @@ export class WaitQueue implements Timer {
   state: 'idle' | 'due' | 'asking' | 'outdated' = 'idle';
   /** How many waiters are tried at once. It grows past 1 only with a remote store. */
   batchSize = 1;
+  /** When a waiter that it had tried last left it. */
+  movedAt: number = -Infinity;
   /** The units that its waiters have been short of. A call that takes none of these may pass them. */
   readonly #shortOf: Unit[] = [];
   readonly #byRank: (FairQueue | undefined)[] = [];
 
-  constructor({ limit, scope }: LimitEntry) {
-    this.limit = limit;
-    this.scope = scope;
+  constructor(entry: LimitEntry) {
+    this.entry = entry;
+    this.limit = entry.limit;
+    this.scope = entry.scope;
   }
 
   get first(): Waiter | undefined {
@@ -53,11 +58,19 @@ export class WaitQueue implements Timer {
 
   /** The turn of a waiter that has `ahead` others of its priority before it. */
   turnOf(waiter: Waiter, ahead: number): Turn {
+    const { request } = waiter;
     const flow = waiter.flow!;
-    const { size, flowCount } = this.fairQueue(waiter.request.rank);
-    const isNew = flow.isNew && flow.first === waiter;
-    const { limit } = this;
-    return { limit, key: flow.backlog.key, length: waiter.turnLength, isNew, waiting: size - ahead, flows: flowCount };
+    const { size, flowCount } = this.fairQueue(request.rank);
+    return {
+      // The limit may have been replaced since the queue was opened.
+      limit: (request.entries.find((entry) => this.isFor(entry)) ?? this.entry).limit,
+      key: flow.backlog.key,
+      length: waiter.turnLength,
+      isNew: flow.isNew && flow.first === waiter,
+      starvingSince: waiter.isStarving ? request.arrivedAt : undefined,
+      waiting: size - ahead,
+      flows: flowCount,
+    };
   }
 
   /** The entries to reserve for a waiter. Those of a flooding key need some headroom besides. */

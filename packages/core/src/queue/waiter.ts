@@ -66,7 +66,7 @@ export class Flow {
     this.id = id;
   }
 
-  /** Whether it has yet to have a turn in its queue. It is then tagged with the start of that turn. */
+  /** Whether it has yet to have a turn in its queue. Only after one is it tagged with a time past its `start`. */
   get isNew(): boolean {
     return this.tag <= this.start;
   }

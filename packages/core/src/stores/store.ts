@@ -24,6 +24,8 @@ export interface Turn {
   readonly length: number;
   /** Whether it is the first call of a flow that has just joined the queue. */
   readonly isNew: boolean;
+  /** If it is being sent back and forth between the queues of two limits: when it arrived. */
+  readonly starvingSince: number | undefined;
   /** The calls of its priority in that queue, from itself to the last, and the number of their flows. */
   readonly waiting: number;
   readonly flows: number;
@@ -53,6 +55,8 @@ export interface Store<Remote extends boolean = boolean> {
   inspect(entries: readonly LimitEntry[], now: number): MaybePromise<Reading>;
   /** Applies the entries whether or not they fit. Nobody waits for it. */
   apply(entries: readonly LimitEntry[], now: number): MaybePromise<void>;
+  /** Called when this process no longer has any call waiting for the entry's limit and scope. */
+  leaveQueue?(entry: LimitEntry): void;
   close?(): MaybePromise<void>;
 }
 

@@ -2,41 +2,46 @@
 
 -- Gives the turn that starts at a byte, and the byte after it.
 local function readTurn(at, rank)
-  local limitNumber, key, length, isNew, waiting, flows, nextAt = decode('<dddddd', operations, at)
-  local limit = limits[limitNumber]
-  return { rank = rank, limit = limit, key = key, length = length, isNew = isNew == 1, waiting = waiting, flows = flows }, nextAt
+  local turn, limitNumber, isNew = { rank = rank }, nil, nil
+  limitNumber, turn.key, turn.length, isNew, turn.starvingSince, turn.waiting, turn.flows, at = decode('<ddddddd', operations, at)
+  turn.limit, turn.isNew = limits[limitNumber], isNew == 1
+  return turn, at
 end
 
 local at = 1
 while at <= #operations do
-  -- The operand is a reservation's rank, or the id that this process had before Redis lost its data.
-  local action, entryCount, operand, first = decode('<ddd', operations, at)
+  local action, entryCount, rank, formerProcess, first = decode('<dddd', operations, at)
   local turn
-  if action == RESERVE_IN_TURN then turn, first = readTurn(first, operand) end
+  if action == RESERVE_IN_TURN then turn, first = readTurn(first, rank) end
   local last = first + (entryCount - 1) * ENTRY_BYTES
   if action == RESERVE or turn then
-    reserve(first, last, operand, turn)
+    reserve(first, last, rank, turn)
+  elseif action == APPLY or action == FILL then
+    for entry = first, last, ENTRY_BYTES do apply(entry, action) end
+  elseif action == INSPECT then
+    for entry = first, last, ENTRY_BYTES do inspect(entry) end
+  elseif action == LEAVE_QUEUE then
+    leaveQueue(first)
   elseif action == MOVE then
     repairs().move(first, last)
-  elseif action == RETIRE then
-    repairs().retire(operand)
   elseif action == RESTORE then
-    repairs().restore(first, operand)
-  else
-    for entry = first, last, ENTRY_BYTES do
-      if action == INSPECT then inspect(entry) else apply(entry, action) end
-    end
+    repairs().restore(first, formerProcess)
+  elseif action == RETIRE then
+    repairs().retire(formerProcess)
   end
   at = last + ENTRY_BYTES
 end
-saveChanged()
 
+-- Redis does not undo a script that fails, and the batch would be sent again. So every command that an ACL or a junk key
+-- could make fail is used before the first account is written.
 if renews == 'renew' or not lastApplied then
   renewLease()
+  redis.call('HSET', RECEIPTS_KEY, 'last', sequence - 1)
+  deleteAfter(RECEIPTS_KEY, WEEK_MS)
   noteEvictionPolicy()
 end
+saveChanged()
+
 local reply = { now, readings, crossings, notices }
 redis.call('HSET', RECEIPTS_KEY, 'last', sequence, receiptField, cmsgpack.pack(reply))
--- A process's first batch creates its receipts.
-if renews == 'renew' or not lastApplied then redis.call('EXPIRE', RECEIPTS_KEY, WEEK_SECONDS) end
 return reply

@@ -6,7 +6,7 @@
 local ENTRY, ENTRY_HEAD, ENTRY_BYTES = '<dddddddddddddd', '<ddddddd', 14 * 8
 
 -- The actions, as batch.ts numbers them. FILL is a charge that stops when its meter is full.
-local RESERVE, RESERVE_IN_TURN, INSPECT, APPLY, FILL, MOVE, RESTORE, RETIRE = 0, 1, 2, 3, 4, 5, 6, 7
+local RESERVE, RESERVE_IN_TURN, INSPECT, APPLY, FILL, MOVE, RESTORE, RETIRE, LEAVE_QUEUE = 0, 1, 2, 3, 4, 5, 6, 7, 8
 
 -- The share from which a budget that refuses a call counts as used up.
 local NEARLY_SPENT = 0.95
@@ -30,7 +30,7 @@ end
 local function fits(at, rank, turn)
   local key, limitNumber, unit, size, _, need = decode(ENTRY_HEAD, operations, at)
   local account = load(key, limits[limitNumber])
-  if account.isUnreadable then return false end
+  if unreadable[key] then return false end
   local column = account.columns[unit]
   local meter = account[column]
   if account.queue then need = need + turns().neededAhead(account, column, rank, turn) end
@@ -48,27 +48,38 @@ local function addReadings(account, limit, column, rate, last)
 end
 
 -- Reads the entry's meter and takes nothing. A reservation that has been refused gives its rank, and its turn if it has one.
--- Returns the account, and if the meter is short, its column, the entry's need and the need ahead of it.
+-- Returns the entry's wait, its least wait, and what the calls ahead of it need.
 local function inspect(at, rank, turn)
   local key, limitNumber, unit, size, rate, need, leastNeed = decode(ENTRY_HEAD, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
   local column = account.columns[unit]
-  local meter = account[column]
   local ahead = account.queue and turns().neededAhead(account, column, rank, turn) or 0
-  local waitMs = msUntil(size - need - meter.held - ahead, account, limit, column, rate)
+  local waitMs = msUntil(size - need - account[column].held - ahead, account, limit, column, rate)
   local leastWaitMs = msUntil(size - leastNeed, account, limit, column, rate)
   addReadings(account, limit, column, rate, waitMs)
   readingCount = readingCount + 1
   readings[readingCount] = leastWaitMs
-  if not rank then return end
+  return waitMs, leastWaitMs, ahead
+end
 
+-- Reads the meter of an entry whose reservation has been refused. For a waiter, it adds the entry to `shortages`.
+local function refuse(at, rank, turn, shortages)
+  local waitMs, leastWaitMs, ahead = inspect(at, rank, turn)
+  local key, _, unit, size, rate, need = decode(ENTRY_HEAD, operations, at)
+  local account = accounts[key]
+  local limit, column = account.limit, account.columns[unit]
+  local meter = account[column]
   -- The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
   if meter.used > 0 and meter.rate ~= rate then meter.rate, changed[key] = rate, true end
   local isUsedUp = limit.alertAt and leastWaitMs ~= 0 and size > 0 and meter.used >= NEARLY_SPENT * size
   if isUsedUp and noteShare(1, meter, limit, at) then changed[key] = true end
-  if turn and limit == turn.limit then changed[key] = true end
-  return account, waitMs ~= 0 and column, need, ahead
+  if not turn then return end
+
+  local shortage = shortages[account] or { all = {}, short = {}, shortWithAhead = {} }
+  shortages[account], shortage.all[column] = shortage, math.max(need, 0)
+  if waitMs ~= 0 then shortage.short[column], shortage.shortWithAhead[column] = need, need + ahead end
+  if turns().isQueuedAt(account, turn) then changed[key] = true end
 end
 
 -- Applies the entry whether or not it fits, and returns its account. A reservation also adds readings.
@@ -99,28 +110,24 @@ local function apply(at, action)
   return account
 end
 
--- Reads the meters of a waiter that does not fit, advertises it, and adds its key's share to the readings.
+-- Refuses and advertises a waiter, and adds its key's share to the readings.
 local function refuseWaiter(first, last, turn)
-  local awaited, narrowestShort, needs, needsWithAhead = nil, math.huge, {}, {}
-  for at = first, last, ENTRY_BYTES do
-    local account, shortColumn, need, ahead = inspect(at, turn.rank, turn)
-    if account.limit == turn.limit then awaited = account end
-    if shortColumn then narrowestShort = math.min(narrowestShort, account.limit.reach) end
-    if shortColumn and account == awaited then needs[shortColumn], needsWithAhead[shortColumn] = need, need + ahead end
+  local shortages, virtualNow, finish = {}, nil, nil
+  for at = first, last, ENTRY_BYTES do refuse(at, turn.rank, turn, shortages) end
+  turns().noteRefusal(turn, shortages)
+  for account in pairs(shortages) do
+    if account.limit == turn.limit then virtualNow, finish = turns().shareOf(account, turn) end
   end
-  if awaited and not awaited.refusedNeeds then
-    -- A waiter that is short of a less widely shared limit moves to that one's queue, and must not hold up this one.
-    if next(needs) and narrowestShort == turn.limit.reach then
-      turns().advertise(awaited, turn, needs)
-      awaited.refusedNeeds = needsWithAhead
-    elseif awaited.queue then
-      turns().withdrawAdvert(awaited, turn)
-    end
-  end
-  local virtualNow, finish
-  if awaited then virtualNow, finish = turns().shareOf(awaited, turn) end
   readings[readingCount + 1], readings[readingCount + 2] = virtualNow or NEVER, finish or NEVER
   readingCount = readingCount + 2
+end
+
+local function leaveQueue(at)
+  local key, limitNumber = decode('<dd', operations, at)
+  local account = load(key, limits[limitNumber])
+  if not account.queue then return end
+  turns().withdrawAdvert(account)
+  changed[key] = true
 end
 
 -- Applies the entries from `first` to `last` if all of them fit, and otherwise none.
@@ -140,6 +147,6 @@ local function reserve(first, last, rank, turn)
   elseif turn then
     refuseWaiter(first, last, turn)
   else
-    for at = first, last, ENTRY_BYTES do inspect(at, rank) end
+    for at = first, last, ENTRY_BYTES do refuse(at, rank) end
   end
 end

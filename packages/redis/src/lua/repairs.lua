@@ -6,6 +6,7 @@ local function retire(process)
 end
 
 -- Enters a hold that is really open under this process's present id, and takes it off the id that it had before.
+-- That id is 0 for a hold that Redis has lost.
 local function restore(at, formerProcess)
   local _, _, unit, _, _, _, _, _, hold, margin = decode(ENTRY, operations, at)
   local account = apply(at, RESTORE)
@@ -23,7 +24,7 @@ local function move(fromAt, toAt)
   local fromKey, limitNumber = decode('<dd', operations, fromAt)
   local toKey, limit = decode('<d', operations, toAt), limits[limitNumber]
   local from, to = load(fromKey, limit), load(toKey, limit)
-  if from.isUnreadable or to.isUnreadable then return end
+  if unreadable[fromKey] or unreadable[toKey] then return end
   if msUntilEmpty(to, limit) == 0 then
     accounts[toKey] = from
   else
@@ -38,7 +39,7 @@ local function move(fromAt, toAt)
   end
   accounts[fromKey] = newAccount(limit.kind, limit.units, now)
   accounts[fromKey].limit = limit
-  changed[fromKey], changed[toKey] = true, true
+  movedAway[fromKey], changed[toKey] = true, true
 end
 
 return { retire = retire, restore = restore, move = move }

@@ -4,7 +4,7 @@
 local RECEIPTS_KEY, PROCESSES_KEY, EXPIRIES_KEY = KEYS[1], KEYS[2], KEYS[3]
 -- The accounts' keys come after those three.
 local KEYS_BEFORE_ACCOUNTS = 3
-local DAY_MS, WEEK_SECONDS = 86400000, 604800
+local DAY_MS, WEEK_MS = 86400000, 604800000
 
 -- The reply's notices are pairs of a kind and a value. batch.ts reads them.
 local DATA_LOST, UNREADABLE_KEY, EVICTS_ANY_KEY = 0, 1, 2
@@ -22,8 +22,8 @@ do
   local last = tonumber(lastApplied) or 0
   -- After a failover or a restart, Redis may lack batches that it has answered.
   if last < tonumber(lastAnswered) then
+    addNotice(DATA_LOST, last)
     last = tonumber(lastAnswered)
-    addNotice(DATA_LOST, 1)
   end
   if tonumber(sequence) <= last then return earlierReply and cmsgpack.unpack(earlierReply) or {} end
   if tonumber(sequence) > last + 1 then return redis.error_reply('TOKENWEIR_GAP an earlier batch has not arrived') end
@@ -48,7 +48,7 @@ local LAST_UNIT, USD, CONCURRENCY = 5, 4, 5
 -- The rounding error that is forgiven when amounts are compared.
 local TOLERANCE = 1e-8
 
--- A limit has `kind`, `ms`, `units`, `reach` and `isBudget`.
+-- A limit has `kind`, `ms`, `units`, `reach`, `isBudget` and `mustNotBeEvicted`.
 -- A calendar limit also has `alertAt`, and the `start` and `finish` of its period.
 local limits = cjson.decode(limitsJson)
 for _, limit in ipairs(limits) do

@@ -13,31 +13,41 @@ for first = KEYS_BEFORE_ACCOUNTS + 1, #KEYS, KEYS_PER_READ do
 end
 
 -- These are by the number of the account's key.
-local accounts, changed = {}, {}
+local accounts, changed, unreadable, movedAway = {}, {}, {}, {}
 
--- Gives the account in these bytes, brought up to date with the time and with its limit.
-local function open(bytes, limit)
-  local account = bytes and decodeAccount(bytes) or newAccount(limit.kind, limit.units, now)
-  local lacksUnits = account.units ~= limit.units and bit.bor(account.units, limit.units) ~= account.units
-  if lacksUnits or account.kind ~= limit.kind then account = reshaping().reshape(account, limit) end
-  advance(account, limit)
-  sumHolds(account, limit)
-  if account.queue then turns().dropExpiredAdverts(account) end
+-- Gives the account that is stored under a key. If the key holds something else, an empty one stands in, and is never saved.
+local function read(key, limit)
+  local isReadable, account
+  if stored[key] then
+    isReadable, account = pcall(decodeAccount, stored[key])
+  else
+    -- MGET also gives nothing for a key of another type.
+    isReadable = redis.call('EXISTS', KEYS[KEYS_BEFORE_ACCOUNTS + key]) == 0
+  end
+  if isReadable and account then return account end
+  account = newAccount(limit.kind, limit.units, now)
+  if not isReadable then
+    unreadable[key] = true
+    addNotice(UNREADABLE_KEY, key)
+  end
   return account
 end
 
--- Gives the account under a key. If the key holds something else, an empty account stands in, and is never saved.
+-- Gives the account under a key, brought up to date with the time and with its limit.
 local function load(key, limit)
   local loaded = accounts[key]
   if loaded and loaded.limit == limit then return loaded end
   -- A batch may span a change of limits. The account then starts again from its stored form.
-  local isReadable, account = pcall(open, loaded and not loaded.isUnreadable and encodeAccount(loaded) or stored[key], limit)
-  if not isReadable then
-    account = open(nil, limit)
-    account.isUnreadable = true
-    addNotice(UNREADABLE_KEY, key)
+  local account = loaded and decodeAccount(encodeAccount(loaded)) or read(key, limit)
+  local lacksUnits = account.units ~= limit.units and bit.bor(account.units, limit.units) ~= account.units
+  if lacksUnits or account.kind ~= limit.kind then account = reshaping().reshape(account, limit) end
+  if hasClockSteppedBack(account, limit) then
+    stepBack(account, limit)
+    changed[key] = true
   end
-  if account.hasSteppedBack then changed[key] = true end
+  advance(account, limit)
+  sumHolds(account, limit)
+  if account.queue then turns().dropExpiredAdverts(account) end
   account.limit, accounts[key] = limit, account
   return account
 end
@@ -58,24 +68,33 @@ local function msUntilEmpty(account, limit)
   return longest + DAY_MS + (limit.finish or now + limit.ms) - now
 end
 
+local function lifeMsOf(account)
+  local lifeMs = msUntilEmpty(account, account.limit)
+  return lifeMs < LONGEST_LIFE_MS and lifeMs or LONGEST_LIFE_MS
+end
+
+-- All accounts are written last and by one kind of command, so that either all of them are written or none.
 local function saveChanged()
+  for key in pairs(unreadable) do changed[key] = nil end
+  for key in pairs(movedAway) do changed[key] = nil end
+  for key in pairs(changed) do
+    -- A budget outlasts its spend by a day, in case the server's clock is ahead.
+    if accounts[key].limit.mustNotBeEvicted then deleteAfter(KEYS[KEYS_BEFORE_ACCOUNTS + key], lifeMsOf(accounts[key]) + DAY_MS) end
+  end
+  if deletionsDue > 0 then deleteExpired() end
+
   -- Expiries are rounded up to tens of seconds, so that few numbers have to be turned into text.
   local expiries = {}
-  for number in pairs(changed) do
-    local account, key = accounts[number], KEYS[KEYS_BEFORE_ACCOUNTS + number]
-    local limit = account.limit
-    local lifeMs = msUntilEmpty(account, limit)
-    if lifeMs > LONGEST_LIFE_MS then lifeMs = LONGEST_LIFE_MS end
-    if account.isUnreadable then
-      -- It is left for the operator to look at.
-    elseif lifeMs == 0 and not account.queue and not account.previous then
-      redis.call('DEL', key)
-    elseif limit.isBudget or limit.kind == CALENDAR then
-      saveBudget(key, encodeAccount(account), lifeMs)
+  for key in pairs(changed) do
+    local account, name = accounts[key], KEYS[KEYS_BEFORE_ACCOUNTS + key]
+    if account.limit.mustNotBeEvicted then
+      redis.call('SET', name, encodeAccount(account))
     else
-      local tens = ceil(lifeMs / 10000)
+      local tens = ceil(lifeMsOf(account) / 10000)
       expiries[tens] = expiries[tens] or string.format('%d', tens * 10 + 10)
-      redis.call('SETEX', key, expiries[tens], encodeAccount(account))
+      redis.call('SET', name, encodeAccount(account), 'EX', expiries[tens])
     end
   end
+  -- The name of such a key has a secret in it.
+  for key in pairs(movedAway) do redis.call('DEL', KEYS[KEYS_BEFORE_ACCOUNTS + key]) end
 end

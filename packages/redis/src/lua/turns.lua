@@ -5,11 +5,13 @@
 --   queue.adverts   one for each such process, which describes its best waiter. Among equals, the first goes first.
 --   queue.clocks    by rank: the virtual time `now`, the `finishes` of keys' latest turns, and their `count`
 --
--- A `turn` describes the waiter that is being tried. It has the fields of core's Turn, and `rank`.
+-- A `turn` describes the waiter that is being tried. It has the fields of core's Turn, and `rank`. Its `starvingSince` is 0
+-- unless it is starving. While a batch runs, `account.refusedNeeds` is what the first waiter that it refused needs.
 
--- An advert is stored as a list, with these fields. Its needs follow them, one for each column.
-local PROCESS, UNTIL, RANK, KEY, TAG, LENGTH, WAITING, FLOWS = 1, 2, 3, 4, 5, 6, 7, 8
-local BEFORE_NEEDS = FLOWS
+-- An advert is stored as a list, with these fields. Its needs follow them, one for each column. PROGRESS is the virtual time
+-- that the process has been served up to, if all its flows are taken together.
+local PROCESS, UNTIL, RANK, KEY, TAG, LENGTH, WAITING, FLOWS, PROGRESS = 1, 2, 3, 4, 5, 6, 7, 8, 9
+local BEFORE_NEEDS = PROGRESS
 
 -- An advert lasts for this long, so a dead or frozen process holds up the others for no longer.
 local ADVERT_MS = 500
@@ -26,9 +28,13 @@ local function dropExpiredAdverts(account)
   if #adverts == 0 then account.queue = nil end
 end
 
--- Gives the advert of this process and its place, if the turn is one in this account's queue.
-local function ownAdvert(account, turn)
-  if account.limit ~= turn.limit then return nil end
+-- Whether a waiter has a place in this account's queue. A starving one keeps a place at each limit that it needs.
+local function isQueuedAt(account, turn)
+  return account.limit == turn.limit or (turn.starvingSince > 0 and account.limit.reach <= turn.limit.reach)
+end
+
+-- Gives the advert of this process, and its index.
+local function ownAdvert(account)
   for index, advert in ipairs(account.queue.adverts) do
     if advert[PROCESS] == thisProcess then return advert, index end
   end
@@ -41,47 +47,54 @@ end
 
 -- Gives the virtual time at which a turn starts, and whether it is a newcomer's. An idle key saves nothing up.
 local function startOf(account, turn)
-  local clock, own = clockOf(account.queue, turn.rank), ownAdvert(account, turn)
+  local clock, own = clockOf(account.queue, turn.rank), ownAdvert(account)
   local finish = clock.finishes[turn.key]
-  if not finish then return clock.now, true end
-  local hasBacklog = not turn.isNew and own and own[RANK] == turn.rank
-  if hasBacklog or finish > clock.now then return finish, false end
-  clock.finishes[turn.key] = clock.now
+  local hasBacklog = not turn.isNew and account.limit == turn.limit and own and own[RANK] == turn.rank
+  if finish and (hasBacklog or finish > clock.now) then return finish, false end
+  -- A key that has been forgotten carries on from where its process has got to.
+  if hasBacklog then return math.max(own[PROGRESS], clock.now), false end
   return clock.now, true
 end
 
+-- A lower tag goes first. Starving waiters have tags below 0, in one order for all accounts, so that no two wait for each other.
+local function tagOf(account, turn)
+  if turn.starvingSince == 0 then return (startOf(account, turn)) end
+  return turn.starvingSince + thisProcess % 256 / 256 - 1e13
+end
+
 -- Gives how many of another process's waiters go before a call. A call with no turn has only just arrived.
-local function callsAhead(advert, isEarlier, rank, turn, start)
+local function callsAhead(advert, isEarlier, rank, turn, tag)
   if advert[RANK] > rank then return 0 end
   if advert[RANK] < rank or not turn then return advert[WAITING] end
-  if advert[KEY] == turn.key or advert[TAG] == start then return isEarlier and 1 or 0 end
+  local isSameKey = advert[KEY] == turn.key and advert[TAG] >= 0 and tag >= 0
+  if isSameKey or advert[TAG] == tag then return isEarlier and 1 or 0 end
   -- Each of that process's flows has one turn in a turn's length.
-  local calls = ceil((start - advert[TAG]) / advert[LENGTH] * advert[FLOWS])
+  local calls = ceil((tag - advert[TAG]) / advert[LENGTH] * advert[FLOWS])
   return math.max(math.min(calls, advert[WAITING]), 0)
 end
 
 -- Gives what the waiters ahead of a call need of a meter. The call may take only what is left beyond that.
 -- An inspection has no rank, and counts one waiter of each process.
 local function neededAhead(account, column, rank, turn)
-  local start, own = turn and startOf(account, turn), turn and ownAdvert(account, turn)
+  local tag, isQueued = turn and tagOf(account, turn), turn and isQueuedAt(account, turn)
   local need, isEarlier = 0, true
   for _, advert in ipairs(account.queue.adverts) do
-    if advert == own then
-      isEarlier = false
-    elseif advert[PROCESS] ~= thisProcess then
-      local calls = rank and callsAhead(advert, isEarlier, rank, turn, start) or 1
+    if advert[PROCESS] ~= thisProcess then
+      local calls = rank and callsAhead(advert, isEarlier, rank, turn, tag) or 1
       need = need + calls * (advert[BEFORE_NEEDS + column] or 0)
+    elseif isQueued then
+      isEarlier = false
     end
   end
   -- Nor may it pass a waiter of its own queue that this batch has refused.
-  local refused = turn and account.limit == turn.limit and account.refusedNeeds
+  local refused = isQueued and account.refusedNeeds
   return refused and math.max(need, refused[column] or 0) or need
 end
 
-local function describeTurn(advert, account, turn, waiting)
-  advert[TAG] = startOf(account, turn)
+local function describeTurn(advert, turn, tag, waiting)
+  if advert[RANK] ~= turn.rank then advert[PROGRESS] = 0 end
   advert[PROCESS], advert[UNTIL], advert[RANK], advert[KEY] = thisProcess, now + ADVERT_MS, turn.rank, turn.key
-  advert[LENGTH], advert[WAITING], advert[FLOWS] = turn.length, waiting, turn.flows
+  advert[TAG], advert[LENGTH], advert[WAITING], advert[FLOWS] = tag, turn.length, waiting, turn.flows
 end
 
 -- Virtual time moves up to the earliest turn that anyone is waiting for.
@@ -94,21 +107,44 @@ local function advanceClock(queue, rank)
   if earliest and earliest > clock.now then clock.now = earliest end
 end
 
--- Tells other processes of a waiter that has been refused. `needs` has the columns that it was short of.
+-- Tells other processes of a waiter that has been refused. `needs` is by column, and adds to those advertised before.
 local function advertise(account, turn, needs)
   account.queue = account.queue or { adverts = {}, clocks = {} }
-  local own = ownAdvert(account, turn)
+  local own, finishes = ownAdvert(account), clockOf(account.queue, turn.rank).finishes
+  -- From now on the key has a backlog, and so must not keep a finish from before it was idle.
+  if finishes[turn.key] then finishes[turn.key] = startOf(account, turn) end
   local advert = own or {}
-  describeTurn(advert, account, turn, turn.waiting)
+  describeTurn(advert, turn, tagOf(account, turn), turn.starvingSince > 0 and 1 or turn.waiting)
   for column = 1, #account do advert[BEFORE_NEEDS + column] = needs[column] or advert[BEFORE_NEEDS + column] or 0 end
   if not own then table.insert(account.queue.adverts, advert) end
   advanceClock(account.queue, turn.rank)
 end
 
-local function withdrawAdvert(account, turn)
-  local advert, index = ownAdvert(account, turn)
+local function withdrawAdvert(account)
+  local advert, index = ownAdvert(account)
   if advert then table.remove(account.queue.adverts, index) end
   if #account.queue.adverts == 0 then account.queue = nil end
+end
+
+-- Advertises a waiter that does not fit. By account, `shortages` has its needs by column: `all` of them, those
+-- that are `short`, and those with the needs of the calls ahead added.
+local function noteRefusal(turn, shortages)
+  local narrowestShort = math.huge
+  for account, shortage in pairs(shortages) do
+    if next(shortage.short) then narrowestShort = math.min(narrowestShort, account.limit.reach) end
+  end
+  for account, shortage in pairs(shortages) do
+    if isQueuedAt(account, turn) and not account.refusedNeeds then
+      -- A waiter that is short of a less widely shared limit moves to that one's queue, and must not hold up this one.
+      local stays = account.limit.reach <= narrowestShort and (turn.starvingSince > 0 or next(shortage.short))
+      if stays then
+        advertise(account, turn, turn.starvingSince > 0 and shortage.all or shortage.short)
+        account.refusedNeeds = shortage.shortWithAhead
+      elseif account.queue then
+        withdrawAdvert(account)
+      end
+    end
+  end
 end
 
 local function forgetKeys(clock)
@@ -125,7 +161,7 @@ local function takeTurn(account, turn)
   local clock = clockOf(queue, turn.rank)
   local start, isNewcomer = startOf(account, turn)
   if isNewcomer then
-    -- Time has to pass even if only newcomers are served, or a stream of new keys would starve the rest.
+    -- As in core's FairQueue.advance, time has to pass even if only newcomers are served.
     local flows = 1
     for _, advert in ipairs(queue.adverts) do flows = flows + (advert[RANK] == turn.rank and advert[FLOWS] or 0) end
     clock.now = clock.now + turn.length / flows
@@ -136,10 +172,12 @@ local function takeTurn(account, turn)
   end
   clock.finishes[turn.key] = start + turn.length
 
-  local advert, index = ownAdvert(account, turn)
-  if not advert then return end
-  if turn.waiting == 1 then return withdrawAdvert(account, turn) end
-  describeTurn(advert, account, turn, turn.waiting - 1)
+  local advert, index = ownAdvert(account)
+  if not advert or not isQueuedAt(account, turn) then return end
+  if turn.waiting == 1 or account.limit ~= turn.limit then return withdrawAdvert(account) end
+  -- The process's next waiter is not known yet. On average it comes this much later.
+  describeTurn(advert, turn, start + turn.length / turn.flows, turn.waiting - 1)
+  advert[PROGRESS] = math.max(advert[PROGRESS], clock.now) + turn.length / turn.flows
   table.insert(queue.adverts, table.remove(queue.adverts, index))
   advanceClock(queue, turn.rank)
 end
@@ -153,8 +191,9 @@ end
 
 return {
   dropExpiredAdverts = dropExpiredAdverts,
+  isQueuedAt = isQueuedAt,
   neededAhead = neededAhead,
-  advertise = advertise,
+  noteRefusal = noteRefusal,
   withdrawAdvert = withdrawAdvert,
   takeTurn = takeTurn,
   shareOf = shareOf,

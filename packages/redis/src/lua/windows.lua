@@ -34,23 +34,26 @@ local function startPeriod(account)
   end
 end
 
+-- A limiter's clock does not count, as several may disagree. Nor does a step that the process has yet to learn of, for it
+-- has then sent calendar periods that all lie ahead.
+local function hasClockSteppedBack(account, limit)
+  return account.updatedAt - now > MIN_STEP_MS and givenTime == '' and (limit.kind ~= CALENDAR or now >= limit.start)
+end
+
 -- Follows a server's clock that has been set back. Durations carry on from where they were.
-local function stepBack(account, limit, stepMs)
-  -- The process has yet to learn of the step, and has sent periods that all lie ahead.
-  if limit.kind == CALENDAR and now < limit.start then return end
+local function stepBack(account, limit)
   local log, previous = account.log, account.previous
-  for row = 1, log and #log or 0, 1 + #account do log[row] = log[row] - stepMs end
+  for row = 1, log and #log or 0, 1 + #account do log[row] = log[row] + now - account.updatedAt end
   if limit.kind == CALENDAR and account.updatedAt >= limit.finish and previous and previous[1] >= limit.start then
     for column, meter in ipairs(account) do meter.used = meter.used + (previous[1 + column] or 0) end
     account.previous = nil
   end
-  account.updatedAt, account.hasSteppedBack = now, true
+  account.updatedAt = now
 end
 
--- Lets the time pass. By a limiter's clock an account's time never goes back, since several may disagree.
+-- Lets the time pass.
 local function advance(account, limit)
   local elapsed = now - account.updatedAt
-  if elapsed < -MIN_STEP_MS and givenTime == '' then stepBack(account, limit, -elapsed) end
   if elapsed <= 0 then return end
   if limit.kind == BUCKET then
     advanceBucket(account, elapsed)
