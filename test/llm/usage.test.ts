@@ -2,7 +2,7 @@ import { ResponseReader } from '@tokenweir/llm';
 import fc from 'fast-check';
 import { readUsage } from 'tokenweir';
 import { expect, test } from 'vitest';
-import { chatChunk, chatEnd, chatReply, chatUsage, words } from '../support/chat.js';
+import { chatChunk, chatEnd, chatReply, chatUsage, event, words } from '../support/chat.js';
 
 const counts = (usage) => usage && [usage.inputTokens, usage.outputTokens];
 const stream = chatChunk('a "usage": {"prompt_tokens": 1} 你好\\') + chatEnd(20, 30);
@@ -55,6 +55,26 @@ test('the output of a long stream without usage is estimated from a sample', () 
   const text = Array.from({ length: 20_000 }, (_, index) => chatChunk(words(1 + ((index * index) % 7)))).join('');
   const exact = text.split(' word').length - 1;
   expect(Math.abs(readInPieces(text, []).outputTokens() / exact - 1)).toBeLessThan(0.05);
+});
+
+test('the output of a short stream is counted exactly, whatever else changes between its events', () => {
+  const texts = ['a', ' "b"', 'assistant', '', '\\', ' 你好', ' a much longer piece of text\n', 'a', '7'];
+  const delta = (type, text, index) => event({ type, sequence_number: index, delta: text, obfuscation: `x${index}` });
+  const text = texts.map(
+    (each, index) => delta('response.output_text.delta', each, index) + delta('response.audio.delta', 'AAAA', index),
+  );
+  const counted = [];
+  readInPieces(text.join(''), []).outputTokens((given) => counted.push(...given));
+  expect(counted).toEqual(texts.filter(Boolean));
+});
+
+test.each([
+  [100, 60],
+  [20, 3000],
+])('the output of %i events of about %i words is estimated from a part of their text', (length, size) => {
+  const text = Array.from({ length }, (_, index) => chatChunk(words(size + (index % 7)))).join('');
+  const exact = text.split(' word').length - 1;
+  expect(Math.abs(readInPieces(text, []).outputTokens() / exact - 1)).toBeLessThan(0.01);
 });
 
 const grounded = (modelVersion) => ({

@@ -1,8 +1,7 @@
 import { asBuffer } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import { IdleWatch } from '@tokenweir/http';
-import { fields, items, parseJson, type ResponseReader } from '@tokenweir/llm';
-import { createParser } from 'eventsource-parser';
+import { eventParser, fields, items, parseJson, type ResponseReader } from '@tokenweir/llm';
 
 /** Replies of these types are passed on as they come, whatever the request asked for. */
 const STREAMED_TYPES = /event-?stream|ndjson|octet-stream|^(audio|video)\//i;
@@ -26,9 +25,8 @@ function isUsageChunk(data: string): boolean {
 }
 
 function withoutUsageChunk(): (bytes: Uint8Array) => Uint8Array {
-  const decoder = new TextDecoder();
   let text = '';
-  const parser = createParser({
+  const write = eventParser({
     onComment(comment) {
       text += `: ${comment}\n\n`;
     },
@@ -38,9 +36,10 @@ function withoutUsageChunk(): (bytes: Uint8Array) => Uint8Array {
     },
   });
   return (bytes) => {
+    write(asBuffer(bytes));
+    const filtered = Buffer.from(text);
     text = '';
-    parser.feed(decoder.decode(bytes, { stream: true }));
-    return Buffer.from(text);
+    return filtered;
   };
 }
 

@@ -1,9 +1,6 @@
-import { StringDecoder } from 'node:string_decoder';
-import { createParser } from 'eventsource-parser';
 import { awsEvents } from './aws-events.js';
+import { type Chunk, eventParser } from './event-parser.js';
 import { ObjectSplitter } from './object-splitter.js';
-
-export type Chunk = string | Buffer;
 
 /** Receives one JSON body or stream event, and how many bytes of it were too large to keep. */
 export type OnDocument = (json: string, skippedBytes: number) => void;
@@ -20,25 +17,8 @@ export interface Framing {
 const MAX_EVENT_LENGTH = 32 * 1024 * 1024;
 
 function eventStream(onDocument: OnDocument): Framing {
-  const decoder = new StringDecoder();
-  let atStart = true;
-  const parser = createParser({
-    maxBufferSize: MAX_EVENT_LENGTH,
-    onEvent: ({ data }) => onDocument(data, 0),
-    onError(error) {
-      if (error.type === 'max-buffer-size-exceeded') parser.reset();
-    },
-  });
-  return {
-    isEventStream: true,
-    write(chunk) {
-      const text = typeof chunk === 'string' ? chunk : decoder.write(chunk);
-      // The parser does not know a decoded byte order mark.
-      parser.feed(atStart ? text.trimStart() : text);
-      atStart = false;
-    },
-    flush: () => parser.feed('\n\n'),
-  };
+  const write = eventParser({ onEvent: ({ data }) => onDocument(data, 0) }, MAX_EVENT_LENGTH);
+  return { isEventStream: true, write, flush: () => write('\n\n') };
 }
 
 function jsonObjects(onDocument: OnDocument): Framing {

@@ -1,61 +1,90 @@
 import { FORMATS } from '../formats/index.js';
 import { isObject, parseJson } from '../json.js';
 import { NEWEST } from '../models.js';
-import { BodyLimitError, Tally } from '../tally.js';
+import { Tally } from '../tally.js';
+import { copyOf } from './event-parser.js';
+import { EventTemplate } from './event-template.js';
+import { BYTES_PER_TOKEN, type CountTexts, TextSample } from './text-sample.js';
 
-const MAX_DOCUMENTS = 256;
-/** A longer document is judged by the length of its text, rather than kept. */
-const MAX_KEPT_LENGTH = 16 * 1024;
+/** A longer document is not sampled, as it would stand for others that are nothing like it. */
+const MAX_SAMPLED_LENGTH = 16 * 1024;
+/** A long document is parsed once more than this many have followed it. Until then it may be the closing one. */
+const CLOSING_DOCUMENTS = 2;
 
-export const BYTES_PER_TOKEN = 4;
+/** The output in one document: its texts, and the tokens of whatever is not text. */
+type Output = Pick<Tally, 'texts' | 'tokens'>;
 
-/** Counts the tokens of texts. */
-export type CountTexts = (texts: readonly string[]) => number;
+const NO_OUTPUT: Output = { texts: [], tokens: 0 };
 
-const byLength: CountTexts = (texts) => texts.reduce((sum, text) => sum + text.length, 0) / BYTES_PER_TOKEN;
+const lengthOf = (texts: readonly string[]): number => texts.reduce((sum, text) => sum + text.length, 0);
 
-function outputTokensOf(documents: readonly string[], count: CountTexts): number {
+function outputOf(json: string): Output {
   const tally = new Tally(NEWEST.openai);
-  for (const json of documents) {
-    const document = parseJson(json);
-    try {
-      if (document === undefined) tally.text(json === '[DONE]' ? '' : json);
-      else if (!isObject(document) || !FORMATS.some((format) => format.tallyOutput?.(document, tally)))
-        tally.strings(document);
-    } catch (error) {
-      if (!(error instanceof BodyLimitError)) throw error;
-      tally.tokens += json.length / BYTES_PER_TOKEN;
-    }
+  const document = parseJson(json);
+  try {
+    if (document === undefined) tally.text(json === '[DONE]' ? '' : copyOf(json));
+    else if (!isObject(document) || !FORMATS.some((format) => format.tallyOutput?.(document, tally)))
+      tally.strings(document);
+  } catch {
+    // This runs inside the app's own write, which no document may make fail.
+    tally.tokens += json.length / BYTES_PER_TOKEN;
   }
-  return tally.tokens + count(tally.texts);
+  return tally;
 }
 
 /**
- * Estimates a response's output for when it reports no usage. Most responses do report it, so this only keeps an even
- * sample of the documents, and parses them if asked.
+ * Estimates a response's output for when it reports no usage. Most responses do report it, so this only keeps the text
+ * of an even sample of the documents, and counts it if asked.
  */
 export class OutputSample {
-  /** Every `#stride`th short document. */
-  #documents: string[] = [];
-  #stride = 1;
   #seen = 0;
+  /** It is made for the second short document. */
+  #sample: TextSample | undefined;
+  #template: EventTemplate | undefined;
+  /** The first short document, until another comes. A whole reply has only one, which seldom needs parsing. */
+  #only: string | undefined;
   /** The latest long document, which is often the one with the usage and then never needs parsing. */
-  #long: string[] = [];
+  #long: string | Output = NO_OUTPUT;
+  #seenBeforeLong = 0;
   #otherTokens = 0;
 
   add(json: string, skippedBytes: number): void {
     if (skippedBytes > 0) this.#otherTokens += skippedBytes / BYTES_PER_TOKEN;
-    if (json.length > MAX_KEPT_LENGTH) {
-      this.#otherTokens += outputTokensOf(this.#long, byLength);
-      this.#long = [json];
-    } else if (++this.#seen % this.#stride === 0 && this.#documents.push(json) === MAX_DOCUMENTS) {
-      this.#documents = this.#documents.filter((_, index) => index % 2 === 1);
-      this.#stride *= 2;
+    if (json.length > MAX_SAMPLED_LENGTH) {
+      const { texts, tokens } = this.#longOutput();
+      this.#otherTokens += tokens + lengthOf(texts) / BYTES_PER_TOKEN;
+      this.#long = json;
+      this.#seenBeforeLong = this.#seen;
+    } else if (++this.#seen === 1) {
+      this.#only = json;
+    } else {
+      this.#sample ??= new TextSample();
+      if (this.#only !== undefined) this.#take(this.#only, this.#sample);
+      this.#only = undefined;
+      if (this.#seen % this.#sample.stride === 0) this.#take(json, this.#sample);
+      if (this.#seen === this.#seenBeforeLong + CLOSING_DOCUMENTS + 1) this.#long = this.#longOutput();
     }
   }
 
   tokens(count: CountTexts): number {
-    const sampled = (outputTokensOf(this.#documents, count) * this.#seen) / (this.#documents.length || 1);
-    return Math.round(this.#otherTokens + outputTokensOf(this.#long, count) + sampled);
+    const wholes = [this.#longOutput(), this.#only === undefined ? NO_OUTPUT : outputOf(this.#only)];
+    const whole = wholes.reduce((sum, { texts, tokens }) => sum + tokens + (texts.length > 0 ? count(texts) : 0), 0);
+    return Math.round(this.#otherTokens + whole + (this.#sample?.tokens(count, this.#seen) ?? 0));
+  }
+
+  #longOutput(): Output {
+    return typeof this.#long === 'string' ? outputOf(this.#long) : this.#long;
+  }
+
+  #take(json: string, sample: TextSample): void {
+    sample.add(this.#template?.textOf(json) ?? this.#parse(json, sample.stride));
+  }
+
+  /** The text of a document that stands for `weight` of them. Its other output is counted at once. */
+  #parse(json: string, weight: number): string {
+    const { texts, tokens } = outputOf(json);
+    this.#otherTokens += tokens * weight;
+    if (texts.length === 1 && tokens === 0) this.#template = EventTemplate.of(json, texts[0]!) ?? this.#template;
+    return texts.join('');
   }
 }

@@ -4,12 +4,13 @@ import { usageIn } from '../formats/index.js';
 import { fields, parseJson, textOf } from '../json.js';
 import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
-import { type Chunk, type Framing, framingFor, PLAIN } from './framing.js';
-import { BYTES_PER_TOKEN, type CountTexts, OutputSample } from './output-sample.js';
+import { type Chunk, copyOf } from './event-parser.js';
+import { type Framing, framingFor, PLAIN } from './framing.js';
+import { OutputSample } from './output-sample.js';
+import { BYTES_PER_TOKEN, type CountTexts } from './text-sample.js';
 
-/** Passes over nearly every stream event without parsing it. */
-const MAY_REPORT_USAGE =
-  /"(?:usage(?:Metadata)?|timings|billed_units|amazon-bedrock-invocationMetrics)"\s*:\s*\{|eval_count"/;
+/** Matches at the opening brace of an object that may be a usage. */
+const AFTER_USAGE_NAME = /(?<="(?:usage(?:Metadata)?|timings|billed_units|amazon-bedrock-invocationMetrics)"\s*:\s*)/y;
 /** Running totals make earlier reports redundant. A few are kept, as a candidate may turn out to hold none. */
 const RECENT_REPORTS = 3;
 /** The events that a stream may send before its answer begins: openings, keep-alives and summaries of reasoning. */
@@ -20,6 +21,12 @@ const BEFORE_ANSWER = [
 ];
 /** What tells such an event apart comes within this many characters. */
 const EVENT_HEAD_LENGTH = 500;
+
+/** What the first document says of the whole response. */
+interface Opening {
+  readonly served: Pick<Usage, 'model' | 'tier'>;
+  readonly stored: { readonly id: string | undefined; readonly status: string | undefined };
+}
 
 /** Reads usage from a response as it goes by, in bounded memory: JSON, server-sent events or NDJSON. */
 export class ResponseReader {
@@ -32,7 +39,8 @@ export class ResponseReader {
   header: ((name: string) => unknown) | undefined;
   readonly #now: () => number;
   #isBinary = false;
-  #firstDocument: string | undefined;
+  /** The first document, until another comes. It may repeat all the request's instructions, so it is not kept for long. */
+  #opening: string | Opening = '';
   #framing: Framing | undefined;
   /** Documents that may report usage: the first, then the latest few. */
   readonly #reports: string[] = [];
@@ -77,19 +85,13 @@ export class ResponseReader {
   }
 
   /** The model and tier that a reply names, even if it has no usage. */
-  served(): Pick<Usage, 'model' | 'tier'> {
-    const document = fields(parseJson(this.#firstDocument ?? ''));
-    const { model, modelVersion, service_tier } = fields(
-      document.type === 'response.created' ? document.response : document,
-    );
-    return { model: textOf(model ?? modelVersion) || undefined, tier: tierOf(service_tier) };
+  served(): Opening['served'] {
+    return this.#readOpening().served;
   }
 
   /** What a background response says of itself, even before it has any usage. */
-  storedResponse(): { id: string | undefined; status: string | undefined } {
-    const document = fields(parseJson(this.#firstDocument ?? ''));
-    const { id, status } = fields(document.response ?? document.interaction ?? document);
-    return { id: textOf(id), status: textOf(status) };
+  storedResponse(): Opening['stored'] {
+    return this.#readOpening().stored;
   }
 
   /** An estimate of the output so far. The size of audio or an image says nothing of tokens. */
@@ -98,19 +100,47 @@ export class ResponseReader {
     return this.#isBinary ? 0 : Math.ceil(this.#length / BYTES_PER_TOKEN);
   }
 
+  #readOpening(): Opening {
+    return typeof this.#opening === 'string' ? openingOf(this.#opening) : this.#opening;
+  }
+
   #onDocument(json: string, skippedBytes: number): void {
+    const isFirst = !this.hasDocuments;
     this.hasDocuments = true;
     // A whole reply may have its usage under any name, and is parsed only once in any case.
-    const mayBeWhole = this.#firstDocument === undefined && !this.isEventStream;
-    this.#firstDocument ??= json;
+    const mayBeWhole = isFirst && !this.isEventStream;
+    this.#opening = isFirst ? json : this.#readOpening();
     if (this.answeredAt === undefined && !(this.isEventStream && isBeforeAnswer(json))) this.answeredAt = this.#now();
     this.#output.add(json, skippedBytes);
     this.#documentsSinceReport++;
-    if (!mayBeWhole && !MAY_REPORT_USAGE.test(json)) return;
+    if (!mayBeWhole && !mayReportUsage(json)) return;
     this.#documentsSinceReport = 0;
     this.isUsageFromOpening = this.answeredAt === undefined;
-    if (this.#reports.push(json) > 1 + RECENT_REPORTS) this.#reports.splice(1, 1);
+    if (this.#reports.push(this.isEventStream ? copyOf(json) : json) > 1 + RECENT_REPORTS) this.#reports.splice(1, 1);
   }
+}
+
+function openingOf(json: string): Opening {
+  const document = fields(parseJson(json));
+  const { model, modelVersion, service_tier } = fields(
+    document.type === 'response.created' ? document.response : document,
+  );
+  const { id, status } = fields(document.response ?? document.interaction ?? document);
+  return {
+    served: { model: textOf(model ?? modelVersion) || undefined, tier: tierOf(service_tier) },
+    stored: { id: textOf(id), status: textOf(status) },
+  };
+}
+
+/** Passes over nearly every stream event without parsing it. Searching for rare characters is quicker than one pattern. */
+function mayReportUsage(json: string): boolean {
+  for (let index = json.indexOf('{', 1); index !== -1; index = json.indexOf('{', index + 1)) {
+    if (json[index - 1] === '[') continue;
+    AFTER_USAGE_NAME.lastIndex = index;
+    if (AFTER_USAGE_NAME.test(json)) return true;
+  }
+  // Ollama's counts, such as `eval_count`, are in no object of their own.
+  return json.includes('val_count"');
 }
 
 function isBeforeAnswer(json: string): boolean {

@@ -1,0 +1,51 @@
+import { StringDecoder } from 'node:string_decoder';
+import { createParser, type ParserCallbacks } from 'eventsource-parser';
+
+export type Chunk = string | Buffer;
+
+const LINE_FEED = 0x0a;
+
+/** The same text in memory of its own. V8 keeps a whole string alive for as long as any slice of it is. */
+export function copyOf(text: string): string {
+  return ` ${text}`.slice(1);
+}
+
+/** Where the last complete event of `text` ends, or 0 if none does. */
+function endOfEvents(text: string): number {
+  const end = text.lastIndexOf('\n\n');
+  if (end !== -1) return end + 2;
+  const endWithReturn = text.lastIndexOf('\n\r\n');
+  return endWithReturn === -1 ? 0 : endWithReturn + 3;
+}
+
+/**
+ * Gives the function that takes the chunks of a stream of server-sent events. It keeps nothing of a chunk but its
+ * unfinished event. The callbacks get slices of a chunk, and should keep only a `copyOf` them. An event that
+ * is longer than `maxLength` is dropped.
+ */
+export function eventParser(
+  callbacks: Pick<ParserCallbacks, 'onEvent' | 'onComment'>,
+  maxLength?: number,
+): (chunk: Chunk) => void {
+  const parser = createParser({
+    ...callbacks,
+    maxBufferSize: maxLength,
+    onError(error) {
+      if (error.type === 'max-buffer-size-exceeded') parser.reset();
+    },
+  });
+  const decoder = new StringDecoder();
+  let atStart = true;
+
+  return (chunk) => {
+    let text = typeof chunk === 'string' ? chunk : decoder.write(chunk);
+    // The parser does not know a decoded byte order mark.
+    if (atStart) text = text.trimStart();
+    atStart &&= text === '';
+    const isWhole = text.charCodeAt(text.length - 1) === LINE_FEED && text.charCodeAt(text.length - 2) === LINE_FEED;
+    const end = isWhole ? 0 : endOfEvents(text);
+    if (end === 0) return parser.feed(text);
+    parser.feed(text.slice(0, end));
+    parser.feed(copyOf(text.slice(end)));
+  };
+}
