@@ -10,7 +10,7 @@ import {
   toMilliseconds,
   wholeNumber,
 } from '@tokenweir/common';
-import { loadPriceList, type Price, Pricing } from '@tokenweir/llm';
+import { loadPriceList, NO_HINTS, type Price, Pricing } from '@tokenweir/llm';
 import { AdmissionRequest, type CallSize, type Decision } from './admission-request.js';
 import { type Call, callerOf } from './call.js';
 import { type Clock, systemClock } from './clock.js';
@@ -20,6 +20,7 @@ import type { FurtherCalls } from './lease/further-calls.js';
 import { HoldEstimator } from './lease/hold-estimator.js';
 import { MeteredLease } from './lease/lease.js';
 import { UsualReplies } from './lease/usual-replies.js';
+import { leastRequest } from './least-request.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
 import { LimitRegistry } from './limits/registry.js';
@@ -41,7 +42,7 @@ export interface LimiterOptions<Remote extends boolean = boolean> {
   maxWait?: Duration;
   /** How many calls may wait. Default 10,000. */
   maxQueue?: number;
-  /** How many bytes of request bodies may wait. Default 256 MiB. */
+  /** How many bytes of request bodies may be waiting, or being read by the middleware. Default 256 MiB. */
   maxQueueBytes?: number;
   /** How many keys each limit tracks in this process. Further ones are refused. Default 1,000,000. */
   maxKeys?: number;
@@ -95,6 +96,7 @@ export class Engine {
   /** It is set while the limiter drains, and called after each `reconcile`. */
   onLeaseChange: (() => void) | undefined;
   readonly #maxWaitMs: number;
+  readonly #ownModels: readonly string[];
 
   constructor(options: LimiterOptions) {
     checkFields('options', options, LIMITER_FIELDS);
@@ -124,6 +126,7 @@ export class Engine {
       () => clock.now(),
       (code, message, subject) => this.events.warn({ code, message }, subject),
     );
+    this.#ownModels = Object.keys(options.prices ?? {});
     checkType('hashKeys', options.hashKeys, 'boolean');
     this.secrets = new Secrets(options.hashKeys ?? false);
     this.registry = new LimitRegistry(options.store, this.secrets);
@@ -138,6 +141,13 @@ export class Engine {
     storesInUse.add(store);
     this.#prepare(limits);
     this.registry.setGeneral(limits);
+  }
+
+  /** Whether the limiter's own `prices` make any model free. */
+  get hasFreeModel(): boolean {
+    return this.#ownModels.some(
+      (modelId) => this.pricing.tariffOf({ modelId, provider: undefined, hints: NO_HINTS }).isFree,
+    );
   }
 
   setLimits(options: readonly LimitOptions[]): void {
@@ -185,6 +195,19 @@ export class Engine {
     const now = this.clock.now();
     const request = new AdmissionRequest(this, call, [{ caller: callerOf(call), limits }], now, maxWaitMs);
     return this.scheduler.admit(request, abortable, now);
+  }
+
+  /** The refusal that a call would get whatever its size, or `undefined` if it may yet be served. It takes nothing. */
+  refusalOfAnySize(
+    call: Call & CallSize,
+    limits: readonly Limit[],
+    maxWaitMs: number,
+  ): MaybePromise<Decision | undefined> {
+    const request = leastRequest(this, call, limits, maxWaitMs);
+    const ifRefused = (decision: Decision): Decision | undefined => decision.refusal && decision;
+    // With its signal aborted, a request that could wait is rejected and never joins a queue.
+    const decision = this.scheduler.admit(request, { signal: AbortSignal.abort() }, request.arrivedAt);
+    return decision instanceof Promise ? decision.then(ifRefused, () => undefined) : ifRefused(decision);
   }
 
   /**
@@ -241,9 +264,13 @@ export class Engine {
 
   /** Counts and announces the refusal of a call that never reached the limits. */
   refuseOutright(call: Call & CallSize, refusal: Refusal): Refusal {
-    const now = this.clock.now();
-    const request = new AdmissionRequest(this, call, [{ caller: callerOf(call), limits: [] }], now, 0);
-    return this.refuse(request.decided(refusal, [], now));
+    const request = this.requestOf(call);
+    return this.refuse(request.decided(refusal, [], request.arrivedAt));
+  }
+
+  /** A checked call that is under no limits. */
+  requestOf(call: Call & CallSize): AdmissionRequest {
+    return new AdmissionRequest(this, call, [{ caller: callerOf(call), limits: [] }], this.clock.now(), 0);
   }
 
   announceAdmission(decision: Decision): void {

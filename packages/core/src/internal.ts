@@ -15,4 +15,5 @@ export type { Limit } from './limits/limit.js';
 export { countsTokens, countsUsage } from './limits/options.js';
 export { compileWhen } from './limits/when.js';
 export { entryFor, type MeterStatus } from './meters/entry.js';
+export type { BufferedBody } from './queue/buffered-bodies.js';
 export { refusal } from './refusal.js';

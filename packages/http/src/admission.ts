@@ -2,6 +2,7 @@ import { andThen, type MaybePromise, sharedSymbol, shareInstances } from '@token
 import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
 import { bindTo, type MeteredLease, notePoll, readReport } from '@tokenweir/core/internal';
 import type { RequestLease } from './adapter.js';
+import type { BodyReading } from './body/reading.js';
 import { checkCap, outputOf } from './cap.js';
 import type { Ending, Exchange } from './exchange.js';
 import { CAP_HEADER, type HeaderStyle, limitHeaders } from './headers.js';
@@ -25,6 +26,7 @@ export class Admission implements RequestLease {
   readonly #nameRoute: () => string;
   /** The cap that has been written into its parsed body. */
   #writtenCap: number | undefined;
+  #readings: BodyReading[] | undefined;
 
   /** `identity` is the object that stands for the request in every middleware. */
   static of(identity: object): Admission | undefined {
@@ -97,6 +99,20 @@ export class Admission implements RequestLease {
     await Promise.all(this.leases.map(({ engine, entries }) => engine.store.inspect(entries, engine.clock.now())));
   }
 
+  /** Has the response read for its usage. Once that begins, every gate has decided, and none needs the request's body. */
+  readResponse(): void {
+    this.exchange.readResponse(() => {
+      this.inspection?.dropBody();
+      this.passiveInspection?.dropBody();
+    });
+  }
+
+  /** Has a reading stopped when the response ends. A server may never close a request that it has answered. */
+  stopAtEnd(reading: BodyReading): void {
+    this.#readings = [...(this.#readings ?? []), reading];
+    if (this.exchange.isOver) this.#stopReadings();
+  }
+
   /** Tells the client that a budget has lowered the cap of its call. */
   announceCap(tokens: number): void {
     this.exchange.setHeader(CAP_HEADER, String(tokens));
@@ -110,7 +126,12 @@ export class Admission implements RequestLease {
       checkCap(lease, outputTokens, inspection.route);
   }
 
+  #stopReadings(): void {
+    for (const reading of this.#readings?.splice(0) ?? []) reading.stop(new Error('The response has ended.'));
+  }
+
   #settleBy(ending: Ending): void {
+    this.#stopReadings();
     const inspection = this.inspection ?? this.passiveInspection;
     if (ending.reader && inspection?.isReplay) notePoll(ending.reader);
     for (const lease of this.leases) this.#end(lease, ending);

@@ -1,6 +1,7 @@
 import type { MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { ResponseReader, Upload } from '@tokenweir/llm';
+import type { BodyReading } from './body/reading.js';
 
 /** A handler keeps its slot for this long after the client has left. */
 export const GRACE_MS = 30_000;
@@ -50,11 +51,11 @@ export interface Exchange {
   /** How the response stands, as if it were cut off now. */
   endingSoFar(): MaybePromise<Ending>;
   /** The body that a parser left as `parsed`, or else a copy of the one that is still to be read. */
-  readRequest(parsed: unknown, maxBytes: number): MaybePromise<Body>;
+  readRequest(parsed: unknown, reading: BodyReading): MaybePromise<Body>;
   /** Has the handler get a parsed body that has been changed, with a `Content-Length` that is true of it. */
   noteChangedBody(body: unknown): void;
-  /** Has the response's body read for its usage as it goes out. */
-  readResponse(): void;
+  /** Has the response's body read for its usage as it goes out. `onBegin` is called when that begins. */
+  readResponse(onBegin: () => void): void;
   /** Sets one header of the response, unless it is too late. */
   setHeader(name: string, value: string): void;
   /** Sets the headers that describe the limits, in place of earlier ones and of any that a provider sent. */

@@ -12,6 +12,7 @@ import {
 import { BodyLimitError, fields, textOf } from '@tokenweir/llm';
 import type { Adapter, FrameworkRequest } from './adapter.js';
 import { Admission } from './admission.js';
+import type { BodyReading } from './body/reading.js';
 import { type Description, describe, valueFor } from './caller.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
@@ -24,6 +25,8 @@ import {
   type RequestOptions,
   type RouteOptions,
 } from './options.js';
+import { PassiveBody } from './passive-body.js';
+import { BodyRefusedError, PendingBody } from './pending-body.js';
 import { Plan } from './plan.js';
 import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
 import { routeLike } from './route.js';
@@ -46,6 +49,7 @@ export class Gate<Request, Reply> {
   #plan!: Plan;
   #shadowPlan!: Plan;
   readonly #maxWait: number | undefined;
+  readonly #maxBodyBytes: number;
 
   static create<Request, Reply>(
     adapter: Adapter<Request, Reply>,
@@ -67,6 +71,7 @@ export class Gate<Request, Reply> {
     this.#routeLimits = routeLimits;
     this.#misuse = new MisuseWatch(this.#engine);
     this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
+    this.#maxBodyBytes = options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES;
     if (givesSecrets(options.key)) this.#engine.hashAllKeys();
     this.#makePlans();
   }
@@ -170,6 +175,9 @@ export class Gate<Request, Reply> {
       admission.cancel();
       if (error instanceof BodyLimitError) {
         refused = { refusal: this.#engine.refuseOutright({}, refusal('request_too_large', error.message)), meters: [] };
+      } else if (error instanceof BodyRefusedError) {
+        this.#engine.refuse(error.decision);
+        refused = error.decision;
       } else if (!exchange.isOver) {
         throw error;
       }
@@ -203,19 +211,37 @@ export class Gate<Request, Reply> {
         const result = decision ? engine.conclude(decision) : earlier;
         if (!(result instanceof MeteredLease)) return decision;
         admission.hold(result, options.headers ?? true);
-        if (plan.countsTokens) exchange.readResponse();
+        if (plan.countsTokens) admission.readResponse();
         this.#observe(request, admission, result, description);
         return undefined;
       };
       if (!needsRoom) return hold(undefined);
-      return andThen(plan.readsBody ? this.#inspect(request, admission, 'inspection') : undefined, (inspection) => {
+      const decideOn = (
+        inspection: Inspection | undefined,
+        abortable: { signal: AbortSignal },
+      ): MaybePromise<Refused> => {
         if (exchange.isOver) return undefined;
         const call = plan.callFor(description, inspection, earlier?.request.size, this.#maxWait);
         // Events name the model where a parser has left it in plain sight. No limit here depends on it.
         if (!inspection && !earlier) call.model ??= textOf(fields(this.adapter.body(request)).model);
-        if (earlier) return andThen(engine.widen(earlier, call, limits, admission), hold);
-        return andThen(engine.admit(call, limits, engine.maxWaitOf(call), admission), hold);
+        // A body that another limiter has had read is in memory all the same.
+        if (!inspection && admission.inspection) call.bytes = admission.inspection.bytes;
+        if (earlier) return andThen(engine.widen(earlier, call, limits, abortable), hold);
+        return andThen(engine.admit(call, limits, engine.maxWaitOf(call), abortable), hold);
+      };
+      if (!plan.readsBody) return decideOn(undefined, admission);
+
+      const body = new PendingBody(engine, admission, this.#maxBodyBytes, () => {
+        const call = plan.unreadCall(description, this.adapter.view(request).originalUrl, this.#maxWait);
+        return {
+          call,
+          limits,
+          maxWaitMs: earlier ? Math.min(earlier.request.maxWaitMs, this.#maxWait ?? Infinity) : engine.maxWaitOf(call),
+        };
       });
+      const inspection = this.#inspect(request, admission, 'inspection', body);
+      if (!(inspection instanceof Promise)) return decideOn(inspection, body);
+      return inspection.then((known) => decideOn(known, body)).finally(() => body.release());
     });
   }
 
@@ -225,7 +251,7 @@ export class Gate<Request, Reply> {
     const plan = this.#shadowPlan;
     const isHeard = engine.events.listeners.settle.length > 0;
     if (plan.limits.length === 0 && !isHeard) return;
-    if (plan.countsTokens || isHeard) admission.exchange.readResponse();
+    if (plan.countsTokens || isHeard) admission.readResponse();
     if (plan.readsLabels && this.#options.labels === undefined) this.#misuse.checkLabels(plan.limits);
 
     const tell = (inspection: Inspection | undefined): void => {
@@ -238,7 +264,9 @@ export class Gate<Request, Reply> {
       }
     };
     const wantsBody = !admission.inspection && (plan.readsBody || isHeard);
-    const inspection = wantsBody ? this.#inspect(request, admission, 'passiveInspection') : admission.inspection;
+    const inspection = wantsBody
+      ? this.#inspect(request, admission, 'passiveInspection', new PassiveBody(engine, admission, this.#maxBodyBytes))
+      : admission.inspection;
     if (inspection instanceof Promise) inspection.then(tell, () => tell(undefined));
     else tell(inspection);
   }
@@ -247,10 +275,11 @@ export class Gate<Request, Reply> {
     request: Request,
     admission: Admission,
     field: 'inspection' | 'passiveInspection',
+    reading: BodyReading,
   ): MaybePromise<Inspection> {
     if (admission[field]) return admission[field];
-    const { maxBodyBytes = DEFAULT_MAX_BODY_BYTES, countTokens } = this.#options;
-    return andThen(admission.exchange.readRequest(this.adapter.body(request), maxBodyBytes), (body) => {
+    const { countTokens } = this.#options;
+    return andThen(admission.exchange.readRequest(this.adapter.body(request), reading), (body) => {
       admission[field] = new Inspection(body, this.adapter.view(request).originalUrl, countTokens);
       return admission[field];
     });

@@ -7,6 +7,7 @@ import {
   type ResponseReader,
   type TokenCounter,
 } from '@tokenweir/llm';
+import { NO_BODY } from './body/content.js';
 import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
 import { routeLike } from './route.js';
@@ -20,8 +21,16 @@ export class Inspection {
   countsTokens = false;
   /** Whether the reply is sure to keep to the cap. An app with its own shapes may ignore one that a client has stated. */
   isCapBinding = false;
-  readonly #request: LlmRequest;
-  readonly #body: Body;
+  readonly isKnownFormat: boolean;
+  readonly isBackground: boolean;
+  readonly isBatch: boolean;
+  /** Only a provider's own API is sure to stream because the body says so. */
+  readonly asksForStream: boolean;
+  readonly #isForProvider: boolean;
+  readonly #hasNoBody: boolean;
+  readonly #model: string | undefined;
+  #request: LlmRequest;
+  #body: Body;
   readonly #url: string;
   readonly #counter: TokenCounter | undefined;
   #counted: { model: string | undefined; inputTokens: number; hints: Hints } | undefined;
@@ -31,28 +40,26 @@ export class Inspection {
     this.#body = body;
     this.#url = path;
     this.#counter = counter;
-    this.#request = new LlmRequest(body.content, path, body.upload);
+    const request = new LlmRequest(body.content, path, body.upload);
+    this.#request = request;
+    this.isKnownFormat = request.format !== undefined;
+    this.isBackground = request.isBackground;
+    this.isBatch = request.isBatch;
+    this.#isForProvider = request.isForProvider;
+    this.asksForStream = request.isForProvider && request.isStreamed;
+    this.#hasNoBody = body.bytes === 0 && body.content === undefined;
+    this.#model = request.model;
   }
 
-  get isKnownFormat(): boolean {
-    return this.#request.format !== undefined;
-  }
-
-  get isBackground(): boolean {
-    return this.#request.isBackground;
-  }
-
-  get isBatch(): boolean {
-    return this.#request.isBatch;
+  /** Lets go of the body, which a long stream would keep in memory. Only what settlement asks can be answered after this. */
+  dropBody(): void {
+    this.#request = new LlmRequest(undefined, this.#url);
+    this.#body = NO_BODY;
+    this.#counted = undefined;
   }
 
   get isReplay(): boolean {
     return this.#request.endpoint.isReplay;
-  }
-
-  /** Only a provider's own API is sure to stream because the body says so. */
-  get asksForStream(): boolean {
-    return this.#request.isForProvider && this.#request.isStreamed;
   }
 
   /** Names the route by its URL, which is all that is known of it before the router has run. */
@@ -60,14 +67,10 @@ export class Inspection {
 
   /** Whether the response can be taken for a provider's reply to this request. Any other API may mean something else by "usage". */
   isProvidersReply(reader: ResponseReader): boolean {
-    const {
-      isForProvider,
-      endpoint: { isReplay },
-    } = this.#request;
     // Text from an app's own route may be the model's words, and a client can have those spell out any usage.
-    if (!isForProvider && PROSE_TYPE.test(String(reader.header?.('content-type')))) return false;
+    if (!this.#isForProvider && PROSE_TYPE.test(String(reader.header?.('content-type')))) return false;
     // `EventSource` cannot send a body. A provider's stream is new output, unless it replays a stored response.
-    const isEventSource = this.bytes === 0 && this.#body.content === undefined && reader.isEventStream && !isReplay;
+    const isEventSource = this.#hasNoBody && reader.isEventStream && !this.isReplay;
     return this.isKnownFormat || isEventSource;
   }
 
@@ -114,9 +117,7 @@ export class Inspection {
     const counter = this.#counter;
     if (!this.countsTokens) return 0;
     try {
-      return reader.outputTokens(
-        counter && ((texts) => Math.max(counter(texts.join(''), this.#request.model), 0) || 0),
-      );
+      return reader.outputTokens(counter && ((texts) => Math.max(counter(texts.join(''), this.#model), 0) || 0));
     } catch {
       // There is no request left to fail. With no output seen, the caller falls back on its estimate.
       return 0;

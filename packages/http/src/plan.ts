@@ -1,6 +1,6 @@
 import type { Call } from '@tokenweir/core';
 import { type CallSize, countsUsage, type Engine, type Limit } from '@tokenweir/core/internal';
-import { BYTES_PER_TOKEN } from '@tokenweir/llm';
+import { BYTES_PER_TOKEN, endpointOf, NO_HINTS } from '@tokenweir/llm';
 import type { Description } from './caller.js';
 import { capIgnoredBy } from './cap.js';
 import type { Inspection } from './inspection.js';
@@ -20,6 +20,14 @@ export class Plan {
     this.countsTokens = limits.some(({ units }) => units.some(countsUsage));
     this.readsBody = limits.some(({ readsSize }) => readsSize);
     this.readsLabels = limits.some(({ labels }) => labels.length > 0);
+  }
+
+  /** What is known of a call whose body has not been read. */
+  unreadCall({ estimate, ...caller }: Description, url: string, maxWait: number | undefined): Call & CallSize {
+    const given = checkEstimate(estimate);
+    const { model, provider, isFree, isProviders } = endpointOf(url);
+    const hints = { ...NO_HINTS, isFree, isModelUnconfirmed: !isProviders && given?.model === undefined };
+    return { ...caller, model: given?.model ?? model, provider: given?.provider ?? provider, hints, maxWait };
   }
 
   /** `earlier` is the size that the request's lease has already, if it has one. */

@@ -2,7 +2,8 @@ import { Heap, shorten } from '@tokenweir/common';
 import { RANKS } from '../admission-request.js';
 import { Reach } from '../limits/by.js';
 import type { LimitEntry } from '../meters/entry.js';
-import { Flow, type Waiter } from './waiter.js';
+import { BufferedBodies, type BufferedBody } from './buffered-bodies.js';
+import { Flow, Waiter } from './waiter.js';
 
 /** The waiters of one key and priority. */
 export class KeyBacklog {
@@ -53,24 +54,54 @@ function flowIdOf(entries: readonly LimitEntry[]): string {
   return id;
 }
 
-/** All waiters by priority and key. It bounds their number and bytes, and chooses whom to shed. */
+/** All waiters by priority and key. It bounds their number, and their bytes together with those of buffered bodies. */
 export class Backlogs {
   size = 0;
   readonly sizeByRank: number[] = Array(RANKS).fill(0);
+  readonly maxBytes: number;
+  /** The bytes that are read only for shadow limits and listeners. No decision may depend on them. */
+  passiveBytes = 0;
   #bytes = 0;
+  readonly #bodies = new BufferedBodies();
+  /** By a waiter's signal: the function that aborts it. */
+  readonly #shedders = new WeakMap<AbortSignal, BufferedBody['onShed']>();
   readonly #maxSize: number;
-  readonly #maxBytes: number;
   readonly #byRankAndKey = Array.from({ length: RANKS }, () => new Map<string, KeyBacklog>());
   /** The lowest priority is first, and within it the largest backlog. It is built when shedding begins. */
   #shedOrder: Heap<KeyBacklog> | undefined;
 
   constructor(maxSize: number, maxBytes: number) {
     this.#maxSize = maxSize;
-    this.#maxBytes = maxBytes;
+    this.maxBytes = maxBytes;
   }
 
   get isOverfull(): boolean {
-    return this.size > this.#maxSize || this.#bytes > this.#maxBytes;
+    return this.size > this.#maxSize || this.#freeBytes < 0;
+  }
+
+  /** What is left for passive reading. */
+  get spareBytes(): number {
+    return this.#freeBytes - this.passiveBytes;
+  }
+
+  get #freeBytes(): number {
+    return this.maxBytes - this.#bytes - this.#bodies.bytes;
+  }
+
+  /** Lets a buffered body take the place of the waiter that has `signal`. `onShed` must abort that signal. */
+  allowShedding(signal: AbortSignal, onShed: BufferedBody['onShed']): void {
+    this.#shedders.set(signal, onShed);
+  }
+
+  /** Counts `body` as that many bytes, or removes it if there are 0. Others are shed to make room, or it is itself. */
+  resizeBody(body: BufferedBody, bytes: number): void {
+    this.#bodies.resize(body, bytes);
+    while (bytes > 0 && this.#freeBytes < 0) {
+      const victim = this.#victimOfBytes();
+      if (!victim) return;
+      if (victim instanceof Waiter) this.#shedders.get(victim.signal!)!(victim.request);
+      else this.#shedBody(victim);
+    }
   }
 
   /** Adds the waiter to its flow, and returns that. */
@@ -86,6 +117,12 @@ export class Backlogs {
     const flow = backlog.open(flowIdOf(entries));
     flow.push(waiter);
     this.#resize(backlog, 1, bytes);
+    // Waiters are left to the scheduler, which first tries to serve this one.
+    while (this.#freeBytes < 0) {
+      const victim = this.#victimOfBytes();
+      if (!victim || victim instanceof Waiter) break;
+      this.#shedBody(victim);
+    }
     return flow;
   }
 
@@ -117,6 +154,39 @@ export class Backlogs {
     return backlog.anyFlow?.last;
   }
 
+  /**
+   * While any body is buffered, the key with the most bytes gives way. A waiter never does so to a body of lower
+   * priority. But priority does not protect a body, since its client could keep it unfinished for as long as it liked.
+   */
+  #victimOfBytes(): BufferedBody | Waiter | undefined {
+    const buffered = this.#bodies.victim();
+    if (!buffered) return undefined;
+    const { rank } = buffered.body.request;
+    let victim: BufferedBody | Waiter = buffered.body;
+    let mostBytes = buffered.bytes + (this.#byRankAndKey[rank]!.get(buffered.key)?.bytes ?? 0);
+    for (const byKey of this.#byRankAndKey.slice(rank)) {
+      for (const backlog of byKey.values()) {
+        const waiter = backlog.bytes > mostBytes ? this.#newestSheddable(backlog) : undefined;
+        if (waiter) [victim, mostBytes] = [waiter, backlog.bytes];
+      }
+    }
+    return victim;
+  }
+
+  #newestSheddable({ flows }: KeyBacklog): Waiter | undefined {
+    for (const { last } of flows) {
+      for (let waiter = last; waiter; waiter = waiter.previous) {
+        if (waiter.request.bytes > 0 && waiter.signal && this.#shedders.has(waiter.signal)) return waiter;
+      }
+    }
+    return undefined;
+  }
+
+  #shedBody(body: BufferedBody): void {
+    this.#bodies.resize(body, 0);
+    body.onShed(body.request);
+  }
+
   #resize(backlog: KeyBacklog, waiters: number, bytes: number): void {
     this.size += waiters;
     this.sizeByRank[backlog.rank]! += waiters;
@@ -134,6 +204,6 @@ export class Backlogs {
 
   /** A backlog's size in waiters. Its bytes are converted by the ratio of the two bounds. */
   #load({ size, bytes }: KeyBacklog): number {
-    return size + (bytes / this.#maxBytes) * Math.min(this.#maxSize, Number.MAX_SAFE_INTEGER);
+    return size + (bytes / this.maxBytes) * Math.min(this.#maxSize, Number.MAX_SAFE_INTEGER);
   }
 }

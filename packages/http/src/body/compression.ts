@@ -1,12 +1,7 @@
 import type { Transform } from 'node:stream';
 import zlib from 'node:zlib';
-
-/** A copy of a body, or of its beginning. */
-export interface Peeked {
-  readonly bytes: Buffer;
-  /** False if reading stopped at the cap, or the client left. */
-  readonly isWhole: boolean;
-}
+import type { Peeked } from './copy.js';
+import type { BodyReading } from './reading.js';
 
 const DECODERS = new Map<string, (() => Transform) | undefined>([
   ['gzip', zlib.createUnzip],
@@ -50,14 +45,21 @@ export class Decompressor {
     if (this.#stream.writable) this.#stream.end();
     return this.#closed;
   }
+
+  destroy(): void {
+    this.#stream.destroy();
+  }
 }
 
-/** Up to about `maxBytes` of a compressed body, or `undefined` if it is not compressed. */
-export async function decompress(bytes: Buffer, encoding: unknown, maxBytes: number): Promise<Peeked | undefined> {
-  const chunks: Buffer[] = [];
-  const decompressor = Decompressor.for(encoding, maxBytes, (chunk) => chunks.push(chunk));
-  decompressor?.write(bytes);
-  await decompressor?.end();
-  const plain = Buffer.concat(chunks);
-  return plain.length === 0 ? undefined : { bytes: plain, isWhole: Math.max(bytes.length, plain.length) <= maxBytes };
+/** As much of a compressed body as `reading` allows, or `undefined` if it is not compressed. */
+export async function decompress(bytes: Buffer, encoding: unknown, reading: BodyReading): Promise<Peeked | undefined> {
+  if (encoding === undefined) return undefined;
+  const plain = await reading.copy((copy) => {
+    const decompressor = Decompressor.for(encoding, reading.maxBytes, (chunk) => copy.write(chunk));
+    if (!decompressor) return copy.end(true);
+    copy.onClose = () => decompressor.destroy();
+    decompressor.write(bytes);
+    decompressor.end().then(() => copy.end(bytes.length <= reading.maxBytes));
+  });
+  return plain.bytes.length === 0 ? undefined : plain;
 }

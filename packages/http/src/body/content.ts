@@ -4,8 +4,10 @@ import { isUtf8 } from 'node:buffer';
 import { loadIconv } from '@tokenweir/lazy';
 import { BodyLimitError, BYTES_PER_TOKEN, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { Body } from '../exchange.js';
-import { decompress, type Peeked } from './compression.js';
+import { decompress } from './compression.js';
+import type { Peeked } from './copy.js';
 import { readForm } from './form.js';
+import type { BodyReading } from './reading.js';
 
 /** What a request's headers say of its body. */
 export interface BodyHeaders {
@@ -77,12 +79,12 @@ async function fromForm(contentType: string, bytes: Buffer, length: number): Pro
 export async function fromPeeked(
   { type, encoding, length }: BodyHeaders,
   peeked: Peeked,
-  maxBytes: number,
+  reading: BodyReading,
 ): Promise<Body> {
-  const { bytes, isWhole } = (await decompress(peeked.bytes, encoding, maxBytes)) ?? peeked;
+  const { bytes, isWhole } = (await decompress(peeked.bytes, encoding, reading)) ?? peeked;
   // Part of a JSON body may not show its model or its cap. Other bodies, such as uploads, are judged by their size.
   if (!isWhole && STARTS_AS_JSON.test(bytes.toString('utf8', 0, 1024).trimStart() || '{')) {
-    throw new BodyLimitError(`The request body is larger than ${maxBytes} bytes.`);
+    throw new BodyLimitError(`The request body is larger than ${reading.maxBytes} bytes.`);
   }
   return (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
 }

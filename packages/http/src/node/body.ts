@@ -1,7 +1,8 @@
 import { Stream } from 'node:stream';
-import type { MaybePromise } from '@tokenweir/common';
+import { andThen, type MaybePromise } from '@tokenweir/common';
 import { isObject } from '@tokenweir/llm';
 import { binaryTokens, fromBytes, fromPeeked, fromText, isForm, NO_BODY, unreadBody } from '../body/content.js';
+import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
 import { peek } from './peek.js';
 import type { RawRequest } from './raw.js';
@@ -13,7 +14,7 @@ function hasBody(request: RawRequest): boolean {
 }
 
 /** The body that a parser left as `parsed`, or else a copy of the one still to be read. */
-export function bodyOf(request: RawRequest, parsed: unknown, maxBytes: number): MaybePromise<Body> {
+export function bodyOf(request: RawRequest, parsed: unknown, reading: BodyReading): MaybePromise<Body> {
   const length = Number(request.headers['content-length']) || 0;
   const type = request.headers['content-type'] ?? '';
   if (typeof parsed === 'string') return fromText(parsed, Math.max(length, parsed.length));
@@ -32,7 +33,8 @@ export function bodyOf(request: RawRequest, parsed: unknown, maxBytes: number): 
   if (!hasBody(request)) return NO_BODY;
   const headers = { type, length, encoding: request.headers['content-encoding'] };
   if (request.readableDidRead || request.readableEnded) return unreadBody(headers);
-  return peek(request, maxBytes).then((peeked) => fromPeeked(headers, peeked, maxBytes));
+  const peeked = andThen(reading.expect(length), () => reading.copy((copy) => peek(request, copy)));
+  return andThen(peeked, (copy) => fromPeeked(headers, copy, reading));
 }
 
 function isEmpty(value: unknown): boolean {

@@ -4,9 +4,11 @@ import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 import { BodyReader } from '../body/body-reader.js';
+import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { PROVIDER_HEADERS } from '../headers.js';
 import { bodyOf } from './body.js';
+import { discard } from './peek.js';
 import type { RawRequest, RawResponse } from './raw.js';
 import { type BodyObserver, tapBody, tapHead } from './tap.js';
 
@@ -26,7 +28,9 @@ export class NodeExchange implements Exchange, BodyObserver {
   #controller: AbortController | undefined;
   #body: BodyReader | undefined;
   #isTapped = false;
-  #readsBody = false;
+  #hasPeeked = false;
+  /** It is set if the response's body is to be read. */
+  #onBegin: (() => void) | undefined;
   #hasLeft: boolean;
   #isClosed = false;
   #isHandlerDone = false;
@@ -79,8 +83,14 @@ export class NodeExchange implements Exchange, BodyObserver {
     return andThen(this.#body?.read(), (reader) => ({ status, wasCut: true, reader, at }));
   }
 
-  readRequest(parsed: unknown, maxBytes: number): MaybePromise<Body> {
-    return bodyOf(this.#request, parsed, maxBytes);
+  readRequest(parsed: unknown, reading: BodyReading): MaybePromise<Body> {
+    const body = bodyOf(this.#request, parsed, reading);
+    if (body instanceof Promise) {
+      this.#hasPeeked = true;
+      // An HTTP/2 response does not close until its request has been read, so its end has to be watched for.
+      this.#tap();
+    }
+    return body;
   }
 
   noteChangedBody(body: unknown): void {
@@ -104,13 +114,14 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#isHeadTapped = true;
   }
 
-  readResponse(): void {
-    this.#readsBody = true;
+  readResponse(onBegin: () => void): void {
+    this.#onBegin = onBegin;
     this.#tap();
   }
 
   onChunk(chunk: Chunk): void {
-    if (!this.#readsBody) return;
+    if (!this.#onBegin) return;
+    if (!this.#body) this.#onBegin();
     this.#body ??= new BodyReader(
       (name) => this.#header(name),
       () => this.#clock.now(),
@@ -120,6 +131,7 @@ export class NodeExchange implements Exchange, BodyObserver {
 
   onEnd(): void {
     this.#isHandlerDone = true;
+    if (this.#hasPeeked) discard(this.#request);
     if (this.#hasLeft) this.#conclude();
   }
 

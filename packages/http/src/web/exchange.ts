@@ -4,9 +4,10 @@ import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 import type { FrameworkRequest } from '../adapter.js';
 import { BodyReader } from '../body/body-reader.js';
+import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { PROVIDER_HEADERS } from '../headers.js';
-import { bodyOf, type RequestSource, viewOf, withJson } from './request.js';
+import { bodyOf, discard, type RequestSource, viewOf, withJson } from './request.js';
 import { type StreamObserver, StreamTap } from './tap.js';
 
 /** The status by which nginx and others log a request whose client has left. */
@@ -33,7 +34,9 @@ export class WebExchange implements Exchange, StreamObserver {
   #onEnding!: (ending: Ending) => void;
   #controller: AbortController | undefined;
   #isReadingRequest = false;
-  #readsBody = false;
+  #hasPeeked = false;
+  /** It is set if the response's body is to be read. */
+  #onBegin: (() => void) | undefined;
   #body: BodyReader | undefined;
   #tap: StreamTap | undefined;
   #hasResponded = false;
@@ -93,9 +96,12 @@ export class WebExchange implements Exchange, StreamObserver {
     return andThen(this.#body?.read(), (reader) => ({ status: this.#status, wasCut: true, reader, at }));
   }
 
-  readRequest(_parsed: unknown, maxBytes: number): MaybePromise<Body> {
+  readRequest(_parsed: unknown, reading: BodyReading): MaybePromise<Body> {
     this.#isReadingRequest = true;
-    return andThen(bodyOf(this.source, maxBytes), (body) => {
+    const onPeek = (): void => {
+      this.#hasPeeked = true;
+    };
+    return andThen(bodyOf(this.source, reading, onPeek), (body) => {
       this.#isReadingRequest = false;
       return body;
     });
@@ -106,8 +112,8 @@ export class WebExchange implements Exchange, StreamObserver {
     exchanges.set(this.source.request, this);
   }
 
-  readResponse(): void {
-    this.#readsBody = true;
+  readResponse(onBegin: () => void): void {
+    this.#onBegin = onBegin;
   }
 
   setHeader(name: string, value: string): void {
@@ -127,11 +133,13 @@ export class WebExchange implements Exchange, StreamObserver {
     if (this.#isReadingRequest) await nextTurn();
     const { status, statusText, body } = response;
     this.#hasResponded = true;
+    if (this.refusal && this.#hasPeeked) discard(this.source.request).catch(() => {});
     // A status that comes after the client left says nothing of what the provider did.
     if (!this.#hasLeft) this.#status = status;
     // The headers of a response from `fetch` cannot be changed.
     const headers = this.#withOwnHeaders(new Headers(response.headers));
-    if (body && this.#readsBody)
+    this.#onBegin?.();
+    if (body && this.#onBegin)
       this.#body = new BodyReader(
         (name) => headers.get(name) ?? undefined,
         () => this.#clock.now(),

@@ -1,11 +1,15 @@
 /** Reads and changes a `Request` of the Fetch standard. */
 
-import type { MaybePromise } from '@tokenweir/common';
+import { andThen, type MaybePromise } from '@tokenweir/common';
 import { isObject, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { FrameworkRequest } from '../adapter.js';
-import type { Peeked } from '../body/compression.js';
 import { fromPeeked, NO_BODY, unreadBody } from '../body/content.js';
+import type { BodyCopy, Peeked } from '../body/copy.js';
+import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
+
+/** A refused body that goes on for longer than this is cancelled, which may close its connection. */
+const MAX_DISCARDED_BYTES = 128 * 1024 * 1024;
 
 export interface KeptBody {
   readonly bytes: ArrayBuffer;
@@ -32,19 +36,29 @@ export function viewOf({ request, peerAddress }: RequestSource): FrameworkReques
   return { ip: peerAddress, headers: Object.fromEntries(headers), originalUrl };
 }
 
-/** Reads a copy of the body, until it ends or is longer than `maxBytes`. */
-async function peek(request: Request, maxBytes: number): Promise<Peeked> {
+/** Writes a request's body to `copy` as it arrives, without consuming it. */
+function peek(request: Request, copy: BodyCopy): void {
   const reader = request.clone().body!.getReader();
-  const chunks: Uint8Array[] = [];
-  for (let length = 0; length <= maxBytes; ) {
-    const { done, value } = await reader.read();
-    if (done) return { bytes: Buffer.concat(chunks), isWhole: true };
-    chunks.push(value);
-    length += value.length;
+  // Cancelling a clone resolves only once the original is cancelled too.
+  copy.onClose = () => reader.cancel().catch(() => {});
+  async function read(): Promise<void> {
+    while (copy.isOpen) {
+      const { done, value } = await reader.read();
+      if (done) copy.end(true);
+      else copy.write(value);
+    }
   }
-  // Cancelling a copy resolves only once the original is cancelled too.
-  reader.cancel().catch(() => {});
-  return { bytes: Buffer.concat(chunks), isWhole: false };
+  read().catch((error) => copy.fail(error));
+}
+
+/** Throws away a body that nobody has begun to read. Cancelling it could close the connection before the response has gone. */
+export async function discard({ body, bodyUsed }: Request): Promise<void> {
+  if (!body || bodyUsed || body.locked) return;
+  let length = 0;
+  for await (const chunk of body) {
+    length += chunk.length;
+    if (length > MAX_DISCARDED_BYTES) return;
+  }
 }
 
 /** Parsed JSON can be changed, since the handler can be given a new request with it. */
@@ -53,7 +67,8 @@ function asShared(body: Body): Body {
   return isJson ? { ...body, isShared: true } : body;
 }
 
-export function bodyOf(source: RequestSource, maxBytes: number): MaybePromise<Body> {
+/** `onPeek` is called if the body has to be taken from the request's own stream. */
+export function bodyOf(source: RequestSource, reading: BodyReading, onPeek: () => void): MaybePromise<Body> {
   const { request } = source;
   const headers = {
     type: request.headers.get('content-type') ?? '',
@@ -61,13 +76,18 @@ export function bodyOf(source: RequestSource, maxBytes: number): MaybePromise<Bo
     length: Number(request.headers.get('content-length')) || 0,
   };
   async function read(peeked: Peeked, type = headers.type): Promise<Body> {
-    const body = await fromPeeked({ ...headers, type }, peeked, maxBytes);
+    const body = await fromPeeked({ ...headers, type }, peeked, reading);
     return source.isBodyCopied?.() ? body : asShared(body);
   }
   const kept = source.keptBody?.();
   if (kept) return kept.then(({ bytes, type }) => read({ bytes: Buffer.from(bytes), isWhole: true }, type));
-  if (!request.body) return NO_BODY;
-  return request.bodyUsed || request.body.locked ? unreadBody(headers) : peek(request, maxBytes).then(read);
+  // Some servers start to buffer a body as soon as it is looked at.
+  return andThen(reading.expect(headers.length), () => {
+    if (!request.body) return NO_BODY;
+    if (request.bodyUsed || request.body.locked) return unreadBody(headers);
+    onPeek();
+    return reading.copy((copy) => peek(request, copy)).then(read);
+  });
 }
 
 /** The same request with another body. It keeps its class, which may be one with more to it, such as `NextRequest`. */
