@@ -77,6 +77,25 @@ test.each([
   expect(Math.abs(readInPieces(text, []).outputTokens() / exact - 1)).toBeLessThan(0.01);
 });
 
+const japanese = '日本語の文章です。'.repeat(20);
+const estimateOf = (texts) => readInPieces(texts.map((text) => chatChunk(text)).join(''), []).outputTokens();
+
+test.each([
+  ['English', ' hello world'.repeat(15)],
+  ['empty events', ''],
+])('no period misleads the estimate of a stream that mixes Japanese with %s', (_name, other) => {
+  const [ofJapanese, ofOther] = [japanese, other].map((text) => estimateOf([text]));
+  for (const length of [100, 300, 3000]) {
+    for (const period of [2, 3, 4, 8]) {
+      for (let phase = 0; phase < period; phase++) {
+        const texts = Array.from({ length }, (_, index) => (index % period === phase ? japanese : other));
+        const exact = texts.reduce((sum, text) => sum + (text === japanese ? ofJapanese : ofOther), 0);
+        expect(Math.abs(estimateOf(texts) / exact - 1)).toBeLessThan(0.3);
+      }
+    }
+  }
+});
+
 const grounded = (modelVersion) => ({
   modelVersion,
   candidates: [{ groundingMetadata: { webSearchQueries: ['a', 'b'] } }],

@@ -4,7 +4,7 @@ import { NEWEST } from '../models.js';
 import { Tally } from '../tally.js';
 import { copyOf } from './event-parser.js';
 import { EventTemplate } from './event-template.js';
-import { BYTES_PER_TOKEN, type CountTexts, TextSample } from './text-sample.js';
+import { BYTES_PER_TOKEN, type CountTexts, isSampled, TextSample } from './text-sample.js';
 
 /** A longer document is not sampled, as it would stand for others that are nothing like it. */
 const MAX_SAMPLED_LENGTH = 16 * 1024;
@@ -61,7 +61,7 @@ export class OutputSample {
       this.#sample ??= new TextSample();
       if (this.#only !== undefined) this.#take(this.#only, this.#sample);
       this.#only = undefined;
-      if (this.#seen % this.#sample.stride === 0) this.#take(json, this.#sample);
+      if (isSampled(this.#seen - 1, this.#sample.stride)) this.#take(json, this.#sample);
       if (this.#seen === this.#seenBeforeLong + CLOSING_DOCUMENTS + 1) this.#long = this.#longOutput();
     }
   }
