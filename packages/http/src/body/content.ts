@@ -24,6 +24,14 @@ const BINARY_BYTES_PER_TOKEN = 500;
 /** This is assumed for a body that something else consumed, if the client did not state its length. */
 const UNKNOWN_BODY_TOKENS = 1000;
 
+/** What bytes that are not UTF-8 decode to. */
+const REPLACEMENT = 0xfffd;
+/** Text in Latin-1 has fewer bytes than this that are not UTF-8, and random bytes have more. */
+const MAX_INVALID_SHARE = 0.3;
+/** Text in UTF-32 is up to three quarters NUL. */
+const MAX_NUL_SHARE = 0.8;
+
+const TEXT_TYPE = /^text\/|^application\/[^;]*(?:json|urlencoded)/i;
 const STARTS_AS_JSON = /^\s*[{[]/;
 /** A field's name can be written with escapes. */
 const MAY_NAME_MODEL = /model|\\u/;
@@ -35,6 +43,13 @@ export function fromText(text: string, bytes: number): Body {
   return { content, uncountedTokens: 0, bytes };
 }
 
+/** Whether more than `share` of the text is the character `code`. */
+function isRichIn(text: string, code: number, share: number): boolean {
+  let allowed = text.length * share;
+  for (let index = 0; index < text.length && allowed >= 0; index++) if (text.charCodeAt(index) === code) allowed--;
+  return allowed < 0;
+}
+
 /** Gives the bytes as text, or `undefined` if they are not text. */
 function decode(bytes: Buffer, contentType = ''): string | undefined {
   const hasNul = bytes.includes(0);
@@ -42,7 +57,12 @@ function decode(bytes: Buffer, contentType = ''): string | undefined {
   if (isValid && !hasNul) return bytes.toString();
   const charset = /charset="?([\w-]+)/i.exec(contentType)?.[1];
   if (charset && loadIconv().encodingExists(charset)) return loadIconv().decode(bytes, charset);
-  return hasNul && !isValid ? undefined : bytes.toString();
+  if (hasNul && !isValid) return undefined;
+  const text = bytes.toString();
+  // A lenient parser reads these whatever bytes they hold.
+  if (TEXT_TYPE.test(contentType) || STARTS_AS_JSON.test(text)) return text;
+  const isBinary = hasNul ? isRichIn(text, 0, MAX_NUL_SHARE) : isRichIn(text, REPLACEMENT, MAX_INVALID_SHARE);
+  return isBinary ? undefined : text;
 }
 
 export const binaryTokens = (bytes: number): number => Math.ceil(bytes / BINARY_BYTES_PER_TOKEN);
@@ -75,6 +95,11 @@ async function fromForm(contentType: string, bytes: Buffer, length: number): Pro
   };
 }
 
+function mayBeJson(bytes: Buffer, contentType: string): boolean {
+  const beginning = decode(bytes.subarray(0, 1024), contentType);
+  return beginning !== undefined && STARTS_AS_JSON.test(beginning.trimStart() || '{');
+}
+
 /** A body from a copy of its bytes, which may be compressed. */
 export async function fromPeeked(
   { type, encoding, length }: BodyHeaders,
@@ -83,7 +108,7 @@ export async function fromPeeked(
 ): Promise<Body> {
   const { bytes, isWhole } = (await decompress(peeked.bytes, encoding, reading)) ?? peeked;
   // Part of a JSON body may not show its model or its cap. Other bodies, such as uploads, are judged by their size.
-  if (!isWhole && STARTS_AS_JSON.test(bytes.toString('utf8', 0, 1024).trimStart() || '{')) {
+  if (!isWhole && mayBeJson(bytes, type)) {
     throw new BodyLimitError(`The request body is larger than ${reading.maxBytes} bytes.`);
   }
   return (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
