@@ -2,6 +2,8 @@ import http from 'node:http';
 import http2 from 'node:http2';
 import { PassThrough } from 'node:stream';
 import { setTimeout as pause } from 'node:timers/promises';
+import v8 from 'node:v8';
+import vm from 'node:vm';
 import zlib from 'node:zlib';
 import { memoryStore } from 'tokenweir';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
@@ -12,6 +14,9 @@ import { latch, serve, until } from '../support/serve.js';
 
 const KB = 1000;
 const MB = 1000 * KB;
+v8.setFlagsFromString('--expose-gc');
+const gc = vm.runInNewContext('gc');
+
 const key = ({ headers }) => headers.tenant ?? 'a';
 const tokens = { tokens: 1e9 };
 const audio = (bytes) => Buffer.alloc(bytes, Buffer.of(0, 0xff));
@@ -25,6 +30,21 @@ function upload(app, bytes, init) {
   const sending = { code: undefined, finish: () => body.end(), ...app.start(body, init) };
   sending.ended = sending.whole().then((response) => (sending.code = codeOf(response)));
   return sending;
+}
+
+/** Sends a chunked body, whose chunks have the given sizes in turn. */
+function inChunks(app, bytes, sizes) {
+  const request = http.request(`${app.url}/v1/chat/completions`, {
+    method: 'POST',
+    headers: { 'content-type': 'application/json' },
+  });
+  for (let start = 0, index = 0; start < bytes.length; start += sizes[index++ % sizes.length]) {
+    request.write(bytes.subarray(start, start + sizes[index % sizes.length]));
+  }
+  request.end();
+  return new Promise((resolve, reject) =>
+    request.on('error', reject).on('response', (response) => resolve(response.resume().statusCode)),
+  );
 }
 
 const refusedOf = (uploads) => uploads.filter(({ code }) => code !== undefined);
@@ -88,6 +108,56 @@ describe.each(frameworks)('$name', (framework) => {
     expect([asked(), (await app.left('a'))[0], app.limiter.stats().admitted]).toEqual([4, 6, 3]);
   });
 
+  test('a body that has been read outlasts garbage collection while its request waits', async () => {
+    const hold = latch();
+    const handler = () => hold.opened.then(() => ({ body: chatReply(1, 1) }));
+    const app = await start({ limits: [{ ...tokens, concurrency: 1 }] }, { handler });
+    const responses = [app.post(), app.post()];
+    await until(() => app.limiter.stats().queued === 1);
+    for (let round = 0; round < 3; round++) await pause(10).then(() => gc());
+    hold.open();
+    expect((await Promise.all(responses)).map(({ status }) => status)).toEqual([200, 200]);
+    expect(app.seen.map(({ body }) => body)).toEqual([chatRequest(), chatRequest()]);
+  });
+
+  test.each([
+    ['JSON', `{"model":"gpt-4.1","input":"${words(40_000)}`],
+    ['audio', audio(200 * KB)],
+  ])('an upload of %s that its client abandons is neither refused nor admitted', async (_name, beginning) => {
+    const app = await start({ limits: [tokens] });
+    const body = new PassThrough();
+    body.write(beginning);
+    const sending = app.start(body, { headers: { 'content-length': 900 * KB } });
+    await pause(50);
+    sending.leave();
+    await pause(50);
+    expect([app.limiter.stats(), app.seen]).toMatchObject([{ refused: 0, admitted: 0 }, []]);
+  });
+
+  test.each([
+    ['has no NUL', Buffer.alloc(500 * KB, 0xc8), 'application/octet-stream', 1000],
+    ['is all NUL', Buffer.alloc(500 * KB), 'audio/pcm', 1000],
+    ['begins with a brace', Buffer.concat([Buffer.from('{'), audio(500 * KB - 1)]), 'audio/mpeg', 1000],
+  ])('binary data that %s is judged by its size, read whole or not', async (_name, bytes, type, expected) => {
+    for (const maxBodyBytes of [100 * KB, MB]) {
+      const app = await start({ limits: [tokens], maxBodyBytes });
+      const admitted = collect(app.limiter, 'admit');
+      await app.post(bytes, as('a', { 'content-type': type }));
+      expect(admitted).toMatchObject([{ inputTokens: expected }]);
+    }
+  });
+
+  test.each([
+    ['text in Latin-1', Buffer.from('déjà vu '.repeat(1000), 'latin1'), 'application/octet-stream'],
+    ['what is labelled as text', Buffer.alloc(8000, 0xc8), 'text/plain'],
+    ['JSON', Buffer.from(JSON.stringify(chatRequest('È'.repeat(8000))), 'latin1'), 'application/octet-stream'],
+  ])('%s is counted as text, though it is not UTF-8', async (_name, bytes, type) => {
+    const app = await start({ limits: [tokens] });
+    const admitted = collect(app.limiter, 'admit');
+    await app.post(bytes, as('a', { 'content-type': type }));
+    expect(admitted[0].inputTokens).toBeGreaterThan(500);
+  });
+
   describe('maxQueueBytes', () => {
     const options = { limits: [tokens], maxQueueBytes: MB };
 
@@ -101,6 +171,18 @@ describe.each(frameworks)('$name', (framework) => {
       expect(codeOf(await app.post(audio(450 * KB), as('b')))).toBe(200);
       expect(new Set(refusedOf(uploads).map(({ code }) => code))).toEqual(new Set(['503 queue_full']));
     });
+
+    test.each([[[32]], [[1, 2, 300]], [[255]], [[1, 5000]]])(
+      'fits a body of its size in chunks of %j',
+      async (sizes) => {
+        const sent = chatRequest(Array.from({ length: 15_000 }, (_, index) => index).join(' '));
+        const bytes = Buffer.from(JSON.stringify(sent));
+        const app = await start({ ...options, maxQueueBytes: bytes.length });
+        const admitted = collect(app.limiter, 'admit');
+        expect(await inChunks(app, bytes, sizes)).toBe(200);
+        expect([app.seen[0].body, admitted[0].model]).toEqual([sent, sent.model]);
+      },
+    );
 
     test('does not count a length that is only stated', async () => {
       const app = await start(options);

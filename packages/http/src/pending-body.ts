@@ -35,13 +35,14 @@ export interface UnreadCall {
 
 /** A body that a decision waits for. It counts against `maxQueueBytes` until its request is decided or is a waiter. */
 export class PendingBody extends BodyReading {
+  protected override readonly isAwaited = true;
   readonly #engine: Engine;
   readonly #admission: Admission;
   /** It is called only for a body that is large enough to count. */
   readonly #describe: () => UnreadCall;
   #buffered: BufferedBody | undefined;
   #isChecked = false;
-  #controller: AbortController | undefined;
+  #waiting: AbortController | undefined;
 
   constructor(engine: Engine, admission: Admission, maxBodyBytes: number, describe: () => UnreadCall) {
     super(maxBodyBytes, engine.scheduler.backlogs.maxBytes);
@@ -50,19 +51,10 @@ export class PendingBody extends BodyReading {
     this.#describe = describe;
   }
 
-  /**
-   * Aborts when the client leaves or the request is shed. The scheduler reads it only if the request has to wait, and
-   * counts the bytes as the waiter's from then on.
-   */
+  /** Aborts when the client leaves or the request is shed. It is made on demand, as only a waiter needs one. */
   get signal(): AbortSignal {
-    this.release();
-    const left = this.#admission.signal;
-    const controller = this.#controller ?? new AbortController();
-    this.#controller = controller;
-    if (left.aborted) return left;
-    left.addEventListener('abort', () => controller.abort(left.reason));
-    this.#engine.scheduler.backlogs.allowShedding(controller.signal, (request) => this.#shed(request));
-    return controller.signal;
+    this.#waiting ??= this.#startWaiting();
+    return this.#waiting.signal;
   }
 
   override expect(length: number): MaybePromise<void> {
@@ -71,8 +63,8 @@ export class PendingBody extends BodyReading {
 
   override stop(reason: Error): void {
     super.stop(reason);
-    this.#controller ??= new AbortController();
-    this.#controller.abort(reason);
+    this.#waiting ??= new AbortController();
+    this.#waiting.abort(reason);
   }
 
   protected count(bytes: number): void {
@@ -89,6 +81,17 @@ export class PendingBody extends BodyReading {
       if (!this.#buffered) this.bytes = 0;
       this.stop(error as Error);
     }
+  }
+
+  /** Hands the body over to the queue, which counts its bytes as the waiter's from then on. */
+  #startWaiting(): AbortController {
+    const controller = new AbortController();
+    const left = this.#admission.signal;
+    if (left.aborted) controller.abort(left.reason);
+    else left.addEventListener('abort', () => controller.abort(left.reason));
+    this.#engine.scheduler.backlogs.allowShedding(controller.signal, (request) => this.#shed(request));
+    this.release();
+    return controller;
   }
 
   /** Stops the reading if the request is sure to be refused. */

@@ -8,6 +8,8 @@ const UNCOUNTED_BYTES = 64 * 1024;
 export abstract class BodyReading {
   /** How much of the body is read. A longer one could never fit in the queue's memory. */
   readonly maxBytes: number;
+  /** Whether the handler waits for the reading. Only then may chunks be held back from the request's own stream. */
+  protected readonly isAwaited: boolean = false;
   /** The bytes that have been counted. */
   protected bytes = 0;
   #copy: BodyCopy | undefined;
@@ -23,9 +25,10 @@ export abstract class BodyReading {
   /** Gives the copy that `source` writes. A compressed body has two copies, and counts as the larger. */
   copy(source: (copy: BodyCopy) => void): Promise<Peeked> {
     this.throwIfStopped();
-    this.#copy = new BodyCopy(this.maxBytes, (bytes) => {
+    const onGrowth = (bytes: number): void => {
       if (bytes > Math.max(this.bytes, UNCOUNTED_BYTES)) this.count(bytes);
-    });
+    };
+    this.#copy = new BodyCopy(this.maxBytes, onGrowth, this.isAwaited);
     return this.#copy.fill(source);
   }
 
