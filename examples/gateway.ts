@@ -1,5 +1,4 @@
 // A gateway that shares one provider account fairly among tenants.
-import { pipeline } from 'node:stream/promises';
 import express from 'express';
 import { createLimiter, memoryStore } from 'tokenweir';
 import { keys, rateLimit } from 'tokenweir/express';
@@ -25,7 +24,6 @@ export const gateway = express();
 const isLocal = (req: express.Request): boolean => ['127.0.0.1', 'localhost'].includes(req.hostname);
 gateway.get('/dashboard', dashboard(limiter, { authorize: isLocal }));
 
-gateway.use(express.json({ limit: '10mb' }));
 // A real gateway takes the tenant from its authentication, not from a header that anyone can set.
 gateway.use(
   '/v1',
@@ -35,16 +33,5 @@ gateway.use(
     fallback: 'ip',
     priority: (req) => (req.get('x-tenant') === 'support' ? 'high' : 'normal'),
   }),
+  upstream.proxy(),
 );
-
-gateway.post(['/v1/chat/completions', '/v1/responses', '/v1/embeddings'], async (req, res) => {
-  const answer = await upstream.fetchFor(req.tokenweir)(provider.baseURL + req.url.slice('/v1'.length), {
-    method: 'POST',
-    headers: { 'content-type': 'application/json' },
-    body: JSON.stringify(req.body),
-    signal: req.tokenweir.signal,
-  });
-  res.status(answer.status).type(answer.headers.get('content-type') ?? 'json');
-  for (const [name, value] of answer.headers) if (/retry/.test(name)) res.set(name, value);
-  await pipeline(answer.body ?? [], res);
-});

@@ -1,7 +1,7 @@
 export { asBuffer } from './bytes.js';
 export { processWide, sharedSymbol, shareInstances } from './copies.js';
 export { Heap, type HeapItem } from './heap.js';
-export { andThen, deferred, type MaybePromise } from './maybe-promise.js';
+export { andThen, type Deferred, deferred, type MaybePromise } from './maybe-promise.js';
 export { digestOf, isDigest, shorten } from './shorten.js';
 export {
   checkFields,

@@ -63,6 +63,8 @@ export class AdmissionRequest {
   usualReplyTokens: number;
   /** What it needs of each real limit that covers it. Shadow limits are tried after admission. */
   entries: readonly LimitEntry[];
+  /** Whether it is a further call of an open lease. Those carry on while the limiter drains. */
+  isUnderLease = false;
   /** Whether it was admitted before, and a route has had it queue again. */
   isRepeat = false;
   /** It is there only if a budget covers the call. */

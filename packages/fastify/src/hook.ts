@@ -38,6 +38,9 @@ const adapter: http.Adapter<FastifyRequest, FastifyReply> = {
   },
   sendJson: (reply, json) => reply.type('application/json; charset=utf-8').send(json),
   abandon: (reply) => reply.hijack(),
+  takeOver(reply) {
+    for (const [name, value] of Object.entries(reply.hijack().getHeaders())) reply.raw.setHeader(name, value!);
+  },
   findIn(args) {
     const reply = args.find((arg) => typeof (arg as FastifyReply | undefined)?.hijack === 'function');
     return reply ? [(reply as FastifyReply).request, reply as FastifyReply] : undefined;

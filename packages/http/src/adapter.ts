@@ -37,6 +37,8 @@ export interface Adapter<Request, Reply> {
   sendJson(reply: Reply, json: string): void;
   /** Keeps the framework from carrying on with a request whose client has left. */
   abandon?(reply: Reply): void;
+  /** Has the framework leave the response to the exchange, with the headers that have been set so far. */
+  takeOver?(reply: Reply): void;
   /** Finds the request and its reply among the arguments of a decorated method. */
   findIn?(args: readonly unknown[]): readonly [Request, Reply] | undefined;
   /** What a handler returns when its reply has been seen to. */

@@ -1,15 +1,28 @@
 import { andThen, type MaybePromise, sharedSymbol, shareInstances } from '@tokenweir/common';
-import type { Clock, NextCall, UsageReport } from '@tokenweir/core';
-import { bindTo, type MeteredLease, notePoll, readReport } from '@tokenweir/core/internal';
-import type { RequestLease } from './adapter.js';
+import type { Clock, NextCall, Refusal, UsageReport } from '@tokenweir/core';
+import { bindTo, FAILED, type MeteredLease, notePoll, readReport } from '@tokenweir/core/internal';
+import type { TokenCounter } from '@tokenweir/llm';
+import type { Adapter, RequestLease } from './adapter.js';
 import type { BodyReading } from './body/reading.js';
 import { checkCap, outputOf } from './cap.js';
 import type { Ending, Exchange } from './exchange.js';
 import { CAP_HEADER, type HeaderStyle, limitHeaders } from './headers.js';
 import type { Inspection } from './inspection.js';
+import { routeLike } from './route.js';
 import { lacksUsage, outcomeOfResponse } from './settlement.js';
 
 const ADMISSION = sharedSymbol('admission');
+
+/** A request as its framework has it, with the settings of the latest gate that it has been to. */
+export interface Source<Request = unknown, Reply = unknown> {
+  readonly adapter: Adapter<Request, Reply>;
+  readonly request: Request;
+  readonly reply: Reply;
+  readonly maxBodyBytes: number;
+  readonly countTokens: TokenCounter | undefined;
+  /** Answers the client, and gives what its handler should return. */
+  refuse(refusal: Refusal): Promise<unknown>;
+}
 
 /** One request's leases, one for each limiter that it has passed. A skipped request has none. */
 export class Admission implements RequestLease {
@@ -23,7 +36,9 @@ export class Admission implements RequestLease {
   inspection: Inspection | undefined;
   /** What the body showed when only shadow limits or listeners wanted to know. No decision may depend on it. */
   passiveInspection: Inspection | undefined;
-  readonly #nameRoute: () => string;
+  source!: Source;
+  /** Whether its handler accounts for every call, so that its response says nothing new. */
+  #ignoresResponse = false;
   /** The cap that has been written into its parsed body. */
   #writtenCap: number | undefined;
   #readings: BodyReading[] | undefined;
@@ -33,10 +48,9 @@ export class Admission implements RequestLease {
     return (identity as Record<symbol, Admission>)[ADMISSION];
   }
 
-  constructor(identity: object, exchange: Exchange, clock: Clock, nameRoute: () => string) {
+  constructor(identity: object, exchange: Exchange, clock: Clock) {
     (identity as Record<symbol, Admission>)[ADMISSION] = this;
     this.exchange = exchange;
-    this.#nameRoute = nameRoute;
     exchange.watch(clock, (ending) => this.#settleBy(ending));
   }
 
@@ -87,7 +101,8 @@ export class Admission implements RequestLease {
     const { loweredCap, caller } = lease.request;
     if (loweredCap === undefined || loweredCap >= (this.#writtenCap ?? Infinity)) return;
     this.#writtenCap = loweredCap;
-    this.exchange.noteChangedBody(this.inspection!.writeCap(loweredCap, caller.model));
+    const changed = this.inspection!.writeCap(loweredCap, caller.model);
+    if (changed) this.exchange.noteChangedBody(changed);
     this.announceCap(loweredCap);
   }
 
@@ -99,12 +114,17 @@ export class Admission implements RequestLease {
     await Promise.all(this.leases.map(({ engine, entries }) => engine.store.inspect(entries, engine.clock.now())));
   }
 
-  /** Has the response read for its usage. Once that begins, every gate has decided, and none needs the request's body. */
+  /** Has the response read for its usage. The request's body is let go of then, and a later gate would read it afresh. */
   readResponse(): void {
     this.exchange.readResponse(() => {
       this.inspection?.dropBody();
       this.passiveInspection?.dropBody();
     });
+  }
+
+  ignoreResponse(): void {
+    this.#ignoresResponse = true;
+    this.exchange.ignoreResponse();
   }
 
   /** Has a reading stopped when the response ends. A server may never close a request that it has answered. */
@@ -139,12 +159,15 @@ export class Admission implements RequestLease {
 
   #end(lease: MeteredLease, ending: Ending): void {
     if (lease.overrulesResponse) return;
+    // A call that has failed is charged nothing, which leaves the request itself and the calls that were recorded.
+    if (this.#ignoresResponse || lease.request.hints.isUnestimated) return void lease.endWithResponse(FAILED);
     const inspection = this.inspection ?? this.passiveInspection;
     const outcome = outcomeOfResponse(ending, inspection, lease);
     this.#checkCap(lease, outputOf(outcome));
     const isEstimated = lease.endWithResponse(outcome, inspection?.isKnownFormat ?? false);
     if (!isEstimated || !inspection?.countsTokens || !lacksUsage(outcome, ending, lease)) return;
-    const route = this.#nameRoute();
+    const { adapter, request } = this.source;
+    const route = `${this.exchange.method} ${adapter.route(request) ?? routeLike(adapter.view(request).originalUrl)}`;
     const message =
       `${route} reported no usage, so an estimate was charged. Report it with the lease's settle(), ` +
       'or ask the provider for it (stream_options.include_usage on OpenAI streams).';

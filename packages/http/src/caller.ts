@@ -7,7 +7,7 @@ import type { PerRequest, RequestOptions } from './options.js';
 
 /** What the app's options say about one request. */
 export interface Description extends Pick<Call, 'key' | 'labels' | 'priority' | 'weight'> {
-  readonly estimate?: Partial<Estimate>;
+  readonly estimate?: Partial<Estimate> | false;
 }
 
 const clientAddress = keys.ip();

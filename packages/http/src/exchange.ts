@@ -2,6 +2,7 @@ import type { MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { ResponseReader, Upload } from '@tokenweir/llm';
 import type { BodyReading } from './body/reading.js';
+import type { ResponseMessage } from './message.js';
 
 /** A handler keeps its slot for this long after the client has left. */
 export const GRACE_MS = 30_000;
@@ -15,6 +16,8 @@ export interface Body {
   readonly bytes: number;
   /** It is there if the body is a multipart form. */
   readonly upload?: Upload | undefined;
+  /** All its bytes, decompressed, if they were read here and a proxy may want them. */
+  readonly raw?: Buffer | undefined;
   /** Whether `content` is the very object that the handler will get, so that a change to it reaches the handler. */
   readonly isShared?: boolean;
 }
@@ -56,6 +59,13 @@ export interface Exchange {
   noteChangedBody(body: unknown): void;
   /** Has the response's body read for its usage as it goes out. `onBegin` is called when that begins. */
   readResponse(onBegin: () => void): void;
+  /** Undoes `readResponse`, for a handler that reads the usage itself. */
+  ignoreResponse(): void;
+  /**
+   * Answers for a handler, which is to return the result. There is no message if the client has left. A request's body
+   * that is still unread is thrown away.
+   */
+  send(message: ResponseMessage | undefined): MaybePromise<Response | undefined>;
   /** Sets one header of the response, unless it is too late. */
   setHeader(name: string, value: string): void;
   /** Sets the headers that describe the limits, in place of earlier ones and of any that a provider sent. */

@@ -1,5 +1,5 @@
 import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
-import { LimitError, type Limiter } from '@tokenweir/core';
+import { LimitError, type Limiter, type Refusal } from '@tokenweir/core';
 import {
   type Decision,
   type Engine,
@@ -29,7 +29,6 @@ import { PassiveBody } from './passive-body.js';
 import { BodyRefusedError, PendingBody } from './pending-body.js';
 import { Plan } from './plan.js';
 import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
-import { routeLike } from './route.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 
@@ -139,13 +138,17 @@ export class Gate<Request, Reply> {
 
   #admissionOf(request: Request, reply: Reply): Admission {
     const { adapter } = this;
-    const known = Admission.of(adapter.identity(request));
-    if (known) return known;
-    const exchange = adapter.exchange(request, reply);
-    const nameRoute = (): string =>
-      `${exchange.method} ${adapter.route(request) ?? routeLike(adapter.view(request).originalUrl)}`;
-    const admission = new Admission(adapter.identity(request), exchange, this.#engine.clock, nameRoute);
-    adapter.expose(request, admission);
+    let admission = Admission.of(adapter.identity(request));
+    if (!admission) {
+      admission = new Admission(adapter.identity(request), adapter.exchange(request, reply), this.#engine.clock);
+      adapter.expose(request, admission);
+    }
+    const refuse = async (refusal: Refusal): Promise<unknown> => {
+      await this.#refuse(request, reply, { refusal, meters: [] });
+      return adapter.handled?.(reply);
+    };
+    const { countTokens } = this.#options;
+    admission.source = { adapter, request, reply, maxBodyBytes: this.#maxBodyBytes, countTokens, refuse };
     return admission;
   }
 
@@ -211,7 +214,7 @@ export class Gate<Request, Reply> {
         const result = decision ? engine.conclude(decision) : earlier;
         if (!(result instanceof MeteredLease)) return decision;
         admission.hold(result, options.headers ?? true);
-        if (plan.countsTokens) admission.readResponse();
+        if (plan.countsTokens && description.estimate !== false) admission.readResponse();
         this.#observe(request, admission, result, description);
         return undefined;
       };
@@ -229,7 +232,7 @@ export class Gate<Request, Reply> {
         if (earlier) return andThen(engine.widen(earlier, call, limits, abortable), hold);
         return andThen(engine.admit(call, limits, engine.maxWaitOf(call), abortable), hold);
       };
-      if (!plan.readsBody) return decideOn(undefined, admission);
+      if (!plan.readsBodyFor(description)) return decideOn(undefined, admission);
 
       const body = new PendingBody(engine, admission, this.#maxBodyBytes, () => {
         const call = plan.unreadCall(description, this.adapter.view(request).originalUrl, this.#maxWait);
@@ -251,7 +254,8 @@ export class Gate<Request, Reply> {
     const plan = this.#shadowPlan;
     const isHeard = engine.events.listeners.settle.length > 0;
     if (plan.limits.length === 0 && !isHeard) return;
-    if (plan.countsTokens || isHeard) admission.readResponse();
+    const isEstimated = description.estimate !== false;
+    if (isEstimated && (plan.countsTokens || isHeard)) admission.readResponse();
     if (plan.readsLabels && this.#options.labels === undefined) this.#misuse.checkLabels(plan.limits);
 
     const tell = (inspection: Inspection | undefined): void => {
@@ -263,7 +267,7 @@ export class Gate<Request, Reply> {
         engine.events.warn({ code: 'shadow_failed', message: `A shadow limit could not be tried. ${cause}`, cause });
       }
     };
-    const wantsBody = !admission.inspection && (plan.readsBody || isHeard);
+    const wantsBody = !admission.inspection && (plan.readsBodyFor(description) || (isHeard && isEstimated));
     const inspection = wantsBody
       ? this.#inspect(request, admission, 'passiveInspection', new PassiveBody(engine, admission, this.#maxBodyBytes))
       : admission.inspection;
@@ -277,11 +281,13 @@ export class Gate<Request, Reply> {
     field: 'inspection' | 'passiveInspection',
     reading: BodyReading,
   ): MaybePromise<Inspection> {
-    if (admission[field]) return admission[field];
+    if (admission[field]?.hasBody) return admission[field];
     const { countTokens } = this.#options;
     return andThen(admission.exchange.readRequest(this.adapter.body(request), reading), (body) => {
-      admission[field] = new Inspection(body, this.adapter.view(request).originalUrl, countTokens);
-      return admission[field];
+      const inspection = new Inspection(body, this.adapter.view(request).originalUrl, countTokens);
+      inspection.countsTokens = admission[field]?.countsTokens ?? false;
+      admission[field] = inspection;
+      return inspection;
     });
   }
 

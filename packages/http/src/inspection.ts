@@ -1,7 +1,9 @@
+import { Stream } from 'node:stream';
 import type { CallSize } from '@tokenweir/core/internal';
 import {
   type Estimate,
   type Hints,
+  isObject,
   LlmRequest,
   NO_HINTS,
   type ResponseReader,
@@ -13,6 +15,18 @@ import type { Body } from './exchange.js';
 import { routeLike } from './route.js';
 
 const PROSE_TYPE = /^\s*text\/(plain|html|markdown)/i;
+
+/** A lowered cap makes a body at most this much longer. */
+const CAP_FIELDS_BYTES = 64;
+
+/** A request's body as a proxy is to send it, with what has been worked out from it. */
+export interface ForwardedBody {
+  readonly bytes: string | Buffer | undefined;
+  /** What it parses to, if that is known. */
+  readonly json: unknown;
+  /** Gives the middleware's estimate. It is `undefined` if the body has grown since that was made. */
+  readonly count: ((model: string | undefined) => { inputTokens: number; hints: Hints }) | undefined;
+}
 
 /** What one request's body shows. It is worked out once, however many limiters and routes ask. */
 export class Inspection {
@@ -28,7 +42,11 @@ export class Inspection {
   readonly asksForStream: boolean;
   readonly #isForProvider: boolean;
   readonly #hasNoBody: boolean;
-  readonly #model: string | undefined;
+  readonly model: string | undefined;
+  /** It is false once the body has been dropped. */
+  hasBody = true;
+  /** The fields that have been written into the body to lower its cap. */
+  #capFields: object | undefined;
   #request: LlmRequest;
   #body: Body;
   readonly #url: string;
@@ -48,13 +66,14 @@ export class Inspection {
     this.#isForProvider = request.isForProvider;
     this.asksForStream = request.isForProvider && request.isStreamed;
     this.#hasNoBody = body.bytes === 0 && body.content === undefined;
-    this.#model = request.model;
+    this.model = request.model;
   }
 
   /** Lets go of the body, which a long stream would keep in memory. Only what settlement asks can be answered after this. */
   dropBody(): void {
     this.#request = new LlmRequest(undefined, this.#url);
     this.#body = NO_BODY;
+    this.hasBody = false;
     this.#counted = undefined;
   }
 
@@ -89,7 +108,9 @@ export class Inspection {
     const { isForProvider } = request;
     const isAppsCap = given?.maxOutputTokens !== undefined;
     this.isCapBinding = isForProvider || isAppsCap || (request.format !== undefined && !request.format.outputCap);
-    const isForwarded = isForProvider && this.#body.isShared === true && !ignoredCap && !isAppsCap;
+    // The bytes are kept only for a proxy, which sends on whatever they are changed to.
+    const isChangeable = this.#body.isShared === true || (this.#body.raw !== undefined && isObject(this.#body.content));
+    const isForwarded = isForProvider && isChangeable && !ignoredCap && !isAppsCap;
     const hints: Hints = {
       ...(counted?.hints ?? request.hints(model)),
       isFree: false,
@@ -107,9 +128,29 @@ export class Inspection {
     );
   }
 
-  /** Lowers the cap in the parsed body, and returns that body. */
+  /** Lowers the cap in the parsed body. Returns that body, if it is the one that the handler will get. */
   writeCap(tokens: number, model: string | undefined): unknown {
-    return Object.assign(this.#body.content as object, this.#request.withCap(tokens, model));
+    const { content, isShared } = this.#body;
+    this.#capFields = this.#request.withCap(tokens, model);
+    Object.assign(content as object, this.#capFields);
+    return isShared ? content : undefined;
+  }
+
+  /** `parsed` is what a parser has left by now. It gives nothing if the body's bytes are not all to be had. */
+  forwardedBody(parsed: unknown): ForwardedBody | undefined {
+    const { content, raw, upload } = this.#body;
+    const count: ForwardedBody['count'] = (model) => this.#count(model);
+    if (this.#hasNoBody && this.#body.uncountedTokens === 0) return { bytes: undefined, json: undefined, count };
+    // Middleware between the limiter and the proxy may have changed or replaced a parsed body.
+    const isParsed = isObject(parsed) && !Buffer.isBuffer(parsed) && !(parsed instanceof Stream) && !upload;
+    if (isParsed && Object.keys(parsed).length > 0) {
+      const json = parsed === content ? parsed : { ...parsed, ...this.#capFields };
+      const bytes = JSON.stringify(json);
+      return { bytes, json, count: bytes.length <= this.bytes + CAP_FIELDS_BYTES ? count : undefined };
+    }
+    if (this.#capFields) return { bytes: JSON.stringify(content), json: content, count };
+    const bytes = typeof parsed === 'string' || Buffer.isBuffer(parsed) ? parsed : raw;
+    return bytes === undefined ? undefined : { bytes, json: upload ? undefined : content, count };
   }
 
   /** The output that went by, or 0 if no limit counts tokens. */
@@ -117,7 +158,7 @@ export class Inspection {
     const counter = this.#counter;
     if (!this.countsTokens) return 0;
     try {
-      return reader.outputTokens(counter && ((texts) => Math.max(counter(texts.join(''), this.#model), 0) || 0));
+      return reader.outputTokens(counter && ((texts) => Math.max(counter(texts.join(''), this.model), 0) || 0));
     } catch {
       // There is no request left to fail. With no output seen, the caller falls back on its estimate.
       return 0;

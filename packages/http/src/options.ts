@@ -25,8 +25,11 @@ export interface RequestOptions<Request, Reply> {
   labels?: PerRequest<Request, Labels | undefined>;
   priority?: PerRequest<Request, Priority | undefined>;
   weight?: PerRequest<Request, number | undefined>;
-  /** Any of the estimate's fields. The rest are worked out from the body. */
-  estimate?: PerRequest<Request, Partial<Estimate> | undefined>;
+  /**
+   * Any of the estimate's fields. The rest are worked out from the body. With `false`, a request takes no tokens or
+   * money itself, and is charged only the calls that are seen or reported.
+   */
+  estimate?: PerRequest<Request, Partial<Estimate> | false | undefined>;
   /** Counts text in place of tiktoken, which is then not loaded. */
   countTokens?: TokenCounter;
   maxWait?: Duration;
@@ -91,7 +94,7 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   }
   if (typeof priority !== 'function') priorityOf(priority);
   if (typeof weight !== 'function') weightOf(weight);
-  if (typeof estimate !== 'function') checkEstimate(estimate);
+  if (typeof estimate !== 'function' && estimate !== false) checkEstimate(estimate);
   if (maxWait !== undefined) toMilliseconds('maxWait', maxWait);
   if (![undefined, true, false, 'ietf'].includes(headers)) throw invalid('headers', "true, false or 'ietf'", headers);
   checkType('countTokens', options.countTokens, 'function');

@@ -1,29 +1,39 @@
 import type { Call } from '@tokenweir/core';
 import { type CallSize, countsUsage, type Engine, type Limit } from '@tokenweir/core/internal';
-import { BYTES_PER_TOKEN, endpointOf, NO_HINTS } from '@tokenweir/llm';
+import { BYTES_PER_TOKEN, endpointOf, type Hints, NO_HINTS } from '@tokenweir/llm';
 import type { Description } from './caller.js';
 import { capIgnoredBy } from './cap.js';
 import type { Inspection } from './inspection.js';
 import { checkEstimate } from './options.js';
 
+const UNESTIMATED: Hints = { ...NO_HINTS, isUnestimated: true, isFree: true, isModelUnconfirmed: true };
+
 /** Some of a gate's limits, and what they need to know of a request. */
 export class Plan {
   readonly limits: readonly Limit[];
   readonly countsTokens: boolean;
-  readonly readsBody: boolean;
   readonly readsLabels: boolean;
+  readonly #readsSize: boolean;
+  /** Whether a limit on requests or slots may go by the model. */
+  readonly #readsModel: boolean;
   readonly #engine: Engine;
 
   constructor(engine: Engine, limits: readonly Limit[]) {
     this.#engine = engine;
     this.limits = limits;
     this.countsTokens = limits.some(({ units }) => units.some(countsUsage));
-    this.readsBody = limits.some(({ readsSize }) => readsSize);
+    this.#readsSize = limits.some(({ readsSize }) => readsSize);
+    this.#readsModel = limits.some(({ readsModel, units }) => readsModel && !units.every(countsUsage));
     this.readsLabels = limits.some(({ labels }) => labels.length > 0);
+  }
+
+  readsBodyFor({ estimate }: Description): boolean {
+    return estimate === false ? this.#readsModel : this.#readsSize;
   }
 
   /** What is known of a call whose body has not been read. */
   unreadCall({ estimate, ...caller }: Description, url: string, maxWait: number | undefined): Call & CallSize {
+    if (estimate === false) return { ...caller, hints: UNESTIMATED, maxWait };
     const given = checkEstimate(estimate);
     const { model, provider, isFree, isProviders } = endpointOf(url);
     const hints = { ...NO_HINTS, isFree, isModelUnconfirmed: !isProviders && given?.model === undefined };
@@ -37,6 +47,10 @@ export class Plan {
     earlier: CallSize | undefined,
     maxWait: number | undefined,
   ): Call & CallSize {
+    if (estimate === false) {
+      const { model, bytes } = inspection ?? {};
+      return { key, labels, priority, weight, model, hints: UNESTIMATED, bytes, maxWait };
+    }
     const given = checkEstimate(estimate);
     // The earlier size stands, unless this plan has a better one: its own `estimate`, or a first look at the body.
     const isSized = earlier && !given && (!inspection || (inspection.countsTokens && earlier.inputTokens! > 0));

@@ -1,5 +1,6 @@
 import { LimitError, type Refusal } from '@tokenweir/core';
 import { endpointOf, fields, parseJson } from '@tokenweir/llm';
+import { jsonMessage, type ResponseMessage } from './message.js';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */
 const LONGEST_RETRY_MS = 60_000;
@@ -54,10 +55,10 @@ export function refusalJson(refusal: Refusal, url: string): string {
 }
 
 /** A refusal as a provider's client receives it. Some clients keep only the body, so that holds all of it. */
-export function refusalResponse(refusal: Refusal, url: string): Response {
+export function refusalMessage(refusal: Refusal, url: string): ResponseMessage {
   const { code, status, retryAfterMs } = refusal;
   const body = bodyOf(refusal, url, { tokenweir: { code, status, retryAfterMs } });
-  return Response.json(body, { status, headers: retryHeaders(refusal) });
+  return jsonMessage(status, body, retryHeaders(refusal));
 }
 
 /** Where the official clients, and wrappers around them, keep a response's body or an earlier error. */

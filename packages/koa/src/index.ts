@@ -40,6 +40,9 @@ const adapter: http.Adapter<Context, Context> = {
     ctx.type = 'json';
     ctx.body = json;
   },
+  takeOver(ctx) {
+    ctx.respond = false;
+  },
   findIn(args) {
     const ctx = args.find((arg) => (arg as Context | undefined)?.request?.ctx === arg && arg) as Context | undefined;
     return ctx && [ctx, ctx];

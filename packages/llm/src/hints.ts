@@ -23,6 +23,8 @@ export interface Hints {
   readonly thinks: boolean;
   /** Whether its endpoint is one that providers do not bill for. */
   readonly isFree: boolean;
+  /** Whether it stands for no call itself, and pays only for those that are seen or reported. It is then free too. */
+  readonly isUnestimated: boolean;
   /** Whether a lower cap can be written into the request. */
   readonly canWriteCap: boolean;
   /** The smallest cap for each reply that the provider accepts beside the thinking that it asks for, or 0. */
@@ -43,6 +45,7 @@ export const NO_HINTS: Hints = {
   textKind: undefined,
   thinks: false,
   isFree: false,
+  isUnestimated: false,
   canWriteCap: false,
   thinkingCap: 0,
   isModelUnconfirmed: false,

@@ -112,13 +112,19 @@ async function inGroups<Item, Value>(
   const aborted = deferred<unknown>();
   signal?.addEventListener('abort', aborted.resolve);
   if (signal?.aborted) aborted.resolve(undefined);
+  let broken: BatchResult<Value> | undefined;
   try {
     // An iterable may be idle for ever, so an abort does not wait for its next item.
     await Promise.race([feed(), aborted.promise]);
+  } catch (error) {
+    // Results that were paid for are kept. The iterable's error follows them, in the place of the item that it did not give.
+    if (group.length > 0) start();
+    broken = { ok: false, error };
   } finally {
     signal?.removeEventListener('abort', aborted.resolve);
     await Promise.all(running);
   }
+  if (broken) return [...results, broken];
   while (results.length < (total ?? started + group.length)) results.push({ ok: false, error: signal?.reason });
   return results;
 }

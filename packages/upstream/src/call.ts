@@ -1,23 +1,20 @@
 import { type Clock, LimitError, type Refusal } from '@tokenweir/core';
-import { FAILED, type UpstreamCall } from '@tokenweir/core/internal';
-import { refusalResponse } from '@tokenweir/http';
-import { type AttemptResult, attempt, type Candidate } from './attempt.js';
+import { type CallSize, FAILED, type UpstreamCall } from '@tokenweir/core/internal';
+import type { AddressedRequest } from './addressed-request.js';
+import { type AttemptResult, attempt, type Ready } from './attempt.js';
 import type { Caller } from './caller.js';
-import type { Failure } from './failure.js';
-import { permitFor } from './quota.js';
-import type { ProviderRequest } from './request.js';
+import type { Candidate } from './candidates.js';
+import type { Failure } from './failover/failure.js';
+import { defaultTimeoutMs } from './failover/timeout.js';
+import { permitFor } from './quota/permit.js';
 import { Reservation, sizeAsSent } from './reservation.js';
 import type { Settings } from './settings.js';
+import type { Transport } from './transports/transport.js';
 
 const FIRST_BACKOFF_MS = 500;
 const LONGEST_BACKOFF_MS = 8000;
 /** A provider that asks for a longer wait is taken to be out for now. */
 const LONGEST_WAIT_MS = 60_000;
-
-interface Ready {
-  readonly candidate: Candidate;
-  readonly reservation: Reservation;
-}
 
 function sleep(clock: Clock, delayMs: number, signal: AbortSignal | undefined): Promise<void> {
   return new Promise((resolve, reject) => {
@@ -34,45 +31,69 @@ function sleep(clock: Clock, delayMs: number, signal: AbortSignal | undefined): 
 /** Sees one call through: chooses where to send it, waits for room, and retries or fails over. */
 export class ProviderCall {
   readonly #settings: Settings;
-  readonly #request: ProviderRequest;
+  readonly #addressed: AddressedRequest;
   readonly #caller: Caller;
   readonly #candidates: Set<Candidate>;
   /** Waiting for room ends then. Once the call has been sent, it is the deadline for retries. */
   #deadline: number;
   #refusal: Refusal | undefined;
 
-  constructor(settings: Settings, request: ProviderRequest, caller: Caller, candidates: readonly Candidate[]) {
+  constructor(settings: Settings, addressed: AddressedRequest, caller: Caller, candidates: readonly Candidate[]) {
     this.#settings = settings;
-    this.#request = request;
+    this.#addressed = addressed;
     this.#caller = caller;
     this.#candidates = new Set(candidates);
     this.#deadline = settings.clock.now() + caller.maxWaitMs;
   }
 
-  async run(): Promise<Response> {
-    const { clock, maxAttempts, deadlineMs, engine } = this.#settings;
-    let failed: (AttemptResult & { readonly candidate: Candidate }) | undefined;
+  /** Gives the attempt that succeeded, or else the failure that says most, or else why none could be made. */
+  async run(transport: Transport): Promise<AttemptResult | Refusal> {
+    const { clock, maxAttempts, deadlineMs, engine, balancer } = this.#settings;
+    let failed: AttemptResult | undefined;
+    let previous: Candidate | undefined;
     for (let attempts = 0; attempts < maxAttempts; attempts++) {
       const ready = await this.#next();
       if (!ready) break;
       const { candidate, reservation } = ready;
-      const { deployment, model } = candidate;
-      if (attempts === 0) this.#deadline = clock.now() + deadlineMs;
-      candidate.tries++;
+      const { deployment, model, conversation } = candidate;
+      const { target } = deployment;
+      const sentAt = clock.now();
+      if (attempts === 0) this.#deadline = sentAt + deadlineMs;
+      if (candidate.tries++ === 0) target.retryBudget.earn();
+      if (conversation) balancer!.noteSent(conversation, target);
       if (reservation.loweredCap !== undefined) this.#caller.announceCap(reservation.loweredCap);
-      const result = await attempt(this.#settings, this.#request, candidate, reservation, this.#caller.call.signal);
-      const kind = !failed ? 'first' : failed.candidate === candidate ? 'retry' : 'failover';
-      engine.events.emit('attempt', { target: deployment.target.name, model, kind, status: result.response?.status });
+
+      const hasAlternative = this.#candidates.size > 1 && attempts + 1 < maxAttempts;
+      const timeoutMs = this.#timeoutMs(ready, hasAlternative);
+      const options = { transport, signal: this.#caller.call.signal, timeoutMs, hasAlternative };
+      const result = await attempt(this.#settings, this.#addressed, ready, options);
+      const kind = !previous ? 'first' : previous === candidate ? 'retry' : 'failover';
+      engine.events.emit('attempt', { target: target.name, model, kind, status: result.response?.status });
       if (!result.failure) {
         deployment.noteSuccess();
-        return result.response;
+        return result;
       }
+      // A default timeout may be longer than the deadline, and is there only so that the call can go elsewhere.
+      if (result.hasTimedOut && this.#settings.attemptTimeoutMs === undefined) this.#deadline += clock.now() - sentAt;
       this.#noteFailure(candidate, result.failure);
-      // That a fallback lacks the model says less than why it was needed.
-      if (!failed || result.response?.status !== 404) failed = { ...result, candidate };
+      // That a fallback lacks something says less than why it was needed.
+      if (!failed || result.failure.kind !== 'missing') failed = result;
+      previous = candidate;
       if (clock.now() >= this.#deadline) break;
     }
-    return failed ? finalAnswer(failed) : refusalResponse(this.#refusal!, this.#request.url);
+    return failed ?? this.#refusal!;
+  }
+
+  #timeoutMs({ candidate, reservation: { sentCap } }: Ready, hasAlternative: boolean): number {
+    const { attemptTimeoutMs } = this.#settings;
+    if (attemptTimeoutMs !== undefined || !hasAlternative) return attemptTimeoutMs ?? Infinity;
+    const size = { ...this.#sizeAt(candidate), maxOutputTokens: sentCap < Infinity ? sentCap : undefined };
+    return defaultTimeoutMs(size, this.#addressed.request.kind.isStreamed);
+  }
+
+  #sizeAt({ deployment: { target }, model }: Candidate): CallSize {
+    const { request } = this.#addressed;
+    return request.sizeFor(model ?? request.model, target.provider, target.baseURL);
   }
 
   /** The first candidate that has room now, or else the one that will have it soonest. */
@@ -86,6 +107,7 @@ export class ProviderCall {
       for (const candidate of choices) {
         let at = candidate.notBefore;
         if (at <= now && choices.length > 1) {
+          if (!this.#mayTry(candidate)) continue;
           const result = await this.#reserve(candidate, 0, true);
           if ('reservation' in result) return result;
           at = now + (result.retryAfterMs ?? Infinity);
@@ -93,7 +115,8 @@ export class ProviderCall {
         if (!soonest || at < soonest.at) soonest = { candidate, at };
       }
 
-      const { candidate } = soonest!;
+      if (!soonest || !this.#mayTry(soonest.candidate)) continue;
+      const { candidate } = soonest;
       if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#caller.call.signal);
       const result = await this.#reserve(candidate, Math.max(this.#deadline - clock.now(), 0));
       if ('reservation' in result) return result;
@@ -103,13 +126,26 @@ export class ProviderCall {
     return undefined;
   }
 
+  /** Takes a retry from the target's budget if the candidate needs one. If there is none, the candidate is dropped. */
+  #mayTry(candidate: Candidate): boolean {
+    const { needsRetryBudget, deployment } = candidate;
+    candidate.needsRetryBudget = false;
+    if (!needsRetryBudget || deployment.target.retryBudget.take(this.#settings.clock.now())) return true;
+    this.#candidates.delete(candidate);
+    return false;
+  }
+
   /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
   async #reserve(candidate: Candidate, maxWaitMs: number, hasAlternative = false): Promise<Ready | Refusal> {
     const { clock, engine } = this.#settings;
-    const size = this.#request.sizeFor(candidate.deployment.target, candidate.model);
+    const size = this.#sizeAt(candidate);
     const giveUpAt = clock.now() + maxWaitMs;
-    candidate.deployment.noteAttempt(clock.now());
+    const releaseProbe = candidate.deployment.claimProbe(clock.now());
     let calls: readonly UpstreamCall[] = [];
+    function giveUp(): void {
+      releaseProbe();
+      for (const call of calls) call.end(FAILED);
+    }
     try {
       calls = await this.#caller.beginCall(size, maxWaitMs, hasAlternative);
       const permit = await permitFor(
@@ -119,11 +155,12 @@ export class ProviderCall {
         this.#caller.call,
         Math.max(giveUpAt - clock.now(), 0),
       );
-      if ('lease' in permit) return { candidate, reservation: new Reservation(calls, permit) };
-      for (const call of calls) call.end(FAILED);
+      if ('lease' in permit)
+        return { candidate, reservation: new Reservation(size, calls, permit), dispatches: permit.dispatches };
+      giveUp();
       return this.#candidates.size === 1 ? engine.refuseOutright({ ...this.#caller.call, ...size }, permit) : permit;
     } catch (error) {
-      for (const call of calls) call.end(FAILED);
+      giveUp();
       if (error instanceof LimitError) return error;
       throw error;
     }
@@ -141,16 +178,12 @@ export class ProviderCall {
     if (kind === 'busy' && !isLong) adaptiveLimiter.pause(candidate.deployment, waitMs);
     else candidate.notBefore = now + waitMs;
 
-    if (kind === 'unfit' || isLong || now + waitMs > this.#deadline) this.#candidates.delete(candidate);
+    const isFutile = kind === 'unfit' || kind === 'missing' || isLong || now + waitMs > this.#deadline;
+    if (isFutile) this.#candidates.delete(candidate);
+    // Retries after a 429 are paced by the pause, and need no budget.
+    candidate.needsRetryBudget = kind === 'flaky';
     if (kind !== 'broke') return;
     for (const other of this.#candidates)
       if (other.deployment.target === candidate.deployment.target) this.#candidates.delete(other);
   }
-}
-
-/** The last failure, marked so that the client does not begin the retries over again, or sleep for a day. */
-function finalAnswer(result: AttemptResult): Response {
-  if (!result.response) throw 'error' in result ? result.error : undefined;
-  result.response.headers.set('x-should-retry', 'false');
-  return result.response;
 }

@@ -25,7 +25,11 @@ export class Caller {
   readonly #leases: readonly MeteredLease[];
   readonly #admission: Admission | undefined;
 
-  constructor(context: Context | undefined, defaultMaxWaitMs: number, signal: AbortSignal | undefined) {
+  /** It throws if the call has been aborted. */
+  constructor(context: Context | undefined, defaultMaxWaitMs: number, ownSignal: AbortSignal | undefined) {
+    const batchSignal = context?.batch?.signal;
+    const signal = ownSignal && batchSignal ? AbortSignal.any([ownSignal, batchSignal]) : (ownSignal ?? batchSignal);
+    signal?.throwIfAborted();
     this.#leases = leasesOf(context?.lease);
     this.#admission = context?.lease instanceof Admission ? context.lease : undefined;
     const lease = this.#leases.at(-1);

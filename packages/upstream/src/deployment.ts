@@ -1,13 +1,14 @@
 import type { CallSize } from '@tokenweir/core/internal';
 import { DEFAULT_OUTPUT_TOKENS } from '@tokenweir/llm';
-import { CircuitBreaker } from './circuit-breaker.js';
-import type { Failure } from './failure.js';
-import type { QuotaUnit } from './provider-headers.js';
-import { QuotaEstimator } from './quota-estimator.js';
+import { CircuitBreaker } from './failover/circuit-breaker.js';
+import type { Failure } from './failover/failure.js';
+import type { QuotaUnit } from './quota/provider-headers.js';
+import { QuotaEstimator } from './quota/quota-estimator.js';
 import type { Target } from './target.js';
 
 /** A target that is out of credit, or whose key is bad, rests for this long. */
 const BROKE_REST_MS = 60_000;
+const MINUTE_MS = 60_000;
 
 /** One model at one target, and what has been learned of it. */
 export class Deployment {
@@ -26,6 +27,8 @@ export class Deployment {
   /** Whether the provider has been seen to count the whole output cap. */
   chargesCap = false;
   #meanOutput: number | undefined;
+  #room = 1;
+  #roomSeenAt = 0;
   readonly #breaker = new CircuitBreaker();
 
   constructor(id: string, target: Target) {
@@ -43,13 +46,32 @@ export class Deployment {
     return Math.min(Math.ceil(this.#meanOutput ?? DEFAULT_OUTPUT_TOKENS), maxOutputTokens);
   }
 
-  noteAttempt(now: number): void {
-    this.#breaker.noteAttempt(now);
-    if (this.target.restsUntil > 0 && now >= this.target.restsUntil) this.target.restsUntil = now + BROKE_REST_MS;
+  /** Makes this call the probe of any rest that is over. Returns a function to call if it is not sent after all. */
+  claimProbe(now: number): () => void {
+    const { target } = this;
+    const { restsUntil } = target;
+    const releaseProbe = this.#breaker.claimProbe(now);
+    const probesTarget = restsUntil > 0 && now >= restsUntil;
+    if (probesTarget) target.restsUntil = now + BROKE_REST_MS;
+    return () => {
+      releaseProbe?.();
+      if (probesTarget && target.restsUntil === now + BROKE_REST_MS) target.restsUntil = restsUntil;
+    };
+  }
+
+  /** The share of its tightest quota that is left. What was used is taken to come back within a minute. */
+  roomAt(now: number): number {
+    return Math.min(this.#room + (now - this.#roomSeenAt) / MINUTE_MS, 1);
+  }
+
+  noteRoom(share: number, now: number): void {
+    this.#room = Math.max(Math.min(share, this.roomAt(now)), 0) || 0;
+    this.#roomSeenAt = now;
   }
 
   noteSuccess(): void {
     this.#breaker.noteSuccess();
+    this.target.retryBudget.earn();
     this.target.restsUntil = 0;
   }
 

@@ -6,8 +6,8 @@ export interface Form {
 }
 
 /** A multipart body's fields, and its first file. Gives nothing for one that is not well formed. */
-export async function formOf(bytes: Buffer, headers: Headers): Promise<Form | undefined> {
-  const form = await new Response(bytes, { headers }).formData().catch(() => undefined);
+export async function formOf(bytes: Buffer, type: string): Promise<Form | undefined> {
+  const form = await new Response(bytes, { headers: { 'content-type': type } }).formData().catch(() => undefined);
   if (!form) return undefined;
   const entries = [...form];
   const fields = Object.fromEntries(entries.filter((entry): entry is [string, string] => typeof entry[1] === 'string'));

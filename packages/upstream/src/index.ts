@@ -1,24 +1,31 @@
 import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
-import { type Context, currentContext, enableContext, refusal } from '@tokenweir/core/internal';
-import { refusalResponse } from '@tokenweir/http';
-import { BodyLimitError } from '@tokenweir/llm';
-import type { Candidate } from './attempt.js';
+import { type Context, contextWatchers, currentContext, enableContext } from '@tokenweir/core/internal';
+import { type ProxyHandler, refusalMessage, toResponse } from '@tokenweir/http';
+import { AddressedRequest } from './addressed-request.js';
 import { batch, batchEmbeddings } from './batch.js';
-import { ProviderCall } from './call.js';
-import { Caller, leasesOf } from './caller.js';
+import { leasesOf } from './caller.js';
+import { createProxy } from './proxy.js';
+import type { ProxyOptions } from './proxy-rules.js';
 import { ProviderRequest } from './request.js';
+import { finalError, send } from './send.js';
 import { Settings, type UpstreamOptions } from './settings.js';
+import { fetchTransport, messageOf } from './transports/fetch.js';
 
-export { refusalOf } from '@tokenweir/http';
+export { type ProxyHandler, refusalOf } from '@tokenweir/http';
 export type { BatchOptions, BatchResult } from './batch.js';
+export { type AwsClient, instrumentAws } from './instrument/aws.js';
+export { instrument } from './instrument/index.js';
+export type { ProxyOptions } from './proxy-rules.js';
 export type { UpstreamOptions } from './settings.js';
 
 export interface Upstream {
-  /** A `fetch` for calls that no lease pays for. With `caller: 'context'`, it charges the current lease if there is one. */
+  /** A `fetch` for calls that no lease pays for. With `caller: 'context'` or `instrument()`, it charges the current lease if there is one. */
   readonly fetch: typeof fetch;
   /** A `fetch` that charges `lease` wherever it is called from. */
   fetchFor(lease: Lease): typeof fetch;
+  /** A handler for any adapter, which forwards model calls and streams their answers back. Put `rateLimit` before it. */
+  proxy(options?: ProxyOptions): ProxyHandler;
   readonly batch: typeof batch;
   readonly batchEmbeddings: typeof batchEmbeddings;
   /** The limiter of the targets' quotas, for its events and for monitoring. */
@@ -26,72 +33,22 @@ export interface Upstream {
   close(): Promise<void>;
 }
 
-async function candidatesFor(settings: Settings, request: ProviderRequest, caller: Caller): Promise<Candidate[]> {
-  const { targets, downgrade, adaptiveLimiter } = settings;
-  const { origin, model: asked, dialect } = request;
-  if (!request.isModelCall || asked === undefined) {
-    return origin
-      ? [{ deployment: adaptiveLimiter.deploymentFor(origin, undefined), model: undefined, tries: 0, notBefore: 0 }]
-      : [];
-  }
-  const isDowngraded = downgrade && request.generates && (await caller.hasSpent(downgrade.at));
-  const speakers = targets
-    .filter((target) => target === origin || (request.isPortable && (target.dialect ?? dialect) === dialect))
-    .sort((a, b) => Number(b === origin) - Number(a === origin));
-  const servedBy = (name: string): Candidate[] =>
-    settings.modelsFor(name).flatMap((model) =>
-      speakers
-        .filter((target) => target.serves(model))
-        .map((target) => ({
-          deployment: adaptiveLimiter.deploymentFor(target, model),
-          model,
-          tries: 0,
-          notBefore: 0,
-        })),
-    );
-  const cheaper = isDowngraded ? servedBy(downgrade.to) : [];
-  return cheaper.length > 0 ? cheaper : servedBy(asked);
-}
-
 const CALLER_NOT_NAMED =
   'tokenweir: upstream.fetch was called under a lease, and does not guess who pays. Use upstream.fetchFor(lease), or ' +
   "set caller: 'context' in createUpstream() and wrap queued work in lease.bind().";
 
-/** An error that the providers' clients show, and do not retry. */
-function finalError(status: number, code: string, message: string): Response {
-  const error = { message, type: 'invalid_request_error', code };
-  return Response.json({ error }, { status, headers: { 'x-should-retry': 'false' } });
-}
-
-function unservable({ isModelCall, model, url }: ProviderRequest): Response {
-  const what = isModelCall
-    ? `the model ${JSON.stringify(model?.slice(0, 200))} in this wire format`
-    : new URL(url).origin;
-  return finalError(404, 'no_target', `No target serves ${what}.`);
-}
-
-async function send(
+async function fetchThrough(
   settings: Settings,
   context: Context | undefined,
   input: string | URL | Request,
   init: RequestInit = {},
 ): Promise<Response> {
-  const request = await ProviderRequest.from(input, init, settings.targets);
-  const batchSignal = context?.batch?.signal;
-  const signal =
-    request.signal && batchSignal ? AbortSignal.any([request.signal, batchSignal]) : (request.signal ?? batchSignal);
-  signal?.throwIfAborted();
-  const caller = new Caller(context, settings.engine.maxWaitOf({}), signal);
-  const candidates = await candidatesFor(settings, request, caller);
-  try {
-    return candidates.length === 0
-      ? unservable(request)
-      : await new ProviderCall(settings, request, caller, candidates).run();
-  } catch (error) {
-    if (error instanceof BodyLimitError)
-      return refusalResponse(refusal('request_too_large', error.message), request.url);
-    throw error;
-  }
+  const request = await ProviderRequest.from(await messageOf(input, init));
+  const addressed = new AddressedRequest(request, settings.targets);
+  const result = await send(settings, addressed, context, fetchTransport(settings.fetch, init));
+  if ('ok' in result) return toResponse(refusalMessage(result, request.url.pathname));
+  if (result.response) return toResponse(result.response);
+  throw 'error' in result ? result.error : undefined;
 }
 
 /** A `fetch` for the providers' own clients that keeps within quotas, retries, fails over and charges the caller. */
@@ -102,8 +59,9 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     async fetch(input, init) {
       const context = currentContext();
       // Async context leaks through queues, and that cannot be detected. So it decides who pays only if the user says so.
-      const isGuess = !settings.trustsContext && leasesOf(context?.lease).length > 0;
-      return isGuess ? finalError(400, 'caller_not_named', CALLER_NOT_NAMED) : send(settings, context, input, init);
+      const isTrusted = settings.trustsContext || contextWatchers.size > 0;
+      if (isTrusted || leasesOf(context?.lease).length === 0) return fetchThrough(settings, context, input, init);
+      return toResponse(finalError(400, 'caller_not_named', CALLER_NOT_NAMED));
     },
     fetchFor(lease) {
       if (lease === undefined) throw invalid('the lease', "a request's lease, or one from acquire()", lease);
@@ -111,7 +69,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
       return (input, init) => {
         // A batch's priority still applies, but not one from another caller's context.
         const context = currentContext();
-        return send(
+        return fetchThrough(
           settings,
           context?.lease === undefined || context.lease === lease ? { ...context, lease } : { lease },
           input,
@@ -119,6 +77,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
         );
       };
     },
+    proxy: (proxyOptions = {}) => createProxy(settings, proxyOptions),
     batch,
     batchEmbeddings,
     limiter: settings.limiter,

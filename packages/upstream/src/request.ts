@@ -1,21 +1,10 @@
+import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { CallSize } from '@tokenweir/core/internal';
-import { CREDENTIAL_HEADERS, LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
-import { endpointOf, fields, LlmRequest, parseJson } from '@tokenweir/llm';
+import type { ForwardedBody } from '@tokenweir/http';
+import { endpointOf, fields, isObject, type JsonObject, LlmRequest, parseJson } from '@tokenweir/llm';
 import { type Form, formOf } from './form.js';
-import type { Dialect, Target } from './target.js';
-
-const KEY_HEADERS: Readonly<Record<Dialect, string>> = {
-  openai: 'authorization',
-  anthropic: 'x-api-key',
-  google: 'x-goog-api-key',
-};
-const DEFAULT_VERSIONS: Readonly<Record<Dialect, string>> = { openai: '', anthropic: '/v1', google: '/v1beta' };
-/** They name an account at one provider, and mean nothing or worse to another. */
-const ACCOUNT_HEADER = /^(openai-(organization|project)|x-goog-user-project)$/;
-const VERSION = /\/v\d\w*(?=\/|$)/;
-/** The part of a URL that every provider of the format shares. */
-const ENDPOINT =
-  /(\/v\d\w*(?=\/(messages|models)))?\/(chat\/completions|completions|embeddings|responses|messages|models\/[^/]+:\w+)(\/\w+)?(\?.*)?$/;
+import type { Dialect } from './host.js';
+import type { RequestMessage } from './transports/transport.js';
 
 const ROUTABLE = new Set<string | undefined>([
   'openai-chat',
@@ -30,189 +19,133 @@ const ROUTABLE = new Set<string | undefined>([
 const MANAGEMENT =
   /\/(fine_tuning|tuningJobs|tunedModels|assistants|threads|agents|evals|batches|batch|vector_stores|cachedContents|realtime|models|detokenize)(\/[^:]*)?$|\/api\/(pull|push|show|create|copy|delete)$/;
 
-/** One call as a provider's client made it, ready to be sent to any target for any model. */
+/** What has to be known of a call while its reply is read. It keeps nothing of the prompt. */
+export interface CallKind {
+  readonly isPaid: boolean;
+  readonly isStreamed: boolean;
+  readonly isBackground: boolean;
+  readonly isBatch: boolean;
+  /** Whether it fetches or cancels a stored response. */
+  readonly isReplay: boolean;
+  /** Whether its reply may name something that the provider has stored. */
+  readonly mayStore: boolean;
+}
+
+/** What the middleware has already worked out of a body. */
+type Known = Partial<Pick<ForwardedBody, 'json' | 'count'>>;
+
+function jsonIn(body: RequestMessage['body']): unknown {
+  const mayBeJson = typeof body === 'string' || body?.toString('utf8', 0, 64).trimStart().startsWith('{');
+  return mayBeJson ? parseJson(String(body).trimStart()) : undefined;
+}
+
+/** One call as a provider's client made it: what it asks for, how large it is, and its body for any model and cap. */
 export class ProviderRequest {
-  readonly url: string;
-  /** The target that the client addressed, if it is one of them. */
-  readonly origin: Target | undefined;
+  readonly message: RequestMessage;
+  readonly url: URL;
+  readonly json: JsonObject | undefined;
+  readonly kind: CallKind;
   readonly dialect: Dialect;
+  /** Whether its body is in one of the formats that tokenweir knows. */
+  readonly isKnownFormat: boolean;
   /** Whether it is in one of the formats in which routes choose the model, and targets stand in for one another. */
-  readonly isModelCall: boolean;
-  readonly signal: AbortSignal | undefined;
-  readonly #init: RequestInit;
-  readonly #json: Readonly<Record<string, unknown>> | undefined;
+  readonly isRoutable: boolean;
   readonly #llm: LlmRequest;
-  readonly #isPaid: boolean;
+  readonly #count: Known['count'];
   readonly #sizes = new Map<string | undefined, CallSize>();
 
-  /** A body that can be read only once is buffered, since it may have to be sent again. */
-  static async from(
-    input: string | URL | Request,
-    init: RequestInit,
-    targets: readonly Target[],
-  ): Promise<ProviderRequest> {
-    // Hono's server replaces the global `Request`, so `instanceof` would miss Node's own.
-    const isUrl = typeof input === 'string' || input instanceof URL;
-    if (isUrl && (typeof init.body === 'string' || !init.body)) {
-      return new ProviderRequest(new URL(input), init, targets);
-    }
-    const request = new Request(input, { duplex: 'half', ...init } as RequestInit);
-    const { method, headers } = request;
-    const bytes = request.body ? Buffer.from(await request.arrayBuffer()) : undefined;
-    const body = bytes && /json/i.test(headers.get('content-type') ?? '') ? bytes.toString() : bytes;
-    const signal = init.signal ?? (isUrl ? undefined : input.signal);
-    const url = new URL(request.url);
-    const isMediaForm =
-      bytes && endpointOf(url.pathname).format && /^multipart/i.test(headers.get('content-type') ?? '');
-    const form = isMediaForm ? await formOf(bytes, headers) : undefined;
-    return new ProviderRequest(url, { ...init, method, headers, signal, body }, targets, form);
+  static from(message: RequestMessage, known: Known = {}): MaybePromise<ProviderRequest> {
+    const url = new URL(message.url);
+    const { body, headers } = message;
+    const type = headers['content-type'] ?? '';
+    const isMediaForm = Buffer.isBuffer(body) && /^multipart/i.test(type) && endpointOf(url.pathname).format;
+    return andThen(
+      isMediaForm ? formOf(body, type) : undefined,
+      (form) => new ProviderRequest(message, url, known, form),
+    );
   }
 
-  private constructor(url: URL, init: RequestInit, targets: readonly Target[], form?: Form) {
-    if (url.search !== '') url.searchParams.delete('key');
-    this.url = url.href;
-    const matches = targets.filter((target) => target.pathOf(this.url) !== undefined);
-    this.origin = matches.sort((a, b) => b.baseURL.length - a.baseURL.length)[0];
-    this.signal = init.signal ?? undefined;
-    this.#init = init;
-    const parsed = typeof init.body === 'string' ? parseJson(init.body.trimStart()) : undefined;
-    this.#json = parsed === undefined ? undefined : fields(parsed);
-    const body = this.#json ?? form?.fields;
-    const { format, model = body?.model, isFree } = endpointOf(url.pathname);
+  private constructor(message: RequestMessage, url: URL, known: Known, form: Form | undefined) {
+    this.message = message;
+    this.url = url;
+    this.#count = known.count;
+    const parsed = known.json ?? jsonIn(message.body);
+    this.json = isObject(parsed) ? parsed : undefined;
+    const body = this.json ?? form?.fields;
+    const { format, model = body?.model, isFree, isReplay } = endpointOf(url.pathname);
     const mayBePaid = typeof model === 'string' && !isFree && !MANAGEMENT.test(url.pathname);
-    this.#isPaid = body !== undefined && (format !== undefined || mayBePaid);
-    this.#llm = new LlmRequest(this.#isPaid ? body : undefined, url.pathname, form?.upload);
-    this.isModelCall = this.#llm.format !== undefined && ROUTABLE.has(format?.name);
-    this.dialect = /^(gemini|vertex)/.test(format?.name ?? '')
-      ? 'google'
-      : format?.name.startsWith('anthropic')
-        ? 'anthropic'
-        : 'openai';
+    const isPaid = body !== undefined && (format !== undefined || mayBePaid);
+    const llm = new LlmRequest(isPaid ? body : undefined, url.pathname, form?.upload);
+    const { isStreamed, isBackground, isBatch } = llm;
+    this.#llm = llm;
+    this.kind = { isPaid, isStreamed, isBackground, isBatch, isReplay, mayStore: /^post$/i.test(message.method) };
+    this.isKnownFormat = isPaid && llm.format !== undefined;
+    this.isRoutable = this.isKnownFormat && ROUTABLE.has(format?.name) && llm.model !== undefined;
+    this.dialect = dialectOf(format?.name, message.headers);
   }
 
   get model(): string | undefined {
     return this.#llm.model;
   }
 
-  /** Whether its path means the same at other targets than the one that it was addressed to. */
-  get isPortable(): boolean {
-    return ENDPOINT.test(this.url);
-  }
-
-  get isBatch(): boolean {
-    return this.#llm.isBatch;
-  }
-
-  get isBackground(): boolean {
-    return this.#llm.isBackground;
-  }
-
-  /** Whether it fetches or cancels a stored response. */
-  get isReplay(): boolean {
-    return this.#llm.endpoint.isReplay;
-  }
-
-  isBilledBy({ ok }: Response): boolean {
-    return ok && this.#isPaid;
-  }
-
-  get isStreamed(): boolean {
-    return this.#llm.isStreamed;
+  /** Other APIs have paths such as `/messages` too. A call for a model names one, or is to a path that only providers have. */
+  get namesWork(): boolean {
+    const { endpoint } = this.#llm;
+    const hasDefaultModel = /\/(images|audio)\/\w+$|\/responses$/.test(this.url.pathname) && endpoint.isProviders;
+    return this.model !== undefined || hasDefaultModel;
   }
 
   get generates(): boolean {
     return this.#llm.maxOutputTokens !== 0;
   }
 
-  /** Whether `target` gets asked for usage that the client did not ask for. */
-  borrowsUsage(target: Target): boolean {
-    const name = this.isModelCall && this.#llm.format?.name;
+  /** AWS's signature covers the body, which therefore cannot be changed. */
+  get isSigned(): boolean {
+    return this.message.headers.authorization?.startsWith('AWS4-') === true;
+  }
+
+  /** Whether it is a stream that will have no usage unless the provider is asked for it. */
+  get lacksUsage(): boolean {
+    const name = this.isRoutable && this.#llm.format?.name;
     const isOptional = name === 'openai-chat' || name === 'openai-completions';
     return (
-      isOptional && this.isStreamed && target.asksForUsage && fields(this.#json?.stream_options).include_usage !== true
+      isOptional && this.kind.isStreamed && !this.isSigned && fields(this.json?.stream_options).include_usage !== true
     );
   }
 
-  /** Its size for a model at a target. With no model, it is for the one that it names itself. */
-  sizeFor(target: Target, model: string | undefined = this.model): CallSize {
+  /** Its size for a model. `provider` is who hosts that, and `baseURL` is where, in case the path does not tell. */
+  sizeFor(model: string | undefined, provider: string | undefined, baseURL: string): CallSize {
     let size = this.#sizes.get(model);
     if (!size) {
-      const { inputTokens, hints } = this.#llm.count(model);
-      const canWriteCap = !this.#isSigned && this.#llm.canWriteCap(model, inputTokens);
+      const isCounted = this.#count && this.kind.isPaid && this.json;
+      const { inputTokens, hints } = isCounted ? this.#count(model) : this.#llm.count(model);
+      const canWriteCap = !this.isSigned && this.#llm.canWriteCap(model, inputTokens);
       size = { model, inputTokens, maxOutputTokens: this.#llm.maxOutputTokens, hints: { ...hints, canWriteCap } };
       this.#sizes.set(model, size);
     }
-    return { ...size, provider: target.provider ?? this.#llm.endpoint.provider ?? `${target.baseURL}/` };
+    return { ...size, provider: provider ?? this.#llm.endpoint.provider ?? `${baseURL}/` };
   }
 
-  /** AWS's signature covers the body, which therefore cannot be changed. */
-  get #isSigned(): boolean {
-    return (
-      this.#llm.endpoint.provider === 'aws' && /^AWS4-/.test(new Headers(this.#init.headers).get('authorization') ?? '')
-    );
-  }
-
-  /** The arguments of `fetch`. Redirects are not followed, or the key would go with them. */
-  to(
-    target: Target,
+  /** Its body with a lowered cap, with a request for usage, and with further `changes`. It is unchanged if there are none. */
+  bodyWith(
     model: string | undefined,
     cap: number | undefined,
-    signal: AbortSignal | undefined,
-  ): [string, RequestInit] {
-    const init: RequestInit = {
-      ...this.#init,
-      headers: this.#headersFor(target),
-      body: this.#bodyFor(target, model, cap),
-      signal,
-      redirect: 'manual',
-    };
-    return [this.#urlFor(target, model), init];
+    asksForUsage: boolean,
+    changes?: JsonObject,
+  ): RequestMessage['body'] {
+    if (cap === undefined && !asksForUsage && !changes) return this.message.body;
+    return JSON.stringify({
+      ...this.json,
+      ...(cap !== undefined && this.#llm.withCap(cap, model)),
+      ...(asksForUsage && { stream_options: { ...fields(this.json?.stream_options), include_usage: true } }),
+      ...changes,
+    });
   }
+}
 
-  #urlFor(target: Target, model: string | undefined): string {
-    let url = this.url;
-    if (target.pathOf(url) === undefined || target.baseURL !== this.origin?.baseURL) {
-      const [path = '', version = DEFAULT_VERSIONS[this.dialect]] = ENDPOINT.exec(url) ?? [];
-      const hasVersion = VERSION.test(new URL(target.baseURL).pathname);
-      url =
-        target.baseURL +
-        (hasVersion ? '' : version) +
-        (path.startsWith(`${version}/`) ? path.slice(version.length) : path);
-    }
-    if (model === undefined || model === this.model) return url;
-    return url.replace(
-      /(\/models\/)[^/]+(?=:)|(\/deployments\/)[^/]+/,
-      (_all, a, b) => (a ?? b) + encodeURIComponent(model),
-    );
-  }
-
-  #headersFor(target: Target): Headers {
-    const headers = new Headers(this.#init.headers);
-    const isOrigin = target === this.origin;
-    if (isOrigin && !target.hasKey && this.#isSigned) return headers;
-    const keyHeader = (isOrigin && CREDENTIAL_HEADERS.find((name) => headers.has(name))) || KEY_HEADERS[this.dialect];
-    const isForeign = (name: string): boolean =>
-      [SECRET_HEADER, LIKELY_SECRET_HEADER, ACCOUNT_HEADER].some((pattern) => pattern.test(name));
-    for (const name of isOrigin ? CREDENTIAL_HEADERS : [...headers.keys()].filter(isForeign)) headers.delete(name);
-    headers.delete('content-length');
-    target.sign(headers, keyHeader);
-    return headers;
-  }
-
-  #bodyFor(target: Target, model: string | undefined, cap: number | undefined): RequestInit['body'] {
-    const json = this.#json;
-    const changes: Record<string, unknown> =
-      cap === undefined ? {} : { ...this.#llm.withCap(cap, model ?? this.model) };
-    if (
-      json &&
-      this.isModelCall &&
-      this.dialect !== 'google' &&
-      model !== json.model &&
-      (model !== this.model || target !== this.origin)
-    ) {
-      changes.model = model;
-    }
-    if (this.borrowsUsage(target)) changes.stream_options = { ...fields(json?.stream_options), include_usage: true };
-    return Object.keys(changes).length === 0 ? this.#init.body : JSON.stringify({ ...json, ...changes });
-  }
+/** A path that is in no format, such as `/models`, is told apart by the headers of its client. */
+function dialectOf(format: string | undefined, headers: RequestMessage['headers']): Dialect {
+  if (format)
+    return /^(gemini|vertex)/.test(format) ? 'google' : format.startsWith('anthropic') ? 'anthropic' : 'openai';
+  return headers['anthropic-version'] ? 'anthropic' : headers['x-goog-api-key'] ? 'google' : 'openai';
 }

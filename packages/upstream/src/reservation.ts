@@ -1,29 +1,45 @@
 import type { CallSize, Outcome, UpstreamCall } from '@tokenweir/core/internal';
-import type { Permit } from './quota.js';
+import type { Permit } from './quota/permit.js';
 
-/** The room for one attempt: on each of the caller's leases, and at the provider. */
+/** The room for one attempt: on each of the caller's leases, and at the provider if that is a target. */
 export class Reservation {
-  readonly permit: Permit;
   /** The cap to write into the request, if any of the budgets has lowered it. */
   readonly loweredCap: number | undefined;
+  /** The cap over all its replies that the provider gets, or `Infinity` if it gets none. */
+  readonly sentCap: number;
   readonly #calls: readonly UpstreamCall[];
+  readonly #quota: Permit['lease'] | undefined;
+  #hasEnded = false;
 
-  constructor(calls: readonly UpstreamCall[], permit: Permit) {
-    this.permit = permit;
+  constructor(size: CallSize, calls: readonly UpstreamCall[], permit?: Permit) {
     this.#calls = calls;
-    this.loweredCap = leastCapOf([...calls, permit.lease.request]);
+    this.#quota = permit?.lease;
+    this.loweredCap = leastCapOf(permit ? [...calls, permit.lease.request] : calls);
+    this.sentCap = withCap(size, this.loweredCap).maxOutputTokens ?? Infinity;
   }
 
   end(outcome: Outcome): void {
-    this.permit.lease.endWithResponse(outcome);
-    for (const call of this.#calls) call.end(outcome);
+    if (this.#endQuota(outcome)) for (const call of this.#calls) call.end(outcome);
+  }
+
+  /** Ends an attempt that was given up on. It counts only on the limits that everyone shares. */
+  abandon(outcome: Outcome): void {
+    if (this.#endQuota(outcome)) for (const call of this.#calls) call.abandon(outcome);
   }
 
   /** Says how to find out what is known, should a limiter close while the attempt runs. */
   watch(outcomeSoFar: () => Outcome): void {
-    const { lease } = this.permit;
-    lease.onClose = () => lease.endWithResponse(outcomeSoFar());
+    const quota = this.#quota;
+    if (quota) quota.onClose = () => quota.endWithResponse(outcomeSoFar());
     for (const call of this.#calls) call.onClose = () => call.end(outcomeSoFar());
+  }
+
+  /** Returns whether this is the first ending. */
+  #endQuota(outcome: Outcome): boolean {
+    if (this.#hasEnded) return false;
+    this.#hasEnded = true;
+    this.#quota?.endWithResponse(outcome);
+    return true;
   }
 }
 
@@ -32,8 +48,11 @@ function leastCapOf(calls: readonly { readonly loweredCap: number | undefined }[
   return least === Infinity ? undefined : least;
 }
 
+function withCap(size: CallSize, cap: number | undefined): CallSize {
+  return cap === undefined ? size : { ...size, maxOutputTokens: cap * size.hints!.replies };
+}
+
 /** The size of a call as the provider will get it, once the caller's budgets have lowered its cap. */
 export function sizeAsSent(size: CallSize, calls: readonly UpstreamCall[]): CallSize {
-  const cap = leastCapOf(calls);
-  return cap === undefined ? size : { ...size, maxOutputTokens: cap * size.hints!.replies };
+  return withCap(size, leastCapOf(calls));
 }

@@ -2,7 +2,9 @@ import { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, 
 import { type Clock, createLimiter, type Limiter, type LimiterOptions } from '@tokenweir/core';
 import { type Engine, engineOf } from '@tokenweir/core/internal';
 import { canonicalModel, isObject } from '@tokenweir/llm';
-import { AdaptiveLimiter } from './adaptive-limiter.js';
+import { Balancer } from './balancer.js';
+import { AdaptiveLimiter } from './quota/adaptive-limiter.js';
+import { StoredState } from './stored-state.js';
 import { Target, type TargetOptions } from './target.js';
 
 export interface UpstreamOptions extends Pick<LimiterOptions, 'store' | 'maxWait' | 'maxQueue' | 'prices' | 'clock'> {
@@ -19,7 +21,7 @@ export interface UpstreamOptions extends Pick<LimiterOptions, 'store' | 'maxWait
   maxAttempts?: number;
   /** No retry begins later than this after the first attempt. Default `'60s'`. */
   deadline?: Duration;
-  /** How long one attempt may take to start answering. By default only the client's own timeout applies. */
+  /** How long a provider may be silent. By default that follows the call, and applies only if it can go elsewhere. */
   attemptTimeout?: Duration;
   fetch?: typeof fetch;
 }
@@ -38,8 +40,13 @@ export class Settings {
   readonly trustsContext: boolean;
   readonly maxAttempts: number;
   readonly deadlineMs: number;
-  readonly attemptTimeoutMs: number;
+  readonly attemptTimeoutMs: number | undefined;
   readonly fetch: typeof fetch;
+  readonly hasOwnFetch: boolean;
+  /** It is there only if there are several targets. */
+  readonly storedState: StoredState | undefined;
+  /** It is there only if any target has a weight. */
+  readonly balancer: Balancer | undefined;
   readonly #routes = new Map<string, readonly string[]>();
 
   constructor(options: UpstreamOptions) {
@@ -55,26 +62,44 @@ export class Settings {
     this.trustsContext = options.caller !== undefined;
     this.maxAttempts = wholeNumber('maxAttempts', options.maxAttempts ?? 6, 1);
     this.deadlineMs = toMilliseconds('deadline', options.deadline ?? '60s');
-    this.attemptTimeoutMs = toMilliseconds('attemptTimeout', options.attemptTimeout ?? Infinity);
+    this.attemptTimeoutMs =
+      options.attemptTimeout === undefined ? undefined : toMilliseconds('attemptTimeout', options.attemptTimeout);
+    this.hasOwnFetch = options.fetch !== undefined;
     this.fetch = options.fetch ?? globalThis.fetch;
+    this.downgrade = downgrade;
 
     this.limiter = createLimiter({ limits: [], store, maxWait, maxQueue, prices, clock });
     this.engine = engineOf(this.limiter);
     this.clock = this.engine.clock;
     this.adaptiveLimiter = new AdaptiveLimiter(this.clock, { maxQueue });
-    this.targets = targets.map((target, index) => {
-      const isTaken = targets.findIndex((other) => other?.name === target?.name) < index;
-      if (isTaken)
-        throw invalid(`targets[${index}].name`, 'different from the names of the other targets', target.name);
-      return new Target(target, `targets[${index}]`, allowedHosts, this.engine);
-    });
+    try {
+      this.targets = targetsFrom(options, this.engine);
+      this.#addRoutes(routes);
+      this.#checkDowngrade();
+    } catch (error) {
+      // An open store may hold a lock on its file.
+      this.limiter.close().catch(() => {});
+      throw error;
+    }
+    this.storedState = targets.length > 1 ? new StoredState() : undefined;
+    this.balancer = this.targets.some(({ weight }) => weight !== undefined) ? new Balancer() : undefined;
+  }
 
+  /** The models that a name stands for, in the order to try them. */
+  modelsFor(name: string): readonly string[] {
+    return this.#routes.get(canonicalModel(name)) ?? [name];
+  }
+
+  #addRoutes(routes: NonNullable<UpstreamOptions['routes']>): void {
     for (const [name, models] of Object.entries(routes)) {
       if (!isTextList(models)) throw invalid(`routes['${name}']`, 'a list of at least one model', models);
       for (const model of models) this.#checkServed(`each model of routes['${name}']`, model);
       this.#routes.set(canonicalModel(name), models);
     }
-    this.downgrade = downgrade;
+  }
+
+  #checkDowngrade(): void {
+    const { downgrade } = this;
     if (downgrade === undefined) return;
     checkFields('downgrade', downgrade, ['at', 'to']);
     if (!(downgrade.at > 0 && downgrade.at <= 1))
@@ -83,15 +108,18 @@ export class Settings {
     for (const model of this.modelsFor(downgrade.to)) this.#checkServed('downgrade.to', model);
   }
 
-  /** The models that a name stands for, in the order to try them. */
-  modelsFor(name: string): readonly string[] {
-    return this.#routes.get(canonicalModel(name)) ?? [name];
-  }
-
   #checkServed(option: string, model: string): void {
     if (!this.targets.some((target) => target.serves(model)))
       throw invalid(option, 'served by one of the targets', model);
   }
+}
+
+function targetsFrom({ targets, allowedHosts }: UpstreamOptions, engine: Engine): Target[] {
+  return targets.map((target, index) => {
+    const isTaken = targets.findIndex((other) => other?.name === target?.name) < index;
+    if (isTaken) throw invalid(`targets[${index}].name`, 'different from the names of the other targets', target.name);
+    return new Target(target, `targets[${index}]`, allowedHosts, engine);
+  });
 }
 
 function isTextList(value: unknown): value is string[] {

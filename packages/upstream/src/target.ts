@@ -1,17 +1,18 @@
-import { checkFields, checkType, httpUrlOf, invalid, oneOf } from '@tokenweir/common';
+import { checkFields, checkType, httpUrlOf, invalid, type MaybePromise, oneOf } from '@tokenweir/common';
 import type { LimitOptions } from '@tokenweir/core';
 import { compileWhen, type Engine, type Limit, providerOf } from '@tokenweir/core/internal';
 import { canonicalModel } from '@tokenweir/llm';
-
-/** A family of wire formats, which one vendor's client speaks. */
-export type Dialect = 'openai' | 'anthropic' | 'google';
+import { RetryBudget } from './failover/retry-budget.js';
+import { type Dialect, type Host, hostAt, takesStreamOptions } from './host.js';
 
 export interface TargetOptions {
   name: string;
   /** As you would give it to the provider's client. */
   baseURL: string;
-  /** `false` for a server that needs none. */
-  apiKey: string | false | undefined;
+  /** `false` for a server that needs none. A function is called for each attempt, and suits tokens that expire. */
+  apiKey: string | false | undefined | (() => string | Promise<string>);
+  /** Targets that have a weight share the calls for a model in proportion, and are not tried in order. */
+  weight?: number;
   /** The models that it serves, where `*` stands for anything. Default `['*']`. */
   models?: readonly string[];
   /** The provider's quota. Here `by` defaults to `'all'`. */
@@ -24,16 +25,13 @@ export interface TargetOptions {
   askForUsage?: boolean;
 }
 
-const FIELDS = ['name', 'baseURL', 'apiKey', 'models', 'limits', 'provider', 'format', 'askForUsage'];
+const FIELDS = ['name', 'baseURL', 'apiKey', 'weight', 'models', 'limits', 'provider', 'format', 'askForUsage'];
+
+/** The access tokens of Microsoft Entra and of Google begin in these ways. */
+const ACCESS_TOKEN = /^(eyJ|ya29\.)/;
 
 const PLACEHOLDER =
   /^(sk-)?(|undefined|null|none|unused|dummy|todo|change[-_ ]?me|replace[-_ ]?me|placeholder|api[-_ ]?key|x{3,}|\.{3}|…|<.*>|\$\{?\w+\}?|.*\byour[-_ ].*key.*)$/i;
-
-function dialectOf({ hostname, pathname }: URL): Dialect | undefined {
-  if (hostname === 'api.anthropic.com') return 'anthropic';
-  if (hostname === 'generativelanguage.googleapis.com') return pathname.includes('/openai') ? 'openai' : 'google';
-  return hostname === 'api.openai.com' ? 'openai' : undefined;
-}
 
 /** No error shows the key, nor a URL that may hold one. */
 function keyOf(option: string, given: unknown): string | undefined {
@@ -48,9 +46,9 @@ function keyOf(option: string, given: unknown): string | undefined {
 
 function urlOf(option: string, given: unknown, allowedHosts: readonly string[] | undefined): URL {
   const url = httpUrlOf(given);
-  if (!url || url.search) {
+  if (!url || [...url.searchParams.keys()].some((name) => name !== 'api-version')) {
     const shown = typeof given === 'string' && URL.canParse(given) ? new URL(given).origin : given;
-    throw invalid(option, 'an http or https URL without credentials or a query', shown);
+    throw invalid(option, "an http or https URL without credentials or a query, other than Azure's api-version", shown);
   }
   const isAllowed = (host: string): boolean =>
     host === url.hostname || host === url.host || (host.startsWith('*.') && url.hostname.endsWith(host.slice(1)));
@@ -65,29 +63,36 @@ export class Target {
   readonly name: string;
   /** The base URL has no slash at its end. */
   readonly baseURL: string;
+  readonly host: Host;
+  readonly weight: number | undefined;
+  readonly retryBudget: RetryBudget = new RetryBudget();
   readonly provider: string | undefined;
   readonly dialect: Dialect | undefined;
   readonly limits: readonly Limit[];
   readonly asksForUsage: boolean;
   /** The time until which it counts as out of credit, for all its models. */
   restsUntil = 0;
-  readonly #apiKey: string | undefined;
+  readonly #apiKey: Exclude<TargetOptions['apiKey'], false>;
   readonly #covers: ReturnType<typeof compileWhen>;
 
   constructor(options: TargetOptions, path: string, allowedHosts: readonly string[] | undefined, engine: Engine) {
     checkFields(path, options, FIELDS);
-    const { name, models = ['*'], limits = [], format } = options;
+    const { name, models = ['*'], limits = [], format, weight, apiKey } = options;
     if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
     if (!Array.isArray(limits)) throw invalid(`${path}.limits`, 'a list', limits);
     checkType(`${path}.askForUsage`, options.askForUsage, 'boolean');
     const url = urlOf(`${path}.baseURL`, options.baseURL, allowedHosts);
     this.name = name;
-    this.baseURL = url.href.replace(/\/+$/, '');
     this.provider = providerOf(options.provider);
+    this.host = hostAt(url, this.provider);
+    this.baseURL = this.host.baseURL;
+    if (weight !== undefined && !(Number.isFinite(weight) && weight > 0))
+      throw invalid(`${path}.weight`, 'a number above 0', weight);
+    this.weight = weight;
     this.dialect =
-      format === undefined ? dialectOf(url) : oneOf(`${path}.format`, format, ['openai', 'anthropic', 'google']);
-    this.asksForUsage = options.askForUsage ?? url.hostname !== 'api.mistral.ai';
-    this.#apiKey = keyOf(`${path}.apiKey`, options.apiKey);
+      format === undefined ? this.host.dialect : oneOf(`${path}.format`, format, ['openai', 'anthropic', 'google']);
+    this.asksForUsage = options.askForUsage ?? takesStreamOptions(url);
+    this.#apiKey = typeof apiKey === 'function' ? apiKey : keyOf(`${path}.apiKey`, apiKey);
     this.#covers = compileWhen(`${path}.models`, { model: models });
     this.limits = engine.defineLimits(
       limits.map((limit, index) => ({ by: 'all', ...limit, name: `${name}:${limit?.name ?? index + 1}` })),
@@ -108,8 +113,20 @@ export class Target {
     return this.#apiKey !== undefined;
   }
 
-  /** The only way out for the key. */
-  sign(headers: Headers, header: string): void {
-    if (this.#apiKey) headers.set(header, header === 'authorization' ? `Bearer ${this.#apiKey}` : this.#apiKey);
+  /**
+   * The only way out for the key. `clientsHeader` is where the client put its own, which shows what this host expects if
+   * the client was made for it.
+   */
+  sign(headers: Record<string, string>, dialect: Dialect, clientsHeader: string | undefined): MaybePromise<void> {
+    const given = this.#apiKey;
+    const write = (key: string | undefined): void => {
+      if (key === undefined) return;
+      const isToken = typeof given === 'function' || ACCESS_TOKEN.test(key);
+      const usual = this.host.keyHeader(this.dialect ?? dialect, isToken);
+      const name = isToken && usual === 'authorization' ? usual : (clientsHeader ?? usual);
+      headers[name] = name === 'authorization' ? `Bearer ${key}` : key;
+    };
+    if (typeof given !== 'function') return write(given);
+    return Promise.resolve(given()).then((key) => write(keyOf(`the result of ${this.name}'s apiKey`, key)));
   }
 }

@@ -15,7 +15,9 @@ export interface Context {
 }
 
 /** Async context slows every promise in the process, so it is off until something reads it. */
-const shared = processWide<{ storage?: AsyncLocalStorage<Context> }>('context', {});
+const shared = processWide<{ storage?: AsyncLocalStorage<Context>; watchers: Set<() => void> }>('context', {
+  watchers: new Set(),
+});
 
 export function enableContext(): void {
   shared.storage ??= new AsyncLocalStorage();
@@ -26,8 +28,13 @@ export function currentContext(): Context | undefined {
 }
 
 export function runWith<Result>(context: Context, work: () => Result): Result {
-  return shared.storage ? shared.storage.run(context, work) : work();
+  if (!shared.storage) return work();
+  for (const watcher of shared.watchers) watcher();
+  return shared.storage.run(context, work);
 }
+
+/** Each `instrument()` in force has a function here, which is called whenever a context is entered. */
+export const contextWatchers: Set<() => void> = shared.watchers;
 
 /** Gives a function that runs `work` with `lease` as its context, whoever calls it. */
 export function bindTo<Work extends (...args: never[]) => unknown>(lease: Lease, work: Work): Work {

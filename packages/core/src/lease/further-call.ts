@@ -48,7 +48,9 @@ export class FurtherCall extends AdmissionRequest {
     this.#lease = lease;
     this.madeBy = madeBy;
     this.isOwnRequest = madeBy === 'upstream' && !lease.isOpen;
-    if (!this.isOwnRequest) this.rank = FURTHER_CALL_RANK;
+    this.isUnderLease = !this.isOwnRequest;
+    // A lease that reserved nothing has not queued for tokens, so its calls do that at their own priority.
+    if (this.isUnderLease && !request.hints.isUnestimated) this.rank = FURTHER_CALL_RANK;
     this.#borrow([...this.entries, ...engine.shadowEntriesOf(this)]);
   }
 

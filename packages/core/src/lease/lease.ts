@@ -128,7 +128,10 @@ export class MeteredLease implements Lease {
     if (this.#ending) return;
     const report = given === undefined ? undefined : readReport(given);
     const now = this.engine.clock.now();
-    if (report !== undefined) {
+    if (report !== undefined && this.request.hints.isUnestimated) {
+      // The request named no model, so the report has to find the limits of its own.
+      this.add(report);
+    } else if (report !== undefined) {
       const record = this.#ownRecord(usageOf(report, 0));
       if (!this.#hasCalls()) learnFromCall(this.request, record.usage, now - this.admittedAt);
       if (typeof report.inputTokens === 'number' || this.#log.records.length > 0) {

@@ -1,9 +1,11 @@
+import { Reach } from '../limits/by.js';
+import { entryFor } from '../meters/entry.js';
 import { awaitPoll } from './background.js';
 import type { CallRecord } from './call-record.js';
 import { learnFromCall } from './feedback.js';
 import type { FurtherCall } from './further-call.js';
 import type { MeteredLease } from './lease.js';
-import { type Outcome, recordOf, replaces, UNSEEN } from './outcome.js';
+import { FAILED, type Outcome, recordOf, replaces, UNSEEN } from './outcome.js';
 
 /** A call that `upstream` makes under a lease, from its admission until its real usage is known. */
 export class UpstreamCall {
@@ -22,6 +24,22 @@ export class UpstreamCall {
   /** The cap to write into the request, if a budget has lowered it. */
   get loweredCap(): number | undefined {
     return this.#call.loweredCap;
+  }
+
+  /**
+   * Ends a call that was given up on because its provider hung. The provider may bill for it, so it counts on the limits
+   * that everyone shares. The caller got nothing, and pays nothing.
+   */
+  abandon(outcome: Outcome): void {
+    const call = this.#call;
+    if (call.state !== 'open') return;
+    const { pricing, scheduler, clock } = call.engine;
+    const record = recordOf(outcome, 'upstream', call, call.wholeEntries);
+    const charges = call.wholeEntries
+      .filter(({ limit }) => limit.reach === Reach.everyone)
+      .map((entry) => entryFor(entry.limit, entry.caller, entry.quota, record.amountOn(entry, pricing)));
+    scheduler.apply(charges, clock.now());
+    this.end(FAILED);
   }
 
   /** A later outcome may replace an estimate. */

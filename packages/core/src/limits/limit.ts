@@ -52,6 +52,8 @@ export class Limit {
   readonly isBudget: boolean;
   /** The labels that it is shared `by` or chosen `when`. */
   readonly labels: readonly string[];
+  /** Whether a call's model can matter to it. */
+  readonly readsModel: boolean;
   /** Whether a call's model or tokens can matter to it. */
   readonly readsSize: boolean;
   readonly scopeOf: (caller: Caller) => string;
@@ -99,7 +101,8 @@ export class Limit {
     this.fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
     const fields = [...this.by, ...Object.keys(when ?? {}).map(fieldNamed)];
     this.labels = fields.filter((field) => field !== 'key' && field !== 'model');
-    this.readsSize = !isFixed || this.units.some(countsUsage) || fields.includes('model');
+    this.readsModel = !isFixed || fields.includes('model');
+    this.readsSize = this.readsModel || this.units.some(countsUsage);
   }
 
   /** Whether it hashes every key, and not only those that look like secrets. */

@@ -1,5 +1,5 @@
 import { andThen, deferred, type MaybePromise } from '@tokenweir/common';
-import { type AdmissionRequest, type Decision, FURTHER_CALL_RANK } from '../admission-request.js';
+import type { AdmissionRequest, Decision } from '../admission-request.js';
 import type { Clock } from '../clock.js';
 import { Reach } from '../limits/by.js';
 import { type LimitEntry, type Reading, reversalOf } from '../meters/entry.js';
@@ -46,8 +46,7 @@ export class Scheduler {
     for (const waiter of waiters) this.#remove(waiter).reject(reason);
     this.#serve(this.#clock.now());
   });
-  /** Requests of this rank and after it are refused. */
-  #closedFrom = Infinity;
+  #closedTo: 'new calls' | 'all calls' | undefined;
   #arrivals = 0;
   #isServing = false;
 
@@ -65,7 +64,7 @@ export class Scheduler {
   }
 
   get isClosed(): boolean {
-    return this.#closedFrom === FURTHER_CALL_RANK;
+    return this.#closedTo === 'all calls';
   }
 
   /**
@@ -73,7 +72,7 @@ export class Scheduler {
    * rejects only with the reason of an abort. `abortable.signal` is read only if the request has to wait.
    */
   admit(request: AdmissionRequest, abortable: { signal?: AbortSignal }, now: number): MaybePromise<Decision> {
-    const obstacle = request.rank >= this.#closedFrom ? CLOSED : refuseIfTooLarge(request.entries);
+    const obstacle = this.#isClosedTo(request) ? CLOSED : refuseIfTooLarge(request.entries);
     if (obstacle && (obstacle === CLOSED || !request.budgets)) return request.decided(obstacle, [], now);
     // The refusal names the cap that would fit, which depends on what the budgets have left.
     if (obstacle) return andThen(this.#ask('inspect', request, now), () => request.decided(obstacle, [], now));
@@ -107,9 +106,7 @@ export class Scheduler {
     const now = this.#clock.now();
     const waiters = this.backlogs.all();
     for (const { flow } of waiters) this.#queues.wake(flow!.queue);
-    const newCalls = waiters
-      .filter(({ request }) => request.rank > FURTHER_CALL_RANK)
-      .map((waiter) => this.#remove(waiter));
+    const newCalls = waiters.filter(({ request }) => !request.isUnderLease).map((waiter) => this.#remove(waiter));
     this.#serve(now);
     for (const waiter of newCalls) {
       try {
@@ -124,11 +121,15 @@ export class Scheduler {
   /** Refuses waiters and later requests. With `'new calls'`, the further calls of open leases carry on. */
   close(to: 'new calls' | 'all calls' = 'all calls'): void {
     const now = this.#clock.now();
-    this.#closedFrom = Math.min(this.#closedFrom, to === 'new calls' ? FURTHER_CALL_RANK + 1 : FURTHER_CALL_RANK);
-    for (const waiter of this.backlogs.all().filter(({ request }) => request.rank >= this.#closedFrom)) {
+    if (!this.isClosed) this.#closedTo = to;
+    for (const waiter of this.backlogs.all().filter(({ request }) => this.#isClosedTo(request))) {
       this.#remove(waiter).resolve(waiter.request.decided(CLOSED, [], now));
     }
     this.#serve(now);
+  }
+
+  #isClosedTo({ isUnderLease }: AdmissionRequest): boolean {
+    return this.#closedTo !== undefined && (this.isClosed || !isUnderLease);
   }
 
   /** `waiter` is the request's own if it is being tried, and `turn` is then for a remote store. */
@@ -173,8 +174,7 @@ export class Scheduler {
       // The limiter closed while a remote store was deciding.
       this.release(decision);
     }
-    if (request.rank >= this.#closedFrom || isHopeless(request, reading, now))
-      return this.#refuse(request, reading, now);
+    if (this.#isClosedTo(request) || isHopeless(request, reading, now)) return this.#refuse(request, reading, now);
     const { signal } = abortable;
     if (signal?.aborted) return Promise.reject(signal.reason);
 
@@ -191,7 +191,7 @@ export class Scheduler {
   }
 
   #refuse(request: AdmissionRequest, { outcome, meters }: Reading, now: number): Decision {
-    if (request.rank >= this.#closedFrom) return request.decided(CLOSED, [], now);
+    if (this.#isClosedTo(request)) return request.decided(CLOSED, [], now);
     if (outcome === 'unavailable') return request.decided(UNAVAILABLE, [], now);
     // The caller's plan may have shrunk while it waited.
     const why =

@@ -12,16 +12,20 @@ const DECODERS = new Map<string, (() => Transform) | undefined>([
   ['zstd', (zlib as { createZstdDecompress?: () => Transform }).createZstdDecompress],
 ]);
 
+/** It gives nothing if `encoding` names no compression that Node can undo. */
+export function decoderFor(encoding: unknown): Transform | undefined {
+  return encoding === undefined ? undefined : DECODERS.get(String(encoding).trim().toLowerCase())?.();
+}
+
 /** Decompresses bytes as they come. The label may be wrong, so bytes that do not decode only end the output. */
 export class Decompressor {
   readonly #stream: Transform;
   readonly #closed: Promise<void>;
   #room: number;
 
-  /** `undefined` if `encoding` names no compression that Node can undo. */
   static for(encoding: unknown, maxBytes: number, onData: (bytes: Buffer) => void): Decompressor | undefined {
-    const create = encoding === undefined ? undefined : DECODERS.get(String(encoding).trim().toLowerCase());
-    return create && new Decompressor(create(), maxBytes, onData);
+    const decoder = decoderFor(encoding);
+    return decoder && new Decompressor(decoder, maxBytes, onData);
   }
 
   private constructor(stream: Transform, maxBytes: number, onData: (bytes: Buffer) => void) {

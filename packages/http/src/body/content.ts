@@ -7,6 +7,7 @@ import type { Body } from '../exchange.js';
 import { decompress } from './compression.js';
 import type { Peeked } from './copy.js';
 import { readForm } from './form.js';
+import { proxies } from './proxies.js';
 import type { BodyReading } from './reading.js';
 
 /** What a request's headers say of its body. */
@@ -111,7 +112,8 @@ export async function fromPeeked(
   if (!isWhole && mayBeJson(bytes, type)) {
     throw new BodyLimitError(`The request body is larger than ${reading.maxBytes} bytes.`);
   }
-  return (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
+  const body = await (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
+  return proxies.exist && isWhole ? { ...body, raw: bytes } : body;
 }
 
 /** A body that something else has consumed is judged by its size. */

@@ -7,9 +7,11 @@ import { BodyReader } from '../body/body-reader.js';
 import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { PROVIDER_HEADERS } from '../headers.js';
+import type { ResponseMessage } from '../message.js';
 import { bodyOf } from './body.js';
 import { discard } from './peek.js';
 import type { RawRequest, RawResponse } from './raw.js';
+import { send } from './send.js';
 import { type BodyObserver, tapBody, tapHead } from './tap.js';
 
 /** No shorter header name matters here, so shorter ones need not be put in lower case. */
@@ -117,6 +119,17 @@ export class NodeExchange implements Exchange, BodyObserver {
   readResponse(onBegin: () => void): void {
     this.#onBegin = onBegin;
     this.#tap();
+  }
+
+  ignoreResponse(): void {
+    this.#onBegin = undefined;
+  }
+
+  async send(message: ResponseMessage | undefined): Promise<undefined> {
+    if (this.#hasPeeked) discard(this.#request);
+    if (message && !this.isOver) await send(this.#response, message);
+    else if (message?.body && !Buffer.isBuffer(message.body)) message.body.cancel();
+    this.onHandlerDone();
   }
 
   onChunk(chunk: Chunk): void {

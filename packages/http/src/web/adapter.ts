@@ -27,6 +27,7 @@ export function webAdapter<Request>(exchangeOf: (request: Request) => WebExchang
       if (isResponse(response)) exchangeOf(request).refusal!.response = response;
       return isResponse(response);
     },
+    handled: (request) => exchangeOf(request).refusal?.response,
     sendJson(request, json) {
       const refusal = exchangeOf(request).refusal!;
       refusal.response = new Response(json, {

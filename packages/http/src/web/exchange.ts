@@ -7,6 +7,7 @@ import { BodyReader } from '../body/body-reader.js';
 import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { PROVIDER_HEADERS } from '../headers.js';
+import { type ResponseMessage, toResponse } from '../message.js';
 import { bodyOf, discard, type RequestSource, viewOf, withJson } from './request.js';
 import { type StreamObserver, StreamTap } from './tap.js';
 
@@ -103,6 +104,8 @@ export class WebExchange implements Exchange, StreamObserver {
     };
     return andThen(bodyOf(this.source, reading, onPeek), (body) => {
       this.#isReadingRequest = false;
+      // A body that came in tiny chunks is now in a new request.
+      exchanges.set(this.source.request, this);
       return body;
     });
   }
@@ -114,6 +117,15 @@ export class WebExchange implements Exchange, StreamObserver {
 
   readResponse(onBegin: () => void): void {
     this.#onBegin = onBegin;
+  }
+
+  ignoreResponse(): void {
+    this.#onBegin = undefined;
+  }
+
+  send(message: ResponseMessage | undefined): Response {
+    if (this.#hasPeeked) discard(this.source.request).catch(() => {});
+    return message ? toResponse(message) : new Response(null, { status: CLIENT_LEFT });
   }
 
   setHeader(name: string, value: string): void {

@@ -11,7 +11,7 @@ export function copyOf(text: string): string {
 }
 
 /** Where the last complete event of `text` ends, or 0 if none does. */
-function endOfEvents(text: string): number {
+export function endOfEvents(text: string): number {
   const end = text.lastIndexOf('\n\n');
   if (end !== -1) return end + 2;
   const endWithReturn = text.lastIndexOf('\n\r\n');

@@ -19,6 +19,10 @@ const BEFORE_ANSWER = [
   /"type"\s*:\s*"response\.(?!output_text|\w*arguments|completed|incomplete)/,
   /"content"\s*:\s*""|^\{("p":"\w*",)?"role"|"choices"\s*:\s*\[\s*\]/,
 ];
+/** Events that only keep the connection open. They are shorter than `KEEP_ALIVE_LENGTH`. */
+const KEEP_ALIVE = /"(ping|keep_?alive)"/;
+const KEEP_ALIVE_LENGTH = 64;
+const MAY_BE_ERROR = /"error"\s*:\s*[{"]|"type"\s*:\s*"error"/;
 /** What tells such an event apart comes within this many characters. */
 const EVENT_HEAD_LENGTH = 500;
 
@@ -31,6 +35,10 @@ interface Opening {
 /** Reads usage from a response as it goes by, in bounded memory: JSON, server-sent events or NDJSON. */
 export class ResponseReader {
   hasDocuments = false;
+  /** It grows with each document that is no keep-alive, and with each chunk of a response that has no documents. */
+  progress = 0;
+  /** The first document that is no keep-alive, if it is an error in place of an answer. */
+  openingError: string | undefined;
   /** When the answer began, by the clock that the reader was given. */
   answeredAt: number | undefined;
   /** Whether the latest usage came before the answer began, and so has only opening figures. */
@@ -66,7 +74,9 @@ export class ResponseReader {
     this.#length += chunk.length;
     this.#framing ??= framingFor(chunk, (json, skippedBytes) => this.#onDocument(json, skippedBytes));
     this.#framing?.write(chunk);
-    if (this.#framing === PLAIN) this.answeredAt ??= this.#now();
+    if (this.#framing !== PLAIN) return;
+    this.answeredAt ??= this.#now();
+    this.progress++;
   }
 
   end(): void {
@@ -94,6 +104,11 @@ export class ResponseReader {
     return this.#readOpening().stored;
   }
 
+  /** The documents that may report usage. They include a whole reply, and the last event of a Responses stream. */
+  get reports(): readonly string[] {
+    return this.#reports;
+  }
+
   /** An estimate of the output so far. The size of audio or an image says nothing of tokens. */
   outputTokens(count: CountTexts = countInAnyEncoding): number {
     if (this.hasDocuments) return this.#output.tokens(count);
@@ -107,6 +122,8 @@ export class ResponseReader {
   #onDocument(json: string, skippedBytes: number): void {
     const isFirst = !this.hasDocuments;
     this.hasDocuments = true;
+    const isKeepAlive = json.length < KEEP_ALIVE_LENGTH && KEEP_ALIVE.test(json);
+    if (!isKeepAlive && this.progress++ === 0 && isError(json)) this.openingError = json;
     // A whole reply may have its usage under any name, and is parsed only once in any case.
     const mayBeWhole = isFirst && !this.isEventStream;
     this.#opening = isFirst ? json : this.#readOpening();
@@ -141,6 +158,13 @@ function mayReportUsage(json: string): boolean {
   }
   // Ollama's counts, such as `eval_count`, are in no object of their own.
   return json.includes('val_count"');
+}
+
+/** A stored response that has failed has an `error` too, but is an answer all the same. */
+function isError(json: string): boolean {
+  if (!MAY_BE_ERROR.test(json.slice(0, EVENT_HEAD_LENGTH))) return false;
+  const { type, error, status, usage } = fields(parseJson(json));
+  return (type === 'error' || Boolean(error)) && typeof status !== 'string' && !usage;
 }
 
 function isBeforeAnswer(json: string): boolean {

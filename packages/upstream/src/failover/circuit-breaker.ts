@@ -13,9 +13,19 @@ export class CircuitBreaker {
     return now < this.#restsUntil;
   }
 
-  /** The first call after a rest is the probe. The rest goes on for the others until that call has succeeded. */
-  noteAttempt(now: number): void {
+  /**
+   * The first call after a rest is the probe. The rest goes on for the others until that call has succeeded. For the
+   * probe, it returns a function that leaves the probing to the next call.
+   */
+  claimProbe(now: number): (() => void) | undefined {
+    const rests = this.#rests;
     this.#restIfFailing(now);
+    if (this.#rests === rests) return undefined;
+    return () => {
+      if (this.#rests !== rests + 1) return;
+      this.#rests = rests;
+      this.#restsUntil = 0;
+    };
   }
 
   noteSuccess(): void {

@@ -1,11 +1,12 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import { type Amounts, type Call, type Clock, createLimiter, type Labels, type LimitOptions } from '@tokenweir/core';
 import { type CallSize, type Engine, engineOf, entryFor, type MeterStatus } from '@tokenweir/core/internal';
 import { canonicalModel } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
-import { Deployment } from './deployment.js';
+import { Deployment } from '../deployment.js';
+import type { Target } from '../target.js';
 import { QUOTA_UNITS, type QuotaUnit, reportsIn } from './provider-headers.js';
 import { type Dispatch, LEAST_SCALE } from './quota-estimator.js';
-import type { Target } from './target.js';
 
 /** The names of its two limits. */
 const QUOTA = 'provider quota';
@@ -105,10 +106,11 @@ export class AdaptiveLimiter {
     return { byUnit, capScale: (inputTokens + (cap ?? maxOutputTokens) + 1) / (inputTokens + maxOutputTokens + 1) };
   }
 
-  learn(deployment: Deployment, { byUnit, capScale }: Dispatches, headers: Headers): void {
+  learn(deployment: Deployment, { byUnit, capScale }: Dispatches, headers: IncomingHttpHeaders): void {
     const now = this.engine.clock.now();
     const used: Amounts = {};
     for (const [unit, report] of reportsIn(headers, now)) {
+      if (report.limit) deployment.noteRoom(report.remaining / report.limit, now);
       used[unit] = deployment.estimators[unit].learn(report, byUnit[unit], unit === 'requests' ? 1 : capScale, now);
     }
     // A provider counts either the real output or the whole cap. Only a cap far above the usual output shows which.

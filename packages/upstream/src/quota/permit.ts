@@ -1,7 +1,7 @@
 import type { Call, Refusal } from '@tokenweir/core';
 import { type CallSize, type Engine, MeteredLease, refusal } from '@tokenweir/core/internal';
+import type { Deployment } from '../deployment.js';
 import type { AdaptiveLimiter, Dispatches } from './adaptive-limiter.js';
-import type { Deployment } from './deployment.js';
 
 /** Room for one attempt at a provider. */
 export interface Permit {
@@ -31,6 +31,7 @@ export async function permitFor(
 
   let lease: MeteredLease | undefined;
   try {
+    for (const { entry, room } of decision.meters) deployment.noteRoom(room / entry.quota.size, decision.decidedAt);
     const call = adaptiveLimiter.callFor(deployment, size, caller);
     const learned = adaptiveLimiter.engine;
     const leftMs = Math.max(deadline - engine.clock.now(), 0);

@@ -1,3 +1,5 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { textOf } from '@tokenweir/llm';
 import ms from 'ms';
 
 export const QUOTA_UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens'] as const;
@@ -23,12 +25,12 @@ const HEADERS = QUOTA_UNITS.flatMap((unit) =>
   NAMES[unit].map((name) => ({ unit, names: ['limit', 'remaining', 'reset'].map((part) => name.replace('*', part)) })),
 );
 
-function amountOf(text: string | null): number | undefined {
+function amountOf(text: string | undefined): number | undefined {
   return text && Number(text) >= 0 && Number(text) < 1e15 ? Number(text) : undefined;
 }
 
 /** Bare seconds, a duration such as `6m0.5s`, or a date. */
-export function waitOf(text: string | null | undefined, now: number): number | undefined {
+export function waitOf(text: string | undefined, now: number): number | undefined {
   if (!text) return undefined;
   const parts = /^(?:[\d.]+(?:ms|[hms]))+$/.test(text) ? text.match(/[\d.]+[a-z]+/g) : undefined;
   const isNumber = !Number.isNaN(Number(text));
@@ -39,15 +41,15 @@ export function waitOf(text: string | null | undefined, now: number): number | u
 }
 
 /** Nonsense, such as Azure's -1, is left out. */
-export function reportsIn(headers: Headers, now: number): Map<QuotaUnit, Report> {
+export function reportsIn(headers: IncomingHttpHeaders, now: number): Map<QuotaUnit, Report> {
   const reports = new Map<QuotaUnit, Report>();
   for (const { unit, names } of HEADERS) {
-    const remaining = amountOf(headers.get(names[1]!));
+    const remaining = amountOf(textOf(headers[names[1]!]));
     if (remaining === undefined) continue;
-    const stated = headers.get(names[0]!);
+    const stated = textOf(headers[names[0]!]);
     const limit = amountOf(stated);
-    if (stated !== null && !(limit && remaining <= limit)) continue;
-    reports.set(unit, { limit, remaining, resetMs: waitOf(headers.get(names[2]!), now) });
+    if (stated !== undefined && !(limit && remaining <= limit)) continue;
+    reports.set(unit, { limit, remaining, resetMs: waitOf(textOf(headers[names[2]!]), now) });
   }
   return reports;
 }

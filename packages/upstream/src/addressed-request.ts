@@ -1,0 +1,112 @@
+import { andThen, type MaybePromise } from '@tokenweir/common';
+import { CREDENTIAL_HEADERS, LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
+import type { Address, SharedPath } from './host.js';
+import type { ProviderRequest } from './request.js';
+import type { Target } from './target.js';
+import type { RequestMessage } from './transports/transport.js';
+
+/** They name an account at one provider, and mean nothing or worse to another. */
+const ACCOUNT_HEADER = /^(openai-(organization|project)|x-goog-user-project)$/;
+const FOREIGN_HEADERS = [SECRET_HEADER, LIKELY_SECRET_HEADER, ACCOUNT_HEADER];
+
+const SHARED_PATH =
+  /(\/v\d\w*(?=\/(?:messages|models)))?(\/api\/(?:chat|generate|embed)|\/(?:chat\/completions|completions|embeddings|responses|messages|models\/[^/]+:\w+)(?:\/\w+)?)$/;
+const MODEL_IN_PATH = /(\/models\/)[^/]+(?=:)|(\/deployments\/)[^/]+/;
+
+/** A call and where its client sent it. It can be addressed afresh, to any target and for any model. */
+export class AddressedRequest {
+  readonly request: ProviderRequest;
+  /** The target that the client addressed, if it is one of them. */
+  readonly origin: Target | undefined;
+  /** Whether it came through the proxy, and so is addressed to no host. */
+  readonly isProxied: boolean;
+  readonly #shared: SharedPath | undefined;
+
+  /** `proxied` is the path that the proxy has allowed. */
+  constructor(request: ProviderRequest, targets: readonly Target[], proxied?: SharedPath) {
+    const { url } = request;
+    if (url.search !== '') url.searchParams.delete('key');
+    this.request = request;
+    this.isProxied = proxied !== undefined;
+    const matches = proxied ? [] : targets.filter((target) => target.pathOf(url.href) !== undefined);
+    this.origin = matches.sort((a, b) => b.baseURL.length - a.baseURL.length)[0];
+    const [, version, path] = proxied ? [] : (SHARED_PATH.exec(url.pathname) ?? []);
+    this.#shared = proxied ?? (path === undefined ? undefined : { version, path });
+  }
+
+  canGoTo(target: Target): boolean {
+    const { dialect } = this.request;
+    if (target === this.origin) return true;
+    if (!this.#shared || (target.dialect ?? dialect) !== dialect) return false;
+    return target.host.accepts(this.#shared) || target.baseURL === this.origin?.baseURL;
+  }
+
+  /** Whether `target` gets asked for usage that the client did not ask for. */
+  borrowsUsage(target: Target): boolean {
+    return target.asksForUsage && this.request.lacksUsage;
+  }
+
+  /** The request as `target` is to get it. `model` is `undefined` for a call that is not routed by its model. */
+  to(
+    target: Target,
+    model: string | undefined,
+    cap: number | undefined,
+    signal: AbortSignal | undefined,
+  ): MaybePromise<RequestMessage> {
+    const { request } = this;
+    const address = this.#addressAt(target, model);
+    const namesModel = model !== undefined && request.dialect !== 'google' && !/rawPredict$/i.test(address.url);
+    const isRenamed =
+      namesModel && model !== request.json?.model && (model !== request.model || target !== this.origin);
+    const changes = isRenamed ? { model, ...address.changes } : address.changes;
+    const body = request.bodyWith(model ?? request.model, cap, this.borrowsUsage(target), request.json && changes);
+    const url = address.url + this.#queryFor(address);
+    return andThen(this.#headersFor(target), (headers) => ({
+      url,
+      method: request.message.method,
+      headers,
+      body,
+      signal,
+    }));
+  }
+
+  #addressAt(target: Target, model: string | undefined): Address {
+    const { origin, request } = this;
+    const { url, dialect, kind } = request;
+    const renamed = (path: string): string =>
+      model === undefined || model === request.model
+        ? path
+        : path.replace(MODEL_IN_PATH, (_all, a, b) => (a ?? b) + encodeURIComponent(model));
+    const apiVersion = url.search === '' ? undefined : (url.searchParams.get('api-version') ?? undefined);
+    const sent = url.origin + url.pathname;
+    if (target.baseURL === origin?.baseURL)
+      return { url: renamed(sent), apiVersion: apiVersion ?? target.host.apiVersion };
+    // Only a call about something that another target has stored gets here without a shared path.
+    const { version, path } = this.#shared ?? { version: undefined, path: origin!.pathOf(sent)! };
+    const call = { dialect, version, path: renamed(path), model: model ?? request.model, isStreamed: kind.isStreamed };
+    return target.host.addressOf({ ...call, apiVersion });
+  }
+
+  #queryFor({ apiVersion }: Address): string {
+    const { search } = this.request.url;
+    if (search === '' && apiVersion === undefined) return '';
+    const query = new URLSearchParams(search);
+    if (apiVersion === (query.get('api-version') ?? undefined)) return search;
+    if (apiVersion === undefined) query.delete('api-version');
+    else query.set('api-version', apiVersion);
+    return query.size > 0 ? `?${query}` : '';
+  }
+
+  #headersFor(target: Target): MaybePromise<Record<string, string>> {
+    const { message, dialect, isSigned } = this.request;
+    const isOrigin = target === this.origin;
+    if (isOrigin && !target.hasKey && isSigned) return { ...message.headers };
+    const isDropped = (name: string): boolean =>
+      name === 'content-length' ||
+      (isOrigin ? CREDENTIAL_HEADERS.includes(name) : FOREIGN_HEADERS.some((pattern) => pattern.test(name)));
+    const headers: Record<string, string> = {};
+    for (const name in message.headers) if (!isDropped(name)) headers[name] = message.headers[name]!;
+    const clientsHeader = isOrigin ? CREDENTIAL_HEADERS.find((name) => name in message.headers) : undefined;
+    return andThen(target.sign(headers, dialect, clientsHeader), () => headers);
+  }
+}

@@ -1,0 +1,88 @@
+/** Meters the model calls among the requests that `fetch` gives a dispatcher. */
+
+import { LimitError } from '@tokenweir/core';
+import { type Context, runWith } from '@tokenweir/core/internal';
+import { type ResponseMessage, refusalMessage } from '@tokenweir/http';
+import { endpointOf } from '@tokenweir/llm';
+import { LRUCache } from 'lru-cache';
+import { takesStreamOptions } from '../host.js';
+import { ProviderRequest } from '../request.js';
+import { decompressed, UNCOMPRESSED } from '../transports/node.js';
+import { beginCall } from './call.js';
+import { answer, bodyOf, type Dispatcher, type DispatchOptions, exchange, type Handler } from './undici.js';
+
+/** Only a poll of a background response matters among the requests that have no body. */
+const MAY_BE_POLL = /\/(responses|interactions)\//;
+/** Clients of providers label their bodies so, or leave it to `fetch`, which takes a string for plain text. */
+const MAY_BE_CALL_TYPE = /^$|json|^text\/plain|^multipart\/form-data/i;
+const NAMES_STREAM_OPTIONS = /stream_options|include_usage/;
+
+/** The origins that have refused to be asked for usage. */
+const strictOrigins = new LRUCache<string, true>({ max: 1000 });
+
+/** Tells nearly all other traffic apart by its method and path, without touching its body. */
+export function mayBeModelCall({ method, path, headers }: DispatchOptions): boolean {
+  if (method !== 'POST' && !MAY_BE_POLL.test(path)) return false;
+  const { format, isReplay, isFree } = endpointOf(path);
+  return (isReplay || (method === 'POST' && format !== undefined && !isFree)) && !Array.isArray(headers);
+}
+
+async function meteredExchange(
+  request: ProviderRequest,
+  context: Context,
+  signal: AbortSignal,
+  send: (body: DispatchOptions['body']) => ReturnType<typeof exchange>,
+): Promise<ResponseMessage> {
+  const { url } = request;
+  const asksForUsage = request.lacksUsage && takesStreamOptions(url) && !strictOrigins.has(url.origin);
+  const { body, meter } = await beginCall(request, context, signal, asksForUsage);
+  const isSent = !signal.aborted;
+  let response: ResponseMessage;
+  try {
+    response = await meter.receive(decompressed(await send(body)));
+  } catch (error) {
+    meter.fail(isSent && signal.aborted);
+    throw error;
+  }
+  const isRejected = response.status === 400 || response.status === 422;
+  if (!asksForUsage || !isRejected || !NAMES_STREAM_OPTIONS.test(String(response.body))) return response;
+  // The app's own request would have worked.
+  strictOrigins.set(url.origin, true);
+  return meteredExchange(request, context, signal, send);
+}
+
+/** Reads the request, and sends it on through `dispatch`: metered if it is a model call, and otherwise as it was. */
+export async function dispatchMetered(
+  dispatch: Dispatcher['dispatch'],
+  options: DispatchOptions,
+  handler: Handler,
+  context: Context,
+): Promise<void> {
+  // One dispatcher may pass the request to another, which must not find a lease.
+  const sendOn = (changes: Partial<DispatchOptions>, to: Handler): boolean =>
+    runWith({ lease: undefined }, () => dispatch({ ...options, ...changes }, to));
+  let request: ProviderRequest;
+  try {
+    const headers: Record<string, string> = {};
+    for (const name in options.headers) headers[name.toLowerCase()] = options.headers[name]!;
+    if (!MAY_BE_CALL_TYPE.test(headers['content-type'] ?? '')) return void sendOn({}, handler);
+    const body = await bodyOf(options);
+    const url = String(options.origin).replace(/\/$/, '') + options.path;
+    request = await ProviderRequest.from({ url, method: options.method, headers, body, signal: undefined });
+    const isModelCall = request.isKnownFormat && request.namesWork;
+    if (!isModelCall && !request.kind.isReplay) return void sendOn({ body }, handler);
+  } catch (error) {
+    return answer(handler, () => Promise.reject(error));
+  }
+
+  const { 'content-length': _length, ...given } = request.message.headers;
+  const headers = request.isSigned ? given : { ...given, ...UNCOMPRESSED };
+  const { pathname } = request.url;
+  return answer(handler, (signal) =>
+    meteredExchange(request, context, signal, (body) =>
+      exchange((to) => sendOn({ headers, body }, to), handler, signal),
+    ).catch((error: unknown) =>
+      error instanceof LimitError ? refusalMessage(error, pathname) : Promise.reject(error),
+    ),
+  );
+}

@@ -1,0 +1,183 @@
+/**
+ * The interface between Node's `fetch` and its dispatcher. A handler has one set of methods up to Node 24 and another from
+ * Node 26, and each side here speaks whichever `fetch` does.
+ */
+
+import { type Deferred, deferred } from '@tokenweir/common';
+import { type ChunkSource, pump, type ResponseMessage } from '@tokenweir/http';
+import { ChunkQueue, type Sender } from '../transports/chunk-queue.js';
+import { type ArrivingResponse, joined } from '../transports/transport.js';
+
+export interface DispatchOptions {
+  readonly origin: string | URL;
+  readonly path: string;
+  readonly method: string;
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly body?: AsyncIterable<Uint8Array> | Uint8Array | string | null;
+}
+
+interface Controller extends Sender {
+  pause(): void;
+}
+
+interface OlderHandler {
+  onConnect(abort: Sender['abort']): void;
+  onHeaders(status: number, rawHeaders: Buffer[], resume: () => void, statusText: string): unknown;
+  onData(chunk: Buffer): boolean | undefined;
+  onComplete(trailers: []): void;
+  onError(error: unknown): void;
+}
+
+interface NewerHandler {
+  onRequestStart(controller: Controller): void;
+  onResponseStart(
+    controller: Controller,
+    status: number,
+    headers: ResponseMessage['headers'],
+    statusText?: string,
+  ): void;
+  onResponseData(controller: Controller, chunk: Buffer): void;
+  onResponseEnd(controller: Controller, trailers: object): void;
+  onResponseError(controller: Controller | undefined, error: unknown): void;
+}
+
+export type Handler = OlderHandler | NewerHandler;
+
+export interface Dispatcher {
+  dispatch(options: DispatchOptions, handler: Handler): boolean;
+}
+
+function isNewer(handler: Handler): handler is NewerHandler {
+  return 'onRequestStart' in handler;
+}
+
+export async function bodyOf({ body }: DispatchOptions): Promise<string | Buffer | undefined> {
+  if (!body || typeof body === 'string') return body || undefined;
+  const chunks: Buffer[] = [];
+  for await (const chunk of body instanceof Uint8Array ? [body] : body) chunks.push(Buffer.from(chunk));
+  return joined(chunks);
+}
+
+function parseHeaders(raw: readonly Buffer[]): ResponseMessage['headers'] {
+  const headers: ResponseMessage['headers'] = Object.create(null);
+  for (let index = 0; index < raw.length; index += 2) {
+    const name = raw[index]!.toString('latin1').toLowerCase();
+    const value = raw[index + 1]!.toString('latin1');
+    headers[name] = headers[name] === undefined ? value : [headers[name], value].flat();
+  }
+  return headers;
+}
+
+/** Dispatches a request with a handler of the same kind as `like`, and gives its response. */
+export function exchange(
+  dispatch: (handler: Handler) => void,
+  like: Handler,
+  signal: AbortSignal,
+): Promise<ArrivingResponse> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const sender: Sender = { resume() {}, abort() {} };
+    const body = new ChunkQueue(sender);
+    function onStart(abort: Sender['abort']): void {
+      sender.abort = abort;
+      if (signal.aborted) abort(signal.reason);
+    }
+    function onHead(
+      status: number,
+      headers: ResponseMessage['headers'],
+      statusText: string | undefined,
+      resume: () => void,
+    ): void {
+      sender.resume = resume;
+      if (status >= 200) resolve({ status, statusText, headers, body });
+    }
+    function onError(error: unknown): void {
+      reject(error);
+      body.fail(error);
+    }
+    signal.addEventListener('abort', () => {
+      onError(signal.reason);
+      sender.abort(signal.reason);
+    });
+
+    const newer = (): NewerHandler => ({
+      onRequestStart: (controller) =>
+        onStart((reason) => controller.abort(reason ?? new Error('The response was cancelled.'))),
+      onResponseStart: (controller, status, headers, text) => onHead(status, headers, text, () => controller.resume()),
+      onResponseData: (controller, chunk) => body.push(chunk) || controller.pause(),
+      onResponseEnd: () => body.end(),
+      onResponseError: (_controller, error) => onError(error),
+    });
+    const older = (): OlderHandler => ({
+      onConnect: onStart,
+      onHeaders: (status, raw, resume, text) => onHead(status, parseHeaders(raw), text, resume),
+      onData: (chunk) => body.push(chunk),
+      onComplete: () => body.end(),
+      onError,
+    });
+    dispatch(isNewer(like) ? newer() : older());
+  });
+}
+
+/** Shows an older handler as a newer one. */
+function asNewer(handler: Handler): NewerHandler {
+  if (isNewer(handler)) return handler;
+  return {
+    onRequestStart: (controller) => handler.onConnect(controller.abort),
+    onResponseStart(controller, status, headers, statusText = '') {
+      const raw: Buffer[] = [];
+      for (const name in headers) {
+        for (const value of [headers[name] ?? []].flat())
+          raw.push(Buffer.from(name, 'latin1'), Buffer.from(value, 'latin1'));
+      }
+      handler.onHeaders(status, raw, controller.resume, statusText);
+    },
+    onResponseData: (controller, chunk) => handler.onData(chunk) === false && controller.pause(),
+    onResponseEnd: () => handler.onComplete([]),
+    onResponseError: (_controller, error) => handler.onError(error),
+  };
+}
+
+/** Gives `fetch` the response that `produce` makes. The signal aborts if `fetch` gives up. It never rejects. */
+export async function answer(
+  given: Handler,
+  produce: (signal: AbortSignal) => Promise<ResponseMessage>,
+): Promise<void> {
+  const handler = asNewer(given);
+  const aborter = new AbortController();
+  let source: ChunkSource | undefined;
+  let paused: Deferred<void> | undefined;
+  const controller: Controller = {
+    pause() {
+      paused ??= deferred();
+    },
+    resume() {
+      paused?.resolve();
+      paused = undefined;
+    },
+    abort(reason) {
+      aborter.abort(reason);
+      source?.cancel(reason);
+      controller.resume();
+    },
+  };
+  function write(chunk: Buffer): Promise<void> | undefined {
+    handler.onResponseData(controller, chunk);
+    return paused?.promise;
+  }
+
+  try {
+    handler.onRequestStart(controller);
+    const { status, statusText, headers, body } = await produce(aborter.signal);
+    source = Buffer.isBuffer(body) ? undefined : body;
+    aborter.signal.throwIfAborted();
+    handler.onResponseStart(controller, status, headers, statusText);
+    if (source) await pump(source, { write });
+    else if ((body as Buffer | undefined)?.length) write(body as Buffer);
+    aborter.signal.throwIfAborted();
+    handler.onResponseEnd(controller, {});
+  } catch (error) {
+    source?.cancel(error);
+    handler.onResponseError(controller, error);
+  }
+}

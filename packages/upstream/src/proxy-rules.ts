@@ -1,0 +1,132 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { checkFields, invalid } from '@tokenweir/common';
+import { LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
+import { endpointOf } from '@tokenweir/llm';
+import type { SharedPath } from './host.js';
+
+export interface ProxyOptions {
+  /** Further endpoints to forward, such as `'GET /models'`. A `*` stands for one part of a path. */
+  endpoints?: readonly string[];
+  /** Further headers of the client's to forward. */
+  headers?: readonly string[];
+}
+
+/** What is forwarded of a client's URL. */
+export interface ProxyRoute extends SharedPath {
+  readonly query: string;
+  readonly isModelEndpoint: boolean;
+  readonly isFree: boolean;
+}
+
+/** One part of a path. It is not made of dots alone, and has no escape that could spell a dot, a slash or another escape. */
+const PART = String.raw`(?!\.+(?:[/:]|$))(?:[\w.:@~-]|%3[aA]|%40)+`;
+/** A Bedrock model may be an ARN, which has an encoded slash. */
+const BEDROCK_MODEL = `${PART}(?:%2[fF]${PART})?`;
+
+/** The version matters for these, and is kept if the target's URL has none. */
+const VERSIONED = [
+  'messages(?:/count_tokens)?',
+  `models/${PART}:(?:generateContent|streamGenerateContent|countTokens|embedContent|batchEmbedContents|predict)`,
+  '(?<=/v[12]/)(?:chat|embed)',
+  'rerank',
+  'interactions',
+];
+const UNVERSIONED = [
+  '(?:chat/)?completions',
+  'responses(?:/input_tokens|/compact)?',
+  'embeddings',
+  'moderations',
+  'audio/(?:speech|transcriptions|translations)',
+  'images/(?:generations|edits|variations)',
+  'api/(?:chat|generate|embed)',
+  `model/${BEDROCK_MODEL}/(?:converse|converse-stream|invoke|invoke-with-response-stream)`,
+];
+const VERSION = String.raw`(/v\d\w*)?`;
+const MODEL_ENDPOINT = new RegExp(`${VERSION}(/(?:${VERSIONED.join('|')}))$|(/(?:${UNVERSIONED.join('|')}))$`);
+/** The only parameters that a model endpoint needs. */
+const MODEL_QUERY = new Set(['alt', '$alt', 'api-version', 'beta']);
+
+/** No endpoint is longer than this. */
+const MAX_PATH_LENGTH = 400;
+
+const REQUEST_HEADERS = ['content-type', 'accept', 'anthropic-version', 'anthropic-beta', 'openai-beta'];
+const NEVER_FORWARDED =
+  /^(host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|proxy-.*|content-(length|encoding)|accept-encoding)$/;
+
+const ENDPOINT = /^\s*(GET|POST|PUT|PATCH|DELETE)\s+(?:\/v\d\w*)?((?:\/[\w*.:-]+)+)\/?\s*$/i;
+
+function listOf(option: string, given: unknown = []): unknown[] {
+  if (!Array.isArray(given)) throw invalid(option, 'a list', given);
+  return given;
+}
+
+/** Says what of a client's request may go to a provider. Whatever is not listed does not. */
+export class ProxyRules {
+  readonly #endpoints: readonly { readonly method: string; readonly pattern: RegExp }[];
+  readonly #headers: readonly string[];
+
+  constructor(options: ProxyOptions) {
+    checkFields('the options of proxy()', options, ['endpoints', 'headers']);
+    this.#endpoints = listOf('endpoints', options.endpoints).map((given) => {
+      const [, method, path] = (typeof given === 'string' && ENDPOINT.exec(given)) || [];
+      if (!method || !path || /\/\.+(\/|$)|\*\*/.test(path)) {
+        throw invalid('each of endpoints', "a method and a path, such as 'GET /models' or 'GET /files/*'", given);
+      }
+      const pattern = new RegExp(`${VERSION}(${path.replaceAll('.', '\\.').replaceAll('*', PART)})$`);
+      return { method: method.toUpperCase(), pattern };
+    });
+    const further = listOf('headers', options.headers).map((given) => {
+      const name = typeof given === 'string' ? given.trim().toLowerCase() : '';
+      if (
+        /^[\w-]+$/.test(name) &&
+        ![SECRET_HEADER, LIKELY_SECRET_HEADER, NEVER_FORWARDED].some((each) => each.test(name))
+      )
+        return name;
+      throw invalid(
+        'each of headers',
+        'the name of a header that is about neither credentials nor the connection',
+        given,
+      );
+    });
+    this.#headers = [...REQUEST_HEADERS, ...further];
+  }
+
+  /** Only the end of a path counts, so the proxy can be mounted anywhere. It gives nothing for what is not to be forwarded. */
+  routeOf(method: string, url: string): ProxyRoute | undefined {
+    const start = url.indexOf('?');
+    const whole = (start === -1 ? url : url.slice(0, start)).slice(-MAX_PATH_LENGTH).replace(/\/$/, '');
+    const search = start === -1 ? '' : url.slice(start);
+    const [, version, versioned, path = versioned] = (method === 'POST' && MODEL_ENDPOINT.exec(whole)) || [];
+    if (path) {
+      const query = queryOf(search, (name) => MODEL_QUERY.has(name));
+      return { version, path, query, isModelEndpoint: true, isFree: endpointOf(`/v1${path}`).isFree };
+    }
+    for (const endpoint of this.#endpoints) {
+      const [, version, path] = (endpoint.method === method && endpoint.pattern.exec(whole)) || [];
+      // Google's servers take a method from `$httpMethod`.
+      if (path)
+        return {
+          version,
+          path,
+          query: queryOf(search, (name) => !/^(key|access_token|\$.*)$/.test(name)),
+          isModelEndpoint: false,
+          isFree: false,
+        };
+    }
+    return undefined;
+  }
+
+  headersOf(given: IncomingHttpHeaders): Record<string, string> {
+    const headers: Record<string, string> = {};
+    // The client may name further headers that are for this hop only.
+    const hopByHop = given.connection?.toLowerCase().split(/\s*,\s*/);
+    for (const name of this.#headers)
+      if (given[name] !== undefined && !hopByHop?.includes(name)) headers[name] = String(given[name]);
+    return headers;
+  }
+}
+
+function queryOf(search: string, isAllowed: (name: string) => boolean): string {
+  const allowed = search === '' ? [] : [...new URLSearchParams(search)].filter(([name]) => isAllowed(name));
+  return allowed.length > 0 ? `?${new URLSearchParams(allowed)}` : '';
+}

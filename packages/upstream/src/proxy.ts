@@ -1,0 +1,97 @@
+import type { Refusal } from '@tokenweir/core';
+import { CAP_HEADER, type ClientRequest, type ProxyHandler, proxyHandler, type ResponseMessage } from '@tokenweir/http';
+import { UNREADABLE_MODEL } from '@tokenweir/llm';
+import { AddressedRequest } from './addressed-request.js';
+import type { AttemptResult } from './attempt.js';
+import { type ProxyOptions, ProxyRules } from './proxy-rules.js';
+import { ProviderRequest } from './request.js';
+import { finalError, send, tooLarge } from './send.js';
+import type { Settings } from './settings.js';
+import { fetchTransport } from './transports/fetch.js';
+import { nodeTransport } from './transports/node.js';
+
+/** The provider's other headers may describe the account. Those of Bedrock here are the call's own usage. */
+const RESPONSE_HEADERS = [
+  'content-type',
+  'content-disposition',
+  'retry-after',
+  'retry-after-ms',
+  'x-should-retry',
+  'x-request-id',
+  'request-id',
+  'x-amzn-requestid',
+  'x-amzn-errortype',
+  'x-amzn-bedrock-input-token-count',
+  'x-amzn-bedrock-output-token-count',
+  'x-tokenweir-target',
+  'x-tokenweir-model',
+  CAP_HEADER,
+];
+/** These keep caches and nginx from holding a stream back. */
+const STREAM_HEADERS = { 'cache-control': 'no-cache', 'x-accel-buffering': 'no' };
+
+const NOT_FORWARDED = 'This gateway does not forward that method and path.';
+
+/** The provider's own message about a key, its credit or its quota may name the account, and is none of the client's business. */
+function answerFor(result: AttemptResult): ResponseMessage {
+  const { failure, response } = result;
+  if (failure?.kind === 'broke')
+    return finalError(502, 'upstream_unavailable', "The provider has refused this gateway's account.");
+  if (!response) {
+    return result.failure && result.hasTimedOut
+      ? finalError(504, 'upstream_timeout', 'The provider did not answer in time.')
+      : finalError(502, 'upstream_unavailable', 'The provider could not be reached.');
+  }
+  const { status, headers: given, body } = response;
+  if (status >= 300 && status < 400) {
+    if (body && !Buffer.isBuffer(body)) body.cancel();
+    return finalError(502, 'upstream_unavailable', 'The provider answered with a redirect.');
+  }
+  const shown =
+    status === 429
+      ? finalError(429, 'rate_limit_exceeded', "The provider's quota has no room for this request.")
+      : undefined;
+  const headers: ResponseMessage['headers'] = body && !Buffer.isBuffer(body) ? { ...STREAM_HEADERS } : {};
+  for (const name of RESPONSE_HEADERS) if (given[name] !== undefined) headers[name] = given[name];
+  return shown ? { ...shown, headers: { ...headers, ...shown.headers } } : { status, headers, body };
+}
+
+/** A handler that forwards model calls to the targets, and streams their answers back. */
+export function createProxy(settings: Settings, options: ProxyOptions): ProxyHandler {
+  const rules = new ProxyRules(options);
+  const viaFetch = fetchTransport(settings.fetch);
+
+  async function forward(client: ClientRequest): Promise<ResponseMessage | Refusal> {
+    const { lease, method } = client;
+    const route = rules.routeOf(method, client.url);
+    if (!route) return finalError(404, 'not_forwarded', NOT_FORWARDED);
+    const body = await client.readBody();
+    // Only the allowed path is kept of the client's URL, so it can choose neither the host nor anything outside the base.
+    const url = `http://proxy${route.version ?? ''}${route.path}${route.query}`;
+    const message = { url, method, headers: rules.headersOf(client.headers), body: body.bytes, signal: lease.signal };
+    const request = await ProviderRequest.from(message, body);
+    // A provider might make sense of a body that could not be read here, and the call would then be free.
+    if (route.isModelEndpoint && (!request.kind.isPaid || request.model === UNREADABLE_MODEL) && !route.isFree) {
+      return finalError(400, 'invalid_request', 'The request body must be a JSON object, or a form for an upload.');
+    }
+    const transport = lease.exchange.hasConnection && !settings.hasOwnFetch ? nodeTransport : viaFetch;
+    const result = await send(settings, new AddressedRequest(request, settings.targets, route), { lease }, transport);
+    if ('ok' in result) return result;
+    if (result.failure && (!result.response || result.failure.kind === 'broke')) warnOf(result);
+    return answerFor(result);
+  }
+
+  /** The client is not told the cause, so the operator has to be. */
+  function warnOf({ response, ...result }: AttemptResult): void {
+    const cause = 'error' in result ? result.error : undefined;
+    const what = response
+      ? `${response.headers['x-tokenweir-target']} refused its key or is out of credit (${response.status})`
+      : String(cause);
+    settings.engine.events.warn(
+      { code: 'upstream_failed', message: `The proxy could not serve a call: ${what}`, cause },
+      what,
+    );
+  }
+
+  return proxyHandler((client) => forward(client).catch(tooLarge));
+}

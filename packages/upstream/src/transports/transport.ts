@@ -1,0 +1,49 @@
+import type { ChunkSource, ResponseMessage } from '@tokenweir/http';
+
+export interface RequestMessage {
+  readonly url: string;
+  readonly method: string;
+  /** The names are in lower case. */
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body: string | Buffer | undefined;
+  readonly signal: AbortSignal | undefined;
+}
+
+/** A response whose body is still arriving, decompressed. */
+export interface ArrivingResponse extends ResponseMessage {
+  readonly body: ArrivingBody | undefined;
+}
+
+export interface ArrivingBody extends ChunkSource {
+  /** It is called if the body fails or is aborted, even while nobody is reading. */
+  onFailure: (() => void) | undefined;
+}
+
+/** Sends one request, and follows no redirect. */
+export type Transport = (request: RequestMessage) => Promise<ArrivingResponse>;
+
+/** These describe a body as it was on the wire, and no longer hold once it has been decompressed or changed. */
+export function withoutEncoding(headers: ResponseMessage['headers']): ResponseMessage['headers'] {
+  const { 'content-encoding': _encoding, 'content-length': _length, 'transfer-encoding': _framing, ...rest } = headers;
+  return rest;
+}
+
+/** Reads a body to its end. */
+export async function bytesOf(body: ChunkSource | undefined): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  for (let chunk = await body?.read(); chunk; chunk = await body?.read()) chunks.push(chunk);
+  return joined(chunks);
+}
+
+export function joined(chunks: readonly Buffer[]): Buffer {
+  return chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks);
+}
+
+/** Gives the chunks of a body to Node's streams, and cancels it if they stop early. */
+export async function* chunksOf(body: ChunkSource): AsyncGenerator<Buffer> {
+  try {
+    for (let chunk = await body.read(); chunk; chunk = await body.read()) yield chunk;
+  } finally {
+    body.cancel();
+  }
+}
