@@ -41,7 +41,8 @@ export class Balancer {
    * The same deployments, with those that have weights in the order to try them. It is weighted rendezvous hashing, so
    * processes mostly agree on a conversation's target without being told.
    */
-  order(deployments: readonly Deployment[], { id, isContinued }: Conversation, now: number): Deployment[] {
+  order(deployments: readonly Deployment[], conversation: Conversation, now: number): Deployment[] {
+    const { id, isContinued } = conversation;
     const home = this.#homes?.get(id);
     const scoreOf = (deployment: Deployment): number => {
       const { target } = deployment;
@@ -55,6 +56,8 @@ export class Balancer {
       .filter(({ target }) => target.weight !== undefined)
       .map((deployment) => ({ deployment, score: scoreOf(deployment) }))
       .sort((a, b) => b.score - a.score);
+    // It is noted before it is sent, so that equal calls in the same instant are spread too.
+    if (!home && weighted[0]) this.noteSent(conversation, weighted[0].deployment.target);
     return deployments.map((each) => (each.target.weight === undefined ? each : weighted.shift()!.deployment));
   }
 

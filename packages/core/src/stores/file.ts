@@ -75,15 +75,18 @@ class FileStore extends MemoryStore {
   override close(): Promise<void> {
     super.close();
     clearTimeout(this.#timer);
-    this.#closing ??= this.#saving
-      .then(() => this.#save())
-      .finally(() => {
-        lastSaves.delete(this.#onExit);
-        if (lastSaves.size === 0) process.off('exit', saveAll);
-        this.#journal.close();
-        this.#unlock();
-      });
+    // With no save due or under way, the file is free at once.
+    this.#closing ??= this.#timer
+      ? this.#saving.then(() => this.#save()).finally(() => this.#release())
+      : Promise.resolve(this.#release());
     return this.#closing;
+  }
+
+  #release(): void {
+    lastSaves.delete(this.#onExit);
+    if (lastSaves.size === 0) process.off('exit', saveAll);
+    this.#journal.close();
+    this.#unlock();
   }
 
   protected override keep(entries: readonly LimitEntry[]): void {
