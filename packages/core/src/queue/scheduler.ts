@@ -1,7 +1,6 @@
 import { andThen, deferred, type MaybePromise } from '@tokenweir/common';
 import type { AdmissionRequest, Decision } from '../admission-request.js';
 import type { Clock } from '../clock.js';
-import { Reach } from '../limits/by.js';
 import { type LimitEntry, type Reading, reversalOf } from '../meters/entry.js';
 import {
   CLOSED,
@@ -21,12 +20,6 @@ import { TimerQueue } from './timer-queue.js';
 import { WaitQueue } from './wait-queue.js';
 import { bottleneck, WaitQueues } from './wait-queues.js';
 import { Waiter } from './waiter.js';
-
-/** How often a queue asks a remote store again, on average, while the process has at most 100 queues. */
-const POLL_MS = 40;
-const LEAST_POLL_MS = 5;
-/** The most waiters of one queue that a remote store is asked about at once. */
-const MAX_BATCH_SIZE = 512;
 
 /** The store's answer about a waiter. If it was `blocked` by another queue, its meters were only inspected. */
 interface Attempt {
@@ -244,7 +237,7 @@ export class Scheduler {
       return;
     }
     queue.state = 'asking';
-    const waiters = queue.fairQueue(first.request.rank).next(queue.batchSize);
+    const waiters = queue.fairQueue(first.request.rank).next(queue.polling.batchSize);
     const attempts = waiters.map((waiter, ahead) => this.#try(waiter, ahead, now));
     if (!attempts.some((attempt) => attempt instanceof Promise)) {
       this.#receive(queue, attempts as Attempt[], now);
@@ -290,8 +283,7 @@ export class Scheduler {
       // Its timer may have fired while it was being tried.
       if (flow) this.#timers.set(waiter, request.deadline);
     }
-    if (this.#store.isRemote) queue.batchSize = nextBatchSize(attempts.length, departures);
-    if (departures > 0) queue.movedAt = now;
+    if (this.#store.isRemote) queue.polling.noteBatch(attempts.length, departures, now);
     queue.state = 'idle';
     if (!staying || queue.first !== staying || isOutdated) this.#queues.wake(queue);
     for (const decision of unwanted) this.release(decision);
@@ -317,25 +309,12 @@ export class Scheduler {
     const waitMs = queue.noteShortages(reading.meters);
     const entry = bottleneck(reading.meters, blocked);
     if (queue.isFor(entry) || (entry.limit.reach === queue.limit.reach && waitMs > 0)) {
-      this.#timers.set(queue, now + Math.min(waitMs || Infinity, this.#pollMs(queue, now)));
+      const pollMs = this.#store.isRemote ? queue.polling.delayMs(queue.limit, this.#queues.size, now) : Infinity;
+      this.#timers.set(queue, now + Math.min(waitMs || Infinity, pollMs));
     } else {
       this.#queues.move(waiter, entry, reading.meters);
     }
   }
-
-  /** Nothing tells a process that another has freed capacity, so it asks again. Tenants' queues ask less often if there are many. */
-  #pollMs({ limit, movedAt }: WaitQueue, now: number): number {
-    if (!this.#store.isRemote) return Infinity;
-    const slowdown = limit.reach === Reach.everyone ? 1 : Math.ceil(this.#queues.size / 100);
-    // A freed slot is idle until the process whose turn it is asks, so a queue that has just moved asks sooner.
-    const meanMs = Math.min(Math.max((now - movedAt) / 4, LEAST_POLL_MS), POLL_MS);
-    return Math.ceil(meanMs * (0.5 + Math.random()) * slowdown);
-  }
-}
-
-/** A batch doubles while all of it gets through, and halves while none does. */
-function nextBatchSize(tried: number, departures: number): number {
-  return Math.min(Math.max(departures * 2, Math.ceil(tried / 2)), MAX_BATCH_SIZE);
 }
 
 function asQueueFull({ limit, retryAfterMs }: Refusal): Refusal {

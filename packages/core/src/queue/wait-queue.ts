@@ -5,6 +5,7 @@ import { countsTokens, type Unit } from '../limits/options.js';
 import type { LimitEntry, MeterStatus } from '../meters/entry.js';
 import type { Turn } from '../stores/store.js';
 import { FairQueue } from './fair-queue.js';
+import { Polling } from './polling.js';
 import type { Timer } from './timer-queue.js';
 import type { Waiter } from './waiter.js';
 
@@ -28,10 +29,7 @@ export class WaitQueue implements Timer {
   lastDeadline = 0;
   /** It is `'due'` to be served, `'asking'` a remote store, or `'outdated'` if capacity came back while it was asking. */
   state: 'idle' | 'due' | 'asking' | 'outdated' = 'idle';
-  /** How many waiters are tried at once. It grows past 1 only with a remote store. */
-  batchSize = 1;
-  /** When a waiter that it had tried last left it. */
-  movedAt: number = -Infinity;
+  readonly polling: Polling = new Polling();
   /** The units that its waiters have been short of. A call that takes none of these may pass them. */
   readonly #shortOf: Unit[] = [];
   readonly #byRank: (FairQueue | undefined)[] = [];
