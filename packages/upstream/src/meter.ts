@@ -20,6 +20,8 @@ export interface MeterOptions {
   readonly stallTimer?: StallTimer | undefined;
   /** Whether a stream is held back until its first event, so that another target can still take over. */
   readonly waitsForEvent?: boolean;
+  /** Whether a stream is given to the caller as soon as its head has come. */
+  readonly passesHead?: boolean;
   /** Called when a reply has come whole. */
   readonly onReply?: (outcome: Outcome, reader: ResponseReader) => void;
 }
@@ -42,11 +44,11 @@ export class Meter {
   }
 
   /**
-   * The response to give the caller. It resolves only once the first bytes of a stream, or all of any other reply, have
-   * come. A stream that opens with an error ends there.
+   * The response to give the caller. By default it resolves once the first bytes of a stream, or all of any other reply,
+   * have come. A stream that opens with an error ends there.
    */
   async receive(response: ArrivingResponse): Promise<ResponseMessage> {
-    const { clock, kind, stallTimer, hidesUsage, waitsForEvent } = this.#options;
+    const { clock, kind, stallTimer, hidesUsage, waitsForEvent, passesHead } = this.#options;
     const { reader } = this;
     const headers = withoutEncoding(response.headers);
     const type = headers['content-type'] ?? '';
@@ -67,7 +69,7 @@ export class Meter {
       onEnd: (wasCut) => this.#end(isOk, wasCut),
     });
     const isStream = isOk && (kind.isStreamed || STREAMED_TYPES.test(type));
-    await body.readAhead(() => isStream && (!waitsForEvent || reader.progress > 0));
+    if (!isStream || !passesHead) await body.readAhead(() => isStream && (!waitsForEvent || reader.progress > 0));
     this.#isDelivered = true;
     return { ...response, headers, body: isStream && !reader.openingError ? body.handOver() : body.takeAhead() };
   }
