@@ -180,6 +180,8 @@ export class AdmissionRequest {
       hints,
       usualReplyTokens,
     });
+    // With no estimate, only its calls will queue for tokens, so a route can still give them their place.
+    if (hints.isUnestimated) Object.assign(this, { priority: later.priority, weight: later.weight });
     // The tighter of the two sets of budgets decides the cap.
     if (!this.budgets || (later.budgets?.cap ?? Infinity) < (this.budgets.cap ?? Infinity))
       this.budgets = later.budgets;
