@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { asBuffer, invalid } from '@tokenweir/common';
-import { currentContext, enableContext, runWith } from '@tokenweir/core/internal';
+import { type Context, currentContext, enableContext, runWith } from '@tokenweir/core/internal';
 import type { Meter } from '../meter.js';
 import { ProviderRequest } from '../request.js';
 import { bodyFrom } from '../transports/node.js';
@@ -27,47 +27,66 @@ interface AwsResponse {
 }
 
 type Next = (args: { readonly request: AwsRequest }) => Promise<{ readonly response: AwsResponse }>;
-/** `command` is an object that the SDK makes for each command, and gives to all its middleware. */
-type Middleware = (next: Next, command: object) => Next;
+type Middleware = (next: Next, execution: { readonly __smithy_context?: { readonly abortSignal?: unknown } }) => Next;
 
-const METERED = new WeakMap<object, Meter>();
+/** A command that is being sent. */
+interface Command {
+  /** It is `undefined` once an attempt has been accepted, and so has used up its reservation. */
+  meter: Meter | undefined;
+  begin(request: AwsRequest): Promise<Meter | undefined>;
+}
 
-/** Runs once for a command, before it is signed and outside the SDK's retries. A refusal is therefore not retried. */
-const reserve: Middleware = (next, command) => async (args) => {
-  const context = currentContext();
-  const { hostname, path, method, headers, body: given } = args.request;
-  const body = given instanceof Uint8Array ? asBuffer(given) : given;
-  if (!hasPayer(context) || !(typeof body === 'string' || Buffer.isBuffer(body))) return next(args);
-  const request = await ProviderRequest.from({
-    url: `https://${hostname}${path}`,
-    method,
-    headers: {},
-    body,
-    signal: undefined,
-  });
-  if (!request.kind.isPaid) return next(args);
+/** Each command runs in a context of its own. The SDK's own context may be shared, if the client caches its middleware. */
+const COMMANDS = new WeakMap<Context, Command>();
 
-  const call = await beginCall(request, context, undefined, false);
+/** Makes room for a model call, and lowers its cap if it has not been signed. Gives nothing for any other request. */
+async function begin(given: AwsRequest, context: Context, signal: AbortSignal | undefined): Promise<Meter | undefined> {
+  const { hostname, path, method, headers } = given;
+  const body = given.body instanceof Uint8Array ? asBuffer(given.body) : given.body;
+  if (typeof body !== 'string' && !Buffer.isBuffer(body)) return undefined;
+  const request = await ProviderRequest.from({ url: `https://${hostname}${path}`, method, headers, body, signal });
+  if (!request.kind.isPaid) return undefined;
+  const call = await beginCall(request, context, signal, false);
   if (call.body !== body) {
-    args.request.body = call.body;
+    given.body = call.body;
     headers['content-length'] = String(Buffer.byteLength(call.body!));
   }
-  METERED.set(command, call.meter);
+  return call.meter;
+}
+
+/** Runs once for a command, before it is signed and outside the SDK's retries. A refusal is therefore not retried. */
+const reserve: Middleware = (next, execution) => async (args) => {
+  const context = currentContext();
+  if (!hasPayer(context)) return next(args);
+  const given = execution.__smithy_context?.abortSignal;
+  const signal = given instanceof AbortSignal ? given : undefined;
+  const meter = await begin(args.request, context, signal);
+  if (!meter) return next(args);
+
+  const command: Command = { meter, begin: (request) => begin(request, context, signal) };
+  // The client may send through `fetch`, where `instrument()` must not find a lease.
+  const inner: Context = { lease: undefined };
+  COMMANDS.set(inner, command);
   try {
-    // The client may send through `fetch`, where `instrument()` must not find a lease.
-    return await runWith({ lease: undefined }, () => next(args));
+    return await runWith(inner, () => next(args));
   } catch (error) {
-    call.meter.fail((error as Error | undefined)?.name === 'AbortError');
+    command.meter?.fail((error as Error | undefined)?.name === 'AbortError');
     throw error;
   }
 };
 
 /** Runs for each attempt, on the response as it came. One that has failed is left alone, as the SDK may retry it. */
-const settle: Middleware = (next, command) => async (args) => {
+const settle: Middleware = (next) => async (args) => {
+  const context = currentContext();
+  const command = context && COMMANDS.get(context);
+  if (!command) return next(args);
+  // The SDK also retries a reply that broke off, and the provider bills for both.
+  command.meter ??= await command.begin(args.request);
   const result = await next(args);
   const { response } = result;
-  const meter = METERED.get(command);
+  const { meter } = command;
   if (!meter || response.statusCode >= 300) return result;
+  command.meter = undefined;
   const isNodeStream = response.body instanceof Readable;
   const stream = isNodeStream ? (response.body as Readable) : Readable.fromWeb(response.body as never);
   const { body } = await meter.receive({
