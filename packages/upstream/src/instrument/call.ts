@@ -29,7 +29,7 @@ export async function beginCall(
     const { clock } = leasesOf(context.lease)[0]!.engine;
     return {
       body: request.bodyWith(model, reservation.loweredCap, asksForUsage),
-      meter: new Meter({ clock, kind, reservation, hidesUsage: asksForUsage }),
+      meter: new Meter({ clock, kind, reservation, hidesUsage: asksForUsage, passesHead: true }),
     };
   } catch (error) {
     throw new LimitError(error instanceof LimitError ? error : tooLarge(error));

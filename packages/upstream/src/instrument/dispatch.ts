@@ -1,7 +1,7 @@
 /** Meters the model calls among the requests that `fetch` gives a dispatcher. */
 
 import { LimitError } from '@tokenweir/core';
-import { type Context, runWith } from '@tokenweir/core/internal';
+import type { Context } from '@tokenweir/core/internal';
 import { type ResponseMessage, refusalMessage } from '@tokenweir/http';
 import { endpointOf } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
@@ -9,22 +9,26 @@ import { takesStreamOptions } from '../host.js';
 import { ProviderRequest } from '../request.js';
 import { decompressed, UNCOMPRESSED } from '../transports/node.js';
 import { beginCall } from './call.js';
-import { answer, bodyOf, type Dispatcher, type DispatchOptions, exchange, type Handler } from './undici.js';
+import { answer, bodyOf, type Dispatcher, type DispatchOptions, exchange, type Handler, isReadable } from './undici.js';
 
 /** Only a poll of a background response matters among the requests that have no body. */
 const MAY_BE_POLL = /\/(responses|interactions)\//;
 /** Clients of providers label their bodies so, or leave it to `fetch`, which takes a string for plain text. */
-const MAY_BE_CALL_TYPE = /^$|json|^text\/plain|^multipart\/form-data/i;
+const MAY_BE_CALL_TYPE = /^$|json|^text\/plain/i;
+const FORM_TYPE = /^multipart\/form-data/i;
+/** Only these calls come as forms. Any other form may be a large upload, which must not be held in memory. */
+const TAKES_FORM = /\/(audio|images|videos)\b/;
 const NAMES_STREAM_OPTIONS = /stream_options|include_usage/;
 
-/** The origins that have refused to be asked for usage. */
-const strictOrigins = new LRUCache<string, true>({ max: 1000 });
+/** The endpoints that have refused to be asked for usage. One origin may serve several providers. */
+const strictEndpoints = new LRUCache<string, true>({ max: 1000 });
 
 /** Tells nearly all other traffic apart by its method and path, without touching its body. */
-export function mayBeModelCall({ method, path, headers }: DispatchOptions): boolean {
+export function mayBeModelCall(options: DispatchOptions): boolean {
+  const { method, path } = options;
   if (method !== 'POST' && !MAY_BE_POLL.test(path)) return false;
   const { format, isReplay, isFree } = endpointOf(path);
-  return (isReplay || (method === 'POST' && format !== undefined && !isFree)) && !Array.isArray(headers);
+  return (isReplay || (method === 'POST' && format !== undefined && !isFree)) && isReadable(options);
 }
 
 async function meteredExchange(
@@ -34,7 +38,8 @@ async function meteredExchange(
   send: (body: DispatchOptions['body']) => ReturnType<typeof exchange>,
 ): Promise<ResponseMessage> {
   const { url } = request;
-  const asksForUsage = request.lacksUsage && takesStreamOptions(url) && !strictOrigins.has(url.origin);
+  const endpoint = url.origin + url.pathname;
+  const asksForUsage = request.lacksUsage && takesStreamOptions(url) && !strictEndpoints.has(endpoint);
   const { body, meter } = await beginCall(request, context, signal, asksForUsage);
   const isSent = !signal.aborted;
   let response: ResponseMessage;
@@ -47,7 +52,7 @@ async function meteredExchange(
   const isRejected = response.status === 400 || response.status === 422;
   if (!asksForUsage || !isRejected || !NAMES_STREAM_OPTIONS.test(String(response.body))) return response;
   // The app's own request would have worked.
-  strictOrigins.set(url.origin, true);
+  strictEndpoints.set(endpoint, true);
   return meteredExchange(request, context, signal, send);
 }
 
@@ -58,14 +63,14 @@ export async function dispatchMetered(
   handler: Handler,
   context: Context,
 ): Promise<void> {
-  // One dispatcher may pass the request to another, which must not find a lease.
-  const sendOn = (changes: Partial<DispatchOptions>, to: Handler): boolean =>
-    runWith({ lease: undefined }, () => dispatch({ ...options, ...changes }, to));
+  const sendOn = (changes: Partial<DispatchOptions>, to: Handler): boolean => dispatch({ ...options, ...changes }, to);
   let request: ProviderRequest;
   try {
     const headers: Record<string, string> = {};
     for (const name in options.headers) headers[name.toLowerCase()] = options.headers[name]!;
-    if (!MAY_BE_CALL_TYPE.test(headers['content-type'] ?? '')) return void sendOn({}, handler);
+    const type = headers['content-type'] ?? '';
+    const mayBeCall = FORM_TYPE.test(type) ? TAKES_FORM.test(options.path) : MAY_BE_CALL_TYPE.test(type);
+    if (!mayBeCall) return void sendOn({}, handler);
     const body = await bodyOf(options);
     const url = String(options.origin).replace(/\/$/, '') + options.path;
     request = await ProviderRequest.from({ url, method: options.method, headers, body, signal: undefined });

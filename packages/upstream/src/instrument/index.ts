@@ -1,7 +1,7 @@
-import { contextWatchers, currentContext, enableContext } from '@tokenweir/core/internal';
+import { contextWatchers, currentContext, enableContext, runWith } from '@tokenweir/core/internal';
 import { hasPayer } from './call.js';
 import { dispatchMetered, mayBeModelCall } from './dispatch.js';
-import type { Dispatcher } from './undici.js';
+import { type Dispatcher, withDispatch } from './undici.js';
 
 /** Where Node's `fetch` finds its dispatcher: up to Node 24, and from Node 26. */
 const GLOBAL_DISPATCHERS = [Symbol.for('undici.globalDispatcher.1'), Symbol.for('undici.globalDispatcher.2')];
@@ -21,25 +21,35 @@ export function instrument(): () => void {
     );
   }
   enableContext();
-  const watched = new WeakSet<Dispatcher>();
+  const watched = new WeakMap<Dispatcher, Dispatcher>();
   let isOn = true;
 
   /** The dispatcher stays the app's own, with its proxy and its settings. Only its `dispatch` is wrapped. */
-  function watch(dispatcher: Dispatcher | undefined): void {
-    if (!dispatcher || watched.has(dispatcher)) return;
-    watched.add(dispatcher);
+  function watch(dispatcher: Dispatcher): Dispatcher {
+    const known = watched.get(dispatcher);
+    if (known) return known;
     const dispatch = dispatcher.dispatch.bind(dispatcher);
-    dispatcher.dispatch = (options, handler) => {
+    // A dispatcher may pass a request to another, or retry it in the context that opened its connection.
+    // Neither must find a lease.
+    const sendOn: Dispatcher['dispatch'] = (options, handler) =>
+      runWith({ lease: undefined }, () => dispatch(options, handler));
+    const result = withDispatch(dispatcher, (options, handler) => {
       const context = isOn ? currentContext() : undefined;
-      if (!hasPayer(context) || !mayBeModelCall(options)) return dispatch(options, handler);
-      dispatchMetered(dispatch, options, handler, context);
+      if (!hasPayer(context)) return dispatch(options, handler);
+      if (!mayBeModelCall(options)) return sendOn(options, handler);
+      dispatchMetered(sendOn, options, handler, context);
       return true;
-    };
+    });
+    watched.set(dispatcher, result).set(result, result);
+    return result;
   }
 
   // The app may set another dispatcher at any time, so this is done again for each request.
   function watchGlobals(): void {
-    for (const symbol of GLOBAL_DISPATCHERS) watch(Reflect.get(globalThis, symbol));
+    for (const symbol of GLOBAL_DISPATCHERS) {
+      const dispatcher: Dispatcher | undefined = Reflect.get(globalThis, symbol);
+      if (dispatcher && watch(dispatcher) !== dispatcher) Reflect.set(globalThis, symbol, watch(dispatcher));
+    }
   }
   // Node makes its dispatcher when any part of `fetch` is first used.
   new Headers();
@@ -49,8 +59,10 @@ export function instrument(): () => void {
   // A client may bring a dispatcher of its own, which can be seen only here.
   const { fetch } = globalThis;
   const watchingFetch: typeof fetch = (input, init) => {
-    if (isOn) watch(init?.dispatcher as Dispatcher | undefined);
-    return fetch(input, init);
+    if (isOn) watchGlobals();
+    const own = init?.dispatcher as Dispatcher | undefined;
+    const dispatcher = isOn && own ? watch(own) : own;
+    return fetch(input, dispatcher === own ? init : ({ ...init, dispatcher } as RequestInit));
   };
   globalThis.fetch = Object.assign(watchingFetch, fetch);
 

@@ -3,13 +3,14 @@
  * Node 26, and each side here speaks whichever `fetch` does.
  */
 
-import { type Deferred, deferred } from '@tokenweir/common';
+import { types } from 'node:util';
+import { type Deferred, deferred, processWide } from '@tokenweir/common';
 import { type ChunkSource, pump, type ResponseMessage } from '@tokenweir/http';
 import { ChunkQueue, type Sender } from '../transports/chunk-queue.js';
 import { type ArrivingResponse, joined } from '../transports/transport.js';
 
 export interface DispatchOptions {
-  readonly origin: string | URL;
+  readonly origin?: string | URL;
   readonly path: string;
   readonly method: string;
   readonly headers?: Readonly<Record<string, string>>;
@@ -17,7 +18,11 @@ export interface DispatchOptions {
 }
 
 interface Controller extends Sender {
+  /** `fetch` aborts a response that redirects it, and this tells it that the error which follows is its own. */
+  readonly aborted: boolean;
   pause(): void;
+  /** `fetch` takes the names of a response's headers from these. */
+  rawHeaders?: Buffer[];
 }
 
 interface OlderHandler {
@@ -47,8 +52,33 @@ export interface Dispatcher {
   dispatch(options: DispatchOptions, handler: Handler): boolean;
 }
 
+const standIns = processWide('stand-in dispatchers', new WeakSet<Dispatcher>());
+
+/**
+ * Gives the dispatcher with another `dispatch`. From undici 7, `compose()` makes a proxy whose `dispatch` cannot be set,
+ * so the result is then a stand-in for it.
+ */
+export function withDispatch(dispatcher: Dispatcher, dispatch: Dispatcher['dispatch']): Dispatcher {
+  if (!types.isProxy(dispatcher) || standIns.has(dispatcher)) return Object.assign(dispatcher, { dispatch });
+  // A later `instrument()` sets the `dispatch` of this stand-in, rather than making another.
+  const own = { dispatch };
+  const holderOf = (key: string | symbol): object => (key === 'dispatch' ? own : dispatcher);
+  const standIn = new Proxy(dispatcher, {
+    get: (_target, key) => Reflect.get(holderOf(key), key),
+    set: (_target, key, value) => Reflect.set(holderOf(key), key, value),
+  });
+  standIns.add(standIn);
+  return standIn;
+}
+
 function isNewer(handler: Handler): handler is NewerHandler {
   return 'onRequestStart' in handler;
+}
+
+/** undici's own methods take other kinds of headers and bodies than `fetch` gives, and may leave out the origin. */
+export function isReadable({ origin, headers, body }: DispatchOptions): boolean {
+  const isBytes = !body || typeof body === 'string' || body instanceof Uint8Array || Symbol.asyncIterator in body;
+  return Boolean(origin) && isBytes && !(Symbol.iterator in Object(headers));
 }
 
 export async function bodyOf({ body }: DispatchOptions): Promise<string | Buffer | undefined> {
@@ -66,6 +96,12 @@ function parseHeaders(raw: readonly Buffer[]): ResponseMessage['headers'] {
     headers[name] = headers[name] === undefined ? value : [headers[name], value].flat();
   }
   return headers;
+}
+
+function rawHeadersOf(headers: ResponseMessage['headers']): Buffer[] {
+  return Object.entries(headers)
+    .flatMap(([name, values = []]) => [values].flat().flatMap((value) => [name, value]))
+    .map((text) => Buffer.from(text, 'latin1'));
 }
 
 /** Dispatches a request with a handler of the same kind as `like`, and gives its response. */
@@ -124,14 +160,8 @@ function asNewer(handler: Handler): NewerHandler {
   if (isNewer(handler)) return handler;
   return {
     onRequestStart: (controller) => handler.onConnect(controller.abort),
-    onResponseStart(controller, status, headers, statusText = '') {
-      const raw: Buffer[] = [];
-      for (const name in headers) {
-        for (const value of [headers[name] ?? []].flat())
-          raw.push(Buffer.from(name, 'latin1'), Buffer.from(value, 'latin1'));
-      }
-      handler.onHeaders(status, raw, controller.resume, statusText);
-    },
+    onResponseStart: ({ rawHeaders = [], resume }, status, _headers, statusText = '') =>
+      handler.onHeaders(status, rawHeaders, resume, statusText),
     onResponseData: (controller, chunk) => handler.onData(chunk) === false && controller.pause(),
     onResponseEnd: () => handler.onComplete([]),
     onResponseError: (_controller, error) => handler.onError(error),
@@ -148,6 +178,9 @@ export async function answer(
   let source: ChunkSource | undefined;
   let paused: Deferred<void> | undefined;
   const controller: Controller = {
+    get aborted() {
+      return aborter.signal.aborted;
+    },
     pause() {
       paused ??= deferred();
     },
@@ -171,6 +204,7 @@ export async function answer(
     const { status, statusText, headers, body } = await produce(aborter.signal);
     source = Buffer.isBuffer(body) ? undefined : body;
     aborter.signal.throwIfAborted();
+    controller.rawHeaders = rawHeadersOf(headers);
     handler.onResponseStart(controller, status, headers, statusText);
     if (source) await pump(source, { write });
     else if ((body as Buffer | undefined)?.length) write(body as Buffer);
