@@ -3,7 +3,7 @@ import { GoogleGenAI } from '@google/genai';
 import OpenAI from 'openai';
 import { chatRequest } from './chat.js';
 
-async function joined(stream, textOf) {
+export async function joined(stream, textOf) {
   let text = '';
   for await (const chunk of await stream) text += textOf(chunk) ?? '';
   return text;
