@@ -1,7 +1,5 @@
 // The server side of `http.ts`: one framework with one way of limiting. It reports its own CPU time.
-import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import fastifyRateLimit from '@fastify/rate-limit';
 import { getRequestListener } from '@hono/node-server';
 import { bodyParser } from '@koa/bodyparser';
@@ -21,6 +19,8 @@ import fastifyPlugin from 'tokenweir/fastify';
 import * as forHono from 'tokenweir/hono';
 import * as forKoa from 'tokenweir/koa';
 import { dashboard, prometheusMetrics } from 'tokenweir/monitor';
+import { REPLY } from './support/replies.js';
+import { serve } from './support/serve.js';
 
 export type Variant = 'bare' | 'tokenweir' | 'monitored' | 'assembled' | 'tokenweirRequests' | 'peerRequests';
 
@@ -31,12 +31,6 @@ interface Chat {
 
 const AMPLE = 1e9;
 const BODY_LIMIT = 10_000_000;
-const REPLY = {
-  object: 'chat.completion',
-  model: 'gpt-4.1',
-  choices: [{ index: 0, message: { role: 'assistant', content: 'A short reply. '.repeat(20) }, finish_reason: 'stop' }],
-  usage: { prompt_tokens: 500, completion_tokens: 80, total_tokens: 580 },
-};
 
 function limiterFor(variant: Variant): Limiter | undefined {
   if (variant === 'tokenweirRequests') return createLimiter({ limits: [{ requests: AMPLE }] });
@@ -102,11 +96,4 @@ const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) 
 };
 
 const [framework = '', variant] = process.argv.slice(2) as [string, Variant];
-const server = await builders[framework]!(variant, limiterFor(variant));
-server.keepAliveTimeout = 0;
-// A connection stays idle while the other variants are measured.
-server.headersTimeout = server.requestTimeout = 0;
-await once(server.listen(0, '127.0.0.1'), 'listening');
-process.on('message', () => process.send?.(process.cpuUsage().user + process.cpuUsage().system));
-process.on('disconnect', () => process.exit());
-process.send?.((server.address() as AddressInfo).port);
+await serve(await builders[framework]!(variant, limiterFor(variant)));

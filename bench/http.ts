@@ -1,34 +1,19 @@
 // The server's CPU time per request, over real sockets. Each way of limiting has a process of its own.
-import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import type { Variant } from './http-server.js';
 import { compare, geometricMean, type Measured, type Round, report, show } from './support/compare.js';
-import { corpora } from './support/corpus.js';
-import { seeded } from './support/random.js';
+import { chatBody, excerpt, times } from './support/prompts.js';
+import { startServer } from './support/server-process.js';
 
 const CONNECTIONS = 16;
-const text = corpora.English() + corpora.Markdown();
-const random = seeded(1);
-
-/** A new text each time, so that no count of a whole text can be reused. Its words have been seen, by both sides. */
-function excerpt(length: number): string {
-  const start = Math.floor(random() * (text.length - length));
-  return `${random()} ${text.slice(start, start + length)}`;
-}
 
 function requestOf(contents: string[]): Buffer {
-  const body = JSON.stringify({
-    model: 'gpt-4.1',
-    max_tokens: 500,
-    messages: contents.map((content) => ({ role: 'user', content })),
-  });
+  const body = chatBody(contents);
   const head = `POST /v1/chat/completions HTTP/1.1\r\nhost: bench\r\ncontent-type: application/json\r\ncontent-length: ${Buffer.byteLength(body)}`;
   return Buffer.from(`${head}\r\n\r\n${body}`);
 }
 
-const times = <Item>(length: number, make: (index: number) => Item): Item[] =>
-  Array.from({ length }, (_, index) => make(index));
 const loads = {
   '2 KB prompt': () => times(1500, () => requestOf([excerpt(2000)])),
   'growing chat': () =>
@@ -43,25 +28,14 @@ async function start(
   framework: string,
   variant: Variant,
 ): Promise<{ roundOf(load: () => Buffer[]): Round; stop(): void }> {
-  const child = fork(new URL('http-server.ts', import.meta.url), [framework, variant]);
-  const [port] = await once(child, 'message');
-  const sockets = times(CONNECTIONS, () => connect(port, '127.0.0.1').setNoDelay());
-  const cpuTime = async (): Promise<number> => child.send('cpu') && (await once(child, 'message'))[0];
-  const roundOf = (load: () => Buffer[]) => async (): Promise<number> => {
-    const requests = load().reverse();
-    const count = requests.length;
-    const before = await cpuTime();
-    const clients = sockets.map(async (socket) => {
-      for (let request = requests.pop(); request; request = requests.pop()) {
-        socket.write(request);
-        const [response] = await once(socket, 'data');
-        if (response.toString('latin1', 9, 12) !== '200') throw new Error(`${variant}: ${response}`);
-      }
-    });
-    await Promise.all(clients);
-    return ((await cpuTime()) - before) / count;
-  };
-  return { roundOf, stop: () => child.disconnect() };
+  const server = await startServer(new URL('http-server.ts', import.meta.url), [framework, variant]);
+  const sockets = times(CONNECTIONS, () => connect(server.port, '127.0.0.1').setNoDelay());
+  const clients = sockets.map((socket) => async (request: Buffer): Promise<void> => {
+    socket.write(request);
+    const [response] = await once(socket, 'data');
+    if (response.toString('latin1', 9, 12) !== '200') throw new Error(`${variant}: ${response}`);
+  });
+  return { roundOf: (load) => () => server.cpuPerRequest(load(), clients), stop: server.stop };
 }
 
 const PEERS = {

@@ -12,6 +12,8 @@ const PARTS = [
   'redis',
   'estimates',
   'http',
+  'gateway',
+  'instrument',
   'footprint',
   'file-store',
 ];

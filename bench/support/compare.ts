@@ -12,6 +12,11 @@ export function quantile(values: readonly number[], share: number): number {
   return sorted[Math.min(Math.floor(share * sorted.length), sorted.length - 1)] ?? Number.NaN;
 }
 
+export function measured(figures: readonly number[]): Measured {
+  const median = quantile(figures, 0.5);
+  return { median, spread: (quantile(figures, 0.75) - quantile(figures, 0.25)) / 2 / Math.abs(median) };
+}
+
 /** Runs the contenders in turn, with the order reversed every other round. The first round only warms up. */
 export async function compare<Name extends string>(
   contenders: Record<Name, Round>,
@@ -24,11 +29,19 @@ export async function compare<Name extends string>(
       if (index > 0) figures.push(figure);
     }
   }
-  const entries = runs.map(({ name, figures }) => {
-    const median = quantile(figures, 0.5);
-    return [name, { median, spread: (quantile(figures, 0.75) - quantile(figures, 0.25)) / 2 / Math.abs(median) }];
-  });
-  return Object.fromEntries(entries);
+  return Object.fromEntries(runs.map(({ name, figures }) => [name, measured(figures)])) as Record<Name, Measured>;
+}
+
+/** All the loads, or the one that `LOAD` names in the environment. */
+export function chosen<Load>(loads: Record<string, Load>): Load[] {
+  const name = process.env.LOAD;
+  return Object.entries(loads).flatMap(([key, load]) => ((name ?? key) === key ? [load] : []));
+}
+
+/** The microseconds of CPU that this process has used, on all its threads. */
+export function cpuTime(): number {
+  const { user, system } = process.cpuUsage();
+  return user + system;
 }
 
 /** Microseconds per operation, for work that does `count` of them. */

@@ -1,0 +1,25 @@
+/** What the simulated providers answer. */
+
+export const USAGE = { prompt_tokens: 500, completion_tokens: 80, total_tokens: 580 };
+
+export const REPLY = {
+  object: 'chat.completion',
+  model: 'gpt-4.1',
+  choices: [{ index: 0, message: { role: 'assistant', content: 'A short reply. '.repeat(20) }, finish_reason: 'stop' }],
+  usage: USAGE,
+};
+
+function eventOf(choices: object[], usage: object | null = null): string {
+  const chunk = { id: 'chatcmpl-1', object: 'chat.completion.chunk', created: 1, model: REPLY.model, choices, usage };
+  return `data: ${JSON.stringify(chunk)}\n\n`;
+}
+
+/** The 50 events of a stream that was asked for its usage. */
+export const EVENTS: readonly string[] = [
+  ...Array.from({ length: 47 }, (_, word) =>
+    eventOf([{ index: 0, delta: { content: ` word${word}` }, finish_reason: null }]),
+  ),
+  eventOf([{ index: 0, delta: {}, finish_reason: 'stop' }]),
+  eventOf([], USAGE),
+  'data: [DONE]\n\n',
+];
