@@ -244,3 +244,12 @@ test.each([
 ])('bad options throw at construction: %#', (options, message) => {
   expect(() => createLimiter(options)).toThrow(message);
 });
+
+test('a job with estimate: false pays only for what it reports, and runs on a spent budget', async () => {
+  const { limiter, left } = setUpOn(stores[0])([{ usd: 1, tokens: 5000, per: 'month' }]);
+  await limiter.run({ estimate: false }, () => {});
+  expect(await left()).toEqual([5000, 1]);
+  await limiter.run({ estimate: false }, (lease) => lease.add({ inputTokens: 10, outputTokens: 20, usd: 1 }));
+  await limiter.run({ estimate: false }, () => {});
+  expect(await left()).toEqual([4970, 0]);
+});

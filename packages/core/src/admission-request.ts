@@ -1,3 +1,4 @@
+import { invalid } from '@tokenweir/common';
 import { DEFAULT_OUTPUT_TOKENS, type Hints, NO_HINTS } from '@tokenweir/llm';
 import { type Call, type Caller, type Priority, priorityOf, providerOf, quantity, weightOf } from './call.js';
 import type { Engine } from './engine.js';
@@ -26,6 +27,8 @@ export interface Decision {
   /** For a request that was queued: corrects its key's fair share by the tokens that it really used. */
   readonly correctShare: ((tokens: number) => void) | undefined;
 }
+
+const UNESTIMATED: Hints = { ...NO_HINTS, isUnestimated: true, isFree: true, isModelUnconfirmed: true };
 
 /** A lower rank is served first. The further calls of open leases come before every priority. */
 export const FURTHER_CALL_RANK = 0;
@@ -87,7 +90,8 @@ export class AdmissionRequest {
     this.provider = providerOf(call.provider);
     this.countedTokens = quantity('inputTokens', call.inputTokens) ?? 0;
     this.maxOutputTokens = quantity('maxOutputTokens', call.maxOutputTokens);
-    this.hints = call.hints ?? NO_HINTS;
+    if (call.estimate) throw invalid('estimate', 'false, or left out', call.estimate);
+    this.hints = call.estimate === false ? UNESTIMATED : (call.hints ?? NO_HINTS);
     this.inputTokens = this.hints.textKind ? engine.calibration.correct(this) : this.countedTokens;
     // What was added is a guess, which must not make the call too large.
     if (this.inputTokens > this.countedTokens)

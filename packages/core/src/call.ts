@@ -19,6 +19,8 @@ export interface Call {
   inputTokens?: number;
   /** The output cap. With none, a budget holds the most that the model can produce, and other limits 1,024 tokens. */
   maxOutputTokens?: number;
+  /** With `false`, it takes no tokens or money itself, and is charged only the calls that are seen or reported. */
+  estimate?: false;
   /** Default `'normal'`. */
   priority?: Priority;
   /** This key's share of contested capacity, relative to the other keys'. Default 1. */
@@ -38,6 +40,7 @@ export const CALL_FIELDS: readonly (keyof Call)[] = [
   'labels',
   'inputTokens',
   'maxOutputTokens',
+  'estimate',
   'priority',
   'weight',
   'bytes',

@@ -1,12 +1,10 @@
 import type { Call } from '@tokenweir/core';
 import { type CallSize, countsUsage, type Engine, type Limit } from '@tokenweir/core/internal';
-import { BYTES_PER_TOKEN, endpointOf, type Hints, NO_HINTS } from '@tokenweir/llm';
+import { BYTES_PER_TOKEN, endpointOf, NO_HINTS } from '@tokenweir/llm';
 import type { Description } from './caller.js';
 import { capIgnoredBy } from './cap.js';
 import type { Inspection } from './inspection.js';
 import { checkEstimate } from './options.js';
-
-const UNESTIMATED: Hints = { ...NO_HINTS, isUnestimated: true, isFree: true, isModelUnconfirmed: true };
 
 /** Some of a gate's limits, and what they need to know of a request. */
 export class Plan {
@@ -33,7 +31,7 @@ export class Plan {
 
   /** What is known of a call whose body has not been read. */
   unreadCall({ estimate, ...caller }: Description, url: string, maxWait: number | undefined): Call & CallSize {
-    if (estimate === false) return { ...caller, hints: UNESTIMATED, maxWait };
+    if (estimate === false) return { ...caller, estimate, maxWait };
     const given = checkEstimate(estimate);
     const { model, provider, isFree, isProviders } = endpointOf(url);
     const hints = { ...NO_HINTS, isFree, isModelUnconfirmed: !isProviders && given?.model === undefined };
@@ -49,7 +47,7 @@ export class Plan {
   ): Call & CallSize {
     if (estimate === false) {
       const { model, bytes } = inspection ?? {};
-      return { key, labels, priority, weight, model, hints: UNESTIMATED, bytes, maxWait };
+      return { key, labels, priority, weight, model, estimate, bytes, maxWait };
     }
     const given = checkEstimate(estimate);
     // The earlier size stands, unless this plan has a better one: its own `estimate`, or a first look at the body.

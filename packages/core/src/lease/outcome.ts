@@ -102,7 +102,8 @@ export function likelyInput({ inputTokens, hints }: AdmissionRequest): number {
 
 /** What like calls have produced, within the call's cap. Before any has been seen, it is no more than was held. */
 export function usualOutput(call: AdmissionRequest, entries: readonly LimitEntry[] | undefined): number {
-  const { replies } = call.hints;
+  const { replies, isUnestimated } = call.hints;
+  if (isUnestimated) return 0;
   const output = call.usualReplyTokens
     ? Math.round(call.usualReplyTokens * replies)
     : Math.min(DEFAULT_OUTPUT_TOKENS * replies, entries ? reservedOutput(entries) : Infinity);
