@@ -83,8 +83,15 @@ export class AddressedRequest {
       return { url: renamed(sent), apiVersion: apiVersion ?? target.host.apiVersion };
     // Only a call about something that another target has stored gets here without a shared path.
     const { version, path } = this.#shared ?? { version: undefined, path: origin!.pathOf(sent)! };
-    const call = { dialect, version, path: renamed(path), model: model ?? request.model, isStreamed: kind.isStreamed };
-    return target.host.addressOf({ ...call, apiVersion });
+    const { isStreamed } = kind;
+    return target.host.addressOf({
+      dialect,
+      version,
+      path: renamed(path),
+      model: model ?? request.model,
+      isStreamed,
+      apiVersion,
+    });
   }
 
   #queryFor({ apiVersion }: Address): string {

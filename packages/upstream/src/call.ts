@@ -148,17 +148,12 @@ export class ProviderCall {
     }
     try {
       calls = await this.#caller.beginCall(size, maxWaitMs, hasAlternative);
-      const permit = await permitFor(
-        this.#settings,
-        candidate.deployment,
-        sizeAsSent(size, calls),
-        this.#caller.call,
-        Math.max(giveUpAt - clock.now(), 0),
-      );
+      const asSent = this.#caller.callOf(sizeAsSent(size, calls), Math.max(giveUpAt - clock.now(), 0));
+      const permit = await permitFor(this.#settings, candidate.deployment, asSent);
       if ('lease' in permit)
         return { candidate, reservation: new Reservation(size, calls, permit), dispatches: permit.dispatches };
       giveUp();
-      return this.#candidates.size === 1 ? engine.refuseOutright({ ...this.#caller.call, ...size }, permit) : permit;
+      return this.#candidates.size === 1 ? engine.refuseOutright(asSent, permit) : permit;
     } catch (error) {
       giveUp();
       if (error instanceof LimitError) return error;

@@ -45,11 +45,17 @@ export class Caller {
     this.maxWaitMs = context?.batch?.maxWaitMs ?? leftMs ?? defaultMaxWaitMs;
   }
 
+  /** The fields are written out, because in V8 an object that is spread from two others slows all code that reads it. */
+  callOf({ model, provider, inputTokens, maxOutputTokens, hints }: CallSize, maxWait: number): Call & CallSize {
+    const { key, labels, priority, weight, signal } = this.call;
+    return { key, labels, priority, weight, signal, model, provider, inputTokens, maxOutputTokens, hints, maxWait };
+  }
+
   /** Makes room for a call on every lease. It rejects with a `LimitError` if the caller's limits have none. */
   async beginCall(size: CallSize, maxWait: number, hasAlternative: boolean): Promise<UpstreamCall[]> {
     const calls: UpstreamCall[] = [];
     try {
-      const call = { ...this.call, ...size, maxWait };
+      const call = this.callOf(size, maxWait);
       for (const lease of this.#leases) calls.push(await lease.beginCall(call, hasAlternative));
     } catch (error) {
       for (const call of calls) call.end(FAILED);

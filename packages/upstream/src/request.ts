@@ -120,7 +120,13 @@ export class ProviderRequest {
       const isCounted = this.#count && this.kind.isPaid && this.json;
       const { inputTokens, hints } = isCounted ? this.#count(model) : this.#llm.count(model);
       const canWriteCap = !this.isSigned && this.#llm.canWriteCap(model, inputTokens);
-      size = { model, inputTokens, maxOutputTokens: this.#llm.maxOutputTokens, hints: { ...hints, canWriteCap } };
+      size = {
+        model,
+        provider,
+        inputTokens,
+        maxOutputTokens: this.#llm.maxOutputTokens,
+        hints: { ...hints, canWriteCap },
+      };
       this.#sizes.set(model, size);
     }
     return { ...size, provider: provider ?? this.#llm.endpoint.provider ?? `${baseURL}/` };

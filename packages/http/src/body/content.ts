@@ -113,7 +113,7 @@ export async function fromPeeked(
     throw new BodyLimitError(`The request body is larger than ${reading.maxBytes} bytes.`);
   }
   const body = await (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
-  return proxies.exist && isWhole ? { ...body, raw: bytes } : body;
+  return proxies.exist && isWhole ? Object.assign(body, { raw: bytes }) : body;
 }
 
 /** A body that something else has consumed is judged by its size. */

@@ -1,4 +1,4 @@
-import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { ServerResponse } from 'node:http';
 import { pump, type ResponseMessage } from '../message.js';
 import type { RawResponse } from './raw.js';
 
@@ -7,8 +7,8 @@ export async function send(raw: RawResponse, { status, headers, body }: Response
   // The `compression` middleware holds events back until it is told to flush.
   const response = raw as ServerResponse & { flush?: () => void };
   if (body === undefined || Buffer.isBuffer(body)) {
-    const length: OutgoingHttpHeaders = body ? { 'content-length': body.length } : {};
-    response.writeHead(status, { ...headers, ...length }).end(body);
+    if (body) headers['content-length'] = String(body.length);
+    response.writeHead(status, headers).end(body);
     return;
   }
 

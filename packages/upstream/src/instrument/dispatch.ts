@@ -8,6 +8,7 @@ import { LRUCache } from 'lru-cache';
 import { takesStreamOptions } from '../host.js';
 import { ProviderRequest } from '../request.js';
 import { decompressed, UNCOMPRESSED } from '../transports/node.js';
+import { withoutEncoding } from '../transports/transport.js';
 import { beginCall } from './call.js';
 import { answer, bodyOf, type Dispatcher, type DispatchOptions, exchange, type Handler, isReadable } from './undici.js';
 
@@ -80,8 +81,8 @@ export async function dispatchMetered(
     return answer(handler, () => Promise.reject(error));
   }
 
-  const { 'content-length': _length, ...given } = request.message.headers;
-  const headers = request.isSigned ? given : { ...given, ...UNCOMPRESSED };
+  const headers = withoutEncoding(request.message.headers) as Record<string, string>;
+  if (!request.isSigned) Object.assign(headers, UNCOMPRESSED);
   const { pathname } = request.url;
   return answer(handler, (signal) =>
     meteredExchange(request, context, signal, (body) =>

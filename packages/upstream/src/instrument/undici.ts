@@ -19,7 +19,7 @@ export interface DispatchOptions {
 
 interface Controller extends Sender {
   /** `fetch` aborts a response that redirects it, and this tells it that the error which follows is its own. */
-  readonly aborted: boolean;
+  aborted: boolean;
   pause(): void;
   /** `fetch` takes the names of a response's headers from these. */
   rawHeaders?: Buffer[];
@@ -89,19 +89,24 @@ export async function bodyOf({ body }: DispatchOptions): Promise<string | Buffer
 }
 
 function parseHeaders(raw: readonly Buffer[]): ResponseMessage['headers'] {
-  const headers: ResponseMessage['headers'] = Object.create(null);
+  const headers: ResponseMessage['headers'] = {};
   for (let index = 0; index < raw.length; index += 2) {
     const name = raw[index]!.toString('latin1').toLowerCase();
     const value = raw[index + 1]!.toString('latin1');
-    headers[name] = headers[name] === undefined ? value : [headers[name], value].flat();
+    headers[name] = Object.hasOwn(headers, name) ? [headers[name]!, value].flat() : value;
   }
   return headers;
 }
 
 function rawHeadersOf(headers: ResponseMessage['headers']): Buffer[] {
-  return Object.entries(headers)
-    .flatMap(([name, values = []]) => [values].flat().flatMap((value) => [name, value]))
-    .map((text) => Buffer.from(text, 'latin1'));
+  const raw: Buffer[] = [];
+  for (const name in headers) {
+    const values = headers[name] ?? [];
+    for (const value of Array.isArray(values) ? values : [values]) {
+      raw.push(Buffer.from(name, 'latin1'), Buffer.from(value, 'latin1'));
+    }
+  }
+  return raw;
 }
 
 /** Dispatches a request with a handler of the same kind as `like`, and gives its response. */
@@ -178,9 +183,8 @@ export async function answer(
   let source: ChunkSource | undefined;
   let paused: Deferred<void> | undefined;
   const controller: Controller = {
-    get aborted() {
-      return aborter.signal.aborted;
-    },
+    aborted: false,
+    rawHeaders: undefined,
     pause() {
       paused ??= deferred();
     },
@@ -189,6 +193,7 @@ export async function answer(
       paused = undefined;
     },
     abort(reason) {
+      controller.aborted = true;
       aborter.abort(reason);
       source?.cancel(reason);
       controller.resume();

@@ -80,9 +80,9 @@ export class AdaptiveLimiter {
   }
 
   /** The call to put to `engine`, at its expected size. */
-  callFor(deployment: Deployment, size: CallSize, { key, priority, weight }: Call): Call {
-    const { inputTokens = 0 } = size;
-    const maxOutputTokens = deployment.expectedOutput(size);
+  callFor(deployment: Deployment, call: Call & CallSize): Call {
+    const { key, priority, weight, inputTokens = 0 } = call;
+    const maxOutputTokens = deployment.expectedOutput(call);
     deployment.largestCall = Math.max(deployment.largestCall * 0.999, inputTokens + maxOutputTokens + 1);
     return { key, priority, weight, labels: { deployment: deployment.id }, inputTokens, maxOutputTokens };
   }

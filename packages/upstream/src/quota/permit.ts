@@ -16,30 +16,28 @@ function asShared({ code, limit, retryAfterMs }: Refusal, deployment: Deployment
   return refusal(sharedCode, `${deployment.id} has no room for now.`, limit, retryAfterMs);
 }
 
-/** Waits up to `maxWaitMs` for the target's configured limits, and then for those that were learned. */
+/** Waits up to the call's `maxWait` for the target's configured limits, and then for those that were learned. */
 export async function permitFor(
   { engine, adaptiveLimiter }: { engine: Engine; adaptiveLimiter: AdaptiveLimiter },
   deployment: Deployment,
-  size: CallSize,
-  caller: Call,
-  maxWaitMs: number,
+  call: Call & CallSize,
 ): Promise<Permit | Refusal> {
   // Nothing is counted or announced until both have agreed, as a full deployment is no refusal while others remain.
-  const decision = await engine.admit({ ...caller, ...size }, deployment.target.limits, maxWaitMs, caller);
+  const decision = await engine.admit(call, deployment.target.limits, engine.maxWaitOf(call), call);
   if (decision.refusal) return decision.refusal;
   const { arrivedAt, deadline } = decision.request;
 
   let lease: MeteredLease | undefined;
   try {
     for (const { entry, room } of decision.meters) deployment.noteRoom(room / entry.quota.size, decision.decidedAt);
-    const call = adaptiveLimiter.callFor(deployment, size, caller);
+    const expected = adaptiveLimiter.callFor(deployment, call);
     const learned = adaptiveLimiter.engine;
     const leftMs = Math.max(deadline - engine.clock.now(), 0);
-    const result = learned.conclude(await learned.admit(call, learned.registry.general, leftMs, caller));
+    const result = learned.conclude(await learned.admit(expected, learned.registry.general, leftMs, call));
     if (!(result instanceof MeteredLease)) return asShared(result, deployment);
     result.settle();
     lease = engine.conclude({ ...decision, waitedMs: engine.clock.now() - arrivedAt }) as MeteredLease;
-    return { lease, dispatches: adaptiveLimiter.dispatch(deployment, call, size.maxOutputTokens) };
+    return { lease, dispatches: adaptiveLimiter.dispatch(deployment, expected, call.maxOutputTokens) };
   } finally {
     if (!lease) engine.scheduler.release(decision);
   }

@@ -32,7 +32,7 @@ export const nodeTransport: Transport = ({ url, method, headers, body, signal })
   new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const client = url.startsWith('https:') ? https : http;
-    const request = client.request(url, { method, headers: { ...headers, ...UNCOMPRESSED } });
+    const request = client.request(url, { method, headers: Object.assign({}, headers, UNCOMPRESSED) });
     let incoming: Readable | undefined;
     const onAbort = (): void => void (incoming ?? request).destroy(signal!.reason);
     signal?.addEventListener('abort', onAbort);

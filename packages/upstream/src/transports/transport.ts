@@ -23,8 +23,11 @@ export interface ArrivingBody extends ChunkSource {
 export type Transport = (request: RequestMessage) => Promise<ArrivingResponse>;
 
 /** These describe a body as it was on the wire, and no longer hold once it has been decompressed or changed. */
+const ENCODING_HEADERS = ['content-encoding', 'content-length', 'transfer-encoding'];
+
 export function withoutEncoding(headers: ResponseMessage['headers']): ResponseMessage['headers'] {
-  const { 'content-encoding': _encoding, 'content-length': _length, 'transfer-encoding': _framing, ...rest } = headers;
+  const rest: ResponseMessage['headers'] = {};
+  for (const name in headers) if (!ENCODING_HEADERS.includes(name)) rest[name] = headers[name];
   return rest;
 }
 
