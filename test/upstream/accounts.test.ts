@@ -114,6 +114,20 @@ describe('something that an account has stored', () => {
     });
   });
 
+  test('is known from the start of its stream', async () => {
+    const created = Buffer.from(event({ type: 'response.created', response: { id: 'resp_2' } }));
+    const open = () => new Response(new ReadableStream({ start: (controller) => controller.enqueue(created) }));
+    const { call, upstream } = setUpAccounts({ models: ['other'] }, {}, (_account, url) =>
+      url.endsWith('/responses') ? open() : undefined,
+    );
+    const running = await upstream.fetch(`${BASE}/responses`, {
+      method: 'POST',
+      body: JSON.stringify({ ...question, stream: true }),
+    });
+    expect(await call('/responses/resp_2/cancel', {})).toBe('b');
+    await running.body.cancel();
+  });
+
   test('such as an uploaded file is not spread', async () => {
     const { served, call } = setUpAccounts({ weight: 1 }, { weight: 99 }, (_account, url) =>
       url.endsWith('/files') ? Response.json({ id: 'file-Ab1' }) : undefined,

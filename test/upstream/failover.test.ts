@@ -158,6 +158,33 @@ test.each([500, 401])('a caller that is refused does not use up the probe after 
   expect([refused.status, targetOf(await ask())]).toEqual([413, 'a']);
 });
 
+test('a call that has made something is not made again if its reply is cut', async () => {
+  const provider = await startProvider((_call, res) => {
+    res.writeHead(200, { 'content-type': 'application/json' }).write('{"id":', () => res.destroy());
+    return res;
+  });
+  const { upstream } = setUpUpstream([provider, provider]);
+  const response = await upstream.fetch(`${provider.url}/v1/batches`, { method: 'POST', body: '{}' });
+  await expect(response.text()).rejects.toThrow();
+  expect(provider.calls).toHaveLength(1);
+});
+
+test("a model's name that is not well formed is no failure", async () => {
+  const provider = await startProvider();
+  expect([(await setUpUpstream([provider]).ask({ model: 'a\ud800' })).status, provider.calls.length]).toEqual([200, 1]);
+});
+
+test('a long event is passed on before it is complete', async () => {
+  const start = `data: {"choices":[{"delta":{"content":"${'x'.repeat(20_000)}`;
+  const provider = await startProvider((_call, res) => {
+    res.writeHead(200, SSE).write(start);
+    return res;
+  });
+  const reader = (await setUpUpstream([provider]).ask({ stream: true })).body.getReader();
+  expect((await reader.read()).value.length).toBeGreaterThan(16_000);
+  await reader.cancel();
+});
+
 describe('loose ends', () => {
   const target = { name: 'a', baseURL: 'http://127.0.0.1', apiKey: false };
 

@@ -445,6 +445,22 @@ describe('providers', () => {
     expect(await charged()).toEqual(costing(2 * HI, 80));
   });
 
+  test('an error that only quotes stream_options does not stop the asking', async () => {
+    const quoting = ({ body }) =>
+      body.temperature ? [400, { error: `Bad request: ${JSON.stringify(body)}` }] : undefined;
+    const { run, provider, charged } = await setUp(quoting);
+    const ask = (body) => run(async () => (await chat({ url: `${provider.url}/quoting` }, body)).text());
+    await ask({ stream: true, temperature: 9 });
+    await ask({ stream: true });
+    expect(await charged()).toEqual(ONE_CALL);
+  });
+
+  test('a job that makes no call costs nothing', async () => {
+    const { limiter, charged } = await setUp();
+    await limiter.run({}, () => {});
+    expect(await charged()).toEqual(costing(0, 0));
+  });
+
   test('a background response is charged its hold, until a poll shows its usage', async () => {
     const queued = { id: 'resp_instrument', object: 'response', model: 'gpt-4.1', background: true, status: 'queued' };
     const done = { ...queued, status: 'completed', usage: { input_tokens: 20, output_tokens: 30 } };

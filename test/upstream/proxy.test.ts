@@ -208,6 +208,7 @@ describe('the proxy', () => {
     ['POST', '/v1beta/models/..:generateContent', undefined],
     ['POST', '/v1beta/models/..%2F..%2Ffiles%3F:generateContent', undefined],
     ['POST', '/model/..%2F../invoke', undefined],
+    ['POST', '/v1/files#/chat/completions', undefined],
     ['GET', '/v1/responses/..', undefined],
     ['GET', '/v1/responses/%2e%2e', undefined],
     ['GET', '/v1/responses/a\\..\\..\\files', undefined],
@@ -257,12 +258,66 @@ describe('the proxy', () => {
     [[401, { error: { message: 'Incorrect key sk-SECRET' } }], 502, ['upstream_failed']],
     [[429, { error: { message: 'Limit of org-SECRET' } }, { 'retry-after': '3600' }], 429, []],
     [[307, {}, { location: 'http://127.0.0.1/SECRET' }], 502, []],
+    [[403, { error: { message: 'proj_SECRET has no access' } }], 403, []],
+    [[200, { error: { code: 429, message: 'Limit of org-SECRET' } }, { 'retry-after': '3600' }], 429, []],
+    [[404, { error: { message: 'No model "unregistered callers"' } }], 404, []],
     [[400, { error: { message: 'Bad temperature' } }], 400, []],
   ])('answers %j with %d, and charges nothing', async (answer, status, warnings) => {
     const app = await startGateway(gateway, [await startProvider(() => answer)]);
     const reply = await app.post();
     expect([reply.status, app.warnings.map(({ code }) => code), await app.left()]).toEqual([status, warnings, [1000]]);
     expect(JSON.stringify([reply.headers, reply.json()])).not.toContain('SECRET');
+  });
+
+  test('waits for a whole reply whose client has left, and charges its real usage', async () => {
+    let reply;
+    const provider = await startRawProvider((res) => (reply = () => res.end(JSON.stringify(chatReply(20, 700)))));
+    const app = await startGateway(gateway, [provider]);
+    const finished = app.start();
+    await until(() => reply);
+    finished.leave();
+    await pause(20);
+    reply();
+    expect(await app.left()).toEqual([280]);
+
+    const call = app.start();
+    await until(() => provider.calls.length === 2);
+    call.leave();
+    await app.elapse(once(provider.calls[1].socket, 'close'));
+  });
+
+  test("holds a route at its first model's price", async () => {
+    const provider = await startProvider();
+    const app = await startGateway(gateway, [provider], {
+      limits: [{ usd: 1, per: 'month' }],
+      routes: { cheap: ['gpt-4.1-mini'] },
+    });
+    await app.post(chatRequest(words(40_000), { model: 'cheap', max_tokens: 16_000 }));
+    expect(provider.calls[0].body).toMatchObject({ model: 'gpt-4.1-mini', max_tokens: 16_000 });
+  });
+
+  test.each(['/v1', '/llm'])('under %s, moderates for free', async (mount) => {
+    const app = await startGateway(gateway, [await startProvider(() => [200, { results: [] }])], {
+      options: { estimate: false },
+    });
+    const { status } = await app.post(
+      { model: 'omni-moderation-latest', input: words(50) },
+      { path: `${mount}/moderations` },
+    );
+    expect([status, await app.left()]).toEqual([200, [1000]]);
+  });
+
+  test.each([
+    ['/v1/images/generations', { model: 'dall-e-3', prompt: 'A cat', id: 'resp_1' }],
+    ['/v1/images/generations', { prompt: 'A cat' }],
+    ['/v2/chat', chatRequest()],
+  ])('keeps %s %j from targets that do not serve it', async (path, body) => {
+    const provider = await startProvider(() => [200, { ...chatReply(1, 1), id: 'resp_1' }]);
+    const app = await startGateway(gateway, [provider, provider], {
+      target: { models: ['gpt-4.1'], format: 'openai' },
+    });
+    await app.post();
+    expect([(await app.post(body, { path })).status, provider.calls.length]).toEqual([404, 1]);
   });
 
   test('fails over and follows routes', async () => {

@@ -5,6 +5,7 @@ import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
 import { Engine, type LimiterOptions } from './engine.js';
 import type { LimiterEvents, WarningEvent } from './events.js';
+import { contextWatchers } from './lease/context.js';
 import { type Lease, MeteredLease } from './lease/lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
@@ -68,7 +69,9 @@ export class Limiter<Remote extends boolean = boolean> {
   /** Acquires a lease, runs `work` with it as the async context, and ends it however `work` ends. */
   async run<Result>(call: Call, work: (lease: Lease) => Result | PromiseLike<Result>): Promise<Result> {
     if (typeof work !== 'function') throw invalid('the work of run()', 'a function', work);
-    const lease = await this.acquire(call);
+    // Under `instrument()` every call is seen, so a job that states no size needs no guess at one.
+    const isUnsized = call?.inputTokens === undefined && call?.maxOutputTokens === undefined;
+    const lease = await this.acquire(contextWatchers.size > 0 && isUnsized ? { ...call, estimate: false } : call);
     try {
       return await lease.bind(work)(lease);
     } finally {

@@ -1,6 +1,7 @@
 export type { Adapter, RequestLease } from './adapter.js';
 export { Admission } from './admission.js';
 export { decoderFor } from './body/compression.js';
+export { proxies } from './body/proxies.js';
 export { Gate } from './gate.js';
 export { CAP_HEADER } from './headers.js';
 export { IdleWatch } from './idle-watch.js';

@@ -1,6 +1,7 @@
 import { Stream } from 'node:stream';
 import type { CallSize } from '@tokenweir/core/internal';
 import {
+  canonicalModel,
   type Estimate,
   type Hints,
   isObject,
@@ -10,6 +11,7 @@ import {
   type TokenCounter,
 } from '@tokenweir/llm';
 import { NO_BODY } from './body/content.js';
+import { proxies } from './body/proxies.js';
 import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
 import { routeLike } from './route.js';
@@ -96,7 +98,7 @@ export class Inspection {
   /** `given` is the app's own estimate, which wins field by field. */
   estimate(given: Partial<Estimate> | undefined, ignoredCap: IgnoredCap | undefined): CallSize {
     const request = this.#request;
-    const model = given?.model ?? request.model;
+    const model = given?.model ?? this.#routedModel() ?? request.model;
     if (this.#isFree) return { model, inputTokens: 0, maxOutputTokens: 0, hints: { ...NO_HINTS, isFree: true } };
     const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;
     const inputTokens = given?.inputTokens ?? counted?.inputTokens ?? 0;
@@ -118,6 +120,11 @@ export class Inspection {
       isModelUnconfirmed: !isForProvider && given?.model === undefined,
     };
     return { model, provider: given?.provider ?? request.endpoint.provider, inputTokens, maxOutputTokens, hints };
+  }
+
+  #routedModel(): string | undefined {
+    const mayBeRoute = proxies.routes.size > 0 && this.#isForProvider && this.model !== undefined;
+    return mayBeRoute ? proxies.routes.get(canonicalModel(this.model)) : undefined;
   }
 
   /** A look-up has no body, or an empty `{}`. One that something else has consumed may have been anything. */

@@ -11,6 +11,8 @@ const FOREIGN_HEADERS = [SECRET_HEADER, LIKELY_SECRET_HEADER, ACCOUNT_HEADER];
 
 const SHARED_PATH =
   /(\/v\d\w*(?=\/(?:messages|models)))?(\/api\/(?:chat|generate|embed)|\/(?:chat\/completions|completions|embeddings|responses|messages|models\/[^/]+:\w+)(?:\/\w+)?)$/;
+/** The own APIs of Ollama, Bedrock and Cohere. */
+const IN_NO_DIALECT = /^\/(api\/|model\/|chat$|embed$)/;
 const MODEL_IN_PATH = /(\/models\/)[^/]+(?=:)|(\/deployments\/)[^/]+/;
 
 /** A call and where its client sent it. It can be addressed afresh, to any target and for any model. */
@@ -38,6 +40,7 @@ export class AddressedRequest {
     const { dialect } = this.request;
     if (target === this.origin) return true;
     if (!this.#shared || (target.dialect ?? dialect) !== dialect) return false;
+    if (target.dialect !== undefined && IN_NO_DIALECT.test(this.#shared.path)) return false;
     return target.host.accepts(this.#shared) || target.baseURL === this.origin?.baseURL;
   }
 

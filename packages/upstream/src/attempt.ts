@@ -1,15 +1,14 @@
-import type { Outcome } from '@tokenweir/core/internal';
 import { CAP_HEADER, type ResponseMessage } from '@tokenweir/http';
-import type { ResponseReader } from '@tokenweir/llm';
 import type { AddressedRequest } from './addressed-request.js';
 import type { Candidate } from './candidates.js';
 import type { Deployment } from './deployment.js';
 import { type Failure, failureOf } from './failover/failure.js';
 import { StallTimer } from './failover/stall-timer.js';
-import { Meter } from './meter.js';
+import { Meter, type MeterOptions } from './meter.js';
 import type { Dispatches } from './quota/adaptive-limiter.js';
 import type { Reservation } from './reservation.js';
 import type { Settings } from './settings.js';
+import { untilAborted } from './signals.js';
 import type { Transport } from './transports/transport.js';
 
 /** A candidate that has room for one attempt. */
@@ -38,16 +37,20 @@ export type AttemptResult =
       readonly hasTimedOut?: boolean;
     };
 
-/** It is made outside `attempt`, so that a long stream does not keep the prompt in memory through it. */
-function learnerFor(
-  { storedState }: Settings,
-  deployment: Deployment,
-): (outcome: Outcome, reader: ResponseReader) => void {
-  return (outcome, reader) => {
-    if (outcome.kind === 'reported') deployment.noteOutput(outcome.usage.outputTokens);
-    if (outcome.kind === 'unreported') deployment.noteOutput(outcome.outputTokens);
-    storedState?.noteReply(deployment.target, reader);
+/** They are made outside `attempt`, so that a long stream does not keep the prompt in memory through them. */
+function listenersFor({ storedState }: Settings, deployment: Deployment): Pick<MeterOptions, 'onReply' | 'onRead'> {
+  return {
+    onReply(outcome) {
+      if (outcome.kind === 'reported') deployment.noteOutput(outcome.usage.outputTokens);
+      if (outcome.kind === 'unreported') deployment.noteOutput(outcome.outputTokens);
+    },
+    onRead: storedState && ((reader) => storedState.noteReply(deployment.target, reader)),
   };
+}
+
+/** A client's text may be long, or have half of a surrogate pair, which `encodeURI` throws on. */
+function asHeader(text: string): string {
+  return encodeURI(Buffer.from(text.slice(0, 200)).toString());
 }
 
 /** Sends the request once. However that goes, the reservation is ended, now or when the body does. */
@@ -63,6 +66,7 @@ export async function attempt(
   const stallTimer = timeoutMs < Infinity ? new StallTimer(clock, timeoutMs) : undefined;
   const anySignal =
     stallTimer && signal ? AbortSignal.any([signal, stallTimer.signal]) : (signal ?? stallTimer?.signal);
+  const { onReply, onRead } = listenersFor(settings, deployment);
   const meter = new Meter({
     clock,
     kind: addressed.request.kind,
@@ -70,17 +74,19 @@ export async function attempt(
     hidesUsage: addressed.borrowsUsage(target),
     stallTimer,
     waitsForEvent: hasAlternative,
-    onReply: learnerFor(settings, deployment),
+    onReply,
+    onRead,
   });
   let isSent = false;
   try {
+    // A function that fetches a token may hang too.
     const message = await untilAborted(addressed.to(target, model, loweredCap, anySignal), anySignal);
     isSent = true;
     const arriving = await transport(message);
     adaptiveLimiter.learn(deployment, dispatches, arriving.headers);
     const response = await meter.receive(arriving);
-    response.headers['x-tokenweir-target'] = encodeURI(target.name);
-    response.headers['x-tokenweir-model'] = encodeURI(model ?? '');
+    response.headers['x-tokenweir-target'] = asHeader(target.name);
+    response.headers['x-tokenweir-model'] = asHeader(model ?? '');
     if (loweredCap !== undefined) response.headers[CAP_HEADER] = String(loweredCap);
     const error = response.status >= 400 ? String(response.body ?? '') : meter.reader.openingError;
     return { failure: error === undefined ? undefined : failureOf(response, error, clock.now()), response };
@@ -89,15 +95,4 @@ export async function attempt(
     if (signal?.aborted) throw error;
     return { failure: { kind: 'flaky' }, error, hasTimedOut: stallTimer?.signal.aborted };
   }
-}
-
-/** A function that fetches a token may hang too. */
-function untilAborted<Value>(pending: Value | Promise<Value>, signal: AbortSignal | undefined): Value | Promise<Value> {
-  signal?.throwIfAborted();
-  if (!signal || !(pending instanceof Promise)) return pending;
-  return new Promise((resolve, reject) => {
-    const onAbort = (): void => reject(signal.reason);
-    signal.addEventListener('abort', onAbort);
-    pending.then(resolve, reject).finally(() => signal.removeEventListener('abort', onAbort));
-  });
 }

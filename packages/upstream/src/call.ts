@@ -1,4 +1,4 @@
-import { type Clock, LimitError, type Refusal } from '@tokenweir/core';
+import { LimitError, type Refusal } from '@tokenweir/core';
 import { type CallSize, FAILED, type UpstreamCall } from '@tokenweir/core/internal';
 import type { AddressedRequest } from './addressed-request.js';
 import { type AttemptResult, attempt, type Ready } from './attempt.js';
@@ -9,24 +9,13 @@ import { defaultTimeoutMs } from './failover/timeout.js';
 import { permitFor } from './quota/permit.js';
 import { Reservation, sizeAsSent } from './reservation.js';
 import type { Settings } from './settings.js';
+import { type DelayedSignal, delayedSignal, sleep } from './signals.js';
 import type { Transport } from './transports/transport.js';
 
 const FIRST_BACKOFF_MS = 500;
 const LONGEST_BACKOFF_MS = 8000;
 /** A provider that asks for a longer wait is taken to be out for now. */
 const LONGEST_WAIT_MS = 60_000;
-
-function sleep(clock: Clock, delayMs: number, signal: AbortSignal | undefined): Promise<void> {
-  return new Promise((resolve, reject) => {
-    signal?.throwIfAborted();
-    const cancel = clock.setTimer(() => resolve(signal?.removeEventListener('abort', onAbort)), delayMs);
-    function onAbort(): void {
-      cancel();
-      reject(signal?.reason);
-    }
-    signal?.addEventListener('abort', onAbort, { once: true });
-  });
-}
 
 /** Sees one call through: chooses where to send it, waits for room, and retries or fails over. */
 export class ProviderCall {
@@ -65,8 +54,9 @@ export class ProviderCall {
 
       const hasAlternative = this.#candidates.size > 1 && attempts + 1 < maxAttempts;
       const timeoutMs = this.#timeoutMs(ready, hasAlternative);
-      const options = { transport, signal: this.#caller.call.signal, timeoutMs, hasAlternative };
-      const result = await attempt(this.#settings, this.#addressed, ready, options);
+      const grace = this.#graceFor(ready);
+      const options = { transport, signal: grace?.signal ?? this.#caller.call.signal, timeoutMs, hasAlternative };
+      const result = await attempt(this.#settings, this.#addressed, ready, options).finally(grace?.cancel);
       const kind = !previous ? 'first' : previous === candidate ? 'retry' : 'failover';
       engine.events.emit('attempt', { target: target.name, model, kind, status: result.response?.status });
       if (!result.failure) {
@@ -79,14 +69,27 @@ export class ProviderCall {
       // That a fallback lacks something says less than why it was needed.
       if (!failed || result.failure.kind !== 'missing') failed = result;
       previous = candidate;
-      if (clock.now() >= this.#deadline) break;
+      if (clock.now() >= this.#deadline || this.#caller.call.signal?.aborted) break;
     }
     return failed ?? this.#refusal!;
   }
 
-  #timeoutMs({ candidate, reservation: { sentCap } }: Ready, hasAlternative: boolean): number {
-    const { attemptTimeoutMs } = this.#settings;
-    if (attemptTimeoutMs !== undefined || !hasAlternative) return attemptTimeoutMs ?? Infinity;
+  /**
+   * A provider bills for a whole reply even if its client has left, and only the reply says how much. So the proxy waits
+   * for it, or a client could pass its budget by hanging up.
+   */
+  #graceFor(ready: Ready): DelayedSignal | undefined {
+    const { isProxied, request } = this.#addressed;
+    const { signal } = this.#caller.call;
+    if (!isProxied || !request.kind.isPaid || request.kind.isStreamed || !signal || signal.aborted) return undefined;
+    return delayedSignal(signal, this.#settings.clock, () => this.#defaultTimeoutMs(ready));
+  }
+
+  #timeoutMs(ready: Ready, hasAlternative: boolean): number {
+    return this.#settings.attemptTimeoutMs ?? (hasAlternative ? this.#defaultTimeoutMs(ready) : Infinity);
+  }
+
+  #defaultTimeoutMs({ candidate, reservation: { sentCap } }: Ready): number {
     const size = { ...this.#sizeAt(candidate), maxOutputTokens: sentCap < Infinity ? sentCap : undefined };
     return defaultTimeoutMs(size, this.#addressed.request.kind.isStreamed);
   }
@@ -107,7 +110,7 @@ export class ProviderCall {
       for (const candidate of choices) {
         let at = candidate.notBefore;
         if (at <= now && choices.length > 1) {
-          if (!this.#mayTry(candidate)) continue;
+          if (!this.#payForRetry(candidate)) continue;
           const result = await this.#reserve(candidate, 0, true);
           if ('reservation' in result) return result;
           at = now + (result.retryAfterMs ?? Infinity);
@@ -115,7 +118,7 @@ export class ProviderCall {
         if (!soonest || at < soonest.at) soonest = { candidate, at };
       }
 
-      if (!soonest || !this.#mayTry(soonest.candidate)) continue;
+      if (!soonest || !this.#payForRetry(soonest.candidate)) continue;
       const { candidate } = soonest;
       if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#caller.call.signal);
       const result = await this.#reserve(candidate, Math.max(this.#deadline - clock.now(), 0));
@@ -126,8 +129,8 @@ export class ProviderCall {
     return undefined;
   }
 
-  /** Takes a retry from the target's budget if the candidate needs one. If there is none, the candidate is dropped. */
-  #mayTry(candidate: Candidate): boolean {
+  /** Takes a retry from the target's budget if the candidate needs one. If there is none, it drops the candidate and returns false. */
+  #payForRetry(candidate: Candidate): boolean {
     const { needsRetryBudget, deployment } = candidate;
     candidate.needsRetryBudget = false;
     if (!needsRetryBudget || deployment.target.retryBudget.take(this.#settings.clock.now())) return true;
@@ -136,7 +139,7 @@ export class ProviderCall {
   }
 
   /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
-  async #reserve(candidate: Candidate, maxWaitMs: number, hasAlternative = false): Promise<Ready | Refusal> {
+  async #reserve(candidate: Candidate, maxWaitMs: number, canTryAnother = false): Promise<Ready | Refusal> {
     const { clock, engine } = this.#settings;
     const size = this.#sizeAt(candidate);
     const giveUpAt = clock.now() + maxWaitMs;
@@ -147,7 +150,7 @@ export class ProviderCall {
       for (const call of calls) call.end(FAILED);
     }
     try {
-      calls = await this.#caller.beginCall(size, maxWaitMs, hasAlternative);
+      calls = await this.#caller.beginCall(size, maxWaitMs, canTryAnother);
       const asSent = this.#caller.callOf(sizeAsSent(size, calls), Math.max(giveUpAt - clock.now(), 0));
       const permit = await permitFor(this.#settings, candidate.deployment, asSent);
       if ('lease' in permit)

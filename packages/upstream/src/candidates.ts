@@ -23,8 +23,10 @@ export interface Candidate {
 /** A call that is not routed has one target: the owner of what it names, or else the one that it was addressed to. */
 function soleTarget({ targets }: Settings, addressed: AddressedRequest, owner: Target | undefined): Target | undefined {
   if (!addressed.isProxied) return addressed.origin && (owner ?? addressed.origin);
-  const { model } = addressed.request;
-  return owner ?? targets.find((target) => addressed.canGoTo(target) && (model === undefined || target.serves(model)));
+  // A call that names no model runs the provider's default, which a list of models does not allow.
+  const { kind, model = kind.isPaid ? '' : undefined } = addressed.request;
+  const able = targets.filter((target) => addressed.canGoTo(target) && (model === undefined || target.serves(model)));
+  return able.find((target) => target === owner) ?? able[0];
 }
 
 /** `isDowngraded` says that the caller has spent enough to be sent to the cheaper model. */
@@ -59,5 +61,6 @@ export function candidatesFor(
 
   const choices = isDowngraded ? [servedBy(downgrade!.to), servedBy(request.model!)] : [servedBy(request.model!)];
   const atOwner = choices.map((each) => each.filter(({ deployment }) => deployment.target === owner));
+  // The others are tried only if the owner does not serve the model at all.
   return [...atOwner, ...choices].find((each) => each.length > 0) ?? [];
 }

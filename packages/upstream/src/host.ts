@@ -56,15 +56,16 @@ export class Host {
     this.apiVersion = url.searchParams.get('api-version') ?? undefined;
   }
 
-  /** Whether it can take a call that was addressed to another host. */
+  /** Whether it can take a call that was addressed to another host. Only Vertex has Anthropic's models in its paths. */
   accepts({ path }: SharedPath): boolean {
-    // An unknown server may be Ollama's, but only Vertex has Anthropic's models in its paths.
-    return (this.dialect === undefined || !path.startsWith('/api/')) && !/rawPredict$/i.test(path);
+    return !/rawPredict$/i.test(path);
   }
 
   addressOf({ dialect, version = DEFAULT_VERSIONS[dialect], path }: HostedCall): Address {
     // Ollama's own API and Bedrock's begin at the root.
     if (/^\/(api|model)\//.test(path)) return { url: this.baseURL.replace(/(\/openai)?\/v1$|\/api$/, '') + path };
+    // Cohere's two versions are different formats.
+    if (/^\/(chat|embed)$/.test(path)) return { url: this.baseURL.replace(/\/v[12]$/, '') + version + path };
     return { url: this.baseURL + (this.hasVersion ? '' : version) + path };
   }
 

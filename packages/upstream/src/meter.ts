@@ -23,7 +23,9 @@ export interface MeterOptions {
   /** Whether a stream is given to the caller as soon as its head has come. */
   readonly passesHead?: boolean;
   /** Called when a reply has come whole. */
-  readonly onReply?: (outcome: Outcome, reader: ResponseReader) => void;
+  readonly onReply?: (outcome: Outcome) => void;
+  /** Called when a stream has begun, and when any reply has ended or been cut. */
+  readonly onRead?: ((reader: ResponseReader) => void) | undefined;
 }
 
 /** Follows one request to a provider, and ends its reservation with what the provider will bill for it. */
@@ -48,14 +50,18 @@ export class Meter {
    * have come. A stream that opens with an error ends there.
    */
   async receive(response: ArrivingResponse): Promise<ResponseMessage> {
-    const { clock, kind, stallTimer, hidesUsage, waitsForEvent, passesHead } = this.#options;
+    const { clock, kind, stallTimer, hidesUsage, waitsForEvent, passesHead, onRead } = this.#options;
     const { reader } = this;
-    const headers = withoutEncoding(response.headers);
-    const type = headers['content-type'] ?? '';
     const isOk = response.status < 300;
-    if (!isOk || !kind.isPaid) this.#options.reservation.end(FAILED);
-    const isRead = kind.isPaid || kind.isReplay || (kind.mayStore && /json/i.test(type));
-    if (!response.body || (response.status < 400 && !(isOk && isRead))) {
+    const isError = response.status >= 400;
+    const type = response.headers['content-type'] ?? '';
+    const mayHaveUsage = isOk && (kind.isPaid || kind.isReplay);
+    const mayNameStored = isOk && onRead !== undefined && kind.mayStore && /json/i.test(type);
+    const isUntouched = !isError && !mayHaveUsage && response.headers['content-encoding'] === undefined;
+    const headers = isUntouched ? { ...response.headers } : withoutEncoding(response.headers);
+    // What is free keeps no room while its body is read. A reservation ends only once.
+    if (!kind.isPaid) this.#options.reservation.end(FAILED);
+    if (!response.body || !(isError || mayHaveUsage || mayNameStored)) {
       this.#end(isOk, false);
       return { ...response, headers };
     }
@@ -69,9 +75,13 @@ export class Meter {
       onEnd: (wasCut) => this.#end(isOk, wasCut),
     });
     const isStream = isOk && (kind.isStreamed || STREAMED_TYPES.test(type));
-    if (!isStream || !passesHead) await body.readAhead(() => isStream && (!waitsForEvent || reader.progress > 0));
+    // A call that has made something, such as a batch, must not fail here, or it would be made again.
+    const isPassedAtOnce = (isStream && passesHead) || (isOk && !mayHaveUsage);
+    if (!isPassedAtOnce) await body.readAhead(() => isStream && (!waitsForEvent || reader.progress > 0));
     this.#isDelivered = true;
-    return { ...response, headers, body: isStream && !reader.openingError ? body.handOver() : body.takeAhead() };
+    if (!isPassedAtOnce && (!isStream || reader.openingError)) return { ...response, headers, body: body.takeAhead() };
+    onRead?.(reader);
+    return { ...response, headers, body: body.handOver() };
   }
 
   /** Ends a request that got no response. A provider bills for a call that it has begun on, even if its caller has left. */
@@ -80,12 +90,13 @@ export class Meter {
   }
 
   #end(isAccepted: boolean, wasCut: boolean): void {
-    const { kind, reservation, stallTimer, onReply } = this.#options;
+    const { kind, reservation, stallTimer, onReply, onRead } = this.#options;
     stallTimer?.cancel();
     const isBilled = isAccepted && kind.isPaid && !(this.reader.openingError && !this.reader.usage());
     const outcome = isBilled ? this.#outcome(wasCut) : FAILED;
     if (isAccepted && kind.isReplay) notePoll(this.reader);
-    if (isAccepted && !wasCut) onReply?.(outcome, this.reader);
+    if (isAccepted) onRead?.(this.reader);
+    if (isAccepted && !wasCut) onReply?.(outcome);
     if (stallTimer?.signal.aborted && !this.#isDelivered) reservation.abandon(outcome);
     else reservation.end(outcome);
   }

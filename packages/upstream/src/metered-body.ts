@@ -26,6 +26,7 @@ export class MeteredBody implements ChunkSource {
   #ahead: Buffer[] = [];
   #isOver = false;
   #isComplete = false;
+  #isAbandoned = false;
 
   constructor(source: ArrivingBody, options: BodyOptions) {
     this.#source = source;
@@ -56,6 +57,7 @@ export class MeteredBody implements ChunkSource {
   }
 
   async read(): Promise<Buffer | undefined> {
+    if (this.#isAbandoned) throw new Error('The stream was cancelled, as nobody had read it for five minutes.');
     this.#idleWatch?.waitForSource();
     while (this.#ahead.length === 0 && !this.#isComplete) await this.#readOne();
     if (!this.#isOver) this.#idleWatch?.waitForReader();
@@ -71,8 +73,8 @@ export class MeteredBody implements ChunkSource {
 
   /** A caller that comes back must not take the part that it has for the whole. */
   #abandon(): void {
+    this.#isAbandoned = true;
     this.cancel();
-    this.read = () => Promise.reject(new Error('The stream was cancelled, as nobody had read it for five minutes.'));
   }
 
   async #readOne(): Promise<void> {

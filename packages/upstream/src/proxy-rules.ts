@@ -1,7 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { checkFields, invalid } from '@tokenweir/common';
 import { LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
-import { endpointOf } from '@tokenweir/llm';
 import type { SharedPath } from './host.js';
 
 export interface ProxyOptions {
@@ -15,7 +14,6 @@ export interface ProxyOptions {
 export interface ProxyRoute extends SharedPath {
   readonly query: string;
   readonly isModelEndpoint: boolean;
-  readonly isFree: boolean;
 }
 
 /** One part of a path. It is not made of dots alone, and has no escape that could spell a dot, a slash or another escape. */
@@ -45,6 +43,9 @@ const VERSION = String.raw`(/v\d\w*)?`;
 const MODEL_ENDPOINT = new RegExp(`${VERSION}(/(?:${VERSIONED.join('|')}))$|(/(?:${UNVERSIONED.join('|')}))$`);
 /** The only parameters that a model endpoint needs. */
 const MODEL_QUERY = new Set(['alt', '$alt', 'api-version', 'beta']);
+
+/** Credentials, and Google's system parameters, which can change the method. */
+const UNSAFE_QUERY = /^(key|access_token|\$.*)$/;
 
 /** No endpoint is longer than this. */
 const MAX_PATH_LENGTH = 400;
@@ -93,25 +94,14 @@ export class ProxyRules {
 
   /** Only the end of a path counts, so the proxy can be mounted anywhere. It gives nothing for what is not to be forwarded. */
   routeOf(method: string, url: string): ProxyRoute | undefined {
-    const start = url.indexOf('?');
-    const whole = (start === -1 ? url : url.slice(0, start)).slice(-MAX_PATH_LENGTH).replace(/\/$/, '');
-    const search = start === -1 ? '' : url.slice(start);
+    const [, start = '', search = ''] = /^([^?#]*)(\?[^#]*)?/.exec(url)!;
+    const whole = start.slice(-MAX_PATH_LENGTH).replace(/\/$/, '');
     const [, version, versioned, path = versioned] = (method === 'POST' && MODEL_ENDPOINT.exec(whole)) || [];
-    if (path) {
-      const query = queryOf(search, (name) => MODEL_QUERY.has(name));
-      return { version, path, query, isModelEndpoint: true, isFree: endpointOf(`/v1${path}`).isFree };
-    }
+    if (path) return { version, path, query: queryOf(search, (name) => MODEL_QUERY.has(name)), isModelEndpoint: true };
     for (const endpoint of this.#endpoints) {
       const [, version, path] = (endpoint.method === method && endpoint.pattern.exec(whole)) || [];
-      // Google's servers take a method from `$httpMethod`.
       if (path)
-        return {
-          version,
-          path,
-          query: queryOf(search, (name) => !/^(key|access_token|\$.*)$/.test(name)),
-          isModelEndpoint: false,
-          isFree: false,
-        };
+        return { version, path, query: queryOf(search, (name) => !UNSAFE_QUERY.test(name)), isModelEndpoint: false };
     }
     return undefined;
   }

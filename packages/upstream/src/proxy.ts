@@ -1,8 +1,16 @@
 import type { Refusal } from '@tokenweir/core';
-import { CAP_HEADER, type ClientRequest, type ProxyHandler, proxyHandler, type ResponseMessage } from '@tokenweir/http';
-import { UNREADABLE_MODEL } from '@tokenweir/llm';
+import {
+  CAP_HEADER,
+  type ClientRequest,
+  type ProxyHandler,
+  proxies,
+  proxyHandler,
+  type ResponseMessage,
+} from '@tokenweir/http';
+import { endpointOf, UNREADABLE_MODEL } from '@tokenweir/llm';
 import { AddressedRequest } from './addressed-request.js';
 import type { AttemptResult } from './attempt.js';
+import type { Failure } from './failover/failure.js';
 import { type ProxyOptions, ProxyRules } from './proxy-rules.js';
 import { ProviderRequest } from './request.js';
 import { finalError, send, tooLarge } from './send.js';
@@ -47,18 +55,25 @@ function answerFor(result: AttemptResult): ResponseMessage {
     if (body && !Buffer.isBuffer(body)) body.cancel();
     return finalError(502, 'upstream_unavailable', 'The provider answered with a redirect.');
   }
-  const shown =
-    status === 429
-      ? finalError(429, 'rate_limit_exceeded', "The provider's quota has no room for this request.")
-      : undefined;
   const headers: ResponseMessage['headers'] = body && !Buffer.isBuffer(body) ? { ...STREAM_HEADERS } : {};
   for (const name of RESPONSE_HEADERS) if (given[name] !== undefined) headers[name] = given[name];
+  const shown = replacementFor(status, failure);
   return shown ? { ...shown, headers: { ...headers, ...shown.headers } } : { status, headers, body };
+}
+
+function replacementFor(status: number, failure: Failure | undefined): ResponseMessage | undefined {
+  if (status === 429 || failure?.kind === 'busy') {
+    return finalError(429, 'rate_limit_exceeded', "The provider's quota has no room for this request.");
+  }
+  if (status === 403) return finalError(403, 'upstream_forbidden', 'The provider does not allow this request.');
+  // The provider's 200 had an error in it.
+  return failure && status < 400 ? finalError(502, 'upstream_unavailable', 'The provider has failed.') : undefined;
 }
 
 /** A handler that forwards model calls to the targets, and streams their answers back. */
 export function createProxy(settings: Settings, options: ProxyOptions): ProxyHandler {
   const rules = new ProxyRules(options);
+  for (const [name, model] of settings.firstModels) proxies.routes.set(name, model);
   const viaFetch = fetchTransport(settings.fetch);
 
   async function forward(client: ClientRequest): Promise<ResponseMessage | Refusal> {
@@ -67,11 +82,14 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     if (!route) return finalError(404, 'not_forwarded', NOT_FORWARDED);
     const body = await client.readBody();
     // Only the allowed path is kept of the client's URL, so it can choose neither the host nor anything outside the base.
-    const url = `http://proxy${route.version ?? ''}${route.path}${route.query}`;
+    const url = `http://proxy${route.version ?? '/v1'}${route.path}${route.query}`;
     const message = { url, method, headers: rules.headersOf(client.headers), body: body.bytes, signal: lease.signal };
-    const request = await ProviderRequest.from(message, body);
+    // The middleware's estimate holds only if it took the client's URL for the same endpoint.
+    const [estimated, { format, isFree }] = [endpointOf(client.url), endpointOf(url)];
+    const isSameCall = estimated.format === format && estimated.isFree === isFree;
+    const request = await ProviderRequest.from(message, isSameCall ? body : { json: body.json });
     // A provider might make sense of a body that could not be read here, and the call would then be free.
-    if (route.isModelEndpoint && (!request.kind.isPaid || request.model === UNREADABLE_MODEL) && !route.isFree) {
+    if (route.isModelEndpoint && !isFree && (!request.kind.isPaid || request.model === UNREADABLE_MODEL)) {
       return finalError(400, 'invalid_request', 'The request body must be a JSON object, or a form for an upload.');
     }
     const transport = lease.exchange.hasConnection && !settings.hasOwnFetch ? nodeTransport : viaFetch;

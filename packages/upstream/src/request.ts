@@ -81,7 +81,7 @@ export class ProviderRequest {
     this.kind = { isPaid, isStreamed, isBackground, isBatch, isReplay, mayStore: /^post$/i.test(message.method) };
     this.isKnownFormat = isPaid && llm.format !== undefined;
     this.isRoutable = this.isKnownFormat && ROUTABLE.has(format?.name) && llm.model !== undefined;
-    this.dialect = dialectOf(format?.name, message.headers);
+    this.dialect = dialectOf(format?.name, url, message.headers);
   }
 
   get model(): string | undefined {
@@ -149,9 +149,9 @@ export class ProviderRequest {
   }
 }
 
-/** A path that is in no format, such as `/models`, is told apart by the headers of its client. */
-function dialectOf(format: string | undefined, headers: RequestMessage['headers']): Dialect {
+/** A path that is in no format, such as `/models`, is told apart by its version and its client's headers. */
+function dialectOf(format: string | undefined, { pathname }: URL, headers: RequestMessage['headers']): Dialect {
   if (format)
     return /^(gemini|vertex)/.test(format) ? 'google' : format.startsWith('anthropic') ? 'anthropic' : 'openai';
-  return headers['anthropic-version'] ? 'anthropic' : headers['x-goog-api-key'] ? 'google' : 'openai';
+  return headers['anthropic-version'] ? 'anthropic' : /^\/v1(alpha|beta)/.test(pathname) ? 'google' : 'openai';
 }

@@ -85,6 +85,12 @@ export class Settings {
     this.balancer = this.targets.some(({ weight }) => weight !== undefined) ? new Balancer() : undefined;
   }
 
+  /** The first model of each route whose name is not that of one of its models. */
+  get firstModels(): [route: string, model: string][] {
+    const aliases = [...this.#routes].filter(([name, models]) => !models.map(canonicalModel).includes(name));
+    return aliases.map(([name, models]) => [name, models[0]!]);
+  }
+
   /** The models that a name stands for, in the order to try them. */
   modelsFor(name: string): readonly string[] {
     return this.#routes.get(canonicalModel(name)) ?? [name];

@@ -3,6 +3,8 @@
 import { endOfEvents, fields, items, parseJson } from '@tokenweir/llm';
 
 const NO_CHOICES = /"choices"\s*:\s*\[\s*\]/;
+/** An unfinished event that is longer than this has more than usage in it, and is not held back. */
+const MAX_HELD_LENGTH = 16 * 1024;
 const AFTER_EVENT = /(?<=\n\r?\n)/;
 
 function isUsageChunk(event: string): boolean {
@@ -17,7 +19,8 @@ export function usageChunkFilter(): (chunk: Buffer | undefined) => Buffer {
   let unfinished = '';
   return (chunk) => {
     const text = unfinished + (chunk?.toString('latin1') ?? '');
-    const end = chunk ? endOfEvents(text) : text.length;
+    const lastEnd = endOfEvents(text);
+    const end = chunk && text.length - lastEnd <= MAX_HELD_LENGTH ? lastEnd : text.length;
     unfinished = text.slice(end);
     const events = text.slice(0, end);
     if (NO_CHOICES.test(events)) {

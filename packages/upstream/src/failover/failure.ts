@@ -20,10 +20,11 @@ const FLAKY = new Set([408, 409, 500, 502, 503, 504, 520, 521, 522, 523, 524, 52
 const BILLING_CODE =
   /insufficient_quota|credit_balance_exhausted|usage_limit_exceeded|spend_limit_(exceeded|reached)|billing_/i;
 const BILLING_MESSAGE = /^(You have reached your specified|Your credit balance is too low)/;
-/** Google answers 400 or 403 for a bad key, where others answer 401. */
+/** Google answers 400 or 403 for a bad key, where others answer 401. A message may quote the client, so only its start counts. */
 const BAD_KEY_CODE = /API_KEY_\w+|CONSUMER_(SUSPENDED|INVALID)|SERVICE_DISABLED/;
-const BAD_KEY_MESSAGE = /^(Your )?API key (not valid|expired|not found|was reported as leaked)|unregistered callers/i;
-const MISSING_CODE = /previous_response_not_found|invalid_encrypted_content/;
+const BAD_KEY_MESSAGE =
+  /^((Your )?API key (not valid|expired|not found|was reported as leaked)|Method doesn't allow unregistered callers)/i;
+const MISSING_CODE = /model_not_found|previous_response_not_found|invalid_encrypted_content/;
 
 /** The status that an error inside a 200 stands for, by its codes, if it gives none. Any other counts as 500. */
 const STATUS_BY_CODE: readonly (readonly [RegExp, number])[] = [

@@ -21,8 +21,8 @@ const FORM_TYPE = /^multipart\/form-data/i;
 const TAKES_FORM = /\/(audio|images|videos)\b/;
 const NAMES_STREAM_OPTIONS = /stream_options|include_usage/;
 
-/** The endpoints that have refused to be asked for usage. One origin may serve several providers. */
-const strictEndpoints = new LRUCache<string, true>({ max: 1000 });
+/** The endpoints that have refused to be asked for usage in the last hour. One origin may serve several providers. */
+const strictEndpoints = new LRUCache<string, true>({ max: 1000, ttl: 3_600_000 });
 
 /** Tells nearly all other traffic apart by its method and path, without touching its body. */
 export function mayBeModelCall(options: DispatchOptions): boolean {
@@ -37,10 +37,12 @@ async function meteredExchange(
   context: Context,
   signal: AbortSignal,
   send: (body: DispatchOptions['body']) => ReturnType<typeof exchange>,
+  mayAskForUsage = true,
 ): Promise<ResponseMessage> {
   const { url } = request;
   const endpoint = url.origin + url.pathname;
-  const asksForUsage = request.lacksUsage && takesStreamOptions(url) && !strictEndpoints.has(endpoint);
+  const asksForUsage =
+    mayAskForUsage && request.lacksUsage && takesStreamOptions(url) && !strictEndpoints.has(endpoint);
   const { body, meter } = await beginCall(request, context, signal, asksForUsage);
   const isSent = !signal.aborted;
   let response: ResponseMessage;
@@ -52,9 +54,10 @@ async function meteredExchange(
   }
   const isRejected = response.status === 400 || response.status === 422;
   if (!asksForUsage || !isRejected || !NAMES_STREAM_OPTIONS.test(String(response.body))) return response;
-  // The app's own request would have worked.
-  strictEndpoints.set(endpoint, true);
-  return meteredExchange(request, context, signal, send);
+  // An error may only be quoting the request, so the endpoint is strict only if the app's own request works.
+  const unasked = await meteredExchange(request, context, signal, send, false);
+  if (unasked.status < 300) strictEndpoints.set(endpoint, true);
+  return unasked;
 }
 
 /** Reads the request, and sends it on through `dispatch`: metered if it is a model call, and otherwise as it was. */

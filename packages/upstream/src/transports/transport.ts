@@ -31,13 +31,6 @@ export function withoutEncoding(headers: ResponseMessage['headers']): ResponseMe
   return rest;
 }
 
-/** Reads a body to its end. */
-export async function bytesOf(body: ChunkSource | undefined): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  for (let chunk = await body?.read(); chunk; chunk = await body?.read()) chunks.push(chunk);
-  return joined(chunks);
-}
-
 export function joined(chunks: readonly Buffer[]): Buffer {
   return chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks);
 }
