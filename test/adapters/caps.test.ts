@@ -1,3 +1,4 @@
+import { gzipSync } from 'node:zlib';
 import { memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
@@ -140,6 +141,19 @@ test.each([
   const app = await serve(frameworks[1], { ...plan(0.5), ...options }, given);
   const response = await app.post(claude(), { path });
   expect([response.status, response.json().error.message]).toEqual([413, expect.stringMatching(/cap of 33331 tokens/)]);
+});
+
+test.each([
+  ['a stated cap', JSON.stringify(claude()), {}],
+  ['a compressed body', gzipSync(JSON.stringify(claude())), { 'content-encoding': 'gzip' }],
+])('beside a proxy, %s is lowered for a parser that comes later', async (_name, body, headers) => {
+  setUpUpstream([{ url: 'http://127.0.0.1' }]).upstream.proxy();
+  for (const framework of frameworks.slice(0, 4)) {
+    const app = await serve(framework, plan(0.5), { parser: 'after' });
+    const response = await app.post(body, { path: '/v1/messages', headers });
+    const cap = Number(response.headers['x-tokenweir-max-output-tokens']);
+    expect([response.status, cap < 64_000, app.seen[0].body]).toEqual([200, true, { ...claude(), max_tokens: cap }]);
+  }
 });
 
 test("upstream lowers a cap for a target's own budget, and tells the client of a request that it is made for", async () => {

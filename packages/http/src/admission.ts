@@ -101,8 +101,7 @@ export class Admission implements RequestLease {
     const { loweredCap, caller } = lease.request;
     if (loweredCap === undefined || loweredCap >= (this.#writtenCap ?? Infinity)) return;
     this.#writtenCap = loweredCap;
-    const changed = this.inspection!.writeCap(loweredCap, caller.model);
-    if (changed) this.exchange.noteChangedBody(changed);
+    this.exchange.noteChangedBody(this.inspection!.writeCap(loweredCap, caller.model));
     this.announceCap(loweredCap);
   }
 

@@ -110,9 +110,7 @@ export class Inspection {
     const { isForProvider } = request;
     const isAppsCap = given?.maxOutputTokens !== undefined;
     this.isCapBinding = isForProvider || isAppsCap || (request.format !== undefined && !request.format.outputCap);
-    // The bytes are kept only for a proxy, which sends on whatever they are changed to.
-    const isChangeable = this.#body.isShared === true || (this.#body.raw !== undefined && isObject(this.#body.content));
-    const isForwarded = isForProvider && isChangeable && !ignoredCap && !isAppsCap;
+    const isForwarded = isForProvider && this.#body.isShared === true && !ignoredCap && !isAppsCap;
     const hints: Hints = {
       ...(counted?.hints ?? request.hints(model)),
       isFree: false,
@@ -123,8 +121,12 @@ export class Inspection {
   }
 
   #routedModel(): string | undefined {
-    const mayBeRoute = proxies.routes.size > 0 && this.#isForProvider && this.model !== undefined;
-    return mayBeRoute ? proxies.routes.get(canonicalModel(this.model)) : undefined;
+    if (!this.#isForProvider || this.model === undefined) return undefined;
+    for (const { firstModels } of proxies) {
+      const model = firstModels.size > 0 ? firstModels.get(canonicalModel(this.model)) : undefined;
+      if (model !== undefined) return model;
+    }
+    return undefined;
   }
 
   /** A look-up has no body, or an empty `{}`. One that something else has consumed may have been anything. */
@@ -135,12 +137,10 @@ export class Inspection {
     );
   }
 
-  /** Lowers the cap in the parsed body. Returns that body, if it is the one that the handler will get. */
+  /** Lowers the cap in the parsed body. Returns that body. */
   writeCap(tokens: number, model: string | undefined): unknown {
-    const { content, isShared } = this.#body;
     this.#capFields = this.#request.withCap(tokens, model);
-    Object.assign(content as object, this.#capFields);
-    return isShared ? content : undefined;
+    return Object.assign(this.#body.content as object, this.#capFields);
   }
 
   /** `parsed` is what a parser has left by now. It gives nothing if the body's bytes are not all to be had. */

@@ -5,7 +5,6 @@ import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Refusal } from '@tokenweir/core';
 import { BodyLimitError } from '@tokenweir/llm';
 import { Admission } from './admission.js';
-import { proxies } from './body/proxies.js';
 import { BodyReading } from './body/reading.js';
 import { type ForwardedBody, Inspection } from './inspection.js';
 import type { ResponseMessage } from './message.js';
@@ -62,8 +61,6 @@ function readBody(admission: Admission): MaybePromise<ForwardedBody> {
 
 /** Makes a handler that answers each request with the response or the refusal that `forward` gives. */
 export function proxyHandler(forward: (request: ClientRequest) => Promise<ResponseMessage | Refusal>): ProxyHandler {
-  proxies.exist = true;
-
   async function handle(admission: Admission): Promise<unknown> {
     const { exchange, source } = admission;
     const { adapter, request, reply } = source;

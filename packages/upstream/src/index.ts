@@ -1,7 +1,7 @@
 import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
 import { type Context, contextWatchers, currentContext, enableContext } from '@tokenweir/core/internal';
-import { type ProxyHandler, refusalMessage, toResponse } from '@tokenweir/http';
+import { type ProxyHandler, proxies, refusalMessage, toResponse } from '@tokenweir/http';
 import { AddressedRequest } from './addressed-request.js';
 import { batch, batchEmbeddings } from './batch.js';
 import { leasesOf } from './caller.js';
@@ -82,6 +82,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     batchEmbeddings,
     limiter: settings.limiter,
     close() {
+      proxies.delete(settings);
       settings.adaptiveLimiter.engine.scheduler.close();
       return settings.limiter.close();
     },

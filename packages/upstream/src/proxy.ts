@@ -73,7 +73,7 @@ function replacementFor(status: number, failure: Failure | undefined): ResponseM
 /** A handler that forwards model calls to the targets, and streams their answers back. */
 export function createProxy(settings: Settings, options: ProxyOptions): ProxyHandler {
   const rules = new ProxyRules(options);
-  for (const [name, model] of settings.firstModels) proxies.routes.set(name, model);
+  proxies.add(settings);
   const viaFetch = fetchTransport(settings.fetch);
 
   async function forward(client: ClientRequest): Promise<ResponseMessage | Refusal> {

@@ -47,6 +47,8 @@ export class Settings {
   readonly storedState: StoredState | undefined;
   /** It is there only if any target has a weight. */
   readonly balancer: Balancer | undefined;
+  /** The first model of each route whose name is not that of one of its models. */
+  readonly firstModels: Map<string, string> = new Map();
   readonly #routes = new Map<string, readonly string[]>();
 
   constructor(options: UpstreamOptions) {
@@ -85,12 +87,6 @@ export class Settings {
     this.balancer = this.targets.some(({ weight }) => weight !== undefined) ? new Balancer() : undefined;
   }
 
-  /** The first model of each route whose name is not that of one of its models. */
-  get firstModels(): [route: string, model: string][] {
-    const aliases = [...this.#routes].filter(([name, models]) => !models.map(canonicalModel).includes(name));
-    return aliases.map(([name, models]) => [name, models[0]!]);
-  }
-
   /** The models that a name stands for, in the order to try them. */
   modelsFor(name: string): readonly string[] {
     return this.#routes.get(canonicalModel(name)) ?? [name];
@@ -100,7 +96,9 @@ export class Settings {
     for (const [name, models] of Object.entries(routes)) {
       if (!isTextList(models)) throw invalid(`routes['${name}']`, 'a list of at least one model', models);
       for (const model of models) this.#checkServed(`each model of routes['${name}']`, model);
-      this.#routes.set(canonicalModel(name), models);
+      const route = canonicalModel(name);
+      this.#routes.set(route, models);
+      if (!models.some((model) => canonicalModel(model) === route)) this.firstModels.set(route, models[0]!);
     }
   }
 

@@ -2,7 +2,7 @@
 
 import { isUtf8 } from 'node:buffer';
 import { loadIconv } from '@tokenweir/lazy';
-import { BodyLimitError, BYTES_PER_TOKEN, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
+import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { Body } from '../exchange.js';
 import { decompress } from './compression.js';
 import type { Peeked } from './copy.js';
@@ -113,7 +113,13 @@ export async function fromPeeked(
     throw new BodyLimitError(`The request body is larger than ${reading.maxBytes} bytes.`);
   }
   const body = await (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
-  return proxies.exist && isWhole ? Object.assign(body, { raw: bytes }) : body;
+  return proxies.size > 0 && isWhole ? Object.assign(body, { raw: bytes }) : body;
+}
+
+/** Marks a body that can be changed, for a server that can give its handler other bytes. */
+export function asShared(body: Body): Body {
+  const isJson = isObject(body.content) && !body.upload && body.content.model !== UNREADABLE_MODEL;
+  return isJson ? Object.assign(body, { isShared: true }) : body;
 }
 
 /** A body that something else has consumed is judged by its size. */

@@ -1,11 +1,13 @@
 import { processWide } from '@tokenweir/common';
 
-/** What the middleware has to know of this process's proxies, though it runs before any of them. */
-export interface Proxies {
-  /** Only then are the bytes of a request's body worth keeping once it is parsed. */
-  exist: boolean;
+/** What the middleware has to know of a proxy, though it runs before it. */
+export interface KnownProxy {
   /** By the canonical name of a route: the model that it tries first. The name itself has no price. */
-  readonly routes: Map<string, string>;
+  readonly firstModels: ReadonlyMap<string, string>;
 }
 
-export const proxies: Proxies = processWide('proxies', { exist: false, routes: new Map() });
+/**
+ * The proxies of this process. A proxy needs no body parser, so while there is one, a body that the middleware has read
+ * is kept as bytes, and its cap can be lowered.
+ */
+export const proxies: Set<KnownProxy> = processWide('proxies', new Set());

@@ -1,7 +1,16 @@
 import { Stream } from 'node:stream';
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import { isObject } from '@tokenweir/llm';
-import { binaryTokens, fromBytes, fromPeeked, fromText, isForm, NO_BODY, unreadBody } from '../body/content.js';
+import {
+  asShared,
+  binaryTokens,
+  fromBytes,
+  fromPeeked,
+  fromText,
+  isForm,
+  NO_BODY,
+  unreadBody,
+} from '../body/content.js';
 import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
 import { peek } from './peek.js';
@@ -34,7 +43,10 @@ export function bodyOf(request: RawRequest, parsed: unknown, reading: BodyReadin
   const headers = { type, length, encoding: request.headers['content-encoding'] };
   if (request.readableDidRead || request.readableEnded) return unreadBody(headers);
   const peeked = andThen(reading.expect(length), () => reading.copy((copy) => peek(request, copy)));
-  return andThen(peeked, (copy) => fromPeeked(headers, copy, reading));
+  return andThen(peeked, async (copy) => {
+    const body = await fromPeeked(headers, copy, reading);
+    return body.raw && !request.readableEncoding ? asShared(body) : body;
+  });
 }
 
 function isEmpty(value: unknown): boolean {

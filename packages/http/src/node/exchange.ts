@@ -9,7 +9,7 @@ import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js'
 import { PROVIDER_HEADERS } from '../headers.js';
 import type { ResponseMessage } from '../message.js';
 import { bodyOf } from './body.js';
-import { discard } from './peek.js';
+import { discard, overwrite } from './peek.js';
 import type { RawRequest, RawResponse } from './raw.js';
 import { send } from './send.js';
 import { type BodyObserver, tapBody, tapHead } from './tap.js';
@@ -96,9 +96,13 @@ export class NodeExchange implements Exchange, BodyObserver {
   }
 
   noteChangedBody(body: unknown): void {
-    const { headers } = this.#request;
-    if (headers['content-length'] === undefined || headers['content-encoding'] !== undefined) return;
-    headers['content-length'] = String(Buffer.byteLength(JSON.stringify(body)));
+    const { headers, readableDidRead } = this.#request;
+    const json = Buffer.from(JSON.stringify(body));
+    if (this.#hasPeeked && !readableDidRead) {
+      overwrite(this.#request, json);
+    } else if (headers['content-length'] !== undefined && headers['content-encoding'] === undefined) {
+      headers['content-length'] = String(json.length);
+    }
   }
 
   setHeader(name: string, value: string): void {

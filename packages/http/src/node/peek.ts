@@ -58,3 +58,18 @@ export function peek(request: RawRequest, copy: BodyCopy): void {
 export function discard(request: RawRequest): void {
   if (request.readableFlowing === null && !request.readableDidRead) request.resume();
 }
+
+/**
+ * Puts JSON in the place of a body that has all arrived and is still unread. It is written over the stream's own chunks,
+ * which disturbs nothing. JSON that is shorter is padded with spaces, and the excess of a longer one goes in front.
+ */
+export function overwrite(request: RawRequest, json: Buffer): void {
+  const stream = request as Readable as Readable & { readableBuffer: Iterable<Buffer> };
+  const excess = Math.max(json.length - stream.readableLength, 0);
+  let offset = excess;
+  for (const chunk of stream.readableBuffer) offset += json.copy(chunk.fill(' '), 0, offset);
+  if (excess > 0) stream.unshift(json.subarray(0, excess));
+  const { headers } = request;
+  delete headers['content-encoding'];
+  if (headers['content-length'] !== undefined) headers['content-length'] = String(stream.readableLength);
+}

@@ -1,9 +1,8 @@
 /** Reads and changes a `Request` of the Fetch standard. */
 
 import { andThen, type MaybePromise } from '@tokenweir/common';
-import { isObject, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { FrameworkRequest } from '../adapter.js';
-import { fromPeeked, NO_BODY, unreadBody } from '../body/content.js';
+import { asShared, fromPeeked, NO_BODY, unreadBody } from '../body/content.js';
 import { type BodyCopy, ChunkJoiner, type Peeked } from '../body/copy.js';
 import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
@@ -98,12 +97,6 @@ export async function discard({ body, bodyUsed }: Request): Promise<void> {
     length += chunk.length;
     if (length > MAX_DISCARDED_BYTES) return;
   }
-}
-
-/** Parsed JSON can be changed, since the handler can be given a new request with it. */
-function asShared(body: Body): Body {
-  const isJson = isObject(body.content) && !body.upload && body.content.model !== UNREADABLE_MODEL;
-  return isJson ? { ...body, isShared: true } : body;
 }
 
 /** `onPeek` is called if the body has to be taken from the request's own stream. */
