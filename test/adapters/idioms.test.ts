@@ -11,7 +11,7 @@ import * as forExpress from 'tokenweir/express';
 import tokenweir, * as forFastify from 'tokenweir/fastify';
 import * as forKoa from 'tokenweir/koa';
 import { describe, expect, test } from 'vitest';
-import { chatReply, chatRequest } from '../support/chat.js';
+import { chatEnd, chatReply, chatRequest, words } from '../support/chat.js';
 import { collect, leftOf } from '../support/limiter.js';
 import { root } from '../support/processes.js';
 import { host, send, until } from '../support/serve.js';
@@ -153,4 +153,16 @@ test.each([
   await post(url);
   const refused = await post(url);
   expect([refused.status, refused.json().name]).toEqual([429, 'tokenweir']);
+});
+
+test('a limiter that runs after the response has begun still sees the body', async () => {
+  const [first, second] = [0, 1].map(() => forExpress.rateLimit({ limits: [{ tokens: 100_000 }] }));
+  const admitted = collect(second.limiter, 'admit');
+  function ping(_req, res, next) {
+    res.write(': ping\n\n');
+    next();
+  }
+  const app = express().use(express.json(), first, ping, second, (_req, res) => res.end(chatEnd(20, 30)));
+  await send(`${await host(http.createServer(app))}/v1/chat/completions`, chatRequest(words(500))).whole();
+  expect(admitted).toMatchObject([{ model: 'gpt-4.1', inputTokens: 507 }]);
 });

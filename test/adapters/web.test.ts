@@ -224,6 +224,18 @@ test('a fetch handler gets what its server passes, and nested wrappers charge on
   expect(settled).toHaveLength(1);
 });
 
+test('nested wrappers admit a body once, even if it comes a byte at a time', async () => {
+  const limit = forFetch.rateLimit({ key: 'k', limits: [{ tokens: 100_000 }] });
+  const inner = limit.route().wrap(async (incoming) => Response.json(await incoming.json()));
+  const outer = limit.wrap((incoming) => inner(incoming));
+  const json = chatRequest(' word'.repeat(2000));
+  const body = ReadableStream.from(Array.from(Buffer.from(JSON.stringify(json)), (byte) => Uint8Array.of(byte)));
+  const response = await outer(
+    new Request('http://127.0.0.1/v1/chat/completions', { method: 'POST', body, duplex: 'half' }),
+  );
+  expect([await response.json(), limit.limiter.stats().admitted]).toEqual([json, 1]);
+});
+
 test('fetch handlers need a key', () => {
   expect(() => forFetch.rateLimit({ limits })).toThrow(/key must be/);
 });

@@ -97,3 +97,8 @@ test('property: whatever a usage holds, reading and charging it never throws or 
   });
   fc.assert(property, { seed: 1, numRuns: 3000 });
 });
+
+test('usage whose output is null counts as missing, unless its total tells', () => {
+  const usage = { prompt_tokens: 100, completion_tokens: null };
+  expect([read(usage), read({ ...usage, total_tokens: 110 })]).toEqual([undefined, [100, 0, 0, 10]]);
+});

@@ -80,6 +80,16 @@ describe.each(frameworks)('$name', (framework) => {
     expect(await app.left(key)).toEqual([950]);
   });
 
+  test("calls wait no longer than their route's maxWait", async () => {
+    instrumented();
+    const provider = await startProvider();
+    const handler = async () => ({ body: [(await chat(provider)).status] });
+    const options = { key, limits: [{ tokens: 1000 }], estimate: false, maxWait: '1m' };
+    const app = await serve(framework, options, { routes: { '/quick': { maxWait: 0 } }, handler });
+    await app.limiter.adjust({ key }, { tokens: 1000 });
+    expect((await app.post({}, { path: '/quick' })).json()).toEqual([429]);
+  });
+
   test("calls queue at their request's priority, and a waiting call outlasts the start of a drain", async () => {
     instrumented();
     const provider = await startProvider();

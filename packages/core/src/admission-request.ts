@@ -59,7 +59,7 @@ export class AdmissionRequest {
   readonly bytes: number;
   readonly arrivedAt: number;
   /** How long after its arrival it may still be admitted. */
-  readonly maxWaitMs: number;
+  maxWaitMs: number;
   /** What like calls have used lately, if that is known. */
   recentUsage: RecentUsage | undefined;
   /** The usual length of like replies, or 0. It is fixed at admission, so that the order of later reports cannot matter. */

@@ -228,10 +228,12 @@ export class Engine {
     const mayJoin = !isSized || isDeepStrictEqual(addition.size, first.size);
 
     return andThen(mayJoin ? this.scheduler.admit(addition, {}, now) : undefined, (decision) => {
+      const ownMaxWaitMs = call.maxWait === undefined ? Infinity : now - first.arrivedAt + this.maxWaitOf(call);
+      // The route's bound also holds for the calls that are made under the lease.
+      first.maxWaitMs = Math.min(first.maxWaitMs, ownMaxWaitMs);
       if (decision && !decision.refusal) return void lease.join(decision);
       const sets = [...lease.limitSetsFor(call.model), ...addition.limitSets];
-      const ownMaxWaitMs = call.maxWait === undefined ? Infinity : now - first.arrivedAt + this.maxWaitOf(call);
-      const request = new AdmissionRequest(this, call, sets, first.arrivedAt, Math.min(first.maxWaitMs, ownMaxWaitMs));
+      const request = new AdmissionRequest(this, call, sets, first.arrivedAt, first.maxWaitMs);
       request.isRepeat = true;
       lease.withdraw();
       this.admitted--;

@@ -34,6 +34,8 @@ export function readUsageFields(
   );
   const total = reportedCount(usage.total_tokens ?? usage.totalTokens);
   if ((stated ?? output ?? total) === undefined) return undefined;
+  // A reply that has output and has not counted it would otherwise be charged none.
+  if (usage.completion_tokens === null && (output ?? total) === undefined) return null;
   // Servers that embed or rank give only a total.
   const input = stated ?? (total === undefined ? undefined : total - (output ?? 0));
   const details = fields(
