@@ -6,6 +6,7 @@ import type { AddressInfo } from 'node:net';
 import { setTimeout as pause } from 'node:timers/promises';
 import type { Memory, Setup } from './memory-server.js';
 import { seeded } from './support/random.js';
+import { CHUNK_ENVELOPE } from './support/replies.js';
 
 const FRAMEWORKS = ['Express', 'Koa', 'Fastify', 'Hono', 'fetch', 'Express with upstream'] as const;
 const STREAMS = 300;
@@ -24,12 +25,7 @@ const prompt = JSON.stringify({ model: 'gpt-4.1', stream: true, messages: [{ rol
 
 function event(): string {
   const chunk = {
-    id: 'chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG',
-    object: 'chat.completion.chunk',
-    created: 1798761600,
-    model: 'gpt-4.1-2025-04-14',
-    service_tier: 'default',
-    system_fingerprint: 'fp_51e1070cf2',
+    ...CHUNK_ENVELOPE,
     choices: [{ index: 0, delta: { content: ` ${letters(5)}` }, logprobs: null, finish_reason: null }],
     usage: null,
     obfuscation: letters(8),

@@ -2,20 +2,14 @@ import { ResponseReader } from '@tokenweir/llm';
 import { createParser } from 'eventsource-parser';
 import { compare, report, timed } from './support/compare.js';
 import { seeded } from './support/random.js';
+import { CHUNK_ENVELOPE } from './support/replies.js';
 
 const random = seeded(1);
 const usage = { prompt_tokens: 20, completion_tokens: 30 };
 
 function stream(length: number): Buffer[] {
-  const envelope = {
-    id: 'chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG',
-    object: 'chat.completion.chunk',
-    created: 1798761600,
-    model: 'gpt-4.1-2025-04-14',
-    service_tier: 'default',
-    system_fingerprint: 'fp_51e1070cf2',
-  };
-  const event = (fields: object): Buffer => Buffer.from(`data: ${JSON.stringify({ ...envelope, ...fields })}\n\n`);
+  const event = (fields: object): Buffer =>
+    Buffer.from(`data: ${JSON.stringify({ ...CHUNK_ENVELOPE, ...fields })}\n\n`);
   const delta = (): Buffer =>
     event({
       choices: [

@@ -9,6 +9,16 @@ export const REPLY = {
   usage: USAGE,
 };
 
+/** The fields that OpenAI repeats in every chunk of a stream, at their real lengths. */
+export const CHUNK_ENVELOPE = {
+  id: 'chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG',
+  object: 'chat.completion.chunk',
+  created: 1798761600,
+  model: 'gpt-4.1-2025-04-14',
+  service_tier: 'default',
+  system_fingerprint: 'fp_51e1070cf2',
+};
+
 function eventOf(choices: object[], usage: object | null = null): string {
   const chunk = { id: 'chatcmpl-1', object: 'chat.completion.chunk', created: 1, model: REPLY.model, choices, usage };
   return `data: ${JSON.stringify(chunk)}\n\n`;

@@ -4,7 +4,15 @@ export type { CallSize, Decision } from './admission-request.js';
 export { priorityOf, providerOf, quantity, weightOf } from './call.js';
 export { type Engine, LIMITER_FIELDS } from './engine.js';
 export { notePoll } from './lease/background.js';
-export { bindTo, type Context, contextWatchers, currentContext, enableContext, runWith } from './lease/context.js';
+export {
+  bindTo,
+  type Context,
+  contextWatchers,
+  currentContext,
+  enableContext,
+  isInstrumented,
+  runWith,
+} from './lease/context.js';
 export { reservedOutput } from './lease/hold-size.js';
 export { MeteredLease } from './lease/lease.js';
 export { FAILED, type Outcome, UNSEEN } from './lease/outcome.js';

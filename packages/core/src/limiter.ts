@@ -5,7 +5,7 @@ import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
 import { Engine, type LimiterOptions } from './engine.js';
 import type { LimiterEvents, WarningEvent } from './events.js';
-import { contextWatchers } from './lease/context.js';
+import { isInstrumented } from './lease/context.js';
 import { type Lease, MeteredLease } from './lease/lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
@@ -71,7 +71,7 @@ export class Limiter<Remote extends boolean = boolean> {
     if (typeof work !== 'function') throw invalid('the work of run()', 'a function', work);
     // Under `instrument()` every call is seen, so a job that states no size needs no guess at one.
     const isUnsized = call?.inputTokens === undefined && call?.maxOutputTokens === undefined;
-    const lease = await this.acquire(contextWatchers.size > 0 && isUnsized ? { ...call, estimate: false } : call);
+    const lease = await this.acquire(isInstrumented() && isUnsized ? { ...call, estimate: false } : call);
     try {
       return await lease.bind(work)(lease);
     } finally {

@@ -7,7 +7,7 @@ export { CAP_HEADER } from './headers.js';
 export { IdleWatch } from './idle-watch.js';
 export type { ForwardedBody } from './inspection.js';
 export { CREDENTIAL_HEADERS, type KeysFor, keys, keysFor, LIKELY_SECRET_HEADER, SECRET_HEADER } from './keys.js';
-export { type ChunkSource, jsonMessage, pump, type ResponseMessage, toResponse } from './message.js';
+export { type ChunkSource, isArriving, jsonMessage, pump, type ResponseMessage, toResponse } from './message.js';
 export { type Controls, controlsOf } from './middleware.js';
 export { NodeExchange } from './node/exchange.js';
 export { callsAny } from './node/tap.js';

@@ -18,6 +18,10 @@ export interface ResponseMessage {
   readonly body: Buffer | ChunkSource | undefined;
 }
 
+export function isArriving(body: ResponseMessage['body']): body is ChunkSource {
+  return body !== undefined && !Buffer.isBuffer(body);
+}
+
 /** Where the bytes of a body go. */
 export interface ChunkSink {
   /** Gives a promise if the sink is full, which resolves when it has room again or has closed. */
@@ -43,7 +47,7 @@ export async function pump(source: ChunkSource, sink: ChunkSink): Promise<void> 
 export function toResponse({ status, statusText, headers: given, body }: ResponseMessage): Response {
   const headers: [string, string][] = [];
   for (const name in given) for (const value of [given[name] ?? []].flat()) headers.push([name, value]);
-  return new Response(body && !Buffer.isBuffer(body) ? toStream(body) : body, { status, statusText, headers });
+  return new Response(isArriving(body) ? toStream(body) : body, { status, statusText, headers });
 }
 
 function toStream(source: ChunkSource): ReadableStream<Uint8Array> {

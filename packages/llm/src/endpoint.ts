@@ -25,7 +25,7 @@ export interface Endpoint {
 }
 
 /** Everything that tells is at the end of a path. */
-const MAX_PATH_LENGTH = 400;
+export const MAX_PATH_LENGTH = 400;
 const MODEL_IN_PATH =
   /\/models\/([^/]+):\w+$|\/model\/([^/]+)\/(?:converse|invoke)[\w-]*$|\/deployments\/([^/]+)\/(?:(?:chat|audio|images)\/\w+|completions|embeddings)$/i;
 /** Where a provider's API begins: at the root, at a version, or at the provider's name. */

@@ -1,6 +1,6 @@
 import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
-import { type Context, contextWatchers, currentContext, enableContext } from '@tokenweir/core/internal';
+import { type Context, currentContext, enableContext, isInstrumented } from '@tokenweir/core/internal';
 import { type ProxyHandler, proxies, refusalMessage, toResponse } from '@tokenweir/http';
 import { AddressedRequest } from './addressed-request.js';
 import { batch, batchEmbeddings } from './batch.js';
@@ -59,7 +59,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     async fetch(input, init) {
       const context = currentContext();
       // Async context leaks through queues, and that cannot be detected. So it decides who pays only if the user says so.
-      const isTrusted = settings.trustsContext || contextWatchers.size > 0;
+      const isTrusted = settings.trustsContext || isInstrumented();
       if (isTrusted || leasesOf(context?.lease).length === 0) return fetchThrough(settings, context, input, init);
       return toResponse(finalError(400, 'caller_not_named', CALLER_NOT_NAMED));
     },

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { checkFields, invalid } from '@tokenweir/common';
 import { LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
+import { MAX_PATH_LENGTH } from '@tokenweir/llm';
 import type { SharedPath } from './host.js';
 
 export interface ProxyOptions {
@@ -46,9 +47,6 @@ const MODEL_QUERY = new Set(['alt', '$alt', 'api-version', 'beta']);
 
 /** Credentials, and Google's system parameters, which can change the method. */
 const UNSAFE_QUERY = /^(key|access_token|\$.*)$/;
-
-/** No endpoint is longer than this. */
-const MAX_PATH_LENGTH = 400;
 
 const REQUEST_HEADERS = ['content-type', 'accept', 'anthropic-version', 'anthropic-beta', 'openai-beta'];
 const NEVER_FORWARDED =

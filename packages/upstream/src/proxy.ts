@@ -2,6 +2,7 @@ import type { Refusal } from '@tokenweir/core';
 import {
   CAP_HEADER,
   type ClientRequest,
+  isArriving,
   type ProxyHandler,
   proxies,
   proxyHandler,
@@ -52,10 +53,10 @@ function answerFor(result: AttemptResult): ResponseMessage {
   }
   const { status, headers: given, body } = response;
   if (status >= 300 && status < 400) {
-    if (body && !Buffer.isBuffer(body)) body.cancel();
+    if (isArriving(body)) body.cancel();
     return finalError(502, 'upstream_unavailable', 'The provider answered with a redirect.');
   }
-  const headers: ResponseMessage['headers'] = body && !Buffer.isBuffer(body) ? { ...STREAM_HEADERS } : {};
+  const headers: ResponseMessage['headers'] = isArriving(body) ? { ...STREAM_HEADERS } : {};
   for (const name of RESPONSE_HEADERS) if (given[name] !== undefined) headers[name] = given[name];
   const shown = replacementFor(status, failure);
   return shown ? { ...shown, headers: { ...headers, ...shown.headers } } : { status, headers, body };

@@ -1,4 +1,4 @@
-import type { ResponseReader } from '@tokenweir/llm';
+import { copyOf, type ResponseReader } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import type { ProviderRequest } from './request.js';
 import type { Target } from './target.js';
@@ -42,7 +42,7 @@ export class StoredState {
     for (const id of ids) {
       this.#owners ??= new LRUCache({ max: MAX_IDS });
       // A slice would keep the whole reply in memory.
-      this.#owners.set(Buffer.from(id).toString(), target);
+      this.#owners.set(copyOf(id), target);
     }
   }
 }

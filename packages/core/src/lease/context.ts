@@ -36,6 +36,11 @@ export function runWith<Result>(context: Context, work: () => Result): Result {
 /** Each `instrument()` in force has a function here, which is called whenever a context is entered. */
 export const contextWatchers: Set<() => void> = shared.watchers;
 
+/** Whether `instrument()` is in force. The app has then chosen the async context to say who pays. */
+export function isInstrumented(): boolean {
+  return shared.watchers.size > 0;
+}
+
 /** Gives a function that runs `work` with `lease` as its context, whoever calls it. */
 export function bindTo<Work extends (...args: never[]) => unknown>(lease: Lease, work: Work): Work {
   if (typeof work !== 'function') throw invalid('the argument of bind()', 'a function', work);

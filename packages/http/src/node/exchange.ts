@@ -7,7 +7,7 @@ import { BodyReader } from '../body/body-reader.js';
 import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { PROVIDER_HEADERS } from '../headers.js';
-import type { ResponseMessage } from '../message.js';
+import { isArriving, type ResponseMessage } from '../message.js';
 import { bodyOf } from './body.js';
 import { discard, overwrite } from './peek.js';
 import type { RawRequest, RawResponse } from './raw.js';
@@ -132,7 +132,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   async send(message: ResponseMessage | undefined): Promise<undefined> {
     if (this.#hasPeeked) discard(this.#request);
     if (message && !this.isOver) await send(this.#response, message);
-    else if (message?.body && !Buffer.isBuffer(message.body)) message.body.cancel();
+    else if (isArriving(message?.body)) message.body.cancel();
     this.onHandlerDone();
   }
 

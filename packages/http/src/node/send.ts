@@ -1,12 +1,12 @@
 import type { ServerResponse } from 'node:http';
-import { pump, type ResponseMessage } from '../message.js';
+import { isArriving, pump, type ResponseMessage } from '../message.js';
 import type { RawResponse } from './raw.js';
 
 /** Sends a whole response. If its body fails part-way, the connection is cut, so that the client sees an error. */
 export async function send(raw: RawResponse, { status, headers, body }: ResponseMessage): Promise<void> {
   // The `compression` middleware holds events back until it is told to flush.
   const response = raw as ServerResponse & { flush?: () => void };
-  if (body === undefined || Buffer.isBuffer(body)) {
+  if (!isArriving(body)) {
     if (body) headers['content-length'] = String(body.length);
     response.writeHead(status, headers).end(body);
     return;

@@ -1,6 +1,7 @@
 import { Readable } from 'node:stream';
 import { asBuffer, invalid } from '@tokenweir/common';
 import { type Context, currentContext, enableContext, runWith } from '@tokenweir/core/internal';
+import { isArriving } from '@tokenweir/http';
 import type { Meter } from '../meter.js';
 import { ProviderRequest } from '../request.js';
 import { bodyFrom } from '../transports/node.js';
@@ -94,7 +95,7 @@ const settle: Middleware = (next) => async (args) => {
     headers: response.headers,
     body: bodyFrom(stream),
   });
-  const metered = Readable.from(body === undefined || Buffer.isBuffer(body) ? [body ?? ''] : chunksOf(body), {
+  const metered = Readable.from(isArriving(body) ? chunksOf(body) : [body ?? ''], {
     objectMode: false,
   });
   response.body = isNodeStream ? metered : Readable.toWeb(metered);

@@ -5,7 +5,7 @@
 
 import { types } from 'node:util';
 import { type Deferred, deferred, processWide } from '@tokenweir/common';
-import { type ChunkSource, pump, type ResponseMessage } from '@tokenweir/http';
+import { type ChunkSource, isArriving, pump, type ResponseMessage } from '@tokenweir/http';
 import { ChunkQueue, type Sender } from '../transports/chunk-queue.js';
 import { type ArrivingResponse, joined } from '../transports/transport.js';
 
@@ -207,12 +207,12 @@ export async function answer(
   try {
     handler.onRequestStart(controller);
     const { status, statusText, headers, body } = await produce(aborter.signal);
-    source = Buffer.isBuffer(body) ? undefined : body;
+    source = isArriving(body) ? body : undefined;
     aborter.signal.throwIfAborted();
     controller.rawHeaders = rawHeadersOf(headers);
     handler.onResponseStart(controller, status, headers, statusText);
-    if (source) await pump(source, { write });
-    else if ((body as Buffer | undefined)?.length) write(body as Buffer);
+    if (isArriving(body)) await pump(body, { write });
+    else if (body?.length) write(body);
     aborter.signal.throwIfAborted();
     handler.onResponseEnd(controller, {});
   } catch (error) {
