@@ -1,6 +1,8 @@
+import { randomUUID } from 'node:crypto';
 import { checkFields, invalid } from '@tokenweir/common';
 import { CALL_FIELDS, type Call, type Caller, callerOf } from './call.js';
 import type { Engine } from './engine.js';
+import type { ChangeEvent } from './events.js';
 import type { Limit } from './limits/limit.js';
 import { inMeterUnits, UNITS, type Unit } from './limits/options.js';
 import { entryFor, type LimitEntry } from './meters/entry.js';
@@ -11,7 +13,7 @@ export type Amounts = { [Name in Exclude<Unit, 'concurrency'>]?: number };
 const ADJUSTABLE = UNITS.filter((unit) => unit !== 'concurrency');
 
 /** Whose meters an operator means, and on which limits. */
-interface Target {
+export interface Target {
   readonly caller: Caller;
   /** The key and the labels that the call gives a value, by field name. With none, it means everyone's meters. */
   readonly named: readonly string[];
@@ -40,6 +42,16 @@ export function targetOf(call: Call, options: { limit?: string }, engine: Engine
   const missing = limit.by.find((field) => field !== 'all' && field !== 'model' && !named.includes(field));
   if (missing && named.length > 0) throw invalid('the call', `one with a ${missing}, for "${limit.name}"`, call);
   return { caller, named, limits: [limit], isChosen: true };
+}
+
+export function changeEvent({ caller, limits, isChosen }: Target, amounts: Amounts, engine: Engine): ChangeEvent {
+  return {
+    id: randomUUID(),
+    at: new Date(engine.clock.now()),
+    ...engine.secrets.shown(caller),
+    limit: isChosen ? limits[0]!.name : undefined,
+    amounts: Object.fromEntries(Object.entries(amounts).filter(([, amount]) => amount !== undefined)),
+  };
 }
 
 /** Whether the limit keeps a meter for one of these fields. With no fields, every limit counts. */

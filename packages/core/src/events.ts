@@ -68,6 +68,30 @@ export interface ThresholdEvent extends Caller {
   readonly shadow: boolean;
 }
 
+/** An operator's change to the meters of a caller. */
+export interface ChangeEvent extends Caller {
+  /** Each change has its own id, so that a billing system can tell a repeat. */
+  readonly id: string;
+  readonly at: Date;
+  /** The limit that the operator named, if any. */
+  readonly limit: string | undefined;
+  /** The amounts as they were given. There are none for a reset, or for an override that was removed. */
+  readonly amounts: { readonly [Name in Unit]?: number };
+}
+
+export interface GrantEvent extends ChangeEvent {
+  readonly limit: string;
+  /** The `id` that `grant` was given. */
+  readonly grantId: string;
+  /** When its period ends. It is `undefined` on a lifetime limit. */
+  readonly until: Date | undefined;
+}
+
+export interface OverrideEvent extends ChangeEvent {
+  readonly limit: string;
+  readonly until: Date | undefined;
+}
+
 /** One try at a provider, on the limiter of an upstream. */
 export interface AttemptEvent {
   readonly target: string;
@@ -90,6 +114,10 @@ export interface LimiterEvents {
   refuse: RefuseEvent;
   settle: SettleEvent;
   threshold: ThresholdEvent;
+  adjust: ChangeEvent;
+  reset: ChangeEvent;
+  grant: GrantEvent;
+  override: OverrideEvent;
   attempt: AttemptEvent;
   warning: WarningEvent;
 }
@@ -102,7 +130,18 @@ const MAX_WARNINGS = 100;
 /** Unlike Node's emitter, it keeps a failing listener from the request and from the other listeners. */
 export class Events {
   /** Each list is replaced rather than changed, so listeners can come and go during an event. */
-  readonly listeners: Listeners = { admit: [], refuse: [], settle: [], threshold: [], attempt: [], warning: [] };
+  readonly listeners: Listeners = {
+    admit: [],
+    refuse: [],
+    settle: [],
+    threshold: [],
+    adjust: [],
+    reset: [],
+    grant: [],
+    override: [],
+    attempt: [],
+    warning: [],
+  };
   readonly #warned = new Map<string, Set<string>>();
 
   on<Name extends keyof LimiterEvents>(name: Name, listener: (event: LimiterEvents[Name]) => unknown): () => void {

@@ -1,5 +1,5 @@
 import { checkFields, type Duration, invalid, type MaybePromise, processWide, toMilliseconds } from '@tokenweir/common';
-import { type Amounts, adjustment, clearance, targetOf } from './adjustments.js';
+import { type Amounts, adjustment, changeEvent, clearance, targetOf } from './adjustments.js';
 import type { Decision } from './admission-request.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
@@ -94,7 +94,11 @@ export class Limiter<Remote extends boolean = boolean> {
    * the caller's own limits. With `limit`, it touches the limit of that name and no other.
    */
   async adjust(call: Call, amounts: Amounts, options: { limit?: string } = {}): Promise<void> {
-    await this.#change(adjustment(targetOf(call, options, this.#engine), amounts));
+    const target = targetOf(call, options, this.#engine);
+    const entries = adjustment(target, amounts);
+    const event = changeEvent(target, amounts, this.#engine);
+    await this.#change(entries);
+    this.#engine.events.emit('adjust', event);
   }
 
   /**
@@ -104,7 +108,9 @@ export class Limiter<Remote extends boolean = boolean> {
   async reset(...args: [call?: Call, options?: { limit?: string }]): Promise<void> {
     // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
     const [call, options = {}] = args.length === 0 ? [{}] : args;
-    await this.#change(clearance(targetOf(call!, options, this.#engine)));
+    const target = targetOf(call!, options, this.#engine);
+    await this.#change(clearance(target));
+    this.#engine.events.emit('reset', changeEvent(target, {}, this.#engine));
   }
 
   /**
