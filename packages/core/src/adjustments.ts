@@ -5,6 +5,8 @@ import type { Engine } from './engine.js';
 import type { ChangeEvent } from './events.js';
 import type { Limit } from './limits/limit.js';
 import { inMeterUnits, UNITS, type Unit } from './limits/options.js';
+import { isLifetime } from './limits/period.js';
+import { quotaOf } from './limits/quota.js';
 import { entryFor, type LimitEntry } from './meters/entry.js';
 
 /** What to add to the meters. A negative amount is a credit, which stops at nothing used. */
@@ -44,7 +46,11 @@ export function targetOf(call: Call, options: { limit?: string }, engine: Engine
   return { caller, named, limits: [limit], isChosen: true };
 }
 
-export function changeEvent({ caller, limits, isChosen }: Target, amounts: Amounts, engine: Engine): ChangeEvent {
+export function changeEvent(
+  { caller, limits, isChosen }: Target,
+  amounts: ChangeEvent['amounts'],
+  engine: Engine,
+): ChangeEvent {
   return {
     id: randomUUID(),
     at: new Date(engine.clock.now()),
@@ -70,9 +76,14 @@ export function adjustment({ caller, named, limits, isChosen }: Target, amounts:
   if (isChosen && Object.values(amounts).some(Boolean) && !limits[0]!.units.some(changeOf)) {
     throw invalid('amounts', `in a unit that "${limits[0]!.name}" counts`, amounts);
   }
+  // Spend is given at cost. An amount for one named limit is what its meter is to show.
+  const chargeOn = (limit: Limit, unit: Unit): number =>
+    unit === 'usd' && !isChosen ? limit.priceOf(changeOf(unit)) : changeOf(unit);
   const changes = limits
     .filter((limit) => limit.units.some(changeOf) && limit.covers?.(caller) !== false)
-    .flatMap((limit) => limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, changeOf(quota.unit))));
+    .flatMap((limit) =>
+      limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, chargeOn(limit, quota.unit))),
+    );
 
   // Beside a key, labels may be there only to choose its plan.
   const owner = named.includes('key') ? ['key'] : named;
@@ -86,14 +97,15 @@ export function adjustment({ caller, named, limits, isChosen }: Target, amounts:
 
 /**
  * The entries for `limiter.reset`. Clearing one tenant must not clear what it shares with others, so a wider meter has
- * to be asked for by itself. The call need not have the labels that a plan depends on, so no amount function is called.
+ * to be asked for by itself. So has a lifetime balance, which would get back all the credits that were ever spent.
+ * The call need not have the labels that a plan depends on, so no amount or anchor function is called.
  */
 export function clearance({ caller, named, limits, isChosen }: Target): LimitEntry[] {
   return limits.flatMap((limit) => {
     const isForOtherModel = caller.model !== undefined && limit.covers?.(caller) === false;
-    if (isForOtherModel || !(isChosen || isKeptBy(limit, named))) return [];
+    if (isForOtherModel || !(isChosen || (isKeptBy(limit, named) && !isLifetime(limit.period)))) return [];
     return limit.units
       .filter((unit) => unit !== 'concurrency')
-      .map((unit) => entryFor(limit, caller, { unit, index: 0, amount: 0, size: 1, rate: 0 }, -Number.MAX_VALUE));
+      .map((unit) => entryFor(limit, caller, quotaOf(unit, 0, 0, 1, limit.period), -Number.MAX_VALUE));
   });
 }

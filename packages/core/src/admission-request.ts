@@ -7,7 +7,7 @@ import type { RecentUsage } from './lease/hold-estimator.js';
 import { sizeEntry } from './lease/hold-size.js';
 import type { LimitSet } from './limits/limit.js';
 import { checkSpelling } from './limits/spelling.js';
-import type { LimitEntry, MeterStatus, Reading } from './meters/entry.js';
+import { type LimitEntry, type MeterStatus, onKnownTerms, type Reading } from './meters/entry.js';
 import type { Refusal } from './refusal.js';
 
 /** What is known of a call's size before it is made. */
@@ -157,7 +157,7 @@ export class AdmissionRequest {
     return this.withBudgetHolds(entries ?? []);
   }
 
-  /** Sizes a waiter's entries again, by the caller's present plan and by what has been learned since it came. */
+  /** Sizes its entries again, by the caller's present plan and by what has been learned since it came. */
   resize(now: number): void {
     this.recentUsage = this.lookUpUsage(now);
     this.usualReplyTokens = this.engine.usualReplies.of(this)?.outputTokens ?? 0;
@@ -219,14 +219,14 @@ export class AdmissionRequest {
 
   protected resized(entries: readonly LimitEntry[]): readonly LimitEntry[] {
     const { registry } = this.engine;
-    if (!this.recentUsage && entries.every(({ limit }) => limit.fixedQuotas && limit === registry.latest(limit))) {
+    if (!this.recentUsage && entries.every(({ limit }) => limit.isUniform && limit === registry.latest(limit))) {
       return this.withBudgetHolds(entries);
     }
     const resized = entries.flatMap((entry) => {
       const limit = registry.latest(entry.limit);
       const quota = limit.quotasIfAny(entry.caller).find(({ unit }) => unit === entry.quota.unit);
       if (quota) return sizeEntry(this, limit, entry.caller, entry.scope, quota);
-      return limit === entry.limit ? entry : [];
+      return limit === entry.limit ? onKnownTerms(entry) : [];
     });
     return this.withBudgetHolds(resized);
   }

@@ -129,7 +129,7 @@ export class Engine {
     this.#ownModels = Object.keys(options.prices ?? {});
     checkType('hashKeys', options.hashKeys, 'boolean');
     this.secrets = new Secrets(options.hashKeys ?? false);
-    this.registry = new LimitRegistry(options.store, this.secrets);
+    this.registry = new LimitRegistry(options.store, this.secrets, clock);
     this.store = new StoreClient(store, this.registry, host);
     this.scheduler = new Scheduler(this.store, clock, backlogs);
     const limits = this.registry.compileGeneral(options.limits);

@@ -61,7 +61,8 @@ export interface ThresholdEvent extends Caller {
   readonly threshold: number;
   readonly used: number;
   readonly capacity: number;
-  readonly resetsAt: Date;
+  /** It is `undefined` for a lifetime limit, as is `runsOutAt`. */
+  readonly resetsAt: Date | undefined;
   /** When it runs out at the period's average pace so far. It is `undefined` if it will last until it resets. */
   readonly runsOutAt: Date | undefined;
   /** True for a shadow limit, which refuses nothing. */

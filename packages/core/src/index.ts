@@ -9,6 +9,7 @@ export {
   updatePrices,
 } from '@tokenweir/llm';
 export type { Amounts } from './adjustments.js';
+export type { GrantOptions, OverrideOptions } from './amendments/requests.js';
 export type { Call, Caller, Labels, Priority } from './call.js';
 export type { Clock } from './clock.js';
 export type { LimiterOptions } from './engine.js';

@@ -2,7 +2,13 @@ import { AdmissionRequest, type CallSize } from './admission-request.js';
 import { type Call, type Caller, callerOf } from './call.js';
 import type { Engine } from './engine.js';
 import type { Limit } from './limits/limit.js';
-import { entryFor } from './meters/entry.js';
+import { entryFor, onKnownTerms } from './meters/entry.js';
+
+class LeastRequest extends AdmissionRequest {
+  override resize(): void {
+    this.entries = this.entries.map(onKnownTerms);
+  }
+}
 
 /**
  * A request that takes nothing, and needs only the least that `call` could need once its size is known. If this one is
@@ -18,7 +24,7 @@ export function leastRequest(
   const isModelKnown = caller.model !== undefined;
   const sets = [{ caller, limits: isModelKnown ? limits : limits.filter((limit) => !readsModel(limit, caller)) }];
   const empty = { ...call, inputTokens: 0, maxOutputTokens: 0 };
-  const request = new AdmissionRequest(engine, empty, sets, engine.clock.now(), maxWaitMs);
+  const request = new LeastRequest(engine, empty, sets, engine.clock.now(), maxWaitMs);
   const mayBeFree = (): boolean => !isModelKnown && !request.hints.isModelUnconfirmed && engine.hasFreeModel;
   request.entries = request.entries
     .filter(({ need, quota }) => need > 0 && !(quota.unit === 'usd' && mayBeFree()))

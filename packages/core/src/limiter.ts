@@ -1,6 +1,8 @@
 import { checkFields, type Duration, invalid, type MaybePromise, processWide, toMilliseconds } from '@tokenweir/common';
 import { type Amounts, adjustment, changeEvent, clearance, targetOf } from './adjustments.js';
 import type { Decision } from './admission-request.js';
+import { Amender } from './amendments/amender.js';
+import { type GrantOptions, grantRequest, type OverrideOptions, overrideRequest } from './amendments/requests.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
 import { Engine, type LimiterOptions } from './engine.js';
@@ -35,10 +37,12 @@ export function engineOf(limiter: Limiter): Engine {
 
 export class Limiter<Remote extends boolean = boolean> {
   readonly #engine: Engine;
+  readonly #amender: Amender;
   #draining: Promise<void> | undefined;
 
   constructor(options: LimiterOptions<Remote>) {
     this.#engine = new Engine(options);
+    this.#amender = new Amender(this.#engine);
     engines.set(this, this.#engine);
   }
 
@@ -111,6 +115,19 @@ export class Limiter<Remote extends boolean = boolean> {
     const target = targetOf(call!, options, this.#engine);
     await this.#change(clearance(target));
     this.#engine.events.emit('reset', changeEvent(target, {}, this.#engine));
+  }
+
+  /**
+   * Adds capacity to one meter until its period ends, once for each `id`. It resolves when the store has the grant, and
+   * to `false` if that is a repeat. If it rejects, it is safe to call again.
+   */
+  async grant(call: Call, options: GrantOptions): Promise<boolean> {
+    return this.#amender.amend(grantRequest(call, options, this.#engine));
+  }
+
+  /** Sets one caller's amounts on one limit, for every process. It replaces any earlier override. No amounts removes that. */
+  async override(call: Call, options: OverrideOptions): Promise<void> {
+    await this.#amender.amend(overrideRequest(call, options, this.#engine));
   }
 
   /**
@@ -190,7 +207,7 @@ export class Limiter<Remote extends boolean = boolean> {
         const quotas = required.includes(limit) ? limit.quotasFor(caller) : limit.quotasIfAny(caller);
         return quotas.map((quota) => entryFor(limit, caller, quota, 0));
       });
-    const { outcome, meters } = await this.#engine.store.inspect(entries, this.clock.now());
+    const { outcome, meters } = await this.#engine.store.askAsGiven('inspect', entries, this.clock.now());
     if (outcome === 'unavailable') throw new LimitError(UNAVAILABLE);
     return meters;
   }

@@ -2,6 +2,7 @@ import { shareInstances } from '@tokenweir/common';
 import ms from 'ms';
 import { Reach } from './limits/by.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
+import { isLifetime } from './limits/period.js';
 import type { LimitEntry, MeterStatus } from './meters/entry.js';
 
 /** Where several codes apply, the first is given. */
@@ -79,12 +80,21 @@ const UNIT_NAMES: Readonly<Record<Unit, string>> = {
   concurrency: 'concurrent requests',
 };
 
+const outOfBudget = (name: string): string => `Budget "${name}" has too little left for this request.`;
+
+/** Whether the entry is on a meter that never gets anything back. */
+function isBalance({ quota }: LimitEntry): boolean {
+  return isLifetime(quota.period) && quota.unit !== 'concurrency';
+}
+
 /** The refusal for entries that would not fit even an unused limit, or `undefined` if all would. */
 export function refuseIfTooLarge(entries: readonly LimitEntry[]): Refusal | undefined {
   const entry = entries.find(({ need, quota }) => need > quota.size);
   if (!entry) return undefined;
   const { name } = entry.limit;
   const { unit, size } = entry.quota;
+  // Only a grant can help, and a smaller request might still find the balance spent.
+  if (isBalance(entry)) return refusal('insufficient_quota', outOfBudget(name), name, Infinity);
   if (size === 0 && unit === 'usd') return refusal('insufficient_quota', `Budget "${name}" is 0.`, name, Infinity);
   const needed = `${inOwnUnits(unit, entry.need)} ${UNIT_NAMES[unit]}`;
   const reason = `This request needs ${needed}, but limit "${name}" allows ${inOwnUnits(unit, size)}.`;
@@ -114,7 +124,7 @@ export function refuseAsShort(
   const { name } = chosen.entry.limit;
   const unit = UNIT_NAMES[chosen.entry.quota.unit];
   const reasons: Partial<Record<RefusalCode, string>> = {
-    insufficient_quota: `Budget "${name}" has too little left for this request.`,
+    insufficient_quota: outOfBudget(name),
     rate_limit_exceeded: `Rate limit "${name}" reached for ${unit}.`,
     rate_limit_local_timeout: `The shared limit "${name}" has no room for more ${unit}.`,
   };
@@ -128,9 +138,9 @@ function advisedWaitMs({ entry, waitMs, leastWaitMs }: MeterStatus): number {
   return waitsForHolds ? Math.max(leastWaitMs, UNKNOWN_WAIT_MS) : waitMs;
 }
 
-/** Whether settled spend alone leaves too little of a budget. */
+/** Whether settled spend alone leaves too little of a budget, or of a lifetime balance in any unit. */
 export function isOutOfBudget({ entry, leastWaitMs }: MeterStatus): boolean {
-  return leastWaitMs > 0 && entry.quota.unit === 'usd' && entry.limit.isBudget;
+  return leastWaitMs > 0 && ((entry.quota.unit === 'usd' && entry.limit.isBudget) || isBalance(entry));
 }
 
 function codeFor(status: MeterStatus): RefusalCode {

@@ -2,11 +2,11 @@
 
 import type { Priority } from './call.js';
 import { Reach } from './limits/by.js';
+import { spanAt } from './limits/calendar.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
-import { spanAt } from './limits/period.js';
 import type { MeterStatus } from './meters/entry.js';
-import { runsOutAt } from './thresholds.js';
+import { resetsAt, runsOutAt } from './thresholds.js';
 
 /** Counts for this process, since the limiter was created. */
 export interface Stats {
@@ -40,6 +40,7 @@ export interface Status {
 export interface Remaining {
   readonly limit: string;
   readonly unit: Unit;
+  /** The amount for this caller, with its override and its grants. */
   readonly capacity: number;
   /** What has been charged. It is above `capacity` in debt. */
   readonly used: number;
@@ -47,7 +48,7 @@ export interface Remaining {
   readonly held: number;
   /** Holds are deducted, and it is never below 0. */
   readonly remaining: number;
-  /** The time until everything used so far has come back. */
+  /** The time until everything used so far has come back. It is `Infinity` on a lifetime limit. */
   readonly resetMs: number;
 }
 
@@ -58,7 +59,7 @@ export interface MeterReport extends Remaining {
   /** What is used and held together. It is above `capacity` in debt. */
   readonly taken: number;
   readonly shadow: boolean;
-  /** For a calendar limit: when its period ends, and when it runs out at the pace so far, if that is sooner. */
+  /** For a day, week or month: when its period ends, and when it runs out at the pace so far, if that is sooner. */
   readonly resetsAt: Date | undefined;
   readonly runsOutAt: Date | undefined;
 }
@@ -88,14 +89,14 @@ export function remainingOf({ entry: { limit, quota }, room, held, resetMs }: Me
 export function reportOf(status: MeterStatus, now: number): MeterReport {
   const { limit, scope, quota } = status.entry;
   const taken = quota.size - status.room;
-  const span = limit.period.kind === 'calendar' && quota.unit !== 'concurrency' ? spanAt(limit.period, now) : undefined;
+  const span = quota.period.kind === 'calendar' && quota.unit !== 'concurrency' ? spanAt(quota.period, now) : undefined;
   return {
     ...remainingOf(status),
     by: limit.by,
     scope,
     taken: inOwnUnits(quota.unit, taken),
     shadow: limit.isShadow,
-    resetsAt: span && new Date(span.end),
+    resetsAt: span && resetsAt(span),
     runsOutAt: span && runsOutAt(taken, quota.size, span, now),
   };
 }

@@ -1,10 +1,20 @@
 /** What a store is written with. `tokenweir/store` is the public part of it. */
 
+export { spanAt } from './limits/calendar.js';
 export type { Limit } from './limits/limit.js';
 export { UNITS } from './limits/options.js';
-export { spanAt } from './limits/period.js';
+export type { Period } from './limits/period.js';
+export type { Terms } from './limits/quota.js';
 export { type Account, createAccount } from './meters/account.js';
-export { type Crossing, type LimitEntry, type MeterStatus, type Reading, reversalOf } from './meters/entry.js';
+export { type Amendment, type AmendOutcome, amend } from './meters/amendment.js';
+export {
+  type Crossing,
+  type LimitEntry,
+  type MeterStatus,
+  type Reading,
+  reversalOf,
+  underLimit,
+} from './meters/entry.js';
 export { apply, inspect, reserve } from './meters/operations.js';
 export { forfeitHolds, msUntilEmpty } from './meters/upkeep.js';
 export { type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './stores/store.js';

@@ -6,7 +6,7 @@ import type { Adapter, RequestLease } from './adapter.js';
 import type { BodyReading } from './body/reading.js';
 import { checkCap, outputOf } from './cap.js';
 import type { Ending, Exchange } from './exchange.js';
-import { CAP_HEADER, type HeaderStyle, limitHeaders } from './headers.js';
+import { CAP_HEADER, type HeaderOptions, limitHeaders } from './headers.js';
 import type { Inspection } from './inspection.js';
 import { routeLike } from './route.js';
 import { lacksUsage, outcomeOfResponse } from './settlement.js';
@@ -90,12 +90,12 @@ export class Admission implements RequestLease {
   }
 
   /** Takes on a lease, in place of an earlier one from the same limiter. */
-  hold(lease: MeteredLease, style: HeaderStyle): void {
+  hold(lease: MeteredLease, options: HeaderOptions): void {
     const index = this.leases.findIndex(({ engine }) => engine === lease.engine);
     if (index !== -1 && this.leases[index] !== lease) this.leases[index]!.withdraw();
     this.leases[index === -1 ? this.leases.length : index] = lease;
     const meters = this.leases.length === 1 ? lease.meters : this.leases.flatMap((each) => each.meters);
-    this.exchange.setLimitHeaders(style === false ? undefined : limitHeaders(meters, style));
+    this.exchange.setLimitHeaders(limitHeaders(meters, options, true));
     if (!lease.request.budgets) return;
     lease.onClose = () => andThen(this.exchange.endingSoFar(), (ending) => this.#end(lease, ending));
     const { loweredCap, caller } = lease.request;

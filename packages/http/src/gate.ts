@@ -213,7 +213,7 @@ export class Gate<Request, Reply> {
         // With no decision, the request keeps its earlier lease.
         const result = decision ? engine.conclude(decision) : earlier;
         if (!(result instanceof MeteredLease)) return decision;
-        admission.hold(result, options.headers ?? true);
+        admission.hold(result, options);
         if (plan.countsTokens && description.estimate !== false) admission.readResponse();
         this.#observe(request, admission, result, description);
         return undefined;
@@ -293,11 +293,14 @@ export class Gate<Request, Reply> {
 
   async #refuse(request: Request, reply: Reply, refused: NonNullable<Refused>): Promise<void> {
     const refusal = refused.refusal!;
-    const { onRefused, headers = true } = this.#options;
+    const { onRefused } = this.#options;
     const { exchange } = this.#admissionOf(request, reply);
     // The headers of an earlier lease would contradict the refusal's.
     exchange.setLimitHeaders(undefined);
-    this.adapter.prepare(reply, refusal.status, { ...limitHeaders(refused.meters, headers), ...retryHeaders(refusal) });
+    this.adapter.prepare(reply, refusal.status, {
+      ...limitHeaders(refused.meters, this.#options, false),
+      ...retryHeaders(refusal),
+    });
     const hasReplied =
       onRefused && (await this.adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));
     if (!hasReplied && !exchange.headersSent)

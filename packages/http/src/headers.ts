@@ -1,6 +1,9 @@
-import { countsTokens, type MeterStatus } from '@tokenweir/core/internal';
+import { countsTokens, inOwnUnits, isLifetime, type MeterStatus } from '@tokenweir/core/internal';
 
-export type HeaderStyle = boolean | 'ietf';
+export interface HeaderOptions {
+  readonly headers?: boolean | 'ietf';
+  readonly usdHeaders?: boolean;
+}
 
 /** The names that OpenAI uses. A proxied provider's values for them describe the whole account, not this client. */
 export const PROVIDER_HEADERS: readonly string[] = ['requests', 'tokens'].flatMap((unit) =>
@@ -12,6 +15,9 @@ export const CAP_HEADER = 'x-tokenweir-max-output-tokens';
 
 const sizeOf = ({ entry }: MeterStatus): string => String(Math.floor(entry.quota.size));
 const roomOf = ({ room }: MeterStatus): string => String(Math.max(room, 0));
+/** Six decimals, rounded down, so that a client never sees more than there is. */
+const dollarsOf = (picodollars: number): string => String(inOwnUnits('usd', picodollars - (picodollars % 1e6)));
+const canReset = ({ entry, resetMs }: MeterStatus): boolean => resetMs < Infinity && !isLifetime(entry.limit.period);
 const resetOf = ({ resetMs }: MeterStatus): string =>
   resetMs > 0 && resetMs < 1000 ? `${resetMs}ms` : `${resetMs / 1000}s`;
 
@@ -28,23 +34,50 @@ function describeForIetf(headers: Record<string, string>, meters: readonly Meter
     const { unit } = quota;
     if (unit === 'usd') continue;
     const name = quoted(unit === 'requests' ? limit.name : `${limit.name}-${unit}`);
-    const window = unit === 'concurrency' ? '' : `;w=${Math.ceil(limit.period.ms / 1000)}`;
+    const isForEver = isLifetime(limit.period);
+    const window = unit === 'concurrency' || isForEver ? '' : `;w=${Math.ceil(limit.period.ms / 1000)}`;
     const counted = unit === 'requests' ? '' : `;qu="${unit === 'concurrency' ? 'concurrent-requests' : 'tokens'}"`;
     policies.push(`${name};q=${Math.floor(quota.amount)}${counted}${window}`);
     // Draft 11 calls these `r` and `t`, draft 12 `a` and `w`, and each ignores the other's.
     const left = Math.max(room, 0);
     const seconds = Math.ceil(resetMs / 1000);
-    states.push(`${name};r=${left};t=${seconds};a=${left};w=${seconds}`);
+    states.push(isForEver ? `${name};r=${left};a=${left}` : `${name};r=${left};t=${seconds};a=${left};w=${seconds}`);
   }
   if (policies.length === 0) return;
   headers['ratelimit-policy'] = policies.join(', ');
   headers.ratelimit = states.join(', ');
 }
 
-/** The headers for the tightest limits, among `meters`. */
-export function limitHeaders(meters: readonly MeterStatus[], style: HeaderStyle): Record<string, string> {
+/** Describes the caller's tightest limit on money. One that it shares, even with other callers who have no key, is left out. */
+function describeMoney(headers: Record<string, string>, meters: readonly MeterStatus[], isReserved: boolean): void {
+  // The call's own hold is a worst case, which would make the balance look far smaller than it is.
+  const leftOf = ({ entry, room }: MeterStatus): number => Math.max(room + (isReserved ? entry.hold : 0), 0);
+  const [tightest] = meters
+    .filter(
+      ({ entry: { limit, quota, caller } }) => quota.unit === 'usd' && limit.by.includes('key') && caller.key !== '',
+    )
+    .sort((one, other) => leftOf(one) - leftOf(other));
+  if (!tightest) return;
+  headers['x-ratelimit-limit-usd'] = dollarsOf(tightest.entry.quota.size);
+  headers['x-ratelimit-remaining-usd'] = dollarsOf(leftOf(tightest));
+  if (canReset(tightest)) headers['x-ratelimit-reset-usd'] = resetOf(tightest);
+}
+
+/** The headers for the tightest limits, among `meters`. It is `undefined` if the options ask for none. */
+export function limitHeaders(
+  meters: readonly MeterStatus[],
+  { headers: style = true, usdHeaders }: HeaderOptions,
+  isReserved: boolean,
+): Record<string, string> | undefined {
+  if (!style && !usdHeaders) return undefined;
   const headers: Record<string, string> = {};
-  if (style === false) return headers;
+  if (usdHeaders) describeMoney(headers, meters, isReserved);
+  if (style) describeRates(headers, meters);
+  if (style === 'ietf') describeForIetf(headers, meters);
+  return headers;
+}
+
+function describeRates(headers: Record<string, string>, meters: readonly MeterStatus[]): void {
   let requests: MeterStatus | undefined;
   let tokens: MeterStatus | undefined;
   for (const status of meters) {
@@ -55,13 +88,11 @@ export function limitHeaders(meters: readonly MeterStatus[], style: HeaderStyle)
   if (requests) {
     headers['x-ratelimit-limit-requests'] = sizeOf(requests);
     headers['x-ratelimit-remaining-requests'] = roomOf(requests);
-    headers['x-ratelimit-reset-requests'] = resetOf(requests);
+    if (canReset(requests)) headers['x-ratelimit-reset-requests'] = resetOf(requests);
   }
   if (tokens) {
     headers['x-ratelimit-limit-tokens'] = sizeOf(tokens);
     headers['x-ratelimit-remaining-tokens'] = roomOf(tokens);
-    headers['x-ratelimit-reset-tokens'] = resetOf(tokens);
+    if (canReset(tokens)) headers['x-ratelimit-reset-tokens'] = resetOf(tokens);
   }
-  if (style === 'ietf') describeForIetf(headers, meters);
-  return headers;
 }

@@ -35,6 +35,8 @@ export interface RequestOptions<Request, Reply> {
   maxWait?: Duration;
   /** `true` (the default) sends `x-ratelimit-*`, `'ietf'` adds the `RateLimit` fields, and `false` sends neither. */
   headers?: boolean | 'ietf';
+  /** Tells each caller the dollars that it has left of its own limits, in `x-ratelimit-*-usd` headers. Default `false`. */
+  usdHeaders?: boolean;
   /** Called with the refusal's status and headers already set. Unless it replies or throws, the usual body is sent. */
   onRefused?: (error: LimitError, request: Request, reply: Reply) => unknown;
   /** How much is read of a body that no parser has read yet. Default 32 MiB. */
@@ -61,6 +63,7 @@ const REQUEST_FIELDS: readonly (keyof RequestOptions<unknown, unknown>)[] = [
   'countTokens',
   'maxWait',
   'headers',
+  'usdHeaders',
   'onRefused',
   'maxBodyBytes',
 ];
@@ -97,6 +100,7 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   if (typeof estimate !== 'function' && estimate !== false) checkEstimate(estimate);
   if (maxWait !== undefined) toMilliseconds('maxWait', maxWait);
   if (![undefined, true, false, 'ietf'].includes(headers)) throw invalid('headers', "true, false or 'ietf'", headers);
+  checkType('usdHeaders', options.usdHeaders, 'boolean');
   checkType('countTokens', options.countTokens, 'function');
   checkType('onRefused', options.onRefused, 'function');
   if (maxBodyBytes !== undefined) wholeNumber('maxBodyBytes', maxBodyBytes, 1);

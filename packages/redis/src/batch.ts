@@ -1,11 +1,15 @@
 import { crc32 } from 'node:zlib';
 import {
+  type Amendment,
+  type AmendOutcome,
   type Crossing,
   type Limit,
   type LimitEntry,
   type MeterStatus,
+  type Period,
   type Reading,
   spanAt,
+  type Terms,
   type Turn,
   UNAVAILABLE_READING,
   UNITS,
@@ -22,8 +26,10 @@ const ACTIONS = {
   restore: 6,
   retire: 7,
   leaveQueue: 8,
+  amend: 9,
 } as const;
-const NOTICES = { dataLost: 0, unreadableKey: 1, evictsAnyKey: 2 } as const;
+const NOTICES = { dataLost: 0, unreadableKey: 1, evictsAnyKey: 2, otherTerms: 3, amendOutcome: 4 } as const;
+const AMEND_OUTCOMES = ['amended', 'repeated', 'outdated', 'unavailable'] as const;
 const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
 const NEVER = -1;
 
@@ -59,6 +65,14 @@ export interface Query {
   resolve: ((reading: Reading | undefined) => void) | undefined;
 }
 
+/** An amendment that awaits its outcome. It never times out, as it is sent until Redis answers. */
+export interface PendingAmendment {
+  readonly amendment: Amendment;
+  /** The key that has the ids of its account's grants. */
+  readonly idsKey: string;
+  readonly resolve: (outcome: AmendOutcome) => void;
+}
+
 /** An operation that nobody waits for. `fill` is `apply` with charges that stop when their meters are full. */
 export type Change = 'apply' | 'fill' | 'leaveQueue' | 'move' | 'restore' | 'retire';
 
@@ -68,6 +82,8 @@ export interface Answer {
   readonly now: number | undefined;
   /** One for each query. */
   readonly readings: readonly Reading[];
+  /** One for each amendment, unless the reply was lost. */
+  readonly amendOutcomes: readonly AmendOutcome[];
   readonly crossings: readonly Crossing[];
   /** If Redis has lost batches that it had answered: the number of the last one that it still has. */
   readonly lostAfter: number | undefined;
@@ -81,12 +97,13 @@ type Reply = [
   now?: number,
   readings?: number[],
   crossings?: [at: number, used: number, from: number, to: number][],
-  notices?: [kind: number, value: number][],
+  notices?: [kind: number, value: number, text?: string][],
 ];
 
-/** With ioredis's `stringNumbers`, every number of a reply comes as text. */
+/** With ioredis's `stringNumbers`, every number of a reply comes as text. The only real text is JSON objects. */
 function asNumbers(reply: unknown): unknown {
-  const convert = (value: unknown): unknown => (Array.isArray(value) ? value.map(convert) : Number(value));
+  const convert = (value: unknown): unknown =>
+    Array.isArray(value) ? value.map(convert) : String(value).startsWith('{') ? value : Number(value);
   return typeof (reply as unknown[])[0] === 'string' ? convert(reply) : reply;
 }
 
@@ -95,8 +112,8 @@ export function mustNotBeEvicted({ isBudget, period }: Limit): boolean {
   return isBudget || period.kind === 'calendar';
 }
 
-function describe(limit: Limit, now: number): object {
-  const { units, period, alertAt, isBudget, reach } = limit;
+function describe(limit: Limit, period: Period, now: number): object {
+  const { units, alertAt, isBudget, reach } = limit;
   const common = {
     kind: KINDS[period.kind],
     ms: period.ms,
@@ -106,19 +123,20 @@ function describe(limit: Limit, now: number): object {
     units: units.reduce((set, unit) => set | (1 << UNITS.indexOf(unit)), 0),
   };
   if (period.kind !== 'calendar') return common;
+  if (period.unit === 'lifetime') return { ...common, alertAt, isLifetime: true };
   const present = spanAt(period, now);
   const spans = [spanAt(period, present.start - 1), present, spanAt(period, present.end)];
   return { ...common, alertAt, periods: spans.map(({ start, end }) => ({ start, finish: end })) };
 }
 
-const descriptions = new WeakMap<Limit, { json: string; periodStart: number }>();
+const descriptions = new WeakMap<Period, { json: string; periodStart: number }>();
 
-function descriptionOf(limit: Limit, now: number): string {
-  const periodStart = limit.period.kind === 'calendar' ? spanAt(limit.period, now).start : 0;
-  let known = descriptions.get(limit);
+function descriptionOf(limit: Limit, period: Period, now: number): string {
+  const periodStart = period.kind === 'calendar' ? spanAt(period, now).start : 0;
+  let known = descriptions.get(period);
   if (known?.periodStart !== periodStart) {
-    known = { json: JSON.stringify(describe(limit, now)), periodStart };
-    descriptions.set(limit, known);
+    known = { json: JSON.stringify(describe(limit, period, now)), periodStart };
+    descriptions.set(period, known);
   }
   return known.json;
 }
@@ -142,11 +160,14 @@ export class Batch {
   /** The id that its holds are kept under. It is set when the batch is first sent. */
   processId = '';
   readonly queries: Query[] = [];
+  readonly amendments: PendingAmendment[] = [];
   /** The entries of its `apply` operations. */
   readonly applied: (readonly LimitEntry[])[] = [];
   readonly #keyOf: (entry: LimitEntry) => string;
   readonly #keys = new Map<string, number>();
-  readonly #limits = new Map<Limit, number>();
+  /** The script takes a limit under each anchor as a limit of its own. No two limits share a period object. */
+  readonly #periods = new Map<Period, number>();
+  readonly #limits: Limit[] = [];
   /** The entries that can reach a threshold, by the byte at which they start. */
   readonly #watched = new Map<number, LimitEntry>();
   readonly #cells: number[] = [];
@@ -173,7 +194,19 @@ export class Batch {
   }
 
   limitsJson(now: number): string {
-    return `[${[...this.#limits.keys()].map((limit) => descriptionOf(limit, now))}]`;
+    return `[${[...this.#periods.keys()].map((period, index) => descriptionOf(this.#limits[index]!, period, now))}]`;
+  }
+
+  /** `amend.lua` names these fields. */
+  get amendmentsJson(): string {
+    if (this.amendments.length === 0) return '';
+    const described = this.amendments.map(({ amendment: { terms, replaces = 0, grantId }, idsKey }) => ({
+      terms: { version: terms.version, keepUntil: terms.keepUntil, json: JSON.stringify(terms) },
+      replaces,
+      grantId,
+      idsKey: this.#keys.get(idsKey),
+    }));
+    return JSON.stringify(described);
   }
 
   addQuery(query: Query): void {
@@ -183,7 +216,16 @@ export class Batch {
     if (turn) {
       // A key may be a secret, so Redis gets only a checksum of it.
       const { limit, key, length, isNew, starvingSince = 0, waiting, flows } = turn;
-      this.#cells.push(numberOf(limit, this.#limits), crc32(key), length, Number(isNew), starvingSince, waiting, flows);
+      const period = entries.find((entry) => entry.limit === limit)?.quota.period ?? limit.period;
+      this.#cells.push(
+        this.#numberOfLimit(limit, period),
+        crc32(key),
+        length,
+        Number(isNew),
+        starvingSince,
+        waiting,
+        flows,
+      );
     }
     this.#addEntries(entries, 0);
   }
@@ -195,15 +237,26 @@ export class Batch {
     this.#addEntries(entries, clockOffset);
   }
 
+  addAmendment(pending: PendingAmendment): void {
+    const { entries } = pending.amendment;
+    numberOf(pending.idsKey, this.#keys);
+    this.#cells.push(ACTIONS.amend, entries.length, 0, this.amendments.push(pending));
+    this.#addEntries(entries, 0);
+  }
+
   read(reply: unknown): Answer {
     const [now, cells = [], crossed = [], notices = []] = asNumbers(reply) as Reply;
     const noticed = (kind: number): number[] =>
       notices.filter((notice) => notice[0] === kind).map(([, value]) => value);
     const unreadableKeys = noticed(NOTICES.unreadableKey).map((number) => [...this.keys][number - 1]!);
     const [evicts] = noticed(NOTICES.evictsAnyKey);
+    const otherTerms = new Map<number, Terms | undefined>();
+    for (const [kind, at, json] of notices)
+      if (kind === NOTICES.otherTerms) otherTerms.set(at, json && JSON.parse(json));
     return {
       now,
-      readings: now === undefined ? [] : this.#readings(cells, now, unreadableKeys),
+      readings: now === undefined ? [] : this.#readings(cells, now, unreadableKeys, otherTerms),
+      amendOutcomes: noticed(NOTICES.amendOutcome).map((number) => AMEND_OUTCOMES[number]!),
       crossings: crossed.map(([start, used, from, to]) => {
         const entry = this.#watched.get(start)!;
         const { alertAt } = entry.limit;
@@ -215,7 +268,13 @@ export class Batch {
     };
   }
 
-  #readings(cells: readonly number[], serverTime: number, unreadableKeys: readonly string[]): Reading[] {
+  /** `otherTerms` has the terms of the accounts whose entries were sized by others, by where their readings start. */
+  #readings(
+    cells: readonly number[],
+    serverTime: number,
+    unreadableKeys: readonly string[],
+    otherTerms: ReadonlyMap<number, Terms | undefined>,
+  ): Reading[] {
     let at = 0;
     const next = (): number => cells[at++]!;
     const nextTime = (): number => (cells[at++] === NEVER ? Infinity : cells[at - 1]!);
@@ -223,13 +282,14 @@ export class Batch {
     return this.queries.map(({ action, entries, turn }): Reading => {
       const isReserved = action === 'reserve' && next() === 1;
       const meters = entries.map((entry): ServerStatus => {
+        const terms = !isReserved && otherTerms.has(at) ? otherTerms.get(at) : entry.quota.terms;
         const room = Math.floor(entry.quota.size - next());
         const held = next();
         const resetMs = nextTime();
         const mark = isReserved ? next() : 0;
         const waitMs = isReserved ? 0 : nextTime();
         const leastWaitMs = isReserved ? 0 : nextTime();
-        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, serverTime, openHold: undefined };
+        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, terms, serverTime, openHold: undefined };
       });
       if (isReserved) return { outcome: 'reserved', meters };
       const share = turn && { now: next(), finish: next() };
@@ -238,6 +298,12 @@ export class Batch {
       }
       return { outcome: 'unreserved', meters, share: share?.finish === NEVER ? undefined : share };
     });
+  }
+
+  #numberOfLimit(limit: Limit, period: Period): number {
+    const number = numberOf(period, this.#periods);
+    this.#limits[number - 1] = limit;
+    return number;
   }
 
   #addEntries(entries: readonly LimitEntry[], clockOffset: number): void {
@@ -251,8 +317,9 @@ export class Batch {
       if (limit.alertAt.length > 0) this.#watched.set(cells.length * CELL_BYTES + 1, entry);
       cells.push(
         key,
-        numberOf(limit, this.#limits),
+        this.#numberOfLimit(limit, quota.period),
         UNITS.indexOf(quota.unit),
+        quota.terms?.version ?? 0,
         quota.size,
         quota.rate,
         need,

@@ -26,7 +26,17 @@ const MAX_SHORTAGES = 1000;
 export const needsRedis = ({ limit }: LimitEntry): boolean =>
   limit.period.kind === 'calendar' || limit.units.includes('usd');
 const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
+const withoutTerms = (entry: LimitEntry): LimitEntry => ({ ...entry, quota: { ...entry.quota, terms: undefined } });
 const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, margin: 0, opens: 0, need: -Infinity });
+
+/** Asks a local store, whose accounts have no terms. The entries keep the sizes of the terms that Redis last showed. */
+function askLocally(entries: readonly LimitEntry[], ask: (plain: LimitEntry[]) => unknown): Reading {
+  const { outcome, meters } = ask(entries.map(withoutTerms)) as Reading;
+  return {
+    outcome,
+    meters: meters.map((status, index) => ({ ...status, entry: entries[index]!, terms: entries[index]!.quota.terms })),
+  };
+}
 
 /** What one meter was charged during an outage. It drains as the meter would, so a long outage ends in no long debt. */
 class Total {
@@ -35,7 +45,7 @@ class Total {
 
   constructor(entry: LimitEntry, now: number) {
     this.entry = chargeOf(entry);
-    this.#accounts = [createAccount(entry.limit, now)];
+    this.#accounts = [{ ...createAccount(entry.limit, now), terms: entry.quota.terms }];
   }
 
   level(now: number): number {
@@ -110,14 +120,16 @@ export class Fallback {
     const reading: Reading =
       this.#mode === 'allow'
         ? { ...this.inspect(entries, now), outcome: 'reserved' }
-        : (this.#local.reserve(entries, now) as Reading);
+        : askLocally(entries, (plain) => this.#local.reserve(plain, now));
     if (reading.outcome !== 'reserved') return reading;
     for (const status of reading.meters) this.#reservations.set(status, this.addToBacklog(status.entry, now));
     return reading;
   }
 
   inspect(entries: readonly LimitEntry[], now: number): Reading {
-    return this.#canDecide(entries) ? (this.#local.inspect(entries, now) as Reading) : UNAVAILABLE_READING;
+    return this.#canDecide(entries)
+      ? askLocally(entries, (plain) => this.#local.inspect(plain, now))
+      : UNAVAILABLE_READING;
   }
 
   hasReserved({ reserved }: LimitEntry): boolean {

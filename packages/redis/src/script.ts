@@ -1,4 +1,5 @@
 import account from './lua/account.lua';
+import amend from './lua/amend.lua';
 import eviction from './lua/eviction.lua';
 import holders from './lua/holders.lua';
 import main from './lua/main.lua';
@@ -30,6 +31,7 @@ export const SCRIPT: string = [
   eviction,
   storage,
   operations,
+  onFirstUse('amending', amend),
   onFirstUse('repairs', repairs),
   main,
 ].join('\n');

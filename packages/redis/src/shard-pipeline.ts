@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Limit, LimitEntry, Reading, StoreHost, Turn } from '@tokenweir/core/store';
+import { digestOf, isDigest } from '@tokenweir/common';
+import type { Amendment, AmendOutcome, Limit, LimitEntry, Reading, StoreHost, Turn } from '@tokenweir/core/store';
 import { type Answer, Batch, type Query } from './batch.js';
 import type { RunScript } from './client.js';
 import { Holder } from './holder.js';
@@ -77,6 +78,13 @@ export class ShardPipeline {
     return new Promise((resolve) => this.#batch().addQuery({ action, entries, rank, turn, resolve }));
   }
 
+  amend(amendment: Amendment): Promise<AmendOutcome> {
+    const { limit, scope } = amendment.entries[0]!;
+    // The name stays the same if the scope comes to be hashed later.
+    const idsKey = `${this.keyStart}grants:${encodeURIComponent(limit.name)}:${isDigest(scope) ? scope : digestOf(scope)}`;
+    return new Promise((resolve) => this.#batch().addAmendment({ amendment, idsKey, resolve }));
+  }
+
   /** `move` takes two entries, and moves the account that the first names into the one that the second names. */
   change(action: 'apply' | 'fill' | 'leaveQueue' | 'move', entries: readonly LimitEntry[]): void {
     this.#batch().addChange(action, entries, this.#clockOffset);
@@ -97,6 +105,9 @@ export class ShardPipeline {
     this.#cancelRenewal?.();
     clearInterval(this.#watchdog);
     this.#giveUp();
+    for (const { amendments } of [...this.#unanswered, ...this.#unsent]) {
+      for (const { resolve } of amendments) resolve('unavailable');
+    }
   }
 
   /** While any reservation is open, the process keeps telling the store that it is alive. */
@@ -190,7 +201,10 @@ export class ShardPipeline {
       batch.time ?? '',
     ].map(String);
     const attempt = ++batch.attempts;
-    run([...this.#ownKeys, ...batch.keys], [...head, batch.limitsJson(this.#now()), batch.bytes]).then(
+    run(
+      [...this.#ownKeys, ...batch.keys],
+      [...head, batch.limitsJson(this.#now()), batch.bytes, batch.amendmentsJson],
+    ).then(
       (reply) => this.#receive(batch, reply),
       (error: unknown) => this.#fail(batch, attempt, error),
     );
@@ -220,6 +234,8 @@ export class ShardPipeline {
       if (resolve) resolve(reading);
       else if (reading?.outcome === 'reserved') onOrphan(reading);
     }
+    for (const [index, { resolve }] of batch.amendments.entries())
+      resolve(answer.amendOutcomes[index] ?? 'unavailable');
     if (answer.crossings.length > 0) host.announce(answer.crossings);
     if (this.backlog === 0) this.#onIdle?.();
   }

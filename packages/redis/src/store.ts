@@ -1,6 +1,8 @@
 import { crc32 } from 'node:zlib';
 import { invalid, type MaybePromise } from '@tokenweir/common';
 import {
+  type Amendment,
+  type AmendOutcome,
   type Limit,
   type LimitEntry,
   type Reading,
@@ -9,6 +11,7 @@ import {
   type StoreHost,
   type Turn,
   UNAVAILABLE_READING,
+  underLimit,
 } from '@tokenweir/core/store';
 import { mustNotBeEvicted } from './batch.js';
 import type { RunScript } from './client.js';
@@ -121,9 +124,17 @@ export class RedisStore implements Store<true> {
       for (const group of this.#byPipeline(forRedis)) this.#pipelineOf(group[0]!).change('apply', group);
   }
 
+  amend(amendment: Amendment, now: number): MaybePromise<AmendOutcome> {
+    const migrating = this.#migrating(amendment.entries, now);
+    if (migrating) return migrating.then(() => this.amend(amendment, now));
+    const pipeline = this.#pipelineOf(amendment.entries[0]!);
+    if (pipeline.isDown || (pipeline.evictsAnyKey && !this.#acceptsEviction())) return 'unavailable';
+    return pipeline.amend(amendment);
+  }
+
   leaveQueue(entry: LimitEntry): void {
     const pipeline = this.#pipelineOf(entry);
-    if (!pipeline.isDown) pipeline.change('leaveQueue', [this.#upToDate(entry)]);
+    if (!pipeline.isDown) pipeline.change('leaveQueue', [entry]);
   }
 
   async close(): Promise<void> {
@@ -162,13 +173,18 @@ export class RedisStore implements Store<true> {
 
   /** A budget that Redis may evict is no hard stop, so its calls are refused as in an outage. */
   #distrust(reading: Reading): Reading {
-    const message =
-      'Redis has an allkeys-* maxmemory-policy, so it may evict budgets and forget their spend. Set the policy to noeviction or volatile-lru. ' +
-      "Until then calls under a budget are refused, unless onStoreError is 'allow'.";
-    this.#host.warn({ code: 'store_evicts_budgets', message });
-    if (this.#settings.onStoreError === 'allow') return reading;
+    if (this.#acceptsEviction()) return reading;
     if (reading.outcome === 'reserved') this.#undo(reading);
     return UNAVAILABLE_READING;
+  }
+
+  /** Warns that Redis may evict any key, and says whether to carry on. */
+  #acceptsEviction(): boolean {
+    const message =
+      'Redis has an allkeys-* maxmemory-policy, so it may evict budgets and forget their spend. Set the policy to noeviction or volatile-lru. ' +
+      "Until then grants, overrides and calls under a budget are refused, unless onStoreError is 'allow'.";
+    this.#host.warn({ code: 'store_evicts_budgets', message });
+    return this.#settings.onStoreError === 'allow';
   }
 
   #undo({ meters }: Reading): void {
@@ -196,7 +212,7 @@ export class RedisStore implements Store<true> {
   }
 
   /** An entry's limit may have been replaced while the entry waited. */
-  readonly #upToDate = (entry: LimitEntry): LimitEntry => ({ ...entry, limit: this.#limits[entry.limit.id]! });
+  readonly #upToDate = (entry: LimitEntry): LimitEntry => underLimit(this.#limits[entry.limit.id]!, entry);
 
   #byPipeline(entries: readonly LimitEntry[]): (readonly LimitEntry[])[] {
     if (this.#settings.partitions === 0) return [entries];

@@ -28,6 +28,8 @@ function withFrozenEntries(store: Store): Store {
     reserve: (entries, ...rest) => store.reserve(frozen(entries), ...rest),
     inspect: (entries, now) => store.inspect(frozen(entries), now),
     apply: (entries, now) => store.apply(frozen(entries), now),
+    amend: (amendment, now) => store.amend({ ...amendment, entries: frozen(amendment.entries) }, now),
+    flush: store.flush?.bind(store),
     close: () => store.close?.(),
   };
 }

@@ -1,5 +1,8 @@
 export {
   type Account,
+  type Amendment,
+  type AmendOutcome,
+  amend,
   apply,
   type Crossing,
   createAccount,

@@ -79,7 +79,7 @@ export class Caller {
           .flatMap((limit) => limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, 0)))
           .filter(({ quota }) => quota.unit === 'usd'),
       );
-      const reading = await engine.store.inspect(entries, engine.clock.now());
+      const reading = await engine.store.askAsGiven('inspect', entries, engine.clock.now());
       const isSpent = reading.meters.some(
         ({ entry: { quota }, room, held }) => quota.size - room - held >= Math.round(quota.size * share),
       );

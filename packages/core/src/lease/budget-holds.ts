@@ -65,7 +65,7 @@ export class BudgetHolds {
       const spent = entry.quota.size - room - held;
       if (this.#ofLease) this.#ofLease.#spent.set(entry.limit.id, spent);
       // What has been reserved can shrink, but cannot grow without asking again.
-      if (outcome === 'reserved' && room + held >= before) continue;
+      if (outcome === 'reserved' && room + held >= entry.limit.priceOf(before)) continue;
       this.#spent.set(entry.limit.id, spent);
       const left = this.#leftOf(entry);
       needsSizing ||= left !== before && Math.min(left, before) < ampleLeft;
@@ -81,8 +81,9 @@ export class BudgetHolds {
     return { ...refusal, message: `${refusal.message} An output cap of ${fitting} tokens would fit.` };
   }
 
+  /** The cost that the budget can still pay for, which is before its markup. */
   #leftOf({ limit, quota: { size } }: LimitEntry): number {
-    return size - (this.#spent.get(limit.id) ?? 0) - Math.floor(size * ROUNDING);
+    return Math.floor((size - (this.#spent.get(limit.id) ?? 0) - Math.floor(size * ROUNDING)) / limit.markup);
   }
 
   /** The cap to serve the call with. If that is more than `left` can pay for, the store will refuse it. */
@@ -97,20 +98,21 @@ export class BudgetHolds {
   }
 
   #sized(entry: LimitEntry, worst: WorstCase): LimitEntry {
+    const { limit } = entry;
     const { canWriteCap, replies } = this.#call.hints;
     // A shadow budget lowers no cap and holds nobody up. It holds the least, and so refuses only what a real one would.
-    const left = entry.limit.isShadow ? 0 : this.#leftOf(entry);
+    const left = limit.isShadow ? 0 : this.#leftOf(entry);
     // A written cap is the same for all budgets. Without one, each holds what it can of the worst case.
-    const cap = canWriteCap && !entry.limit.isShadow ? (this.cap ?? worst.cap) : this.#capWithin(left, worst);
+    const cap = canWriteCap && !limit.isShadow ? (this.cap ?? worst.cap) : this.#capWithin(left, worst);
     const known = costWith(cap, worst);
-    const hold = known + Math.floor(Math.max(Math.min(worst.unseen, left * SHARE, left - known), 0));
+    const hold = limit.priceOf(known + Math.floor(Math.max(Math.min(worst.unseen, left * SHARE, left - known), 0)));
     return {
       ...entry,
       hold,
       // A process that dies is charged the hold less this margin, which leaves the usual cost.
-      margin: Math.max(hold - worst.usual, 0),
+      margin: Math.max(hold - limit.priceOf(worst.usual), 0),
       need: Math.max(hold, 1),
-      leastNeed: Math.max(costWith(worst.leastCap, worst), 1),
+      leastNeed: Math.max(limit.priceOf(costWith(worst.leastCap, worst)), 1),
       outputTokens: Math.ceil(cap * replies),
     };
   }

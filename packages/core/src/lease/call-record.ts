@@ -65,7 +65,7 @@ export class CallRecord implements PricedCall {
   /** What it comes to on the meter of one of its entries. Requests and slots are not usage, and come to 0. */
   amountOn({ limit, quota: { unit }, outputTokens: heldOutput }: LimitEntry, pricing: Pricing): number {
     if (unit === 'requests' || unit === 'concurrency') return 0;
-    if (unit === 'usd') return this.cost(pricing).picodollars;
+    if (unit === 'usd') return limit.priceOf(this.cost(pricing).picodollars);
     const { usage } = this;
     const input = limit.countCached ? usage.inputTokens : usage.inputTokens - usage.cacheReadTokens;
     const used = this.basis === 'hold' ? heldOutput : usage.outputTokens;

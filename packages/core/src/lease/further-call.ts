@@ -56,7 +56,7 @@ export class FurtherCall extends AdmissionRequest {
 
   /** More of the reservation may have come free while it waited. */
   override resize(): void {
-    this.#borrow(this.resized(this.wholeEntries));
+    if (this.state === 'open') this.#borrow(this.resized(this.wholeEntries));
   }
 
   override fitTo(reading: Reading): boolean {

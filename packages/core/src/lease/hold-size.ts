@@ -4,8 +4,9 @@ import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, limitsOf, type Tariff, type 
 import type { AdmissionRequest } from '../admission-request.js';
 import type { Caller } from '../call.js';
 import { Reach } from '../limits/by.js';
-import type { Limit, Quota } from '../limits/limit.js';
+import type { Limit } from '../limits/limit.js';
 import { countsUsage } from '../limits/options.js';
+import type { Quota } from '../limits/quota.js';
 import type { Amount, LimitEntry } from '../meters/entry.js';
 
 interface SizedAmount extends Amount {
@@ -106,7 +107,8 @@ function moneyFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmou
   // `BudgetHolds` sizes the holds on budgets afterwards.
   if (tariff === 'empty' || limit.isBudget) return NOTHING;
   const { caller, inputTokens, maxOutputTokens, hints } = call;
-  const priceOf = (input: number, output: number): number => costOf(expectedUsage(input, output, hints), tariff);
+  const priceOf = (input: number, output: number): number =>
+    limit.priceOf(costOf(expectedUsage(input, output, hints), tariff));
 
   const output = Math.min(outputOrDefault(call), limitsOf(caller.model).maxOutputTokens * hints.replies);
   const stated = priceOf(inputTokens - hints.guessedTokens, maxOutputTokens === undefined ? 0 : output);

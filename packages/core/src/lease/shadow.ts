@@ -20,10 +20,11 @@ export function tryShadowLimits(
   for (const limit of new Set(balances.map(({ entry }) => entry.limit))) {
     const own = balances.filter(({ entry }) => entry.limit === limit);
     const entries = own.map(({ entry }) => entry);
-    andThen(engine.store.reserve(entries, now), ({ outcome, meters }) => {
+    andThen(engine.store.askAsGiven('reserve', entries, now), ({ outcome, meters }) => {
       if (outcome === 'reserved') for (const [index, balance] of own.entries()) balance.open(meters[index]!, now);
       if (outcome === 'unreserved') {
-        engine.announceRefusal(request.decided(refuseIfTooLarge(entries) ?? refuseAsShort(meters), meters, now), true);
+        const refusal = refuseIfTooLarge(meters.map(({ entry }) => entry)) ?? refuseAsShort(meters);
+        engine.announceRefusal(request.decided(refusal, meters, now), true);
       }
       onAnswer(limit, outcome === 'reserved');
     });

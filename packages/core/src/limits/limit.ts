@@ -1,7 +1,10 @@
 import { checkFields, checkType, invalid } from '@tokenweir/common';
+import { LRUCache } from 'lru-cache';
 import type { Caller } from '../call.js';
+import type { Clock } from '../clock.js';
 import type { Secrets } from '../secrets.js';
 import { compileBy, fieldNamed, type Reach } from './by.js';
+import { anchored } from './calendar.js';
 import {
   type AmountOption,
   countsUsage,
@@ -11,20 +14,22 @@ import {
   UNITS,
   type Unit,
 } from './options.js';
-import { isBudgetPeriod, type Period, periodOf } from './period.js';
+import { type CalendarPeriod, isBudgetPeriod, isLifetime, type Period, periodOf } from './period.js';
+import { type Quota, quotaOf, type Terms, withTerms } from './quota.js';
 import { compileWhen } from './when.js';
 
-/** One amount of a limit, as it stands for one caller. */
-export interface Quota {
-  readonly unit: Unit;
-  /** The unit's place in its limit's `units`. */
-  readonly index: number;
-  /** What is allowed per period. */
-  readonly amount: number;
-  /** The most that can be in use at once: the burst, or else the amount. */
-  readonly size: number;
-  /** The amount per millisecond. */
-  readonly rate: number;
+/** A limit remembers this many callers' anchors, and as many scopes' terms. */
+const MAX_REMEMBERED = 100_000;
+
+/** A cache that is bounded by size and not by `max` takes its memory as it fills. */
+const newCache = <Key extends {}, Value extends {}>(): LRUCache<Key, Value> =>
+  new LRUCache({ maxSize: MAX_REMEMBERED, sizeCalculation: () => 1 });
+
+/** What a limit needs of its limiter. */
+export interface LimitHost {
+  readonly clock: Clock;
+  readonly secrets: Secrets;
+  idOf(name: string): number;
 }
 
 /** Limits, and the caller that they apply to. A route's limits may know the caller by another key than the app's do. */
@@ -40,7 +45,9 @@ export class Limit {
   readonly id: number;
   readonly options: LimitOptions;
   readonly units: readonly Unit[];
+  /** If its anchor is a function, each quota has a period of its own. */
   readonly period: Period;
+  readonly markup: number;
   /** The alert thresholds in ascending order. Only a calendar limit has any. */
   readonly alertAt: readonly number[];
   readonly by: readonly string[];
@@ -59,18 +66,17 @@ export class Limit {
   readonly scopeOf: (caller: Caller) => string;
   /** Whether it applies to a caller. It is `undefined` if the limit applies to every call. */
   readonly covers: ((caller: Caller) => boolean) | undefined;
-  /** Its amounts, or `undefined` if they depend on the caller. */
+  /** Its amounts without any terms, or `undefined` if its options make them depend on the caller. */
   readonly fixedQuotas: readonly Quota[] | undefined;
   readonly #secrets: Secrets;
+  readonly #clock: Clock;
+  /** The terms that the store last showed, by scope. The store refuses an entry that was sized by any others. */
+  #knownTerms: LRUCache<string, Terms> | undefined;
+  /** The periods of callers, by the value that the anchor function gave. */
+  #periods: LRUCache<string | number, CalendarPeriod> | undefined;
 
   /** `path` locates the limit in error messages. */
-  constructor(
-    options: LimitOptions,
-    path: string,
-    defaultName: string,
-    idOf: (name: string) => number,
-    secrets: Secrets,
-  ) {
+  constructor(options: LimitOptions, path: string, defaultName: string, { clock, secrets, idOf }: LimitHost) {
     checkFields(path, options, LIMIT_FIELDS);
     const { name = defaultName, by = 'key', when, chargeCap = false, countCached = true } = options;
     if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
@@ -83,11 +89,13 @@ export class Limit {
 
     this.name = name;
     this.#secrets = secrets;
+    this.#clock = clock;
     this.id = idOf(name);
     this.options = { ...options };
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
     if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
     this.period = periodOf(options, path);
+    this.markup = markupOf(options, path);
     this.isBudget = this.units.includes('usd') && isBudgetPeriod(this.period.ms);
     this.alertAt = this.period.kind === 'calendar' ? thresholdsOf(options, path) : [];
     ({ by: this.by, reach: this.reach, scopeOf: this.scopeOf } = compileBy(`${path}.by`, by, secrets));
@@ -97,7 +105,8 @@ export class Limit {
     checkType(`${path}.shadow`, options.shadow, 'boolean');
     this.isShadow = options.shadow ?? false;
 
-    const isFixed = checkAmounts(options, this.units, this.period, path).every((amount) => typeof amount === 'number');
+    const amounts = checkAmounts(options, this.units, this.period, path);
+    const isFixed = ![...amounts, options.anchor].some((value) => typeof value === 'function');
     this.fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
     const fields = [...this.by, ...Object.keys(when ?? {}).map(fieldNamed)];
     this.labels = fields.filter((field) => field !== 'key' && field !== 'model');
@@ -110,6 +119,11 @@ export class Limit {
     return this.#secrets.coversAllKeys && this.by.includes('key');
   }
 
+  /** Whether its quotas are the same for every caller, as far as is known. */
+  get isUniform(): boolean {
+    return this.fixedQuotas !== undefined && this.#knownTerms === undefined;
+  }
+
   /** The scope that a stored one has now. It differs if that is a secret which was stored before it was hashed. */
   currentScope(stored: string): string {
     return this.#secrets.scopeOf(stored, this.by);
@@ -117,16 +131,62 @@ export class Limit {
 
   /** Its amounts for `caller`, leaving out the unlimited ones. */
   quotasFor(caller: Caller): readonly Quota[] {
-    return this.fixedQuotas ?? this.#quotasOf(caller);
+    const quotas = this.fixedQuotas ?? this.#quotasOf(caller);
+    const terms = this.#knownTerms?.get(this.scopeOf(caller));
+    return terms ? quotas.map((quota) => withTerms(quota, terms, this.#clock.now())) : quotas;
   }
 
-  /** Like `quotasFor`, but gives none if an amount function throws. */
+  /** Like `quotasFor`, but gives none if a function in its options throws. */
   quotasIfAny(caller: Caller): readonly Quota[] {
     try {
       return this.quotasFor(caller);
     } catch {
       return [];
     }
+  }
+
+  /** Whether it is known to leave `unit` unlimited for `caller`. */
+  isUnlimited(unit: Unit, caller: Caller): boolean {
+    try {
+      return this.#evaluate(unit, this.options[unit]!, caller) === Infinity;
+    } catch {
+      return false;
+    }
+  }
+
+  /** Its period with the anchor of `caller`. An anchor is required, because another period could forget the spend. */
+  periodFor(caller: Caller): Period {
+    const { anchor } = this.options;
+    if (typeof anchor !== 'function') return this.period;
+    const date = anchor(caller);
+    const id = (date instanceof Date ? date.getTime() : date) as string | number;
+    this.#periods ??= newCache();
+    let period = this.#periods.get(id);
+    if (!period) {
+      period = anchored(
+        this.period as CalendarPeriod,
+        `the result of the anchor function of limit "${this.name}"`,
+        date,
+      );
+      this.#periods.set(id, period);
+    }
+    return period;
+  }
+
+  /** What a cost comes to on its meter. Both are in picodollars. */
+  priceOf(cost: number): number {
+    return Math.round(cost * this.markup);
+  }
+
+  /** Remembers the terms that the store has for a scope. */
+  learnTerms(scope: string, terms: Terms | undefined): void {
+    this.#knownTerms ??= newCache();
+    this.#knownTerms.set(scope, terms);
+  }
+
+  /** One of its quotas, under the terms that are now known for `scope`. */
+  onKnownTerms(quota: Quota, scope: string): Quota {
+    return withTerms(quota, this.#knownTerms?.get(scope), this.#clock.now());
   }
 
   #quotasOf(caller: Caller): Quota[] {
@@ -136,7 +196,7 @@ export class Limit {
       if (amount === Infinity) continue;
       const burst = unit === 'concurrency' || amount === 0 ? undefined : this.options.burst?.[unit];
       const size = burst === undefined ? amount : this.#evaluate(unit, burst, caller);
-      quotas.push({ unit, index, amount, size, rate: amount / this.period.ms });
+      quotas.push(quotaOf(unit, index, amount, size, quotas[0]?.period ?? this.periodFor(caller)));
     }
     return quotas;
   }
@@ -146,6 +206,13 @@ export class Limit {
     if (typeof value === 'number' && value >= 0) return inMeterUnits(unit, value);
     throw invalid(`the result of the ${unit} function of limit "${this.name}"`, 'a number of at least 0', value);
   }
+}
+
+function markupOf({ markup, usd }: LimitOptions, path: string): number {
+  if (markup === undefined) return 1;
+  if (usd === undefined) throw invalid(`${path}.markup`, 'left out unless the limit counts usd', markup);
+  if (Number.isFinite(markup) && markup > 0) return markup;
+  throw invalid(`${path}.markup`, 'a factor above 0, such as 1.5 to add half', markup);
 }
 
 function thresholdsOf({ alertAt = [0.5, 0.8, 0.95, 1] }: LimitOptions, path: string): number[] {
@@ -171,12 +238,11 @@ function checkAmounts(options: LimitOptions, units: readonly Unit[], period: Per
   return amounts.flatMap(([field, amount]) => {
     if (amount === undefined) return [];
     const isMoney = field.endsWith('usd');
-    if (typeof amount === 'function' || (typeof amount === 'number' && (isMoney ? amount > 0 : amount >= 1)))
-      return [amount];
-    throw invalid(
-      `${path}.${field}`,
-      `a number ${isMoney ? 'above 0' : 'of at least 1'}, or a function of the call`,
-      amount,
-    );
+    // A prepaid balance starts at 0.
+    const isEmptyBalance = amount === 0 && isLifetime(period) && field !== 'concurrency';
+    const isEnough = typeof amount === 'number' && (isMoney ? amount > 0 : amount >= 1);
+    if (typeof amount === 'function' || isEnough || isEmptyBalance) return [amount];
+    const least = isMoney ? 'above 0' : 'of at least 1';
+    throw invalid(`${path}.${field}`, `a number ${least}, or a function of the call`, amount);
   });
 }

@@ -1,5 +1,5 @@
 import type { Duration } from '@tokenweir/common';
-import type { Caller } from '../call.js';
+import type { Caller, Labels } from '../call.js';
 
 export const UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens', 'usd', 'concurrency'] as const;
 /** What an amount counts. */
@@ -7,6 +7,9 @@ export type Unit = (typeof UNITS)[number];
 
 /** A number, or a function of the call for per-tenant plans. A function may give `Infinity` for no limit. */
 export type AmountOption = number | ((call: Caller) => number);
+
+/** A `Date`, ISO text such as `'2027-01-31'`, or milliseconds since 1970. */
+export type DateOption = Date | string | number;
 
 /** Text in which `*` stands for anything, or a list of which any one may match. */
 export type Pattern = string | number | boolean | readonly (string | number | boolean)[];
@@ -22,10 +25,14 @@ export interface LimitOptions {
   usd?: AmountOption;
   /** Calls in flight at once. `per` does not apply to it. */
   concurrency?: AmountOption;
-  /** A duration, or the calendar period `'day'`, `'week'` or `'month'`. Default `'1m'`, but `usd` requires it. */
+  /** A duration, or the calendar period `'day'`, `'week'`, `'month'` or `'lifetime'`. Default `'1m'`, but `usd` requires it. */
   per?: Duration;
   /** For a calendar period. Default `'UTC'`. */
   timeZone?: string;
+  /** For a calendar period: a date, or a function of the call that gives one. Periods start on its anniversaries. */
+  anchor?: DateOption | ((call: Caller) => DateOption | Labels[string]);
+  /** A factor on the cost that `usd` counts, such as 1.5 to sell at half as much again. Default 1. */
+  markup?: number;
   /** Shares of a calendar limit that raise a `threshold` event. Default `[0.5, 0.8, 0.95, 1]`. */
   alertAt?: readonly number[];
   /**
@@ -52,6 +59,8 @@ export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
   ...UNITS,
   'per',
   'timeZone',
+  'anchor',
+  'markup',
   'alertAt',
   'window',
   'burst',

@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { invalid } from '@tokenweir/common';
+import type { Clock } from '../clock.js';
 import type { Secrets } from '../secrets.js';
 import type { Store } from '../stores/store.js';
-import { Limit, type LimitSet } from './limit.js';
+import { Limit, type LimitHost, type LimitSet } from './limit.js';
 import type { LimitOptions } from './options.js';
 import { DAY_MS } from './period.js';
 
@@ -17,11 +18,12 @@ export class LimitRegistry {
   /** By id, the limit that was last defined under that name. */
   readonly #latest: Limit[] = [];
   readonly #store: Store | undefined;
-  readonly #secrets: Secrets;
+  readonly #host: LimitHost;
 
   /** `store` is the one that the user chose, if any. */
-  constructor(store: Store | undefined, secrets: Secrets) {
-    this.#secrets = secrets;
+  constructor(store: Store | undefined, secrets: Secrets, clock: Clock) {
+    const idOf = (name: string): number => this.#ids.get(name) ?? this.#ids.set(name, this.#ids.size).size - 1;
+    this.#host = { clock, secrets, idOf };
     this.#store = store;
   }
 
@@ -70,10 +72,9 @@ export class LimitRegistry {
 
   #compile(list: readonly LimitOptions[], defaultName: (index: number) => string, others: readonly Limit[]): Limit[] {
     if (!Array.isArray(list)) throw invalid('limits', 'a list such as [{ requests: 60, tokens: 40_000 }]', list);
-    const idOf = (name: string): number => this.#ids.get(name) ?? this.#ids.set(name, this.#ids.size).size - 1;
     const limits: Limit[] = [];
     for (const [index, options] of list.entries()) {
-      const limit = new Limit(options, `limits[${index}]`, defaultName(index), idOf, this.#secrets);
+      const limit = new Limit(options, `limits[${index}]`, defaultName(index), this.#host);
       this.#checkStore(limit, `limits[${index}]`);
       const known = others.find(({ id }) => id === limit.id);
       if (limits.some(({ id }) => id === limit.id) || (known && !isDeepStrictEqual(known.options, limit.options))) {

@@ -1,5 +1,6 @@
 import type { Unit } from '../limits/options.js';
 import type { Period } from '../limits/period.js';
+import type { Terms } from '../limits/quota.js';
 
 /**
  * The meters of one limit for one scope. It is plain data, which a store may keep as JSON.
@@ -17,6 +18,9 @@ export interface Account {
   cells: number[];
   /** The part of its held money that is for the worst case only. Accounts in format 1 have none. */
   margin?: number;
+  /** Its override and grants, and the digests of the grants' ids. Most accounts have none. */
+  terms?: Terms;
+  grantIds?: string[];
 }
 
 /** The time up to which the meters have drained. It never goes back, so a clock that does creates no capacity. */

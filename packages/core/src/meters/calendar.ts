@@ -1,4 +1,5 @@
-import { type CalendarPeriod, type Span, spanAt } from '../limits/period.js';
+import { type Span, spanAt } from '../limits/calendar.js';
+import type { CalendarPeriod } from '../limits/period.js';
 import { type Account, ALERTED, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
 import type { Window } from './window.js';
 

@@ -1,5 +1,6 @@
 import type { Caller } from '../call.js';
-import type { Limit, Quota } from '../limits/limit.js';
+import type { Limit } from '../limits/limit.js';
+import type { Quota, Terms } from '../limits/quota.js';
 
 /** A change to one meter, or its totals. Money is in picodollars. */
 export interface Amount {
@@ -58,6 +59,8 @@ export interface MeterStatus {
    * left the bucket by the time of a refund. Then up to 50 can still be refunded. A mark of 0 allows nothing.
    */
   readonly mark: number;
+  /** The terms of its account. If they are not those of the entry's quota, the entry does not fit. */
+  readonly terms: Terms | undefined;
 }
 
 /** A calendar meter has reached the thresholds above `from`, up to `to`, for the first time in its period. */
@@ -103,6 +106,24 @@ export function entryFor(limit: Limit, caller: Caller, quota: Quota, charge: num
     reserved: undefined,
     refundOf: undefined,
   };
+}
+
+/** Whether an entry was sized by these terms. */
+export function isOnTerms({ quota }: LimitEntry, terms: Terms | undefined): boolean {
+  return quota.terms?.version === terms?.version;
+}
+
+/** The same entry, under the terms that its limit now knows for its scope. */
+export function onKnownTerms(entry: LimitEntry): LimitEntry {
+  return { ...entry, quota: entry.limit.onKnownTerms(entry.quota, entry.scope) };
+}
+
+/** The same entry, under the limit that has replaced its own. Otherwise it would take an account back to its old period. */
+export function underLimit(limit: Limit, entry: LimitEntry): LimitEntry {
+  if (limit === entry.limit) return entry;
+  const quotas = limit.quotasIfAny(entry.caller);
+  const quota = quotas.find(({ unit }) => unit === entry.quota.unit);
+  return { ...entry, limit, quota: quota ?? { ...entry.quota, period: (quotas[0] ?? limit).period, base: undefined } };
 }
 
 export function isSameMeter(one: LimitEntry, other: LimitEntry): boolean {

@@ -1,11 +1,11 @@
 /**
- * The arithmetic behind a store's three operations. `accounts` has the account of each entry, in the same order, and
+ * The arithmetic behind a store's operations. `accounts` has the account of each entry, in the same order, and
  * entries of the same limit and scope share one. The functions change those accounts, and nothing else.
  */
 
 import { type Account, ALERTED, HELD, meterOf, NEARLY_SPENT, OPEN, OUTFLOW, RATE, TOLERANCE, USED } from './account.js';
-import type { Crossing, LimitEntry, MeterStatus, Reading } from './entry.js';
-import { update, windowOf } from './upkeep.js';
+import { type Crossing, isOnTerms, type LimitEntry, type MeterStatus, type Reading } from './entry.js';
+import { forReading, update, windowOf } from './upkeep.js';
 
 /** Applies all the entries if all of them fit, and otherwise none. Thresholds that are reached go into `crossings`. */
 export function reserve(
@@ -29,22 +29,23 @@ function refuse(
   now: number,
   crossings: Crossing[],
 ): Reading {
-  const reading = inspect(entries, accounts, now);
-  for (const [index, status] of reading.meters.entries()) noteRefusal(status, accounts[index]!, crossings);
-  return reading;
+  const meters = entries.map((entry, index) => read(entry, accounts[index]!, now));
+  for (const [index, status] of meters.entries()) noteRefusal(status, accounts[index]!, crossings);
+  return { outcome: 'unreserved', meters };
 }
 
 /** Says how each meter stands, and how long its entry would have to wait. It takes nothing. */
 export function inspect(entries: readonly LimitEntry[], accounts: readonly Account[], now: number): Reading {
-  const meters = entries.map((entry, index) => {
-    const account = accounts[index]!;
-    update(account, entry.limit, now);
-    const meter = meterOf(account, entry.quota.unit);
-    const { size } = entry.quota;
-    const waitMs = msUntil(size - entry.need - account.cells[meter + HELD]!, entry, account, meter);
-    return statusOf(entry, account, meter, waitMs, msUntil(size - entry.leastNeed, entry, account, meter));
-  });
+  const meters = entries.map((entry, index) => read(entry, forReading(accounts[index]!), now));
   return { outcome: 'unreserved', meters };
+}
+
+function read(entry: LimitEntry, account: Account, now: number): MeterStatus {
+  const { unit, size, period } = entry.quota;
+  update(account, entry.limit, period, now);
+  const meter = meterOf(account, unit);
+  const waitMs = msUntil(size - entry.need - account.cells[meter + HELD]!, entry, account, meter);
+  return statusOf(entry, account, meter, waitMs, msUntil(size - entry.leastNeed, entry, account, meter));
 }
 
 /** Applies the entries whether or not they fit. Thresholds that are reached go into `crossings`. */
@@ -57,13 +58,15 @@ export function apply(
   for (let index = 0; index < entries.length; index++) {
     const entry = entries[index]!;
     const account = accounts[index]!;
-    update(account, entry.limit, now);
+    update(account, entry.limit, entry.quota.period, now);
     change(entry, account, meterOf(account, entry.quota.unit, entry.quota.index), crossings);
   }
 }
 
-function fits({ limit, quota, need }: LimitEntry, account: Account, now: number): boolean {
-  update(account, limit, now);
+function fits(entry: LimitEntry, account: Account, now: number): boolean {
+  const { limit, quota, need } = entry;
+  update(account, limit, quota.period, now);
+  if (!isOnTerms(entry, account.terms)) return false;
   const meter = meterOf(account, quota.unit, quota.index);
   return account.cells[meter + USED]! + account.cells[meter + HELD]! + need <= quota.size + TOLERANCE;
 }
@@ -80,26 +83,31 @@ function change(entry: LimitEntry, account: Account, meter: number, crossings: C
   cells[OPEN]! += opens;
   // A late correction may be for a unit that the limit has lost since.
   if (meter === -1) return;
+  const isCurrent = isOnTerms(entry, account.terms);
   // A closing reservation may have the rate of an earlier plan, and the entries of `reset` have a rate of 0.
-  if ((opens >= 0 && quota.rate > 0) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
+  if ((opens >= 0 && quota.rate > 0 && isCurrent) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
   // With nothing open nothing is held, whatever rounding has left.
   cells[meter + HELD] = cells[OPEN] === 0 ? 0 : cells[meter + HELD]! + hold;
   if (margin !== 0) account.margin = cells[OPEN] === 0 ? 0 : (account.margin ?? 0) + margin;
   if (charge > 0) {
     windowOf(account).charge(account, meter, charge);
-    if (entry.limit.alertAt.length > 0) noteShare(cells[meter + USED]! / quota.size, entry, account, crossings);
+    // If the size is out of date, the next charge announces what this one has reached.
+    if (entry.limit.alertAt.length > 0 && isCurrent)
+      noteShare(cells[meter + USED]! / quota.size, entry, account, crossings);
   } else if (charge < 0) {
     windowOf(account).refund(account, meter, Math.min(-charge, cells[meter + USED]!), entry.refundOf);
   }
 }
 
 function noteRefusal({ entry, leastWaitMs }: MeterStatus, account: Account, crossings: Crossing[]): void {
+  if (!isOnTerms(entry, account.terms)) return;
   const { rate, size, unit } = entry.quota;
   const meter = meterOf(account, unit);
   // The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
   account.cells[meter + RATE] = rate;
   // A budget stops short of its amount, so it counts as used up once it is nearly spent and refuses a call.
-  if (leastWaitMs > 0 && account.cells[meter + USED]! >= NEARLY_SPENT * size) noteShare(1, entry, account, crossings);
+  const isNearlySpent = size > 0 && account.cells[meter + USED]! >= NEARLY_SPENT * size;
+  if (leastWaitMs > 0 && isNearlySpent) noteShare(1, entry, account, crossings);
 }
 
 /** Adds a crossing if `share` reaches a threshold that has not been announced in this period. */
@@ -130,6 +138,7 @@ function statusOf(
     waitMs,
     leastWaitMs,
     mark: Math.floor(cells[meter + OUTFLOW]! + used),
+    terms: account.terms,
   };
 }
 

@@ -1,6 +1,7 @@
 /** Keeps an account in step with the time and with its limit. */
 
 import type { Limit } from '../limits/limit.js';
+import { isAnchored, type Period } from '../limits/period.js';
 import {
   type Account,
   ALERTED,
@@ -30,19 +31,27 @@ export function advance(account: Account, now: number): void {
 }
 
 /** Brings an account up to date with the time, and with any change to its limit. */
-export function update(account: Account, limit: Limit, now: number): void {
-  // Every limit has a period object of its own, so this tells whether the account was last used with this limit.
-  if (account.period !== limit.period) reshape(account, limit);
+export function update(account: Account, limit: Limit, period: Period, now: number): void {
+  // No two limits share a period object, so this tells whether the account was last used with this limit.
+  if (account.period !== period) reshape(account, limit, period);
   advance(account, now);
 }
 
+/**
+ * The account to bring up to date for a reading. An anchored one is copied. It starts afresh if it was last updated before
+ * its period began, so a reading under another anchor must neither clear it nor keep it from being cleared.
+ */
+export function forReading(account: Account): Account {
+  return isAnchored(account.period) ? { ...account, cells: [...account.cells] } : account;
+}
+
 /** Units that the limit no longer has are kept, for open leases and for a change back. */
-function reshape(account: Account, limit: Limit): void {
+function reshape(account: Account, limit: Limit, period: Period): void {
   const old = { ...account };
   const dropped = old.units.filter((unit) => !limit.units.includes(unit));
   account.units = dropped.length === 0 ? limit.units : [...limit.units, ...dropped];
-  account.period = limit.period;
-  const isSameWindow = old.period.kind === limit.period.kind;
+  account.period = period;
+  const isSameWindow = old.period.kind === period.kind;
   if (isSameWindow && account.units.every((unit, index) => unit === old.units[index])) return;
 
   const updatedAt = old.cells[UPDATED_AT]!;
@@ -64,19 +73,21 @@ function reshape(account: Account, limit: Limit): void {
     windowOf(account).charge(account, to, amount);
   }
   // A calendar keeps the total if its last charge fell in the present period. Only a sliding window knows when that was.
-  cells[UPDATED_AT] = limit.period.kind === 'calendar' ? (charges.at(-1)?.at ?? updatedAt) : updatedAt;
+  cells[UPDATED_AT] = period.kind === 'calendar' ? (charges.at(-1)?.at ?? updatedAt) : updatedAt;
   cells[OPEN] = old.cells[OPEN]!;
 }
 
 /**
  * The time from `now` until the account is as good as new, unless it is used again. A store may drop it then. It is
- * `Infinity` while a reservation is open.
+ * `Infinity` while a reservation is open, and for a lifetime balance or an override with no end.
  */
-export function msUntilEmpty(account: Account, now: number): number {
-  if (account.cells[OPEN]! > 0) return Infinity;
+export function msUntilEmpty(stored: Account, now: number): number {
+  if (stored.cells[OPEN]! > 0) return Infinity;
+  if ((stored.terms?.keepUntil ?? Infinity) <= now) stored.terms = stored.grantIds = undefined;
+  const account = forReading(stored);
   advance(account, now);
-  const { cells, units, period } = account;
-  let longest = 0;
+  const { cells, units, period, terms } = account;
+  let longest = terms ? (terms.keepUntil ?? Infinity) - now : 0;
   for (const unit of units) {
     const meter = meterOf(account, unit);
     const used = cells[meter + USED]! - TOLERANCE;
@@ -103,6 +114,7 @@ export function forfeitHolds(account: Account): void {
 
 /** Moves all that `from` has used into `to`. Both have to be up to date with the same limit. */
 export function mergeInto(to: Account, from: Account): void {
+  if (from.terms && !to.terms) Object.assign(to, { terms: from.terms, grantIds: from.grantIds });
   for (const unit of from.units) {
     const [source, target] = [meterOf(from, unit), meterOf(to, unit)];
     const used = from.cells[source + USED]!;

@@ -13,6 +13,7 @@ import {
 } from '../refusal.js';
 import type { StoreClient } from '../stores/client.js';
 import type { Turn } from '../stores/store.js';
+import { followTerms, isOutdated } from '../stores/terms.js';
 import { AbortListeners } from './abort-listeners.js';
 import type { Backlogs } from './backlogs.js';
 import { askAndFit } from './fitting.js';
@@ -65,10 +66,8 @@ export class Scheduler {
    * rejects only with the reason of an abort. `abortable.signal` is read only if the request has to wait.
    */
   admit(request: AdmissionRequest, abortable: { signal?: AbortSignal }, now: number): MaybePromise<Decision> {
-    const obstacle = this.#isClosedTo(request) ? CLOSED : refuseIfTooLarge(request.entries);
-    if (obstacle && (obstacle === CLOSED || !request.budgets)) return request.decided(obstacle, [], now);
-    // The refusal names the cap that would fit, which depends on what the budgets have left.
-    if (obstacle) return andThen(this.#ask('inspect', request, now), () => request.decided(obstacle, [], now));
+    if (this.#isClosedTo(request)) return request.decided(CLOSED, [], now);
+    if (refuseIfTooLarge(request.entries)) return this.#admitTooLarge(request, abortable, now);
     const blocked = this.#queues.blocked(request);
     const reading = this.#ask(blocked ? 'inspect' : 'reserve', request, now);
     if (!(reading instanceof Promise)) return this.#decideOrWait(request, abortable, blocked, reading, now);
@@ -125,8 +124,30 @@ export class Scheduler {
     return this.#closedTo !== undefined && (this.isClosed || !isUnderLease);
   }
 
+  /** The store may have a grant or an override that makes room. If not, its reading says which cap would fit. */
+  #admitTooLarge(request: AdmissionRequest, abortable: { signal?: AbortSignal }, now: number): MaybePromise<Decision> {
+    return andThen(this.#ask('inspect', request, now), ({ outcome, meters }) => {
+      if (outcome === 'unavailable') return request.decided(UNAVAILABLE, [], now);
+      const obstacle = refuseIfTooLarge(request.entries);
+      return obstacle ? request.decided(obstacle, meters, now) : this.admit(request, abortable, this.#clock.now());
+    });
+  }
+
   /** `waiter` is the request's own if it is being tried, and `turn` is then for a remote store. */
   #ask(
+    action: 'reserve' | 'inspect',
+    request: AdmissionRequest,
+    now: number,
+    waiter?: Waiter,
+    turn?: Turn,
+  ): MaybePromise<Reading> {
+    const reading = this.#askAndFit(action, request, now, waiter, turn);
+    if (!(reading instanceof Promise) && !isOutdated(reading)) return reading;
+    const askAgain = (): MaybePromise<Reading> => this.#askAndFit(action, request, now, waiter, turn);
+    return andThen(reading, (known) => followTerms(known, askAgain, () => request.resize(now)));
+  }
+
+  #askAndFit(
     action: 'reserve' | 'inspect',
     request: AdmissionRequest,
     now: number,
@@ -233,7 +254,7 @@ export class Scheduler {
       this.#timers.cancel(queue);
       if (queue.placeholders.length > 0) return;
       this.#queues.close(queue);
-      this.#store.backend.leaveQueue?.(queue.entry);
+      this.#store.leaveQueue(queue.entry);
       return;
     }
     queue.state = 'asking';

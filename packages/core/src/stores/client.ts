@@ -1,8 +1,9 @@
 import type { MaybePromise } from '@tokenweir/common';
-import type { Limit } from '../limits/limit.js';
 import type { LimitRegistry } from '../limits/registry.js';
-import type { LimitEntry, Reading } from '../meters/entry.js';
+import type { Amendment, AmendOutcome } from '../meters/amendment.js';
+import { type LimitEntry, onKnownTerms, type Reading, underLimit } from '../meters/entry.js';
 import { type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './store.js';
+import { askOnTerms } from './terms.js';
 
 /** The limiter's way to its store. It sends no empty operation, and it turns a failure into a warning. */
 export class StoreClient {
@@ -39,13 +40,23 @@ export class StoreClient {
     }
   }
 
+  /** Asks about entries whose amounts need no sizing, under whatever terms their accounts turn out to have. */
+  askAsGiven(action: 'reserve' | 'inspect', given: readonly LimitEntry[], now: number): MaybePromise<Reading> {
+    let entries = given;
+    return askOnTerms(
+      () => this[action](entries, now),
+      () => {
+        entries = entries.map(onKnownTerms);
+      },
+    );
+  }
+
   /** Gives `UNAVAILABLE_READING` if the change was lost. */
   apply(entries: readonly LimitEntry[], now: number): MaybePromise<unknown> {
     if (entries.length === 0) return undefined;
-    // A lease from before a change of limits must not take an account back to its old period.
     const registry = this.#registry;
     const isCurrent = entries.every(({ limit }) => limit === registry.latest(limit));
-    const current = isCurrent ? entries : entries.map((entry) => under(registry.latest(entry.limit), entry));
+    const current = isCurrent ? entries : entries.map((entry) => underLimit(registry.latest(entry.limit), entry));
     try {
       return this.#caught(this.backend.apply(current, now));
     } catch (cause) {
@@ -53,11 +64,24 @@ export class StoreClient {
     }
   }
 
+  async amend(amendment: Amendment, now: number): Promise<AmendOutcome> {
+    try {
+      return await this.backend.amend(amendment, now);
+    } catch (cause) {
+      this.#onFailure(cause);
+      return 'unavailable';
+    }
+  }
+
+  leaveQueue(entry: LimitEntry): void {
+    try {
+      this.backend.leaveQueue?.(underLimit(this.#registry.latest(entry.limit), entry));
+    } catch (cause) {
+      this.#onFailure(cause);
+    }
+  }
+
   #caught<Result>(result: MaybePromise<Result>): MaybePromise<Result | Reading> {
     return result instanceof Promise ? result.catch(this.#onFailure) : result;
   }
-}
-
-function under(limit: Limit, entry: LimitEntry): LimitEntry {
-  return { ...entry, limit, quota: limit.fixedQuotas?.find(({ unit }) => unit === entry.quota.unit) ?? entry.quota };
 }

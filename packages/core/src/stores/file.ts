@@ -2,13 +2,15 @@ import { existsSync, realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { invalid } from '@tokenweir/common';
+import { deferred, invalid } from '@tokenweir/common';
 import type { Limit } from '../limits/limit.js';
 import { type Account, createAccount } from '../meters/account.js';
+import type { Amendment, AmendOutcome } from '../meters/amendment.js';
 import type { LimitEntry } from '../meters/entry.js';
 import { forfeitHolds } from '../meters/upkeep.js';
 import { lock } from './file-lock.js';
 import { Journal } from './journal.js';
+import { AccountLines } from './lines.js';
 import { MemoryStore } from './memory.js';
 import type { Store, StoreHost } from './store.js';
 
@@ -20,12 +22,6 @@ const RETRY_DELAY_MS = 200;
 const SLICE = 1000;
 /** The journal is rewritten once it is twice what it was after the last time, and at least this long. */
 const MIN_REWRITE_BYTES = 1024 * 1024;
-
-/** One line of the journal. A later account replaces an earlier one of the same limit and scope. */
-interface Line extends Pick<Account, 'units' | 'period'> {
-  readonly limit: string;
-  readonly accounts: [scope: string, cells: number[], margin?: number][];
-}
 
 /** What each open store does at exit. They share one listener, because Node warns of more than ten. */
 const lastSaves = new Set<() => void>();
@@ -43,6 +39,9 @@ class FileStore extends MemoryStore {
   #unlock!: () => void;
   /** Accounts that have changed since they were last written out, by limit name and scope. */
   readonly #changed = new Map<string, Map<string, Account>>();
+  readonly #lines = new AccountLines();
+  /** What to call once the changes so far have been committed. */
+  readonly #onCommit: (() => void)[] = [];
   /** Lines that have been written out but not committed. */
   #unsaved: Buffer[] = [];
   /** A fresh journal that will replace the old one, and the lines that it still lacks. */
@@ -61,7 +60,7 @@ class FileStore extends MemoryStore {
     super.open(host);
     this.#unlock = lock(this.#path);
     try {
-      this.#journal = Journal.open(this.#path, (line) => this.#load(JSON.parse(line)));
+      this.#journal = Journal.open(this.#path, (line) => this.#lines.read(line, (name) => this.tableOf(name)));
     } catch (error) {
       this.#unlock();
       throw error;
@@ -70,6 +69,18 @@ class FileStore extends MemoryStore {
     this.sweeper.expect(host.clock.now());
     if (lastSaves.size === 0) process.on('exit', saveAll);
     lastSaves.add(this.#onExit);
+  }
+
+  override amend(amendment: Amendment, now: number): AmendOutcome {
+    return this.#closing ? 'unavailable' : super.amend(amendment, now);
+  }
+
+  flush(): Promise<void> {
+    if (this.#closing) return this.#closing;
+    const { promise, resolve } = deferred<void>();
+    this.#onCommit.push(resolve);
+    this.#saveSoon();
+    return promise;
   }
 
   override close(): Promise<void> {
@@ -108,12 +119,6 @@ class FileStore extends MemoryStore {
     this.#saveSoon();
   }
 
-  #load({ limit, units, period, accounts }: Line): void {
-    const table = this.tableOf(limit);
-    for (const [scope, cells, margin] of accounts)
-      table.set(scope, { units, period, cells, ...(margin && { margin }) });
-  }
-
   /** This goes by the real clock and not the limiter's, because a crash loses real time. */
   #saveSoon(): void {
     this.#timer ??= setTimeout(
@@ -134,7 +139,7 @@ class FileStore extends MemoryStore {
   #afterSave(isHealthy: boolean): void {
     this.isHealthy = isHealthy;
     this.#timer = undefined;
-    if (!this.#closing && (this.#changed.size > 0 || this.#unsaved.length > 0)) this.#saveSoon();
+    if (!this.#closing && this.#changed.size + this.#unsaved.length + this.#onCommit.length > 0) this.#saveSoon();
   }
 
   async #save(): Promise<void> {
@@ -143,6 +148,7 @@ class FileStore extends MemoryStore {
         // Lines from a save that failed go first. While the disk stays full, later changes thus take no more memory.
         await this.#journal.append(Buffer.concat(this.#unsaved));
         this.#unsaved = [];
+        const waiting = this.#onCommit.length;
         // Changes are saved between the steps of a rewrite, so that a long one does not let them fall behind.
         for (const line of this.#changedLines()) {
           this.#unsaved.push(line);
@@ -151,6 +157,7 @@ class FileStore extends MemoryStore {
         const lines = Buffer.concat(this.#unsaved);
         await this.#journal.append(lines);
         this.#unsaved = [];
+        for (const resolve of this.#onCommit.splice(0, waiting)) resolve();
         await this.#continueRewrite(lines);
       } while (this.#rewrite);
     } finally {
@@ -187,7 +194,7 @@ class FileStore extends MemoryStore {
         const accounts = take(changed.entries());
         for (const [scope] of accounts) changed.delete(scope);
         if (changed.size === 0) this.#changed.delete(limit);
-        yield linesOf(limit, accounts);
+        yield this.#lines.ofChanges(limit, accounts);
       }
     }
   }
@@ -195,7 +202,9 @@ class FileStore extends MemoryStore {
   *#allLines(): Generator<Buffer> {
     for (const [limit, table] of this.tables) {
       const entries = table.entries();
-      for (let accounts = take(entries); accounts.length > 0; accounts = take(entries)) yield linesOf(limit, accounts);
+      for (let accounts = take(entries); accounts.length > 0; accounts = take(entries)) {
+        yield this.#lines.inFull(limit, accounts);
+      }
     }
   }
 
@@ -204,20 +213,6 @@ class FileStore extends MemoryStore {
     if (lines.length > 0) this.#journal.appendLast(lines);
     this.#unlock();
   };
-}
-
-/** Accounts share a line if they have the same units and period. They differ only after a limit has changed. */
-function linesOf(limit: string, accounts: readonly [string, Account][]): Buffer {
-  const lines: Line[] = [];
-  for (const [scope, { units, period, cells, margin }] of accounts) {
-    const saved: Line['accounts'][number] = margin ? [scope, cells, margin] : [scope, cells];
-    const line = lines.find(
-      (each) => each.period === period && (each.units === units || `${each.units}` === `${units}`),
-    );
-    if (line) line.accounts.push(saved);
-    else lines.push({ limit, units, period, accounts: [saved] });
-  }
-  return Buffer.from(lines.map((line) => `${JSON.stringify(line)}\n`).join(''));
 }
 
 function take<Item>(items: Iterator<Item>): Item[] {

@@ -12,7 +12,7 @@ import { crc32 } from 'node:zlib';
  * length are a write that never finished, while a file that is short of it, or fails the checksum, is damaged.
  */
 
-/** Format 2 adds each account's margin and hashes secret keys. A file in format 1 is read in the same way. */
+/** Format 2 adds each account's margin, terms and anchor, and hashes secret keys. A file in format 1 is read in the same way. */
 const VERSION = 2;
 const HEADER = /^tokenweir-state (\d+) (\d{15}) ([\da-f]{8})\n/;
 

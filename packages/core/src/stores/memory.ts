@@ -1,5 +1,8 @@
 import type { Limit } from '../limits/limit.js';
+import { isAnchored } from '../limits/period.js';
+import { withTerms } from '../limits/quota.js';
 import { type Account, createAccount, meterOf, RATE } from '../meters/account.js';
+import { type Amendment, type AmendOutcome, amend } from '../meters/amendment.js';
 import type { Crossing, LimitEntry, Reading } from '../meters/entry.js';
 import { apply, inspect, reserve } from '../meters/operations.js';
 import { mergeInto, update } from '../meters/upkeep.js';
@@ -28,8 +31,12 @@ export class MemoryStore implements Store<false> {
     const now = this.host.clock.now();
     for (const limit of limits) {
       for (const account of this.tableOf(limit.name).values()) {
-        update(account, limit, now);
-        for (const { unit, rate } of limit.fixedQuotas ?? []) account.cells[meterOf(account, unit) + RATE] = rate;
+        // Only its caller's next call can say what its anchor is now.
+        if (typeof limit.options.anchor === 'function' && isAnchored(account.period)) continue;
+        update(account, limit, limit.period, now);
+        for (const quota of limit.fixedQuotas ?? []) {
+          account.cells[meterOf(account, quota.unit) + RATE] = withTerms(quota, account.terms, now).rate;
+        }
       }
       for (const scope of this.tableOf(limit.name).keys()) {
         const current = limit.currentScope(scope);
@@ -59,6 +66,13 @@ export class MemoryStore implements Store<false> {
     this.keep(entries);
     this.sweeper.expect(now);
     if (this.#crossings.length > 0) this.#announce();
+  }
+
+  amend(amendment: Amendment, now: number): AmendOutcome {
+    const outcome = amend(amendment, this.#accountsOf(amendment.entries, now)[0]!, now);
+    if (outcome === 'amended') this.keep(amendment.entries);
+    this.sweeper.expect(now);
+    return outcome;
   }
 
   close(): void | Promise<void> {
@@ -109,7 +123,7 @@ export class MemoryStore implements Store<false> {
     this.#created ??= [];
     const known = this.#created.find(([{ limit, scope }]) => limit.id === entry.limit.id && scope === entry.scope);
     if (known) return known[1];
-    const account = createAccount(entry.limit, now);
+    const account = createAccount({ units: entry.limit.units, period: entry.quota.period }, now);
     this.#created.push([entry, account]);
     return account;
   }

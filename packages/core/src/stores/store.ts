@@ -2,6 +2,7 @@ import type { MaybePromise } from '@tokenweir/common';
 import type { Clock } from '../clock.js';
 import type { WarningEvent } from '../events.js';
 import type { Limit } from '../limits/limit.js';
+import type { Amendment, AmendOutcome } from '../meters/amendment.js';
 import type { Crossing, LimitEntry, Reading } from '../meters/entry.js';
 
 /** What a limiter lends its store. */
@@ -55,6 +56,10 @@ export interface Store<Remote extends boolean = boolean> {
   inspect(entries: readonly LimitEntry[], now: number): MaybePromise<Reading>;
   /** Applies the entries whether or not they fit. Nobody waits for it. */
   apply(entries: readonly LimitEntry[], now: number): MaybePromise<void>;
+  /** Changes the terms of one account, for a grant or an override. */
+  amend(amendment: Amendment, now: number): MaybePromise<AmendOutcome>;
+  /** For a store that answers before it saves: resolves once all earlier operations would outlast a crash. */
+  flush?(): Promise<void>;
   /** Called when this process no longer has any call waiting for the entry's limit and scope. */
   leaveQueue?(entry: LimitEntry): void;
   close?(): MaybePromise<void>;

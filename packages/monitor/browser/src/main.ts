@@ -128,8 +128,10 @@ function show({ pid, store, queued, active, totals, times, keys, models, rates, 
   showTotals('keys', 'Key', keys);
   showTotals('models', 'Model', models);
   showTable('rates', ['Limit', 'Share', 'Used and held'], rates.map(meterCells));
-  const outlook = ({ runsOutAt, resetsAt = 0 }: Meter): Content =>
-    flagged(Boolean(runsOutAt), runsOutAt ? `runs out ${date(runsOutAt)}` : `lasts to ${date(resetsAt)}`);
+  const outlook = ({ runsOutAt, resetsAt }: Meter): Content =>
+    resetsAt === undefined
+      ? 'does not reset'
+      : flagged(Boolean(runsOutAt), runsOutAt ? `runs out ${date(runsOutAt)}` : `lasts to ${date(resetsAt)}`);
   showTable(
     'budgets',
     ['Budget', 'Share', 'Used and held', 'At this pace'],

@@ -23,15 +23,16 @@ export function alertOf({ key, model, labels, ...event }: ThresholdEvent): Alert
     unit === 'usd'
       ? `${dollars(used)} of ${dollars(capacity)}`
       : `${used.toLocaleString('en-US')} of ${capacity.toLocaleString('en-US')} ${unit}`;
-  const outlook =
-    threshold === 1
-      ? 'It is used up.'
-      : runsOutAt
-        ? `At this pace it runs out on ${minuteOf(runsOutAt)}.`
-        : 'At this pace it will last.';
+  const pace = runsOutAt
+    ? `At this pace it runs out on ${minuteOf(runsOutAt)}.`
+    : resetsAt && 'At this pace it will last.';
+  const outlook = [
+    threshold === 1 ? 'It is used up.' : pace,
+    resetsAt ? `It resets on ${minuteOf(resetsAt)}.` : 'It does not reset.',
+  ];
   const share = `${Number((threshold * 100).toFixed(2))}%`;
   return {
     ...event,
-    message: `${subject} has reached ${share}: ${amounts}. ${outlook} It resets on ${minuteOf(resetsAt)}.`,
+    message: `${subject} has reached ${share}: ${amounts}. ${outlook.filter(Boolean).join(' ')}`,
   };
 }

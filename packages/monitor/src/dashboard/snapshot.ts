@@ -18,7 +18,8 @@ export interface Meter {
   readonly used: number;
   readonly capacity: number;
   readonly isShadow: boolean;
-  /** For calendar limits, in milliseconds since the epoch. */
+  readonly isCalendar: boolean;
+  /** For calendar limits other than lifetimes, in milliseconds since the epoch. */
   readonly resetsAt?: number;
   readonly runsOutAt?: number;
 }
@@ -65,7 +66,7 @@ function top(maps: Map<string, Totals>[]): [string, Totals][] {
   ];
 }
 
-function meterOf({ limit, scope, unit, taken, capacity, shadow, resetsAt, runsOutAt }: MeterReport): Meter {
+function meterOf({ limit, scope, unit, taken, capacity, shadow, resetMs, resetsAt, runsOutAt }: MeterReport): Meter {
   return {
     limit,
     scope,
@@ -73,6 +74,7 @@ function meterOf({ limit, scope, unit, taken, capacity, shadow, resetsAt, runsOu
     used: taken,
     capacity,
     isShadow: shadow,
+    isCalendar: resetsAt !== undefined || resetMs === Infinity,
     resetsAt: resetsAt?.getTime(),
     runsOutAt: runsOutAt?.getTime(),
   };
@@ -150,7 +152,7 @@ export async function snapshotOf(limiter: Limiter, recorder: Recorder): Promise<
     },
     keys,
     models: top(seconds.map(({ models }) => models)),
-    rates: meters.filter(({ resetsAt }) => resetsAt === undefined).slice(0, TOP),
-    budgets: meters.filter(({ resetsAt }) => resetsAt !== undefined).slice(0, TOP),
+    rates: meters.filter(({ isCalendar }) => !isCalendar).slice(0, TOP),
+    budgets: meters.filter(({ isCalendar }) => isCalendar).slice(0, TOP),
   };
 }

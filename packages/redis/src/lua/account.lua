@@ -1,14 +1,15 @@
 -- An account is the meters of one limit for one scope, under one key.
 --
 --   account   a list of meters, with updatedAt, kind, units, columns (by unit), own and others (holders), and the
---             log of a sliding window, the previous period of a calendar, and the queue that turns.lua describes
+--             log of a sliding window, the previous period of a calendar, the queue that turns.lua describes, and
+--             the terms that amend.lua describes
 --   meter     used, held, rate, and outflow in a bucket or alerted in a calendar period
 --   holder    process, open, what that process holds of each meter by the meter's column, and the margin in its money
 --
--- It is stored as little-endian doubles, followed by a MessagePack map if it has any of those last three:
+-- It is stored as little-endian doubles, followed by a MessagePack map if it has any of those last four:
 --
 --   cells, updatedAt, kind, units, (used, held, rate, outflow or alerted) per meter, (process, open, holds) per holder
---   { log = { time, amount per meter, ... }, previous = { updatedAt, used per meter }, queue = ... }
+--   { log = { time, amount per meter, ... }, previous = { updatedAt, used per meter }, queue = ..., terms = ... }
 --
 -- Format 2 adds a row (-margin, 0, zeros) after a holder that has a margin. Readers of format 1 skip a row with nothing open.
 
@@ -87,7 +88,7 @@ local function decodeAccount(bytes)
   end
   if at <= #bytes then
     local rest = cmsgpack.unpack(string.sub(bytes, at))
-    account.log, account.previous, account.queue = rest.log, rest.previous, rest.queue
+    account.log, account.previous, account.queue, account.terms = rest.log, rest.previous, rest.queue, rest.terms
   end
   if kind == SLIDING and not account.log then account.log = {} end
   return account
@@ -120,6 +121,6 @@ local function encodeAccount(account)
   for index = 1, #others do count = appendHolder(others[index], #account, count) end
   cells[1], cells[2], cells[3], cells[4] = count, account.updatedAt, kind, account.units
   local bytes = encode(doubles[count], unpack(cells, 1, count))
-  if not (account.log or account.previous or account.queue) then return bytes end
-  return bytes .. cmsgpack.pack({ log = account.log, previous = account.previous, queue = account.queue })
+  if not (account.log or account.previous or account.queue or account.terms) then return bytes end
+  return bytes .. cmsgpack.pack({ log = account.log, previous = account.previous, queue = account.queue, terms = account.terms })
 end

@@ -10,7 +10,8 @@ end
 
 local at = 1
 while at <= #operations do
-  local action, entryCount, rank, formerProcess, first = decode('<dddd', operations, at)
+  -- The argument is a former id of the process, or the number of an amendment.
+  local action, entryCount, rank, argument, first = decode('<dddd', operations, at)
   local turn
   if action == RESERVE_IN_TURN then turn, first = readTurn(first, rank) end
   local last = first + (entryCount - 1) * ENTRY_BYTES
@@ -22,12 +23,14 @@ while at <= #operations do
     for entry = first, last, ENTRY_BYTES do inspect(entry) end
   elseif action == LEAVE_QUEUE then
     leaveQueue(first)
+  elseif action == AMEND then
+    amending().amend(first, last, argument)
   elseif action == MOVE then
     repairs().move(first, last)
   elseif action == RESTORE then
-    repairs().restore(first, formerProcess)
+    repairs().restore(first, argument)
   elseif action == RETIRE then
-    repairs().retire(formerProcess)
+    repairs().retire(argument)
   end
   at = last + ENTRY_BYTES
 end
@@ -41,6 +44,7 @@ if renews == 'renew' or not lastApplied then
   noteEvictionPolicy()
 end
 saveChanged()
+if amendmentsJson ~= '' then amending().saveIds() end
 
 local reply = { now, readings, crossings, notices }
 redis.call('HSET', RECEIPTS_KEY, 'last', sequence, receiptField, cmsgpack.pack(reply))

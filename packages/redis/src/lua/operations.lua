@@ -1,12 +1,12 @@
--- A store's three operations. This is the second copy of core's meters/operations.ts.
+-- A store's operations on meters. This is the second copy of core's meters/operations.ts.
 -- This file uses `load`, `accounts` and `changed` from storage.lua, and holders.lua, windows.lua and turns.lua.
 -- Each function takes the byte at which its entry starts in `operations`. batch.ts writes the entries.
 
--- An entry is fourteen doubles, whose names are in `apply`. The other functions need only the first seven.
-local ENTRY, ENTRY_HEAD, ENTRY_BYTES = '<dddddddddddddd', '<ddddddd', 14 * 8
+-- An entry is fifteen doubles, whose names are in `apply`. The other functions need only the first eight.
+local ENTRY, ENTRY_HEAD, ENTRY_BYTES = '<ddddddddddddddd', '<dddddddd', 15 * 8
 
 -- The actions, as batch.ts numbers them. FILL is a charge that stops when its meter is full.
-local RESERVE, RESERVE_IN_TURN, INSPECT, APPLY, FILL, MOVE, RESTORE, RETIRE, LEAVE_QUEUE = 0, 1, 2, 3, 4, 5, 6, 7, 8
+local RESERVE, RESERVE_IN_TURN, INSPECT, APPLY, FILL, MOVE, RESTORE, RETIRE, LEAVE_QUEUE, AMEND = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
 
 -- The share from which a budget that refuses a call counts as used up.
 local NEARLY_SPENT = 0.95
@@ -27,10 +27,15 @@ local function noteShare(share, meter, limit, at)
   return true
 end
 
+-- Whether an entry with this version was sized by the account's terms.
+local function isOnTerms(version, account)
+  return version == (account.terms and account.terms.version or 0)
+end
+
 local function fits(at, rank, turn)
-  local key, limitNumber, unit, size, _, need = decode(ENTRY_HEAD, operations, at)
+  local key, limitNumber, unit, version, size, _, need = decode(ENTRY_HEAD, operations, at)
   local account = load(key, limits[limitNumber])
-  if unreadable[key] then return false end
+  if unreadable[key] or not isOnTerms(version, account) then return false end
   local column = account.columns[unit]
   local meter = account[column]
   if account.queue then need = need + turns().neededAhead(account, column, rank, turn) end
@@ -50,13 +55,14 @@ end
 -- Reads the entry's meter and takes nothing. A reservation that has been refused gives its rank, and its turn if it has one.
 -- Returns the entry's wait, its least wait, and what the calls ahead of it need.
 local function inspect(at, rank, turn)
-  local key, limitNumber, unit, size, rate, need, leastNeed = decode(ENTRY_HEAD, operations, at)
+  local key, limitNumber, unit, version, size, rate, need, leastNeed = decode(ENTRY_HEAD, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
   local column = account.columns[unit]
   local ahead = account.queue and turns().neededAhead(account, column, rank, turn) or 0
   local waitMs = msUntil(size - need - account[column].held - ahead, account, limit, column, rate)
   local leastWaitMs = msUntil(size - leastNeed, account, limit, column, rate)
+  if not isOnTerms(version, account) then addNotice(OTHER_TERMS, readingCount, account.terms and account.terms.json) end
   addReadings(account, limit, column, rate, waitMs)
   readingCount = readingCount + 1
   readings[readingCount] = leastWaitMs
@@ -66,8 +72,9 @@ end
 -- Reads the meter of an entry whose reservation has been refused. For a waiter, it adds the entry to `shortages`.
 local function refuse(at, rank, turn, shortages)
   local waitMs, leastWaitMs, ahead = inspect(at, rank, turn)
-  local key, _, unit, size, rate, need = decode(ENTRY_HEAD, operations, at)
+  local key, _, unit, version, size, rate, need = decode(ENTRY_HEAD, operations, at)
   local account = accounts[key]
+  if not isOnTerms(version, account) then return end
   local limit, column = account.limit, account.columns[unit]
   local meter = account[column]
   -- The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
@@ -84,7 +91,7 @@ end
 
 -- Applies the entry whether or not it fits, and returns its account. A reservation also adds readings.
 local function apply(at, action)
-  local key, limitNumber, unit, size, rate, _, _, charge, hold, margin, opens, charged, chargedAt, mark =
+  local key, limitNumber, unit, version, size, rate, _, _, charge, hold, margin, opens, charged, chargedAt, mark =
     decode(ENTRY, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
@@ -94,14 +101,15 @@ local function apply(at, action)
   -- A late correction may be for a unit that the limit has lost since.
   if not column then return account end
 
-  local meter = account[column]
+  local meter, isCurrent = account[column], isOnTerms(version, account)
   -- A closing reservation may have the rate of an earlier plan, and the entries of a reset have a rate of 0.
-  if (opens >= 0 and rate > 0) or meter.rate == 0 then meter.rate = rate end
+  if (opens >= 0 and rate > 0 and isCurrent) or meter.rate == 0 then meter.rate = rate end
   if action == FILL then charge = math.max(math.min(charge, size - meter.used), 0) end
   if charge > 0 then
     meter.used = meter.used + charge
     if account.log then logCharge(account, limit, column, charge) end
-    if limit.alertAt then noteShare(meter.used / size, meter, limit, at) end
+    -- If the size is out of date, the next charge announces what this one has reached.
+    if limit.alertAt and isCurrent then noteShare(meter.used / size, meter, limit, at) end
   elseif charge < 0 then
     -- Only a refund says how much had been charged. Without that it is an operator's credit.
     refund(account, limit, column, -charge, charged, charged > 0 and chargedAt, mark)

@@ -8,7 +8,7 @@ end
 -- Enters a hold that is really open under this process's present id, and takes it off the id that it had before.
 -- That id is 0 for a hold that Redis has lost.
 local function restore(at, formerProcess)
-  local _, _, unit, _, _, _, _, _, hold, margin = decode(ENTRY, operations, at)
+  local _, _, unit, _, _, _, _, _, _, hold, margin = decode(ENTRY, operations, at)
   local account = apply(at, RESTORE)
   local column = account.columns[unit]
   for _, holder in ipairs(account.others) do
@@ -28,6 +28,7 @@ local function move(fromAt, toAt)
   if msUntilEmpty(to, limit) == 0 then
     accounts[toKey] = from
   else
+    to.terms = to.terms or from.terms
     for unit = 0, LAST_UNIT do
       local source, column = from[from.columns[unit]], to.columns[unit]
       if source and column and source.used > 0 then

@@ -6,15 +6,15 @@ local RECEIPTS_KEY, PROCESSES_KEY, EXPIRIES_KEY = KEYS[1], KEYS[2], KEYS[3]
 local KEYS_BEFORE_ACCOUNTS = 3
 local DAY_MS, WEEK_MS = 86400000, 604800000
 
--- The reply's notices are pairs of a kind and a value. batch.ts reads them.
-local DATA_LOST, UNREADABLE_KEY, EVICTS_ANY_KEY = 0, 1, 2
+-- The reply's notices each have a kind, a value and perhaps some text. batch.ts reads them.
+local DATA_LOST, UNREADABLE_KEY, EVICTS_ANY_KEY, OTHER_TERMS, AMEND_OUTCOME = 0, 1, 2, 3, 4
 local notices = {}
 
-local function addNotice(kind, value)
-  notices[#notices + 1] = { kind, value }
+local function addNotice(kind, value, text)
+  notices[#notices + 1] = { kind, value, text }
 end
 
-local processId, sequence, lastAnswered, receiptField, leaseMs, renews, givenTime, limitsJson, operations = unpack(ARGV)
+local processId, sequence, lastAnswered, receiptField, leaseMs, renews, givenTime, limitsJson, operations, amendmentsJson = unpack(ARGV)
 
 -- Batches apply once and in order, however often and however late they are sent.
 local lastApplied, earlierReply = unpack(redis.call('HMGET', RECEIPTS_KEY, 'last', receiptField))
@@ -52,6 +52,7 @@ local TOLERANCE = 1e-8
 -- A calendar limit also has `alertAt`, and the `start` and `finish` of its period.
 local limits = cjson.decode(limitsJson)
 for _, limit in ipairs(limits) do
+  if limit.isLifetime then limit.start, limit.finish = 0, math.huge end
   -- The process sends three periods, since its clock may differ from the server's.
   for _, period in ipairs(limit.periods or {}) do
     if not limit.start or now >= period.start then limit.start, limit.finish = period.start, period.finish end

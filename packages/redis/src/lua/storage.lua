@@ -3,7 +3,7 @@
 
 -- Lua cannot pass many more arguments than this to one call.
 local KEYS_PER_READ = 1000
--- A meter with a rate of 0 never drains, and an expiry has to be finite.
+-- A lifetime balance and a meter with a rate of 0 never drain, and an expiry has to be finite. This is 3,000 years.
 local LONGEST_LIFE_MS = 1e14
 
 local stored = {}
@@ -48,13 +48,15 @@ local function load(key, limit)
   advance(account, limit)
   sumHolds(account, limit)
   if account.queue then turns().dropExpiredAdverts(account) end
+  -- Terms end by the limiter's clock, so they get a day more in case the server's is ahead.
+  if account.terms and now > (account.terms.keepUntil or now) + DAY_MS then account.terms = nil end
   account.limit, accounts[key] = limit, account
   return account
 end
 
 -- Gives the time until the account is as good as new, unless it is used again.
 local function msUntilEmpty(account, limit)
-  local longest = 0
+  local longest = account.terms and math.max((account.terms.keepUntil or math.huge) - now, 1) or 0
   for column = 1, #account do
     local meter = account[column]
     -- A threshold is announced once in its period, even if the spend is refunded.
@@ -73,13 +75,17 @@ local function lifeMsOf(account)
   return lifeMs < LONGEST_LIFE_MS and lifeMs or LONGEST_LIFE_MS
 end
 
+local function mustNotBeEvicted(account)
+  return account.limit.mustNotBeEvicted or account.terms
+end
+
 -- All accounts are written last and by one kind of command, so that either all of them are written or none.
 local function saveChanged()
   for key in pairs(unreadable) do changed[key] = nil end
   for key in pairs(movedAway) do changed[key] = nil end
   for key in pairs(changed) do
     -- A budget outlasts its spend by a day, in case the server's clock is ahead.
-    if accounts[key].limit.mustNotBeEvicted then deleteAfter(KEYS[KEYS_BEFORE_ACCOUNTS + key], lifeMsOf(accounts[key]) + DAY_MS) end
+    if mustNotBeEvicted(accounts[key]) then deleteAfter(KEYS[KEYS_BEFORE_ACCOUNTS + key], lifeMsOf(accounts[key]) + DAY_MS) end
   end
   if deletionsDue > 0 then deleteExpired() end
 
@@ -87,7 +93,7 @@ local function saveChanged()
   local expiries = {}
   for key in pairs(changed) do
     local account, name = accounts[key], KEYS[KEYS_BEFORE_ACCOUNTS + key]
-    if account.limit.mustNotBeEvicted then
+    if mustNotBeEvicted(account) then
       redis.call('SET', name, encodeAccount(account))
     else
       local tens = ceil(lifeMsOf(account) / 10000)

@@ -126,7 +126,7 @@ local NEVER = -1
 local function msUntil(level, account, limit, column, rate)
   local excess = account[column].used - level
   if excess <= TOLERANCE then return 0 end
-  if level < 0 or rate == 0 then return NEVER end
+  if level < 0 or limit.isLifetime or (rate == 0 and limit.kind == BUCKET) then return NEVER end
   local ms = ceil(msToDrain(account, limit, column, excess, rate) - TOLERANCE)
   return ms > 1 and ms or 1
 end

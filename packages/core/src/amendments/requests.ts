@@ -1,0 +1,133 @@
+/** Checks what `grant` and `override` are given, and says what each does to an account's terms. */
+
+import { checkFields, digestOf, invalid, isDigest } from '@tokenweir/common';
+import { changeEvent, type Target, targetOf } from '../adjustments.js';
+import type { Call } from '../call.js';
+import type { Engine } from '../engine.js';
+import type { ChangeEvent } from '../events.js';
+import { Reach } from '../limits/by.js';
+import { spanAt, timeOf } from '../limits/calendar.js';
+import { type DateOption, inMeterUnits, UNITS, type Unit } from '../limits/options.js';
+import { type CalendarPeriod, isLifetime } from '../limits/period.js';
+import { grantedAt, quotaOf, type Terms, type TimedAmounts } from '../limits/quota.js';
+import { entryFor, type LimitEntry } from '../meters/entry.js';
+
+export type GrantOptions = {
+  /** The name of a calendar or lifetime limit. */
+  limit: string;
+  /** What tells this grant from others to the same meter, such as a payment's id. */
+  id: string | number;
+} & { [Name in Exclude<Unit, 'concurrency'>]?: number };
+
+export type OverrideOptions = {
+  limit: string;
+  /** When it ends. By default it stays until it is replaced or removed. */
+  until?: DateOption | null;
+} & { [Name in Unit]?: number };
+
+/** A checked grant or override. */
+export interface AmendmentRequest {
+  /** One for each meter of the account. */
+  readonly entries: readonly LimitEntry[];
+  readonly grantId: string | undefined;
+  /** Gives the override and the grants that are to follow the present terms. */
+  change(terms: Terms | undefined, now: number): Pick<Terms, 'override' | 'granted'>;
+  /** Raises its event, once the store has these terms. */
+  announce(terms: Terms): void;
+}
+
+const dateOf = (time: number | undefined): Date | undefined => (time === undefined ? undefined : new Date(time));
+
+export function grantRequest(call: Call, options: GrantOptions, engine: Engine): AmendmentRequest {
+  checkFields('the grant', options, ['limit', 'id', ...UNITS.filter((unit) => unit !== 'concurrency')]);
+  const { limit: name, id, ...given } = options;
+  const target = targetOf(call, { limit: name }, engine);
+  if (target.limits[0]!.period.kind !== 'calendar') {
+    const expected = "one whose per is 'day', 'week', 'month' or 'lifetime' (override() can raise others for a time)";
+    throw invalid('limit', expected, name);
+  }
+  if (!Number.isFinite(id) && (typeof id !== 'string' || id.trim() === '')) {
+    throw invalid('id', "a non-empty string that tells this grant from others, such as a payment's id", id);
+  }
+  const amounts = amountsOf(given, target);
+  if (Object.keys(amounts).length === 0) throw invalid('the grant', 'one with an amount, such as { usd: 10 }', options);
+
+  const entries = entriesOf(target);
+  const { limit, scope, quota } = entries[0]!;
+  const period = quota.period as CalendarPeriod;
+  // The digest stays the same if the key comes to be hashed later.
+  const grantId = digestOf(JSON.stringify([limit.name, isDigest(scope) ? scope : digestOf(scope), String(id).trim()]));
+  return {
+    entries,
+    grantId,
+    change(terms, now) {
+      const sums = { ...grantedAt(now, period, terms) };
+      for (const unit of limit.units) if (unit in amounts) sums[unit] = (sums[unit] ?? 0) + amounts[unit]!;
+      const until = isLifetime(period) ? undefined : spanAt(period, now).end;
+      return { override: terms?.override, granted: { amounts: sums, until } };
+    },
+    announce({ granted }) {
+      const event = { ...changeEvent(target, given, engine), id: grantId, limit: name };
+      engine.events.emit('grant', { ...event, grantId: String(id).trim(), until: dateOf(granted!.until) });
+    },
+  };
+}
+
+export function overrideRequest(call: Call, options: OverrideOptions, engine: Engine): AmendmentRequest {
+  checkFields('the override', options, ['limit', 'until', ...UNITS]);
+  const { limit: name, until: end, ...given } = options;
+  const target = targetOf(call, { limit: name }, engine);
+  const { caller, named, limits } = target;
+  const limit = limits[0]!;
+  if (limit.reach === Reach.everyone && named.length > 0) {
+    throw invalid('the call', `one with no key or label, because everyone shares "${name}"`, call);
+  }
+  const amounts = amountsOf(given, target);
+  const unlimited = limit.units.find((unit) => unit in amounts && limit.isUnlimited(unit, caller));
+  if (unlimited)
+    throw invalid(unlimited, `left out, because "${name}" keeps no meter of it for this caller`, given[unlimited]);
+  const timeZone = limit.period.kind === 'calendar' ? limit.period.timeZone : 'UTC';
+  const until = end === undefined || end === null ? undefined : timeOf('until', end, timeZone);
+  if (until !== undefined && until <= engine.clock.now()) throw invalid('until', 'a date in the future', end);
+
+  const override = Object.keys(amounts).length > 0 ? { amounts, until } : undefined;
+  return {
+    entries: entriesOf(target),
+    grantId: undefined,
+    change: (terms) => ({ override, granted: terms?.granted }),
+    announce() {
+      engine.events.emit('override', {
+        ...changeEvent(target, given, engine),
+        limit: name,
+        until: dateOf(override?.until),
+      });
+    },
+  };
+}
+
+/** An amount that is there as `undefined` is a failed look-up, and must not pass for one that was left out. */
+function amountsOf(given: ChangeEvent['amounts'], { limits }: Target): TimedAmounts['amounts'] {
+  const { name, units } = limits[0]!;
+  const pairs = (Object.entries(given) as [Unit, number][]).map(([unit, amount]) => {
+    if (!units.includes(unit))
+      throw invalid(unit, `left out, because "${name}" counts only ${units.join(', ')}`, amount);
+    if (Number.isFinite(amount) && amount >= 0 && amount <= Number.MAX_SAFE_INTEGER)
+      return [unit, inMeterUnits(unit, amount)];
+    throw invalid(unit, 'a finite number of at least 0', amount);
+  });
+  return Object.fromEntries(pairs);
+}
+
+/** The call need not have the labels that its plan's amounts depend on. Those amounts then count as 0. */
+function entriesOf({ caller, limits }: Target): LimitEntry[] {
+  const limit = limits[0]!;
+  if (limit.by.includes('model') && caller.model === undefined) {
+    throw invalid('the call', `one with a model, for "${limit.name}"`, undefined);
+  }
+  const period = limit.periodFor(caller);
+  const quotas = limit.quotasIfAny(caller);
+  return limit.units.map((unit, index) => {
+    const quota = quotas.find((each) => each.unit === unit) ?? quotaOf(unit, index, 0, 0, period);
+    return entryFor(limit, caller, quota, 0);
+  });
+}
