@@ -19,13 +19,16 @@ test("the docs' store passes the suite, run as the docs show", async () => {
   writeFileSync(join(folder, 'suite.ts'), suite[1]);
   const args = ['--import', 'tsx', '--test-reporter=tap', join(folder, 'suite.ts')];
   const run = startNode(args, { env: { TMPDIR: dirname(scratchFile()) } });
-  expect([await run.exitCode(), run.output()]).toEqual([0, expect.stringMatching(/# pass 11\n# fail 0/)]);
+  expect([await run.exitCode(), run.output()]).toEqual([0, expect.stringMatching(/# pass 20\n# fail 0/)]);
 });
 
 /** A memory store with some of its methods replaced. */
 function altered(changes) {
   const inner = memoryStore();
-  const methods = ['open', 'define', 'reserve', 'inspect', 'apply'].map((name) => [name, inner[name].bind(inner)]);
+  const methods = ['open', 'define', 'reserve', 'inspect', 'apply', 'amend'].map((name) => [
+    name,
+    inner[name].bind(inner),
+  ]);
   return { isRemote: false, isLasting: false, ...Object.fromEntries(methods), ...changes(inner) };
 }
 
@@ -41,6 +44,10 @@ test.each([
     }),
   ],
   ['applies late', (inner) => ({ apply: (entries, now) => void setTimeout(() => inner.apply(entries, now), 5) })],
+  [
+    'forgets the ids of grants',
+    (inner) => ({ amend: (given, now) => inner.amend({ ...given, grantId: undefined }, now) }),
+  ],
   ['announces nothing', (inner) => ({ open: (host) => inner.open({ ...host, announce() {} }) })],
   [
     'writes to an entry',

@@ -4,6 +4,7 @@ import {
   apply,
   createAccount,
   inspect,
+  isLifetime,
   type Limit,
   type LimitEntry,
   type MeterStatus,
@@ -25,6 +26,9 @@ const MAX_SHORTAGES = 1000;
 /** Whether the meter counts money or a calendar period, which no process can keep by itself. */
 export const needsRedis = ({ limit }: LimitEntry): boolean =>
   limit.period.kind === 'calendar' || limit.units.includes('usd');
+/** Only Redis knows whether the caller of such an entry has paid, and 402 would tell it that it has not. */
+const isUnseenBalance = ({ quota }: LimitEntry): boolean =>
+  isLifetime(quota.period) && quota.size === 0 && !quota.terms;
 const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
 const withoutTerms = (entry: LimitEntry): LimitEntry => ({ ...entry, quota: { ...entry.quota, terms: undefined } });
 const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, margin: 0, opens: 0, need: -Infinity });
@@ -175,6 +179,7 @@ export class Fallback {
   }
 
   #canDecide(entries: readonly LimitEntry[]): boolean {
-    return this.#mode === 'allow' || (this.#mode === 'fallback' && !entries.some(needsRedis));
+    if (this.#mode === 'allow') return !entries.some(isUnseenBalance);
+    return this.#mode === 'fallback' && !entries.some(needsRedis);
   }
 }

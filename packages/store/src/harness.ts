@@ -11,6 +11,21 @@ export interface Harness {
   readonly alerts: readonly string[];
 }
 
+export type Case = [name: string, limits: LimitOptions[], check: (harness: Harness) => Promise<void>];
+
+export const prompt = (inputTokens: number, rest: Call = {}): Call => ({
+  model: 'flat',
+  inputTokens,
+  maxOutputTokens: 0,
+  ...rest,
+});
+
+/** The wait that a refusal advises, or `'admitted'`. */
+export async function waitFor({ limiter }: Harness, call: Call): Promise<number | undefined | 'admitted'> {
+  const attempt = await limiter.tryAcquire(call);
+  return attempt.ok ? 'admitted' : attempt.retryAfterMs;
+}
+
 /** The model `flat` costs a dollar per 1,000 tokens. */
 const PRICES = { flat: { input: 1000, output: 1000 } };
 
