@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 
 const PARTS = [
   'limiter',
+  'plans',
   'queue',
   'usage',
   'pricing',

@@ -2,8 +2,9 @@ import type { Clock } from '../clock.js';
 import type { Account } from '../meters/account.js';
 import { msUntilEmpty } from '../meters/upkeep.js';
 
-/** This many accounts are looked at before other work gets a turn. */
-const SLICE = 5000;
+/** Other work gets a turn after this much real time. A count would not do, as an anchored account can take 20 µs. */
+const SLICE_MS = 2;
+const ACCOUNTS_PER_CHECK = 100;
 const MIN_PAUSE_MS = 1000;
 /** A pause of 1 ms per 20 accounts keeps sweeping below 1% of the time. */
 const ACCOUNTS_PER_PAUSE_MS = 20;
@@ -48,14 +49,16 @@ export class Sweeper {
     let visited = 0;
     let soonestMs = Infinity;
     let now = this.#clock.now();
+    let pauseAt = performance.now() + SLICE_MS;
     for (const table of this.#tables.values()) {
       for (const [scope, account] of table) {
         // An account with an open reservation never empties. `expect` is called when that is closed.
         const emptyInMs = msUntilEmpty(account, now);
         if (emptyInMs === 0) table.delete(scope);
         else soonestMs = Math.min(soonestMs, emptyInMs);
-        if (++visited % SLICE === 0) {
+        if (++visited % ACCOUNTS_PER_CHECK === 0 && performance.now() >= pauseAt) {
           yield;
+          pauseAt = performance.now() + SLICE_MS;
           now = this.#clock.now();
           // An account already passed may have changed meanwhile.
           soonestMs = 0;
