@@ -108,27 +108,59 @@ describe.each(stores)('$name store', (store) => {
   const since = (date) => ({ key: 'a', labels: { since: date } });
   const start = () => setUpOn(store)([plan], { clock: fakeClock('2027-01-25') });
 
-  test('a call with no anchor is an error, and a reading under another anchor forgets nothing', async () => {
-    const { limiter, clock, left } = start();
+  const used = async (limiter, date) => (await limiter.remaining(since(date)))[0].used;
+
+  test('a call with no anchor is an error, and reset needs none', async () => {
+    const { limiter, clock } = start();
     await limiter.adjust(since('2027-01-20'), { tokens: 60 });
     await clock.advance('10d');
     const message = /the result of the anchor function of limit "limit-1" must be a Date.* but got undefined/;
     await expect(limiter.acquire({ key: 'a' })).rejects.toThrow(message);
     await expect(limiter.grant({ key: 'a' }, { limit: 'limit-1', id: 1, tokens: 5 })).rejects.toThrow(message);
-    expect([await left(since('2027-01-01')), await left(since('2027-01-20'))]).toEqual([[100], [40]]);
+    expect(await used(limiter, '2027-01-20')).toBe(60);
     await limiter.reset({ key: 'a' });
-    expect(await left(since('2027-01-20'))).toEqual([100]);
+    expect(await used(limiter, '2027-01-20')).toBe(0);
   });
 
-  test('a new subscription starts afresh, and a corrected date keeps what was used since', async () => {
-    const { limiter, clock, left } = start();
+  test.each(['2027-01-01', '2027-02-03'])('a reading under the anchor %s forgets nothing', async (other) => {
+    const { limiter, clock } = start();
     await limiter.adjust(since('2027-01-20'), { tokens: 60 });
-    await clock.advance('3d');
-    await left(since('2027-01-20'));
-    expect(await left(since('2027-01-22'))).toEqual([40]);
-    (await limiter.acquire(input(10, since('2027-01-27')))).settle();
+    await clock.advance('10d');
+    const [, attempt] = await Promise.all([used(limiter, other), limiter.tryAcquire(input(50, since('2027-01-20')))]);
+    expect([attempt.ok, await used(limiter, '2027-01-20')]).toEqual([false, 60]);
+  });
+
+  test('a new subscription starts afresh, whatever still comes with the old anchor', async () => {
+    const { limiter, clock } = start();
+    const [before, after] = ['2027-01-02', '2027-01-26'];
+    await limiter.grant(since(before), { limit: 'limit-1', id: 'paid', tokens: 50 });
+    await limiter.adjust(since(before), { tokens: 140 });
+    const [first, last] = [
+      await limiter.acquire(input(0, since(before))),
+      await limiter.acquire(input(0, since(before))),
+    ];
+    await clock.advance('2d');
+    first.settle({ inputTokens: 5, outputTokens: 0 });
+    expect((await limiter.tryAcquire(input(50, since(before)))).ok).toBe(false);
+    (await limiter.acquire(input(70, since(after)))).settle();
+    last.settle({ inputTokens: 5, outputTokens: 0 });
+
+    // The old anniversary passes, and other callers come and go.
+    await clock.advance('20d');
+    await limiter.adjust({ ...since(after), key: 'b' }, { tokens: 1 });
+    expect(await limiter.remaining(since(after))).toMatchObject([{ capacity: 100, used: 75 }]);
+  });
+
+  test('a corrected date keeps what was used. A later one applies at once, and an earlier one from the next period', async () => {
+    const { limiter, clock } = start();
+    await limiter.adjust(since('2026-03-10'), { tokens: 60 });
+    await limiter.adjust(since('2026-03-20'), { tokens: 1 });
+    await limiter.adjust(since('2026-03-05'), { tokens: 1 });
     await clock.advance('25d');
-    expect(await left(since('2027-01-27'))).toEqual([90]);
+    expect(await used(limiter, '2026-03-05')).toBe(62);
+    await clock.advance('1d');
+    await limiter.adjust(since('2026-03-05'), { tokens: 1 });
+    expect(await limiter.remaining(since('2026-03-05'))).toMatchObject([{ used: 1, resetMs: 13 * 86_400_000 }]);
   });
 
   test("a top-up and an alert go by the caller's own period", async () => {

@@ -84,6 +84,46 @@ describe.each(stores)('$name store', (store) => {
     expect(limiter.stats().active).toBe(2);
   });
 
+  test.each(['ends', 'is removed'])('an override that %s leaves a bucket full, and no long debt', async (how) => {
+    const { limiter, clock } = start([{ name: 'rate', tokens: 100, per: '1d' }], { maxWait: 0 });
+    await limiter.override(a, {
+      limit: 'rate',
+      tokens: 10_000,
+      until: how === 'ends' ? clock.now() + 60_000 : undefined,
+    });
+    await spend(limiter, 9000);
+    await clock.advance('1h');
+    if (how !== 'ends') await limiter.override(a, { limit: 'rate' });
+    await expect(spend(limiter, 50)).rejects.toMatchObject({ retryAfterMs: 43_200_000 });
+    await clock.advance('12h');
+    await spend(limiter, 50);
+  });
+
+  test("a balance's alerts are shares of what there was after the latest grant", async () => {
+    const { limiter, left } = start([{ ...credits, alertAt: [0.8, 1] }], { maxWait: 0 });
+    await pay(limiter, 1, 500);
+    await spend(limiter, 498_000);
+    await left(a);
+    const alerts = collect(limiter, 'threshold');
+    await pay(limiter, 2, 18);
+    await spend(limiter, 10_000);
+    await expect(spend(limiter, 11_000)).rejects.toMatchObject({ status: 402 });
+    await spend(limiter, 7000);
+    await left(a);
+    expect(alerts).toMatchObject([{ threshold: 0.8, used: 17, capacity: 20 }]);
+  });
+
+  test('credits outlast a time as a monthly limit, and a named limit needs no labels for its `when`', async () => {
+    const prepaid = { ...credits, when: { plan: 'prepaid' } };
+    const { limiter, left } = start([prepaid]);
+    await pay(limiter, 1, 100);
+    limiter.setLimits([{ ...prepaid, usd: 5, per: 'month' }]);
+    await pay(limiter, 2, 1);
+    limiter.setLimits([prepaid]);
+    await limiter.adjust(a, { usd: 20 }, { limit: 'credits' });
+    expect(await left({ ...a, labels: { plan: 'prepaid' } })).toEqual([80]);
+  });
+
   test('a shadow limit goes by its grants', async () => {
     const { limiter, left } = start([{ ...credits, shadow: true }]);
     const refusals = collect(limiter, 'refuse');
@@ -241,6 +281,9 @@ test.each([
   ['grant', { key: undefined }, { limit: 'credits', id: 1, usd: 1 }, /key must be/],
   ['grant', { labels: { team: 'x' } }, { limit: 'credits', id: 1, usd: 1 }, /one with a key/],
   ['grant', {}, { limit: 'model', id: 1, usd: 1 }, /one with a model/],
+  ['grant', { key: '' }, { limit: 'credits', id: 1, usd: 1 }, /key must be a non-empty/],
+  ['grant', { model: 'flat' }, { limit: 'credits', id: 1, usd: 1 }, /one with a key/],
+  ['grant', a, { limit: 'company', id: 1, usd: 1 }, /everyone shares "company"/],
   ['override', a, { limit: 'nothing', usd: 1 }, /limit must be one of/],
   ['override', a, { limit: 'company', usd: 1 }, /everyone shares "company"/],
   ['override', { key: 'vip' }, { limit: 'rate', tokens: 1 }, /keeps no meter of it for this caller/],

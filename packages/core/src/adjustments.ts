@@ -80,7 +80,7 @@ export function adjustment({ caller, named, limits, isChosen }: Target, amounts:
   const chargeOn = (limit: Limit, unit: Unit): number =>
     unit === 'usd' && !isChosen ? limit.priceOf(changeOf(unit)) : changeOf(unit);
   const changes = limits
-    .filter((limit) => limit.units.some(changeOf) && limit.covers?.(caller) !== false)
+    .filter((limit) => limit.units.some(changeOf) && (isChosen || limit.covers?.(caller) !== false))
     .flatMap((limit) =>
       limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, chargeOn(limit, quota.unit))),
     );

@@ -1,7 +1,7 @@
 import { shareInstances } from '@tokenweir/common';
 import ms from 'ms';
 import { Reach } from './limits/by.js';
-import { inOwnUnits, type Unit } from './limits/options.js';
+import { countsTokens, inOwnUnits, type Unit } from './limits/options.js';
 import { isLifetime } from './limits/period.js';
 import type { LimitEntry, MeterStatus } from './meters/entry.js';
 
@@ -80,7 +80,11 @@ const UNIT_NAMES: Readonly<Record<Unit, string>> = {
   concurrency: 'concurrent requests',
 };
 
-const outOfBudget = (name: string): string => `Budget "${name}" has too little left for this request.`;
+/** Only a budget in money lowers a cap, so a balance of tokens says what the call would need. */
+function outOfBudget({ limit, quota: { unit }, need }: LimitEntry): string {
+  const hint = countsTokens(unit) ? ` With its output cap, it needs ${need} ${UNIT_NAMES[unit]}.` : '';
+  return `Budget "${limit.name}" has too little left for this request.${hint}`;
+}
 
 /** Whether the entry is on a meter that never gets anything back. */
 function isBalance({ quota }: LimitEntry): boolean {
@@ -94,8 +98,9 @@ export function refuseIfTooLarge(entries: readonly LimitEntry[]): Refusal | unde
   const { name } = entry.limit;
   const { unit, size } = entry.quota;
   // Only a grant can help, and a smaller request might still find the balance spent.
-  if (isBalance(entry)) return refusal('insufficient_quota', outOfBudget(name), name, Infinity);
+  if (isBalance(entry)) return refusal('insufficient_quota', outOfBudget(entry), name, Infinity);
   if (size === 0 && unit === 'usd') return refusal('insufficient_quota', `Budget "${name}" is 0.`, name, Infinity);
+  if (size === 0) return refusal('request_too_large', `Limit "${name}" allows no ${UNIT_NAMES[unit]}.`, name);
   const needed = `${inOwnUnits(unit, entry.need)} ${UNIT_NAMES[unit]}`;
   const reason = `This request needs ${needed}, but limit "${name}" allows ${inOwnUnits(unit, size)}.`;
   return refusal('request_too_large', reason, name);
@@ -124,7 +129,7 @@ export function refuseAsShort(
   const { name } = chosen.entry.limit;
   const unit = UNIT_NAMES[chosen.entry.quota.unit];
   const reasons: Partial<Record<RefusalCode, string>> = {
-    insufficient_quota: outOfBudget(name),
+    insufficient_quota: outOfBudget(chosen.entry),
     rate_limit_exceeded: `Rate limit "${name}" reached for ${unit}.`,
     rate_limit_local_timeout: `The shared limit "${name}" has no room for more ${unit}.`,
   };

@@ -19,7 +19,7 @@ export function runsOutAt(used: number, capacity: number, { start, end }: Span, 
 /** One event for each of the limit's thresholds that a meter has newly reached. */
 export function thresholdEvents({ entry, used, from, to }: Crossing, now: number): ThresholdEvent[] {
   const { limit, scope, caller, quota } = entry;
-  const { unit, size, period, terms } = quota;
+  const { unit, size, period, usedBefore, terms } = quota;
   const span = spanAt(period as CalendarPeriod, now);
   // A threshold can be reached again after a top-up.
   const occasion = terms ? [span.start, terms.version] : [span.start];
@@ -32,8 +32,8 @@ export function thresholdEvents({ entry, used, from, to }: Crossing, now: number
       scope,
       unit,
       threshold,
-      used: inOwnUnits(unit, used),
-      capacity: inOwnUnits(unit, size),
+      used: inOwnUnits(unit, used - usedBefore),
+      capacity: inOwnUnits(unit, size - usedBefore),
       resetsAt: resetsAt(span),
       runsOutAt: runsOutAt(to >= 1 ? size : used, size, span, now),
       shadow: limit.isShadow,

@@ -32,6 +32,8 @@ const NOTICES = { dataLost: 0, unreadableKey: 1, evictsAnyKey: 2, otherTerms: 3,
 const AMEND_OUTCOMES = ['amended', 'repeated', 'outdated', 'unavailable'] as const;
 const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
 const NEVER = -1;
+/** It stands for an anchor that a call does not give, and is earlier than any other. */
+const NO_ANCHOR = -1e16;
 
 /** This keeps each script call short, and lets the server work on one batch while this process reads another. */
 const MAX_CELLS = 3200;
@@ -126,7 +128,8 @@ function describe(limit: Limit, period: Period, now: number): object {
   if (period.unit === 'lifetime') return { ...common, alertAt, isLifetime: true };
   const present = spanAt(period, now);
   const spans = [spanAt(period, present.start - 1), present, spanAt(period, present.end)];
-  return { ...common, alertAt, periods: spans.map(({ start, end }) => ({ start, finish: end })) };
+  const anchor = limit.hasAnchorFunction ? (period.anchor ?? NO_ANCHOR) : undefined;
+  return { ...common, alertAt, anchor, periods: spans.map(({ start, end }) => ({ start, finish: end })) };
 }
 
 const descriptions = new WeakMap<Period, { json: string; periodStart: number }>();
@@ -200,8 +203,13 @@ export class Batch {
   /** `amend.lua` names these fields. */
   get amendmentsJson(): string {
     if (this.amendments.length === 0) return '';
-    const described = this.amendments.map(({ amendment: { terms, replaces = 0, grantId }, idsKey }) => ({
-      terms: { version: terms.version, keepUntil: terms.keepUntil, json: JSON.stringify(terms) },
+    const described = this.amendments.map(({ amendment: { entries, terms, replaces = 0, grantId }, idsKey }) => ({
+      terms: {
+        version: terms.version,
+        keepUntil: terms.keepUntil,
+        usedBefore: UNITS.map((unit) => entries.find(({ quota }) => quota.unit === unit)?.quota.usedBefore ?? 0),
+        json: JSON.stringify(terms),
+      },
       replaces,
       grantId,
       idsKey: this.#keys.get(idsKey),

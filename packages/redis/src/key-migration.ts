@@ -15,6 +15,8 @@ const RETRY_MS = 60_000;
 export class KeyMigration {
   /** The searches that operations have to wait for. All of them wait, so that they keep their order. */
   pending: Promise<void> | undefined;
+  /** How many searches are running, those that operations have stopped waiting for included. */
+  searches = 0;
   readonly #scan: RunScript;
   readonly #host: StoreHost;
   /** By marker: the time from which a search is due again. */
@@ -38,6 +40,8 @@ export class KeyMigration {
       const message = `Could not look for spend under keys that are now hashed, and will try again. ${cause}`;
       this.#host.warn({ code: 'store_migration_failed', message, cause });
     });
+    this.searches++;
+    search.then(() => this.searches--);
     const waited = new Promise<void>((resolve) => {
       const timer = setTimeout(resolve, MAX_WAIT_MS);
       search.then(() => resolve(clearTimeout(timer)));

@@ -1,5 +1,6 @@
 import account from './lua/account.lua';
 import amend from './lua/amend.lua';
+import anchors from './lua/anchors.lua';
 import eviction from './lua/eviction.lua';
 import holders from './lua/holders.lua';
 import main from './lua/main.lua';
@@ -26,6 +27,7 @@ export const SCRIPT: string = [
   account,
   onFirstUse('reshaping', reshape),
   windows,
+  onFirstUse('anchors', anchors),
   holders,
   onFirstUse('turns', turns),
   eviction,

@@ -128,6 +128,8 @@ export class RedisStore implements Store<true> {
     const migrating = this.#migrating(amendment.entries, now);
     if (migrating) return migrating.then(() => this.amend(amendment, now));
     const pipeline = this.#pipelineOf(amendment.entries[0]!);
+    // An account that is still to be moved here may have terms too, and two sets of them cannot be merged.
+    if (this.#migration.searches > 0) return 'unavailable';
     if (pipeline.isDown || (pipeline.evictsAnyKey && !this.#acceptsEviction())) return 'unavailable';
     return pipeline.amend(amendment);
   }

@@ -81,7 +81,13 @@ export class Caller {
       );
       const reading = await engine.store.askAsGiven('inspect', entries, engine.clock.now());
       const isSpent = reading.meters.some(
-        ({ entry: { quota }, room, held }) => quota.size - room - held >= Math.round(quota.size * share),
+        ({
+          entry: {
+            quota: { size, usedBefore },
+          },
+          room,
+          held,
+        }) => size - usedBefore - room - held >= Math.round((size - usedBefore) * share),
       );
       if (isSpent) return true;
     }

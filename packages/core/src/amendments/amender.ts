@@ -1,21 +1,27 @@
 import { randomInt } from 'node:crypto';
+import { deferred } from '@tokenweir/common';
 import type { Engine } from '../engine.js';
-import { DAY_MS } from '../limits/period.js';
+import { DAY_MS, type Period } from '../limits/period.js';
 import { type Terms, withTerms } from '../limits/quota.js';
-import { underLimit } from '../meters/entry.js';
-import { CLOSED, LimitError, UNAVAILABLE } from '../refusal.js';
+import { type LimitEntry, underLimit } from '../meters/entry.js';
+import { CLOSED, LimitError, refusal } from '../refusal.js';
 import type { AmendmentRequest } from './requests.js';
 
 /** A grant's id is remembered for this long after its period, so that a late repeat does not top up the next one. */
 const GRANT_MEMORY_MS = 90 * DAY_MS;
-/** How long a caller waits for the store to confirm a change. This is real time, as a webhook's sender keeps. */
+/** How long a caller waits for the store to confirm a change. It is real time, because a webhook's sender is waiting. */
 const MAX_WAIT_MS = 5000;
+
+const UNCONFIRMED = refusal(
+  'store_unavailable',
+  'The store has not confirmed the change. It is safe to make it again.',
+);
 
 /** Makes grants and overrides. Each reads its account's terms, and has the store replace them if they are still the same. */
 export class Amender {
   readonly #engine: Engine;
-  /** By account: the latest change to have begun. The next waits for it, as it would otherwise be outdated. */
-  readonly #latest = new Map<string, Promise<unknown>>();
+  /** By account: the end of the latest turn. Changes to one account take turns, as each would outdate the others. */
+  readonly #turns = new Map<string, Promise<void>>();
 
   constructor(engine: Engine) {
     this.#engine = engine;
@@ -24,19 +30,25 @@ export class Amender {
   /** Resolves once the store has the change for good, and to `false` if it had it already. */
   async amend(request: AmendmentRequest): Promise<boolean> {
     if (this.#engine.scheduler.isClosed) throw new LimitError(CLOSED);
-    const { limit, scope } = request.entries[0]!;
+    const endTurn = await this.#takeTurn(request.entries[0]!);
+    // The turn ends before the save, so that many changes can share one. Both go on after the caller has given up.
+    const saved = this.#replaceTerms(request)
+      .finally(endTurn)
+      .then((terms) => this.#save(request, terms));
+    return inTime(saved).finally(endTurn);
+  }
+
+  /** Waits for the earlier changes to the entry's account. Gives a function that lets the next one begin. */
+  async #takeTurn({ limit, scope }: LimitEntry): Promise<() => void> {
     const account = `${limit.id} ${scope}`;
-    const started = (this.#latest.get(account) ?? Promise.resolve()).then(() => {
-      const replaced = this.#replaceTerms(request);
-      // A change that lands after its caller has given up is still announced.
-      return { replaced, saved: replaced.then((terms) => this.#save(request, terms)) };
-    });
-    const ended: Promise<unknown> = started
-      .then(({ replaced }) => inTime(replaced))
-      .catch(() => {})
-      .then(() => this.#latest.get(account) === ended && this.#latest.delete(account));
-    this.#latest.set(account, ended);
-    return inTime((await started).saved);
+    const earlier = this.#turns.get(account);
+    const { promise, resolve } = deferred<void>();
+    this.#turns.set(account, promise);
+    await earlier;
+    return () => {
+      if (this.#turns.get(account) === promise) this.#turns.delete(account);
+      resolve();
+    };
   }
 
   /** Gives the new terms, or `undefined` for a repeated grant. */
@@ -45,16 +57,16 @@ export class Amender {
     for (;;) {
       const { outcome, meters } = await store.inspect(request.entries, clock.now());
       if (scheduler.isClosed) throw new LimitError(CLOSED);
-      if (outcome === 'unavailable') throw new LimitError(UNAVAILABLE);
+      if (outcome === 'unavailable') throw new LimitError(UNCONFIRMED);
       const now = clock.now();
       const present = meters[0]!.terms;
-      const terms = termsOf(request.change(present, now));
+      const terms = termsOf({ ...present, ...request.change(meters, now) }, request.entries[0]!.quota.period, now);
       const entries = request.entries
         .map((entry) => underLimit(registry.latest(entry.limit), entry))
         .map((entry) => ({ ...entry, quota: withTerms(entry.quota, terms, now) }));
 
       const result = await store.amend({ entries, terms, replaces: present?.version, grantId: request.grantId }, now);
-      if (result === 'unavailable') throw new LimitError(UNAVAILABLE);
+      if (result === 'unavailable') throw new LimitError(UNCONFIRMED);
       if (result === 'repeated') return undefined;
       if (result === 'outdated') continue;
       entries[0]!.limit.learnTerms(entries[0]!.scope, terms);
@@ -71,22 +83,21 @@ export class Amender {
   }
 }
 
-function termsOf({ override, granted }: Pick<Terms, 'override' | 'granted'>): Terms {
+function termsOf({ override, topUps, credits }: Partial<Terms>, period: Period, now: number): Terms {
+  // A bucket has to know that it had an override until it has drained.
+  const drainMs = period.kind === 'bucket' ? period.ms : 0;
   const keepUntil = Math.max(
-    override ? (override.until ?? Infinity) : 0,
-    granted ? (granted.until ?? Infinity) + GRANT_MEMORY_MS : 0,
+    (override ? (override.until ?? Infinity) : now) + drainMs,
+    topUps ? topUps.until + GRANT_MEMORY_MS : 0,
+    credits ? Infinity : 0,
   );
-  return {
-    version: randomInt(1, 2 ** 48),
-    keepUntil: keepUntil === Infinity ? undefined : keepUntil,
-    override,
-    granted,
-  };
+  const version = randomInt(1, 2 ** 48);
+  return { version, keepUntil: keepUntil === Infinity ? undefined : keepUntil, override, topUps, credits };
 }
 
 function inTime<Result>(work: Promise<Result>): Promise<Result> {
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new LimitError(UNAVAILABLE)), MAX_WAIT_MS);
+    const timer = setTimeout(() => reject(new LimitError(UNCONFIRMED)), MAX_WAIT_MS);
     work.then(resolve, reject).finally(() => clearTimeout(timer));
   });
 }

@@ -9,8 +9,8 @@ import { Reach } from '../limits/by.js';
 import { spanAt, timeOf } from '../limits/calendar.js';
 import { type DateOption, inMeterUnits, UNITS, type Unit } from '../limits/options.js';
 import { type CalendarPeriod, isLifetime } from '../limits/period.js';
-import { grantedAt, quotaOf, type Terms, type TimedAmounts } from '../limits/quota.js';
-import { entryFor, type LimitEntry } from '../meters/entry.js';
+import { grantedAt, type MeterAmounts, quotaOf, type Terms } from '../limits/quota.js';
+import { entryFor, type LimitEntry, type MeterStatus } from '../meters/entry.js';
 
 export type GrantOptions = {
   /** The name of a calendar or lifetime limit. */
@@ -30,8 +30,8 @@ export interface AmendmentRequest {
   /** One for each meter of the account. */
   readonly entries: readonly LimitEntry[];
   readonly grantId: string | undefined;
-  /** Gives the override and the grants that are to follow the present terms. */
-  change(terms: Terms | undefined, now: number): Pick<Terms, 'override' | 'granted'>;
+  /** Gives the part of the terms that it changes, from a reading of its entries. */
+  change(meters: readonly MeterStatus[], now: number): Partial<Terms>;
   /** Raises its event, once the store has these terms. */
   announce(terms: Terms): void;
 }
@@ -41,7 +41,7 @@ const dateOf = (time: number | undefined): Date | undefined => (time === undefin
 export function grantRequest(call: Call, options: GrantOptions, engine: Engine): AmendmentRequest {
   checkFields('the grant', options, ['limit', 'id', ...UNITS.filter((unit) => unit !== 'concurrency')]);
   const { limit: name, id, ...given } = options;
-  const target = targetOf(call, { limit: name }, engine);
+  const target = meterOwnerOf(call, name, engine);
   if (target.limits[0]!.period.kind !== 'calendar') {
     const expected = "one whose per is 'day', 'week', 'month' or 'lifetime' (override() can raise others for a time)";
     throw invalid('limit', expected, name);
@@ -60,15 +60,20 @@ export function grantRequest(call: Call, options: GrantOptions, engine: Engine):
   return {
     entries,
     grantId,
-    change(terms, now) {
-      const sums = { ...grantedAt(now, period, terms) };
+    change(meters, now) {
+      const sums = { ...grantedAt(now, period, meters[0]!.terms) };
       for (const unit of limit.units) if (unit in amounts) sums[unit] = (sums[unit] ?? 0) + amounts[unit]!;
-      const until = isLifetime(period) ? undefined : spanAt(period, now).end;
-      return { override: terms?.override, granted: { amounts: sums, until } };
+      if (!isLifetime(period)) return { topUps: { amounts: sums, at: now, until: spanAt(period, now).end } };
+      const used = meters.map(({ entry: { quota }, room, held }) => [quota.unit, quota.size - room - held]);
+      return { credits: { amounts: sums, usedBefore: Object.fromEntries(used) } };
     },
-    announce({ granted }) {
+    announce({ topUps }) {
       const event = { ...changeEvent(target, given, engine), id: grantId, limit: name };
-      engine.events.emit('grant', { ...event, grantId: String(id).trim(), until: dateOf(granted!.until) });
+      engine.events.emit('grant', {
+        ...event,
+        grantId: String(id).trim(),
+        until: isLifetime(period) ? undefined : dateOf(topUps!.until),
+      });
     },
   };
 }
@@ -76,12 +81,9 @@ export function grantRequest(call: Call, options: GrantOptions, engine: Engine):
 export function overrideRequest(call: Call, options: OverrideOptions, engine: Engine): AmendmentRequest {
   checkFields('the override', options, ['limit', 'until', ...UNITS]);
   const { limit: name, until: end, ...given } = options;
-  const target = targetOf(call, { limit: name }, engine);
-  const { caller, named, limits } = target;
+  const target = meterOwnerOf(call, name, engine);
+  const { caller, limits } = target;
   const limit = limits[0]!;
-  if (limit.reach === Reach.everyone && named.length > 0) {
-    throw invalid('the call', `one with no key or label, because everyone shares "${name}"`, call);
-  }
   const amounts = amountsOf(given, target);
   const unlimited = limit.units.find((unit) => unit in amounts && limit.isUnlimited(unit, caller));
   if (unlimited)
@@ -94,7 +96,7 @@ export function overrideRequest(call: Call, options: OverrideOptions, engine: En
   return {
     entries: entriesOf(target),
     grantId: undefined,
-    change: (terms) => ({ override, granted: terms?.granted }),
+    change: () => ({ override }),
     announce() {
       engine.events.emit('override', {
         ...changeEvent(target, given, engine),
@@ -105,8 +107,25 @@ export function overrideRequest(call: Call, options: OverrideOptions, engine: En
   };
 }
 
+/** A call that does not name the limit's meter exactly would give to someone else, or to everyone. */
+function meterOwnerOf(call: Call, name: string, engine: Engine): Target {
+  const target = targetOf(call, { limit: name }, engine);
+  const { caller, named, limits } = target;
+  const { by, reach } = limits[0]!;
+  if (call.key === '') throw invalid('key', 'a non-empty string or a number', call.key);
+  if (reach === Reach.everyone && named.length > 0) {
+    throw invalid('the call', `one with no key or label, because everyone shares "${name}"`, named);
+  }
+  if (by.includes('model') && caller.model === undefined)
+    throw invalid('the call', `one with a model, for "${name}"`, named);
+  if (reach !== Reach.everyone && named.length === 0 && caller.model !== undefined) {
+    throw invalid('the call', `one with a ${by.find((field) => field !== 'model')}, for "${name}"`, call);
+  }
+  return target;
+}
+
 /** An amount that is there as `undefined` is a failed look-up, and must not pass for one that was left out. */
-function amountsOf(given: ChangeEvent['amounts'], { limits }: Target): TimedAmounts['amounts'] {
+function amountsOf(given: ChangeEvent['amounts'], { limits }: Target): MeterAmounts {
   const { name, units } = limits[0]!;
   const pairs = (Object.entries(given) as [Unit, number][]).map(([unit, amount]) => {
     if (!units.includes(unit))
@@ -121,9 +140,6 @@ function amountsOf(given: ChangeEvent['amounts'], { limits }: Target): TimedAmou
 /** The call need not have the labels that its plan's amounts depend on. Those amounts then count as 0. */
 function entriesOf({ caller, limits }: Target): LimitEntry[] {
   const limit = limits[0]!;
-  if (limit.by.includes('model') && caller.model === undefined) {
-    throw invalid('the call', `one with a model, for "${limit.name}"`, undefined);
-  }
   const period = limit.periodFor(caller);
   const quotas = limit.quotasIfAny(caller);
   return limit.units.map((unit, index) => {

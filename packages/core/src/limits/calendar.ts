@@ -57,7 +57,7 @@ export function timeOf(name: string, date: unknown, timeZone: string): number {
 /** The same period, starting on the anniversaries of `date`. */
 export function anchored(period: CalendarPeriod, name: string, date: unknown): CalendarPeriod {
   const { kind, ms, unit, timeZone } = period;
-  return { kind, ms, unit, timeZone, anchor: wallTimeAt(timeOf(name, date, timeZone), timeZone).toString() };
+  return { kind, ms, unit, timeZone, anchor: timeOf(name, date, timeZone) };
 }
 
 const latestSpans = new WeakMap<CalendarPeriod, Span>();
@@ -72,13 +72,15 @@ export function spanAt(period: CalendarPeriod, time: number): Span {
   return span;
 }
 
-function findSpan({ unit, ms, timeZone, anchor = DEFAULT_ANCHOR }: CalendarPeriod, time: number): Span {
-  const first = temporal().PlainDateTime.from(anchor);
+function findSpan({ unit, ms, timeZone, anchor }: CalendarPeriod, time: number): Span {
+  const first = anchor === undefined ? temporal().PlainDateTime.from(DEFAULT_ANCHOR) : wallTimeAt(anchor, timeZone);
   // Each start is counted from the anchor, so that a short month does not move the later ones.
   const startOf = (count: number): number =>
     first.add({ [`${unit}s`]: count }).toZonedDateTime(timeZone).epochMilliseconds;
 
-  let count = Math.floor((time - Date.parse(`${anchor}Z`)) / (unit === 'month' ? MEAN_MONTH_MS : ms));
+  let count = Math.floor(
+    (time - (anchor ?? Date.parse(`${DEFAULT_ANCHOR}Z`))) / (unit === 'month' ? MEAN_MONTH_MS : ms),
+  );
   let [start, end] = [startOf(count), startOf(count + 1)];
   while (time < start) [start, end] = [startOf(--count), start];
   while (time >= end) [start, end] = [end, startOf(++count + 1)];

@@ -119,6 +119,10 @@ export class Limit {
     return this.#secrets.coversAllKeys && this.by.includes('key');
   }
 
+  get hasAnchorFunction(): boolean {
+    return typeof this.options.anchor === 'function';
+  }
+
   /** Whether its quotas are the same for every caller, as far as is known. */
   get isUniform(): boolean {
     return this.fixedQuotas !== undefined && this.#knownTerms === undefined;
@@ -185,7 +189,7 @@ export class Limit {
   }
 
   /** One of its quotas, under the terms that are now known for `scope`. */
-  onKnownTerms(quota: Quota, scope: string): Quota {
+  quotaIn(scope: string, quota: Quota): Quota {
     return withTerms(quota, this.#knownTerms?.get(scope), this.#clock.now());
   }
 

@@ -19,8 +19,8 @@ export interface CalendarPeriod {
   readonly ms: number;
   readonly unit: keyof typeof USUAL_LENGTHS;
   readonly timeZone: string;
-  /** A wall-clock time in ISO form, on whose anniversaries the periods start. Without one they follow the calendar. */
-  readonly anchor?: string;
+  /** The time on whose anniversaries the periods start. Without one they follow the calendar. */
+  readonly anchor?: number;
 }
 
 /** How a limit forgets what was used. It is plain data, because stores save it. */
@@ -30,8 +30,8 @@ export function isLifetime(period: Period): boolean {
   return period.kind === 'calendar' && period.unit === 'lifetime';
 }
 
-export function isAnchored(period: Period): boolean {
-  return period.kind === 'calendar' && period.anchor !== undefined;
+export function anchorOf(period: Period): number | undefined {
+  return period.kind === 'calendar' ? period.anchor : undefined;
 }
 
 /** Whether a limit on money over this period is a budget. The debt of a shorter one is soon waited out. */

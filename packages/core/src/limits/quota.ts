@@ -1,3 +1,4 @@
+import { spanAt } from './calendar.js';
 import type { Unit } from './options.js';
 import { isLifetime, type Period } from './period.js';
 
@@ -10,40 +11,51 @@ export interface Quota {
   readonly amount: number;
   /** The most that can be in use at once: the burst, or else the amount. */
   readonly size: number;
-  /** The amount per millisecond. */
+  /** The amount per millisecond. Only a bucket drains at this rate, so only there does it follow the terms. */
   readonly rate: number;
   /** The limit's period, with the caller's anchor. */
   readonly period: Period;
+  /** On a balance: what had been used before its latest grant. */
+  readonly usedBefore: number;
   /** The terms that it allows for, and the quota that the limit's options give without them. */
   readonly terms: Terms | undefined;
   readonly base: Quota | undefined;
 }
 
-/** Amounts in the meters' units, and the time at which they stop counting, if they ever do. */
-export interface TimedAmounts {
-  readonly amounts: { readonly [Name in Unit]?: number };
-  readonly until?: number;
-}
+/** Amounts in the meters' units. */
+export type MeterAmounts = { readonly [Name in Unit]?: number };
 
-/** The override and the grants of one account. It is plain data. A store keeps all of it, and reads only the first two fields. */
+/** The override and the grants of one account. It is plain data, and times are in milliseconds since 1970. */
 export interface Terms {
   /** A number above 0 that is new with each change. */
   readonly version: number;
   /** When the store may forget the terms and their grants' ids. Without it, they are kept for ever. */
   readonly keepUntil?: number;
-  readonly override?: TimedAmounts;
-  /** The sum of the grants in the latest period that had any. */
-  readonly granted?: TimedAmounts;
+  readonly override?: { readonly amounts: MeterAmounts; readonly until?: number };
+  /** The sum of the grants in the latest period that had any, the time of the last of them, and that period's end. */
+  readonly topUps?: { readonly amounts: MeterAmounts; readonly at: number; readonly until: number };
+  /** The sum of the grants on a lifetime limit, and what had been used before the last of them. */
+  readonly credits?: { readonly amounts: MeterAmounts; readonly usedBefore: MeterAmounts };
 }
 
 export function quotaOf(unit: Unit, index: number, amount: number, size: number, period: Period): Quota {
-  return { unit, index, amount, size, rate: amount / period.ms, period, terms: undefined, base: undefined };
+  return {
+    unit,
+    index,
+    amount,
+    size,
+    rate: amount / period.ms,
+    period,
+    usedBefore: 0,
+    terms: undefined,
+    base: undefined,
+  };
 }
 
-/** What has been granted for the present period. A lifetime's grants do not pass to a limit that has since become monthly. */
-export function grantedAt(now: number, period: Period, terms: Terms | undefined): TimedAmounts['amounts'] {
-  const { amounts = {}, until = isLifetime(period) ? Infinity : 0 } = terms?.granted ?? {};
-  return now < until ? amounts : {};
+/** What has been granted for the present period. */
+export function grantedAt(now: number, period: Period, { topUps, credits }: Partial<Terms> = {}): MeterAmounts {
+  if (isLifetime(period)) return credits?.amounts ?? {};
+  return topUps && period.kind === 'calendar' && topUps.at >= spanAt(period, now).start ? topUps.amounts : {};
 }
 
 /** The same quota under other terms. An override replaces its amount and scales its burst, and grants come on top. */
@@ -51,9 +63,16 @@ export function withTerms(quota: Quota, terms: Terms | undefined, now: number): 
   const base = quota.base ?? quota;
   if (!terms) return base;
   const { unit, index, period } = base;
-  const { override } = terms;
+  const { override, credits } = terms;
   const overridden = override && now < (override.until ?? Infinity) ? override.amounts[unit] : undefined;
   const amount = (overridden ?? base.amount) + (grantedAt(now, period, terms)[unit] ?? 0);
   const size = base.size === base.amount ? amount : base.size * (amount / base.amount);
-  return { unit, index, amount, size, rate: amount / period.ms, period, terms, base };
+  const rate = period.kind === 'bucket' ? amount / period.ms : base.rate;
+  const usedBefore = (isLifetime(period) && credits?.usedBefore[unit]) || 0;
+  return { unit, index, amount, size, rate, period, usedBefore: usedBefore < size ? usedBefore : 0, terms, base };
+}
+
+/** The share of a quota that `used` is. Of a balance, it is the share of what there was after the latest grant. */
+export function shareOf({ size, usedBefore }: Quota, used: number): number {
+  return (used - usedBefore) / (size - usedBefore);
 }

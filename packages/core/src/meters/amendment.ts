@@ -1,5 +1,5 @@
-import type { Terms } from '../limits/quota.js';
-import { type Account, ALERTED, meterOf, RATE, USED } from './account.js';
+import { type Quota, shareOf, type Terms } from '../limits/quota.js';
+import { type Account, ALERTED, meterOf, OUTFLOW, RATE, USED } from './account.js';
 import type { LimitEntry } from './entry.js';
 import { update } from './upkeep.js';
 
@@ -27,11 +27,22 @@ export function amend({ entries, terms, replaces, grantId }: Amendment, account:
     update(account, limit, quota.period, now);
     const { cells } = account;
     const meter = meterOf(account, quota.unit);
+    forgiveOverride(account, quota);
     if (quota.rate > 0) cells[meter + RATE] = quota.rate;
     // The thresholds that a top-up has brought the meter below can be reached again.
     if (quota.period.kind === 'calendar' && quota.size > 0) {
-      cells[meter + ALERTED] = Math.min(cells[meter + ALERTED]!, cells[meter + USED]! / quota.size);
+      cells[meter + ALERTED] = Math.max(Math.min(cells[meter + ALERTED]!, shareOf(quota, cells[meter + USED]!)), 0);
     }
   }
   return 'amended';
+}
+
+/** When an override of a bucket ends, the bucket is left full at most. At the lower rate, a debt could take months to drain. */
+export function forgiveOverride(account: Account, { unit, size, rate, period }: Quota): void {
+  const { cells } = account;
+  const meter = meterOf(account, unit);
+  const excess = cells[meter + USED]! - size;
+  if (period.kind !== 'bucket' || rate === 0 || rate >= cells[meter + RATE]! || excess <= 0) return;
+  cells[meter + USED] = size;
+  cells[meter + OUTFLOW]! += excess;
 }

@@ -7,15 +7,17 @@ function spanOf({ period, cells }: Account, time = cells[UPDATED_AT]!): Span {
   return spanAt(period as CalendarPeriod, time);
 }
 
+export function startPeriod({ cells }: Account): void {
+  for (let meter = FIRST_METER; meter < cells.length; meter += METER_CELLS) {
+    cells[meter + USED] = 0;
+    cells[meter + ALERTED] = 0;
+  }
+}
+
 /** Everything comes back at once, when the day, week or month ends. */
 export const calendar: Window = {
   advance(account, now) {
-    const { cells } = account;
-    if (cells[UPDATED_AT]! >= spanOf(account, now).start) return;
-    for (let meter = FIRST_METER; meter < cells.length; meter += METER_CELLS) {
-      cells[meter + USED] = 0;
-      cells[meter + ALERTED] = 0;
-    }
+    if (account.cells[UPDATED_AT]! < spanOf(account, now).start) startPeriod(account);
   },
 
   charge({ cells }, meter, amount) {

@@ -115,7 +115,7 @@ export function isOnTerms({ quota }: LimitEntry, terms: Terms | undefined): bool
 
 /** The same entry, under the terms that its limit now knows for its scope. */
 export function onKnownTerms(entry: LimitEntry): LimitEntry {
-  return { ...entry, quota: entry.limit.onKnownTerms(entry.quota, entry.scope) };
+  return { ...entry, quota: entry.limit.quotaIn(entry.scope, entry.quota) };
 }
 
 /** The same entry, under the limit that has replaced its own. Otherwise it would take an account back to its old period. */

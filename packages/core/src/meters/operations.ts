@@ -3,7 +3,9 @@
  * entries of the same limit and scope share one. The functions change those accounts, and nothing else.
  */
 
+import { shareOf } from '../limits/quota.js';
 import { type Account, ALERTED, HELD, meterOf, NEARLY_SPENT, OPEN, OUTFLOW, RATE, TOLERANCE, USED } from './account.js';
+import { forgiveOverride } from './amendment.js';
 import { type Crossing, isOnTerms, type LimitEntry, type MeterStatus, type Reading } from './entry.js';
 import { forReading, update, windowOf } from './upkeep.js';
 
@@ -43,6 +45,7 @@ export function inspect(entries: readonly LimitEntry[], accounts: readonly Accou
 function read(entry: LimitEntry, account: Account, now: number): MeterStatus {
   const { unit, size, period } = entry.quota;
   update(account, entry.limit, period, now);
+  if (account.terms && isOnTerms(entry, account.terms)) forgiveOverride(account, entry.quota);
   const meter = meterOf(account, unit);
   const waitMs = msUntil(size - entry.need - account.cells[meter + HELD]!, entry, account, meter);
   return statusOf(entry, account, meter, waitMs, msUntil(size - entry.leastNeed, entry, account, meter));
@@ -67,6 +70,7 @@ function fits(entry: LimitEntry, account: Account, now: number): boolean {
   const { limit, quota, need } = entry;
   update(account, limit, quota.period, now);
   if (!isOnTerms(entry, account.terms)) return false;
+  if (account.terms) forgiveOverride(account, quota);
   const meter = meterOf(account, quota.unit, quota.index);
   return account.cells[meter + USED]! + account.cells[meter + HELD]! + need <= quota.size + TOLERANCE;
 }
@@ -93,7 +97,7 @@ function change(entry: LimitEntry, account: Account, meter: number, crossings: C
     windowOf(account).charge(account, meter, charge);
     // If the size is out of date, the next charge announces what this one has reached.
     if (entry.limit.alertAt.length > 0 && isCurrent)
-      noteShare(cells[meter + USED]! / quota.size, entry, account, crossings);
+      noteShare(shareOf(quota, cells[meter + USED]!), entry, account, crossings);
   } else if (charge < 0) {
     windowOf(account).refund(account, meter, Math.min(-charge, cells[meter + USED]!), entry.refundOf);
   }
@@ -106,7 +110,7 @@ function noteRefusal({ entry, leastWaitMs }: MeterStatus, account: Account, cros
   // The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
   account.cells[meter + RATE] = rate;
   // A budget stops short of its amount, so it counts as used up once it is nearly spent and refuses a call.
-  const isNearlySpent = size > 0 && account.cells[meter + USED]! >= NEARLY_SPENT * size;
+  const isNearlySpent = size > 0 && shareOf(entry.quota, account.cells[meter + USED]!) >= NEARLY_SPENT;
   if (leastWaitMs > 0 && isNearlySpent) noteShare(1, entry, account, crossings);
 }
 

@@ -1,7 +1,7 @@
 /** Keeps an account in step with the time and with its limit. */
 
 import type { Limit } from '../limits/limit.js';
-import { isAnchored, type Period } from '../limits/period.js';
+import { anchorOf, type Period } from '../limits/period.js';
 import {
   type Account,
   ALERTED,
@@ -15,6 +15,7 @@ import {
   UPDATED_AT,
   USED,
 } from './account.js';
+import { followAnchor } from './anchors.js';
 import { bucket } from './bucket.js';
 import { calendar } from './calendar.js';
 import { loggedCharges, sliding } from './sliding.js';
@@ -33,16 +34,18 @@ export function advance(account: Account, now: number): void {
 /** Brings an account up to date with the time, and with any change to its limit. */
 export function update(account: Account, limit: Limit, period: Period, now: number): void {
   // No two limits share a period object, so this tells whether the account was last used with this limit.
-  if (account.period !== period) reshape(account, limit, period);
+  if (account.period !== period) {
+    reshape(account, limit, limit.hasAnchorFunction ? followAnchor(account, period, now) : period);
+  }
   advance(account, now);
 }
 
 /**
- * The account to bring up to date for a reading. An anchored one is copied. It starts afresh if it was last updated before
- * its period began, so a reading under another anchor must neither clear it nor keep it from being cleared.
+ * The account to bring up to date for a reading. An anchored one is copied, so that a reading can neither give it another
+ * anchor nor start its next period under the old one.
  */
 export function forReading(account: Account): Account {
-  return isAnchored(account.period) ? { ...account, cells: [...account.cells] } : account;
+  return anchorOf(account.period) !== undefined ? { ...account, cells: [...account.cells] } : account;
 }
 
 /** Units that the limit no longer has are kept, for open leases and for a change back. */

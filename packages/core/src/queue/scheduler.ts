@@ -13,7 +13,7 @@ import {
 } from '../refusal.js';
 import type { StoreClient } from '../stores/client.js';
 import type { Turn } from '../stores/store.js';
-import { followTerms, isOutdated } from '../stores/terms.js';
+import { followTerms, showsOtherTerms } from '../stores/terms.js';
 import { AbortListeners } from './abort-listeners.js';
 import type { Backlogs } from './backlogs.js';
 import { askAndFit } from './fitting.js';
@@ -142,7 +142,7 @@ export class Scheduler {
     turn?: Turn,
   ): MaybePromise<Reading> {
     const reading = this.#askAndFit(action, request, now, waiter, turn);
-    if (!(reading instanceof Promise) && !isOutdated(reading)) return reading;
+    if (!(reading instanceof Promise) && !showsOtherTerms(reading)) return reading;
     const askAgain = (): MaybePromise<Reading> => this.#askAndFit(action, request, now, waiter, turn);
     return andThen(reading, (known) => followTerms(known, askAgain, () => request.resize(now)));
   }

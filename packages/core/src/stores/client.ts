@@ -1,9 +1,9 @@
-import type { MaybePromise } from '@tokenweir/common';
+import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { LimitRegistry } from '../limits/registry.js';
 import type { Amendment, AmendOutcome } from '../meters/amendment.js';
 import { type LimitEntry, onKnownTerms, type Reading, underLimit } from '../meters/entry.js';
 import { type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './store.js';
-import { askOnTerms } from './terms.js';
+import { followTerms } from './terms.js';
 
 /** The limiter's way to its store. It sends no empty operation, and it turns a failure into a warning. */
 export class StoreClient {
@@ -43,12 +43,11 @@ export class StoreClient {
   /** Asks about entries whose amounts need no sizing, under whatever terms their accounts turn out to have. */
   askAsGiven(action: 'reserve' | 'inspect', given: readonly LimitEntry[], now: number): MaybePromise<Reading> {
     let entries = given;
-    return askOnTerms(
-      () => this[action](entries, now),
-      () => {
-        entries = entries.map(onKnownTerms);
-      },
-    );
+    const ask = (): MaybePromise<Reading> => this[action](entries, now);
+    const resize = (): void => {
+      entries = entries.map(onKnownTerms);
+    };
+    return andThen(ask(), (reading) => followTerms(reading, ask, resize));
   }
 
   /** Gives `UNAVAILABLE_READING` if the change was lost. */

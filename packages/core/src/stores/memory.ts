@@ -1,5 +1,4 @@
 import type { Limit } from '../limits/limit.js';
-import { isAnchored } from '../limits/period.js';
 import { withTerms } from '../limits/quota.js';
 import { type Account, createAccount, meterOf, RATE } from '../meters/account.js';
 import { type Amendment, type AmendOutcome, amend } from '../meters/amendment.js';
@@ -31,8 +30,6 @@ export class MemoryStore implements Store<false> {
     const now = this.host.clock.now();
     for (const limit of limits) {
       for (const account of this.tableOf(limit.name).values()) {
-        // Only its caller's next call can say what its anchor is now.
-        if (typeof limit.options.anchor === 'function' && isAnchored(account.period)) continue;
         update(account, limit, limit.period, now);
         for (const quota of limit.fixedQuotas ?? []) {
           account.cells[meterOf(account, quota.unit) + RATE] = withTerms(quota, account.terms, now).rate;

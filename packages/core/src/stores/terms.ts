@@ -12,23 +12,18 @@ import { UNAVAILABLE_READING } from './store.js';
 const MAX_QUESTIONS = 20;
 
 /** Whether any of the entries was sized by other terms than its account has. */
-export function isOutdated({ outcome, meters }: Reading): boolean {
+export function showsOtherTerms({ outcome, meters }: Reading): boolean {
   return outcome === 'unreserved' && meters.some(({ entry, terms }) => !isOnTerms(entry, terms));
 }
 
-/** Asks the store until its reading is not outdated. `resize` has to put the entries under the terms that are now known. */
-export function askOnTerms(ask: () => MaybePromise<Reading>, resize: () => void): MaybePromise<Reading> {
-  return andThen(ask(), (reading) => followTerms(reading, ask, resize));
-}
-
-/** Like `askOnTerms`, after the first answer. */
+/** Asks again until the reading is on its accounts' terms. `resize` has to put the entries under those that are now known. */
 export function followTerms(
   reading: Reading,
   ask: () => MaybePromise<Reading>,
   resize: () => void,
   questions = 1,
 ): MaybePromise<Reading> {
-  if (!isOutdated(reading)) return reading;
+  if (!showsOtherTerms(reading)) return reading;
   if (questions === MAX_QUESTIONS) return UNAVAILABLE_READING;
   for (const { entry, terms } of reading.meters)
     if (!isOnTerms(entry, terms)) entry.limit.learnTerms(entry.scope, terms);

@@ -1,15 +1,15 @@
 -- An account is the meters of one limit for one scope, under one key.
 --
 --   account   a list of meters, with updatedAt, kind, units, columns (by unit), own and others (holders), and the
---             log of a sliding window, the previous period of a calendar, the queue that turns.lua describes, and
---             the terms that amend.lua describes
+--             log of a sliding window, the previous period of a calendar, and the queue, terms and anchored
+--             that turns.lua, amend.lua and anchors.lua describe. A loaded one has its limit, and a period with a start and a finish
 --   meter     used, held, rate, and outflow in a bucket or alerted in a calendar period
 --   holder    process, open, what that process holds of each meter by the meter's column, and the margin in its money
 --
--- It is stored as little-endian doubles, followed by a MessagePack map if it has any of those last four:
+-- It is stored as little-endian doubles, followed by a MessagePack map if it has any of those optional parts:
 --
 --   cells, updatedAt, kind, units, (used, held, rate, outflow or alerted) per meter, (process, open, holds) per holder
---   { log = { time, amount per meter, ... }, previous = { updatedAt, used per meter }, queue = ..., terms = ... }
+--   { log = { time, amount per meter, ... }, previous = { updatedAt, used per meter }, queue = ..., terms = ..., anchored = ... }
 --
 -- Format 2 adds a row (-margin, 0, zeros) after a holder that has a margin. Readers of format 1 skip a row with nothing open.
 
@@ -88,7 +88,8 @@ local function decodeAccount(bytes)
   end
   if at <= #bytes then
     local rest = cmsgpack.unpack(string.sub(bytes, at))
-    account.log, account.previous, account.queue, account.terms = rest.log, rest.previous, rest.queue, rest.terms
+    account.log, account.previous, account.queue = rest.log, rest.previous, rest.queue
+    account.terms, account.anchored = rest.terms, rest.anchored
   end
   if kind == SLIDING and not account.log then account.log = {} end
   return account
@@ -121,6 +122,8 @@ local function encodeAccount(account)
   for index = 1, #others do count = appendHolder(others[index], #account, count) end
   cells[1], cells[2], cells[3], cells[4] = count, account.updatedAt, kind, account.units
   local bytes = encode(doubles[count], unpack(cells, 1, count))
-  if not (account.log or account.previous or account.queue or account.terms) then return bytes end
-  return bytes .. cmsgpack.pack({ log = account.log, previous = account.previous, queue = account.queue, terms = account.terms })
+  if not (account.log or account.previous or account.queue or account.terms or account.anchored) then return bytes end
+  return bytes .. cmsgpack.pack({
+    log = account.log, previous = account.previous, queue = account.queue, terms = account.terms, anchored = account.anchored,
+  })
 end

@@ -1,6 +1,6 @@
 -- Grants and overrides. This is the second copy of core's meters/amendment.ts.
 --
---   terms       version, keepUntil if they ever end, and the json that the limiter gets back
+--   terms       version, keepUntil if they ever end, usedBefore by unit, and the json that the limiter gets back
 --   amendment   terms, the version that they `replaces`, and for a grant its grantId and the number of its idsKey
 --
 -- The ids of an account's grants are the fields of a hash, so that calls do not have to read them.
@@ -34,9 +34,12 @@ local function replaceTerms(first, last, amendment)
   for at = first, last, ENTRY_BYTES do
     local _, _, unit, _, size, rate = decode(ENTRY_HEAD, operations, at)
     local meter = account[account.columns[unit]]
+    forgiveOverride(account, meter, size, rate)
     if rate > 0 then meter.rate = rate end
     -- The thresholds that a top-up has brought the meter below can be reached again.
-    if account.kind == CALENDAR and size > 0 then meter.alerted = math.min(meter.alerted, meter.used / size) end
+    if account.kind == CALENDAR and size > 0 then
+      meter.alerted = math.max(math.min(meter.alerted, shareOf(account, unit, size)), 0)
+    end
   end
   return AMENDED
 end

@@ -32,12 +32,26 @@ local function isOnTerms(version, account)
   return version == (account.terms and account.terms.version or 0)
 end
 
+-- The share of its size that a meter has used. Of a balance, it is the share of what there was after the latest grant.
+local function shareOf(account, unit, size)
+  local usedBefore = account.terms and account.terms.usedBefore[unit + 1] or 0
+  if usedBefore >= size then usedBefore = 0 end
+  return (account[account.columns[unit]].used - usedBefore) / (size - usedBefore)
+end
+
+-- When an override of a bucket ends, the bucket is left full at most.
+local function forgiveOverride(account, meter, size, rate)
+  if account.kind ~= BUCKET or rate == 0 or rate >= meter.rate or meter.used <= size then return end
+  meter.used, meter.outflow = size, meter.outflow + meter.used - size
+end
+
 local function fits(at, rank, turn)
-  local key, limitNumber, unit, version, size, _, need = decode(ENTRY_HEAD, operations, at)
+  local key, limitNumber, unit, version, size, rate, need = decode(ENTRY_HEAD, operations, at)
   local account = load(key, limits[limitNumber])
   if unreadable[key] or not isOnTerms(version, account) then return false end
   local column = account.columns[unit]
   local meter = account[column]
+  if account.terms then forgiveOverride(account, meter, size, rate) end
   if account.queue then need = need + turns().neededAhead(account, column, rank, turn) end
   return meter.used + meter.held + need <= size + TOLERANCE
 end
@@ -57,8 +71,9 @@ end
 local function inspect(at, rank, turn)
   local key, limitNumber, unit, version, size, rate, need, leastNeed = decode(ENTRY_HEAD, operations, at)
   local limit = limits[limitNumber]
-  local account = load(key, limit)
+  local account = load(key, limit, not rank)
   local column = account.columns[unit]
+  if account.terms and isOnTerms(version, account) then forgiveOverride(account, account[column], size, rate) end
   local ahead = account.queue and turns().neededAhead(account, column, rank, turn) or 0
   local waitMs = msUntil(size - need - account[column].held - ahead, account, limit, column, rate)
   local leastWaitMs = msUntil(size - leastNeed, account, limit, column, rate)
@@ -79,7 +94,7 @@ local function refuse(at, rank, turn, shortages)
   local meter = account[column]
   -- The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
   if meter.used > 0 and meter.rate ~= rate then meter.rate, changed[key] = rate, true end
-  local isUsedUp = limit.alertAt and leastWaitMs ~= 0 and size > 0 and meter.used >= NEARLY_SPENT * size
+  local isUsedUp = limit.alertAt and leastWaitMs ~= 0 and size > 0 and shareOf(account, unit, size) >= NEARLY_SPENT
   if isUsedUp and noteShare(1, meter, limit, at) then changed[key] = true end
   if not turn then return end
 
@@ -109,7 +124,7 @@ local function apply(at, action)
     meter.used = meter.used + charge
     if account.log then logCharge(account, limit, column, charge) end
     -- If the size is out of date, the next charge announces what this one has reached.
-    if limit.alertAt and isCurrent then noteShare(meter.used / size, meter, limit, at) end
+    if limit.alertAt and isCurrent then noteShare(shareOf(account, unit, size), meter, limit, at) end
   elseif charge < 0 then
     -- Only a refund says how much had been charged. Without that it is an operator's credit.
     refund(account, limit, column, -charge, charged, charged > 0 and chargedAt, mark)

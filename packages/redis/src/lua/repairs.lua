@@ -39,7 +39,7 @@ local function move(fromAt, toAt)
     end
   end
   accounts[fromKey] = newAccount(limit.kind, limit.units, now)
-  accounts[fromKey].limit = limit
+  accounts[fromKey].limit, accounts[fromKey].period = limit, limit
   movedAway[fromKey], changed[toKey] = true, true
 end
 

@@ -1,5 +1,5 @@
 -- Each account is read once for the batch, and written once if the batch has changed it.
--- This file uses account.lua, reshape.lua, windows.lua, holders.lua, turns.lua and eviction.lua.
+-- This file uses account.lua, reshape.lua, windows.lua, anchors.lua, holders.lua, turns.lua and eviction.lua.
 
 -- Lua cannot pass many more arguments than this to one call.
 local KEYS_PER_READ = 1000
@@ -34,13 +34,16 @@ local function read(key, limit)
 end
 
 -- Gives the account under a key, brought up to date with the time and with its limit.
-local function load(key, limit)
+-- A reading must not give the account another anchor, so one under an anchor gets a copy.
+local function load(key, limit, isForReading)
   local loaded = accounts[key]
   if loaded and loaded.limit == limit then return loaded end
   -- A batch may span a change of limits. The account then starts again from its stored form.
   local account = loaded and decodeAccount(encodeAccount(loaded)) or read(key, limit)
   local lacksUnits = account.units ~= limit.units and bit.bor(account.units, limit.units) ~= account.units
   if lacksUnits or account.kind ~= limit.kind then account = reshaping().reshape(account, limit) end
+  account.period = limit
+  if limit.anchor then anchors().follow(account, limit) elseif account.anchored then account.anchored = nil end
   if hasClockSteppedBack(account, limit) then
     stepBack(account, limit)
     changed[key] = true
@@ -50,7 +53,8 @@ local function load(key, limit)
   if account.queue then turns().dropExpiredAdverts(account) end
   -- Terms end by the limiter's clock, so they get a day more in case the server's is ahead.
   if account.terms and now > (account.terms.keepUntil or now) + DAY_MS then account.terms = nil end
-  account.limit, accounts[key] = limit, account
+  account.limit = limit
+  if not (isForReading and limit.anchor) then accounts[key] = account end
   return account
 end
 
@@ -67,7 +71,7 @@ local function msUntilEmpty(account, limit)
   end
   if not account.own and #account.others == 0 then return longest end
   -- A reservation may stay open for long without a write, and a calendar's holds may yet turn into spend.
-  return longest + DAY_MS + (limit.finish or now + limit.ms) - now
+  return longest + DAY_MS + (account.period.finish or now + limit.ms) - now
 end
 
 local function lifeMsOf(account)

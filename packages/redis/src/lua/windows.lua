@@ -37,14 +37,14 @@ end
 -- A limiter's clock does not count, as several may disagree. Nor does a step that the process has yet to learn of, for it
 -- has then sent calendar periods that all lie ahead.
 local function hasClockSteppedBack(account, limit)
-  return account.updatedAt - now > MIN_STEP_MS and givenTime == '' and (limit.kind ~= CALENDAR or now >= limit.start)
+  return account.updatedAt - now > MIN_STEP_MS and givenTime == '' and (limit.kind ~= CALENDAR or now >= account.period.start)
 end
 
 -- Follows a server's clock that has been set back. Durations carry on from where they were.
 local function stepBack(account, limit)
   local log, previous = account.log, account.previous
   for row = 1, log and #log or 0, 1 + #account do log[row] = log[row] + now - account.updatedAt end
-  if limit.kind == CALENDAR and account.updatedAt >= limit.finish and previous and previous[1] >= limit.start then
+  if limit.kind == CALENDAR and account.updatedAt >= account.period.finish and previous and previous[1] >= account.period.start then
     for column, meter in ipairs(account) do meter.used = meter.used + (previous[1 + column] or 0) end
     account.previous = nil
   end
@@ -59,10 +59,10 @@ local function advance(account, limit)
     advanceBucket(account, elapsed)
   elseif limit.kind == SLIDING then
     advanceSliding(account, limit)
-  elseif account.updatedAt < limit.start then
+  elseif account.updatedAt < account.period.start then
     startPeriod(account)
   end
-  if account.previous and now - limit.start > DAY_MS then account.previous = nil end
+  if account.previous and now - account.period.start > DAY_MS then account.previous = nil end
   account.updatedAt = now
 end
 
@@ -88,7 +88,7 @@ local function refund(account, limit, column, amount, charged, chargedAt, mark)
     if undrained < amount then amount = math.min(amount, math.max(undrained, mark - meter.outflow, 0)) end
     meter.used, meter.outflow = meter.used - amount, meter.outflow + amount
   elseif limit.kind == CALENDAR then
-    if chargedAt and chargedAt < limit.start then return end
+    if chargedAt and chargedAt < account.period.start then return end
     meter.used = meter.used - amount
     -- A meter that an operator has emptied raises its alerts afresh.
     if not chargedAt and meter.used == 0 then meter.alerted = 0 end
@@ -110,7 +110,7 @@ end
 -- Gives the time until `excess` has left a meter.
 local function msToDrain(account, limit, column, excess, rate)
   if limit.kind == BUCKET then return excess / rate end
-  if limit.kind == CALENDAR then return limit.finish - account.updatedAt end
+  if limit.kind == CALENDAR then return account.period.finish - account.updatedAt end
   local log = account.log
   for row = 1, #log, 1 + #account do
     excess = excess - log[row + column]
