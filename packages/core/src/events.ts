@@ -34,6 +34,8 @@ export interface CallCharge extends Charge {
   readonly priceSource: 'provider' | 'prices' | 'list' | 'fallback';
   /** The host whose listed prices applied. */
   readonly provider: string | undefined;
+  /** It is `'estimated'` if the call had no reported usage. */
+  readonly source: 'reported' | 'estimated';
 }
 
 export interface SettleEvent extends Caller, Charge {

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { SettleEvent } from '../events.js';
+import type { CallCharge, SettleEvent } from '../events.js';
 import { inOwnUnits } from '../limits/options.js';
 import { type CallRecord, totalOf } from './call-record.js';
 import { reservedOutput } from './hold-size.js';
@@ -44,10 +44,11 @@ function eventFor(
 ): SettleEvent {
   const { engine } = lease;
   const caller = engine.secrets.shown(lease.caller);
-  const calls = records.map((record) => {
+  const calls = records.map((record): CallCharge => {
     const { usage, model } = record;
     const { picodollars, source: priceSource, provider } = record.cost(engine.pricing);
-    return { model: usage.model ?? model, usage, usd: inOwnUnits('usd', picodollars), priceSource, provider };
+    const source = record.isEstimate ? 'estimated' : 'reported';
+    return { model: usage.model ?? model, usage, usd: inOwnUnits('usd', picodollars), priceSource, provider, source };
   });
   const cost = records.reduce((sum, record) => sum + record.cost(engine.pricing).picodollars, 0);
   const event: SettleEvent = {
@@ -55,7 +56,8 @@ function eventFor(
     at: new Date(engine.clock.now()),
     key: caller.key,
     model: calls.at(-1)?.model ?? caller.model,
-    labels: caller.labels,
+    // The app may reuse its labels object, and a correction must name the same caller as the event that it corrects.
+    labels: replaces?.labels ?? { ...caller.labels },
     usage: totalOf(records),
     usd: inOwnUnits('usd', cost),
     calls,
