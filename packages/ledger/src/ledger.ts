@@ -1,0 +1,106 @@
+import { checkFields, invalid, wholeNumber } from '@tokenweir/common';
+import type { Limiter } from '@tokenweir/core';
+import { csvOf } from './csv.js';
+import { Database, type PgLite, type PgPool, type TextRow } from './database.js';
+import { type CheckedQuery, checkQuery, type Query } from './query.js';
+import { CHANGE_KINDS, callRows, changeRow } from './rows.js';
+import { Spool } from './spool.js';
+import { chosenFolder, defaultFolder } from './spool-folder.js';
+import { type Totals, totalsOf, totalsStatement } from './totals.js';
+import { reasonOf, Warnings } from './warnings.js';
+import { Writer } from './writer.js';
+
+export interface LedgerOptions {
+  /** Your own `pg` Pool, or a PGlite instance. The ledger never closes it. */
+  db: PgPool | PgLite;
+  /**
+   * The folder where rows wait while the database is down. Processes that write to the same database may share it. With
+   * `false`, rows wait only in memory. Default: a folder for this database, under `.tokenweir` in the working directory.
+   */
+  spool?: string | false;
+  /** How large the spool may grow. Default 1 GiB. */
+  maxSpoolBytes?: number;
+}
+
+export interface Ledger {
+  /** Sums the calls that match. That includes every call that this process has settled so far. */
+  query(query?: Query): Promise<Totals[]>;
+  /** The same totals, as text that is safe to open in a spreadsheet. */
+  csv(query?: Query): Promise<string>;
+  /** Resolves once the database has every row so far, and rejects if it cannot take them now. */
+  flush(): Promise<void>;
+  /** Stops recording. It gives the database 5 s to take the last rows, and leaves any others in the spool. */
+  close(): Promise<void>;
+}
+
+const DEFAULT_SPOOL_BYTES = 1024 ** 3;
+const MAX_MEMORY_BYTES = 64 * 1024 ** 2;
+
+/** Writes each of the limiter's calls, and each change that an operator makes, to PostgreSQL or PGlite. */
+export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
+  if (typeof limiter?.tryAcquire !== 'function') throw invalid('limiter', 'the result of createLimiter()', limiter);
+  checkFields('the options of ledger()', options, ['db', 'spool', 'maxSpoolBytes']);
+  const maxSpoolBytes = wholeNumber('maxSpoolBytes', options.maxSpoolBytes ?? DEFAULT_SPOOL_BYTES, 1);
+  const { clock } = limiter;
+  const database = new Database(options.db, clock);
+  const warnings = new Warnings(limiter);
+  const folder = spoolFolder(options.spool, database, warnings);
+  const spool = folder === undefined ? undefined : new Spool(folder, maxSpoolBytes, clock, warnings);
+  const writer = new Writer({ database, spool, maxMemory: Math.min(maxSpoolBytes, MAX_MEMORY_BYTES), clock, warnings });
+  let closing: Promise<void> | undefined;
+
+  const stops = [
+    limiter.on('settle', (event) => {
+      for (const row of callRows(event)) writer.add(row);
+      if (closing) stopIfIdle();
+    }),
+    ...CHANGE_KINDS.map((kind) => limiter.on(kind, (event) => writer.add(changeRow(kind, event)))),
+  ];
+
+  /** Leases that are still open will be charged, so a ledger that is closed before its limiter waits for their rows. */
+  function stopIfIdle(): void {
+    const { active } = limiter.stats();
+    if (active > 0) warnings.closedEarly(active);
+    else for (const stop of stops) stop();
+  }
+
+  async function flush(): Promise<void> {
+    if (closing) throw new Error('tokenweir: the ledger is closed.');
+    await writer.flush().catch(failed('written'));
+  }
+
+  async function select(query: CheckedQuery): Promise<TextRow[]> {
+    await flush();
+    return database.run(totalsStatement(query)).catch(failed('read'));
+  }
+
+  return {
+    async query(query = {}) {
+      const checked = checkQuery(query);
+      return (await select(checked)).map((row) => totalsOf(row, checked.groups));
+    },
+    async csv(query = {}) {
+      const checked = checkQuery(query);
+      return csvOf(await select(checked), checked.groups);
+    },
+    flush,
+    close() {
+      if (!closing) stopIfIdle();
+      closing ??= writer.close();
+      return closing;
+    },
+  };
+}
+
+function spoolFolder(spool: unknown, { address }: Database, warnings: Warnings): string | undefined {
+  if (spool === false) return undefined;
+  if (spool === undefined) return address === undefined ? undefined : defaultFolder(address, warnings);
+  if (typeof spool !== 'string' || spool.trim() === '') throw invalid('spool', "a folder's path, or false", spool);
+  return chosenFolder(spool, warnings);
+}
+
+function failed(action: 'read' | 'written'): (cause: unknown) => never {
+  return (cause) => {
+    throw new Error(`tokenweir: the ledger could not be ${action}. ${reasonOf(cause)}`, { cause });
+  };
+}

@@ -1,0 +1,155 @@
+/** What a query may ask, and the checks on it. */
+
+import { checkFields, digestOf, invalid, wholeNumber } from '@tokenweir/common';
+import { canonicalModel } from '@tokenweir/llm';
+import { storedText } from './text.js';
+
+const COLUMNS = ['key', 'model', 'provider', 'source'] as const;
+const PERIODS = ['day', 'month'] as const;
+const LABEL_PREFIX = 'labels.';
+
+export type Group = (typeof COLUMNS)[number] | (typeof PERIODS)[number] | `labels.${string}`;
+
+/** A list matches any of its values, and `null` matches rows that have none. */
+type Match<Value> = Value | null | readonly (Value | null)[];
+
+export interface Where {
+  key?: Match<string | number>;
+  model?: Match<string>;
+  provider?: Match<string>;
+  source?: Match<'reported' | 'estimated'>;
+  labels?: Readonly<Record<string, Match<string | number | boolean>>>;
+}
+
+export interface Query {
+  /** The first instant that counts. Text with no offset, such as `'2027-01'` or `'2027-01-15'`, is in `timeZone`. */
+  from?: Date | string;
+  /** The first instant that no longer counts. */
+  to?: Date | string;
+  where?: Where;
+  /** What to give a row of totals for. With none, there is one row. */
+  by?: Group | readonly Group[];
+  /** Where days and months begin, such as `'Europe/Berlin'`. Default `'UTC'`. */
+  timeZone?: string;
+  /** Gives only this many rows: those with the most spend, highest first. */
+  top?: number;
+}
+
+export type Field =
+  | { readonly kind: 'column'; readonly name: (typeof COLUMNS)[number] }
+  | { readonly kind: 'period'; readonly name: (typeof PERIODS)[number] }
+  | { readonly kind: 'label'; readonly name: string };
+
+export interface Filter {
+  readonly field: Field;
+  /** The stored texts that match. */
+  readonly texts: readonly string[];
+  readonly matchesNull: boolean;
+}
+
+/** Milliseconds since the Unix epoch, or a date and time in the query's time zone. */
+export type Bound = number | string;
+
+export interface CheckedQuery {
+  readonly from: Bound | undefined;
+  readonly to: Bound | undefined;
+  readonly filters: readonly Filter[];
+  readonly groups: readonly Field[];
+  readonly timeZone: string;
+  readonly top: number;
+}
+
+export function checkQuery(query: Query): CheckedQuery {
+  checkFields('the query', query, ['from', 'to', 'where', 'by', 'timeZone', 'top']);
+  const { where = {}, by = [], timeZone = 'UTC', top = Infinity } = query;
+  const [from, to] = [boundOf('from', query.from), boundOf('to', query.to)];
+  if (from !== undefined && typeof from === typeof to && to! < from)
+    throw invalid('to', 'no earlier than from', query.to);
+  return {
+    from,
+    to,
+    filters: filtersOf(where),
+    groups: [...new Set([by].flat())].map(groupOf),
+    timeZone: timeZoneOf(timeZone),
+    top: wholeNumber('top', top, 1),
+  };
+}
+
+const ISO_TIME = /^(\d{4}-\d\d)(?:(-\d\d)(?:[T ](\d\d:\d\d)(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?)?$/;
+const EARLIEST = Date.parse('0001-01-01T00:00:00Z');
+
+function boundOf(name: string, value: unknown): Bound | undefined {
+  if (value === undefined) return undefined;
+  if (value instanceof Date && !Number.isNaN(value.getTime())) return Math.max(value.getTime(), EARLIEST);
+  const [, month, day = '-01', time = '00:00', seconds = ':00', offset] =
+    (typeof value === 'string' && ISO_TIME.exec(value.trim())) || [];
+  const local = `${month}${day}T${time}${seconds}`;
+  const instant = Date.parse(local + (offset ?? 'Z'));
+  // `Date` reads 30 February as a day in March.
+  if (instant >= EARLIEST && new Date(`${month}${day}`).toISOString().startsWith(month!)) {
+    return offset ? instant : local;
+  }
+  throw invalid(name, "a Date, or text such as '2027-01', '2027-01-15' or '2027-01-15T09:00:00Z'", value);
+}
+
+/** PostgreSQL would read `'CET'` as having no summer time, and `'+05:00'` as west of Greenwich. So it takes a place. */
+function timeZoneOf(timeZone: unknown): string {
+  const error = (): Error => invalid('timeZone', "'UTC' or a name such as 'Europe/Berlin'", timeZone);
+  if (typeof timeZone !== 'string' || !/^utc$|\//i.test(timeZone)) throw error();
+  try {
+    if (timeZone !== 'UTC') new Intl.DateTimeFormat('en', { timeZone });
+  } catch {
+    throw error();
+  }
+  return timeZone;
+}
+
+function groupOf(group: unknown): Field {
+  const column = COLUMNS.find((name) => name === group);
+  if (column) return { kind: 'column', name: column };
+  const period = PERIODS.find((name) => name === group);
+  if (period) return { kind: 'period', name: period };
+  if (typeof group === 'string' && group.startsWith(LABEL_PREFIX) && group !== LABEL_PREFIX) {
+    return { kind: 'label', name: group.slice(LABEL_PREFIX.length) };
+  }
+  throw invalid('by', `one of ${[...COLUMNS, ...PERIODS].join(', ')} or a label such as 'labels.team'`, group);
+}
+
+/** The name of a field as `by` spells it. */
+export function headingOf({ kind, name }: Field): string {
+  return kind === 'label' ? LABEL_PREFIX + name : name;
+}
+
+function filtersOf(where: Where): Filter[] {
+  checkFields('where', where, [...COLUMNS, 'labels']);
+  const labels = 'labels' in where ? where.labels : {};
+  if (typeof labels !== 'object' || labels === null || Array.isArray(labels)) {
+    throw invalid('where.labels', 'an object', labels);
+  }
+  return [
+    ...COLUMNS.filter((name) => name in where).map((name) => filterOf({ kind: 'column', name }, where[name])),
+    ...Object.entries(labels).map(([name, match]) => filterOf({ kind: 'label', name }, match)),
+  ];
+}
+
+/** A value that is `undefined` is a failed look-up. It is an error, as it must not show one customer everyone's spend. */
+function filterOf(field: Field, match: unknown): Filter {
+  const values: unknown[] = Array.isArray(match) ? match : [match];
+  const texts = values.flatMap((value) => (value === null ? [] : spellingsOf(field, value)));
+  return { field, texts: texts.map(storedText), matchesNull: values.includes(null) };
+}
+
+/** Events show a secret as its digest, and a model by its canonical name. A query may give either as the app knows it. */
+function spellingsOf(field: Field, value: unknown): string[] {
+  const option = `where.${headingOf(field)}`;
+  if (!['string', 'number', 'bigint', 'boolean'].includes(typeof value)) {
+    throw invalid(option, 'text, a number, a boolean, null, or a list of those', value);
+  }
+  const text = String(value);
+  if (field.kind === 'label' || field.name === 'key') return [text, digestOf(text)];
+  if (field.name === 'model') return [text, canonicalModel(text)];
+  if (field.name === 'source' && text !== 'reported' && text !== 'estimated') {
+    throw invalid(option, "'reported' or 'estimated'", value);
+  }
+  return [text];
+}

@@ -1,0 +1,114 @@
+/** The statement that answers a query, and the reading of its result. */
+
+import type { Statement, TextRow } from './database.js';
+import type { Bound, CheckedQuery, Field, Filter } from './query.js';
+import { storedText } from './text.js';
+
+/** The totals of one group. It has the fields that the query went `by`, and each is `null` for calls that had none. */
+export interface Totals {
+  key?: string;
+  model?: string | null;
+  provider?: string | null;
+  source?: 'reported' | 'estimated';
+  /** Such as `'2027-01-15'`. */
+  day?: string;
+  /** Such as `'2027-01'`. */
+  month?: string;
+  /** The values are text, whatever type they were given as. */
+  labels?: Record<string, string | null>;
+  calls: number;
+  /** All input, including cache reads and writes. */
+  inputTokens: number;
+  outputTokens: number;
+  cacheReadTokens: number;
+  cacheWriteTokens: number;
+  usd: number;
+  /** The dollars as decimal text, with none of the rounding of a JavaScript number. */
+  exactUsd: string;
+}
+
+/** The columns that are summed. */
+export const SUMS = [
+  'calls',
+  'input_tokens',
+  'output_tokens',
+  'cache_read_tokens',
+  'cache_write_tokens',
+  'usd',
+] as const;
+
+const TIMEOUT_MS = 60_000;
+const PERIOD_FORMATS = { day: 'YYYY-MM-DD', month: 'YYYY-MM' };
+
+/** The result's column for the group at this place in `by`. */
+export function groupColumn(index: number): string {
+  return `group_${index}`;
+}
+
+/** Everything that a user wrote goes in as a parameter. */
+export function totalsStatement({ from, to, filters, groups, timeZone, top }: CheckedQuery): Statement {
+  const values: unknown[] = [];
+  const parameter = (value: unknown, type: string): string => `$${values.push(value)}::${type}`;
+
+  function expressionOf({ kind, name }: Field): string {
+    if (kind === 'column') return name;
+    if (kind === 'label') return `(labels ->> ${parameter(storedText(name), 'text')}) collate "C"`;
+    return `date_trunc('${name}', at at time zone ${parameter(timeZone, 'text')})`;
+  }
+
+  function instantOf(bound: Bound): string {
+    if (typeof bound === 'number') return `to_timestamp(${parameter(bound / 1000, 'float8')})`;
+    return `(${parameter(bound, 'text')}::timestamp at time zone ${parameter(timeZone, 'text')})`;
+  }
+
+  function conditionOf({ field, texts, matchesNull }: Filter): string {
+    const expression = expressionOf(field);
+    const isListed = `${expression} = any(${parameter(texts, 'text[]')})`;
+    return matchesNull ? `(${isListed} or ${expression} is null)` : isListed;
+  }
+
+  const conditions = filters.map(conditionOf);
+  if (from !== undefined) conditions.push(`at >= ${instantOf(from)}`);
+  if (to !== undefined) conditions.push(`at < ${instantOf(to)}`);
+
+  const names = groups.map((_, index) => groupColumn(index));
+  const selected = [
+    ...groups.map((field, index) => `${expressionOf(field)} as ${names[index]}`),
+    ...SUMS.map((column) => `coalesce(sum(${column}), 0) as ${column}`),
+  ];
+  const asText = [
+    ...groups.map(({ kind, name }, index) =>
+      kind === 'period' ? `to_char(${names[index]}, '${PERIOD_FORMATS[name]}') as ${names[index]}` : names[index],
+    ),
+    ...SUMS.map((column) => `trim_scale(${column})::text as ${column}`),
+  ];
+  const order = [...(top < Infinity ? ['usd desc'] : []), ...names].map((term) => `totals.${term}`);
+  // A group whose calls have all been reversed is left out.
+  const isUsed = SUMS.map((column) => `${column} <> 0`).join(' or ');
+
+  const text = `select ${asText.join(', ')} from (
+      select ${selected.join(', ')} from tokenweir_calls
+      ${conditions.length > 0 ? `where ${conditions.join(' and ')}` : ''}
+      ${names.length > 0 ? `group by ${names.join(', ')}` : ''}
+    ) as totals
+    ${names.length > 0 ? `where ${isUsed} order by ${order.join(', ')}` : ''}
+    ${top < Number.MAX_SAFE_INTEGER ? `limit ${parameter(top, 'bigint')}` : ''}`;
+  return { text, values, timeoutMs: TIMEOUT_MS };
+}
+
+export function totalsOf(row: TextRow, groups: readonly Field[]): Totals {
+  const entries = groups.map(({ kind, name }, index) => ({ kind, entry: [name, row[groupColumn(index)]] as const }));
+  const labels = entries.filter(({ kind }) => kind === 'label').map(({ entry }) => entry);
+  const others = entries.filter(({ kind }) => kind !== 'label').map(({ entry }) => entry);
+  return {
+    ...Object.fromEntries(others),
+    ...(labels.length > 0 && { labels: Object.fromEntries(labels) as Totals['labels'] }),
+    calls: Number(row.calls),
+    inputTokens: Number(row.input_tokens),
+    outputTokens: Number(row.output_tokens),
+    cacheReadTokens: Number(row.cache_read_tokens),
+    cacheWriteTokens: Number(row.cache_write_tokens),
+    usd: Number(row.usd),
+    exactUsd: row.usd!,
+  };
+}

@@ -1,0 +1,70 @@
+import { randomUUID } from 'node:crypto';
+import type { Limiter } from '@tokenweir/core';
+import { NewerSchemaError } from './schema.js';
+
+/** Node's error for a host with several addresses has a code and no message. */
+export function reasonOf(cause: unknown): string {
+  const { message, code } = (cause ?? {}) as Partial<NodeJS.ErrnoException>;
+  return (message || code || String(cause)).replace(/\.?$/, '.');
+}
+
+/** Words the ledger's warnings. The limiter raises each once for a subject, so each outage is a new subject. */
+export class Warnings {
+  readonly #limiter: Limiter;
+  #outage = randomUUID();
+  #dropped = 0;
+
+  constructor(limiter: Limiter) {
+    this.#limiter = limiter;
+  }
+
+  writeFailed(cause: unknown): void {
+    const code = cause instanceof NewerSchemaError ? 'ledger_schema_newer' : 'ledger_unavailable';
+    this.#warn(code, `The ledger cannot write to its database, so rows wait. ${reasonOf(cause)}`, cause);
+  }
+
+  spoolFailed(folder: string, cause: unknown): void {
+    const message = `The ledger cannot use ${folder}, so rows that wait for the database would not survive a restart. Set \`spool\` to a folder that it can write. ${reasonOf(cause)}`;
+    this.#warn('ledger_spool_failed', message, cause, folder);
+  }
+
+  spoolIsTemporary(wanted: string, folder: string, cause: unknown): void {
+    const message = `The ledger cannot use ${wanted}, so rows will wait for the database in ${folder}, which a reboot may empty. Set \`spool\` to a folder that lasts. ${reasonOf(cause)}`;
+    this.#warn('ledger_spool_failed', message, cause, wanted);
+  }
+
+  spoolFull(folder: string, maxBytes: number): void {
+    const message = `The ledger's spool in ${folder} has reached maxSpoolBytes (${maxBytes}). Further rows wait in memory, and are lost when that is full too.`;
+    this.#warn('ledger_spool_full', message);
+  }
+
+  rejected(lines: readonly string[], path: string | undefined, cause: unknown): void {
+    const where = path ? `They are kept in ${path}.` : `They could not be kept. The first is ${lines[0]}.`;
+    const message = `The database rejected ${lines.length} of the ledger's rows. ${reasonOf(cause)} ${where}`;
+    this.#warn('ledger_rows_rejected', message, cause, randomUUID());
+  }
+
+  /** The first loss is reported at once. The total follows with `endOutage`. */
+  dropped(count: number): void {
+    this.#dropped += count;
+    this.#warn('ledger_rows_lost', 'The ledger is losing rows, as neither its database nor its spool takes them.');
+  }
+
+  endOutage(): void {
+    if (this.#dropped > 0) {
+      const message = `The ledger has lost ${this.#dropped} of its rows, so its totals are too low.`;
+      this.#warn('ledger_rows_lost', message, undefined, `${this.#outage} total`);
+    }
+    this.#dropped = 0;
+    this.#outage = randomUUID();
+  }
+
+  closedEarly(openLeases: number): void {
+    const message = `The ledger was closed with ${openLeases} of the limiter's leases open, and goes on recording until none is. Close the limiter first.`;
+    this.#warn('ledger_closed_early', message);
+  }
+
+  #warn(code: string, message: string, cause?: unknown, subject: string = this.#outage): void {
+    this.#limiter.warn({ code, message, cause }, subject);
+  }
+}

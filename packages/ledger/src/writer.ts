@@ -1,0 +1,158 @@
+import type { Clock } from '@tokenweir/core';
+import type { Database } from './database.js';
+import { insert } from './insert.js';
+import { Outbox } from './outbox.js';
+import type { Row } from './rows.js';
+import { migrate } from './schema.js';
+import type { Spool } from './spool.js';
+import type { Warnings } from './warnings.js';
+
+/** How long rows are gathered for a batch. */
+const GATHER_MS = 50;
+/** The pause after a failure. It doubles with each one. */
+const FIRST_RETRY_MS = 250;
+const MAX_RETRY_MS = 5000;
+/** How often an idle process looks for rows that others have left in the spool. */
+const IDLE_MS = 30_000;
+const CLOSE_TIMEOUT_MS = 5000;
+
+/** The writers that may have rows in memory. They share one `exit` listener. */
+const unfinished = new Set<Writer>();
+
+function onExit(): void {
+  for (const writer of unfinished) {
+    const lost = writer.finish();
+    // Node prints a process warning on a later tick, and there is none now.
+    if (lost > 0) console.error(`tokenweir: the ledger lost ${lost} of its rows when the process exited.`);
+  }
+}
+
+export interface WriterParts {
+  readonly database: Database;
+  readonly spool: Spool | undefined;
+  /** The characters of JSON that may wait in memory while the spool takes none. */
+  readonly maxMemory: number;
+  readonly clock: Clock;
+  readonly warnings: Warnings;
+}
+
+/** Decides when rows go to the database. It makes one attempt at a time, and so takes one connection at most. */
+export class Writer {
+  readonly #parts: WriterParts;
+  readonly #outbox: Outbox;
+  /** The rows that are being gathered. They become JSON later, off the request's path. */
+  #gathered: Row[] = [];
+  #cancelGathering: (() => void) | undefined;
+  #cancelNextAttempt: (() => void) | undefined;
+  /** It resolves when the latest attempt has ended, however that went. */
+  #lastAttempt: Promise<void> = Promise.resolve();
+  /** An attempt that has not yet begun, which every caller of `flush` can share. */
+  #queuedAttempt: Promise<void> | undefined;
+  #abort = new AbortController();
+  #isMigrated = false;
+  #failures = 0;
+  #isClosed = false;
+
+  constructor(parts: WriterParts) {
+    this.#parts = parts;
+    this.#outbox = new Outbox(parts.spool, parts.maxMemory, parts.clock, parts.warnings);
+    this.#flushInBackground();
+  }
+
+  add(row: Row): void {
+    this.#gathered.push(row);
+    if (this.#cancelGathering) return;
+    // This is the only timer that keeps the process alive, so that a script's last rows get one attempt.
+    this.#cancelGathering = this.#parts.clock.setTimer(this.#onGathered, GATHER_MS);
+    if (unfinished.size === 0) process.on('exit', onExit);
+    unfinished.add(this);
+  }
+
+  /** Resolves once the database has every row that was added before now. If that fails, they are spooled first. */
+  flush(): Promise<void> {
+    this.#endGathering();
+    if (this.#queuedAttempt) return this.#queuedAttempt;
+    const { signal } = this.#abort;
+    const attempt = this.#lastAttempt.then(() => this.#attempt(signal));
+    this.#queuedAttempt = attempt;
+    // The attempt itself warns of its failure.
+    this.#lastAttempt = attempt.catch(() => {});
+    return attempt;
+  }
+
+  /** Makes a last attempt, and leaves the rest in the spool. A row that is added later is treated in the same way. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    const abort = this.#abort;
+    const onTimeout = (): void => {
+      this.#abort = new AbortController();
+      abort.abort(new Error(`It had not taken them ${CLOSE_TIMEOUT_MS / 1000} s after close().`));
+    };
+    const cancelTimer = this.#parts.clock.setTimer(onTimeout, CLOSE_TIMEOUT_MS);
+    this.#flushInBackground();
+    const attempt = this.#lastAttempt;
+    await attempt;
+    cancelTimer();
+    // If rows have come meanwhile, they have a `close` of their own.
+    if (attempt === this.#lastAttempt && this.#gathered.length === 0) this.finish();
+  }
+
+  /** Puts what is in memory into the spool, without waiting for anything. Returns how many rows it did not take. */
+  finish(): number {
+    this.#endGathering();
+    const lost = this.#outbox.saveOrDrop();
+    unfinished.delete(this);
+    if (unfinished.size === 0) process.off('exit', onExit);
+    return lost;
+  }
+
+  readonly #onGathered = (): void => {
+    this.#endGathering();
+    if (this.#isClosed) void this.close();
+    else if (this.#failures > 0) void this.#outbox.save();
+    else this.#flushInBackground();
+  };
+
+  readonly #flushInBackground = (): void => void this.flush();
+
+  #endGathering(): void {
+    this.#cancelGathering?.();
+    this.#cancelGathering = undefined;
+    const rows = this.#gathered;
+    this.#gathered = [];
+    this.#outbox.add(rows);
+  }
+
+  async #attempt(signal: AbortSignal): Promise<void> {
+    const { database, warnings, clock } = this.#parts;
+    this.#queuedAttempt = undefined;
+    this.#cancelNextAttempt?.();
+    try {
+      if (!this.#isMigrated) await migrate(database, signal);
+      this.#isMigrated = true;
+      await this.#outbox.drain((lines) => this.#send(lines, signal));
+      if (this.#failures > 0) warnings.endOutage();
+      this.#failures = 0;
+    } catch (error) {
+      // The database that comes back may be an empty one, or one that a newer release has upgraded.
+      this.#isMigrated = false;
+      this.#failures++;
+      warnings.writeFailed(error);
+      await this.#outbox.save();
+      throw error;
+    } finally {
+      const delayMs = this.#failures ? Math.min(FIRST_RETRY_MS * 2 ** (this.#failures - 1), MAX_RETRY_MS) : IDLE_MS;
+      if (!this.#isClosed) {
+        this.#cancelNextAttempt = clock.setTimer(this.#flushInBackground, delayMs, { background: true });
+      }
+    }
+  }
+
+  async #send(lines: readonly string[], signal: AbortSignal): Promise<void> {
+    const { database, spool, warnings } = this.#parts;
+    const rejections = await insert(database, lines, signal);
+    if (rejections.length === 0) return;
+    const rejected = rejections.map(({ line }) => line);
+    warnings.rejected(rejected, await spool?.setAside(rejected), rejections[0]!.cause);
+  }
+}
