@@ -16,6 +16,8 @@ const FILE_NAME = /^v1_(?<time>-?\d+)_(?<writer>[\w-]+)_\d+_(?<bytes>\d+)\.(?<en
 
 /** A smaller file is replaced by one with the next rows too, so that a long outage does not leave millions of files. */
 const SMALL_FILE_BYTES = 64 * 1024;
+/** How often the folder is measured while rows are being added, as other processes add theirs too. */
+const MEASURE_MS = 1000;
 /** An unfinished file of this age was left by a process that was killed. */
 const ABANDONED_MS = 3_600_000;
 
@@ -41,8 +43,9 @@ export class Spool {
   /** Files that were sent and could not be deleted. */
   readonly #sent = new Set<string>();
   #serial = 0;
-  /** The size of the folder at the last `list`, plus what this process has added since. */
+  /** The size of the folder when it was last measured, plus what this process has added since. */
   #bytes = 0;
+  #measuredAt = -Infinity;
   /** This process's latest file, while it is small and has not been listed. */
   #smallFile: NewFile | undefined;
   #lastTask: Promise<unknown> = Promise.resolve();
@@ -92,13 +95,10 @@ export class Spool {
     return this.#inTurn(async () => {
       // Replacing a listed file would move its rows to one that the caller does not know of.
       this.#smallFile = undefined;
-      const names = (await this.#attempt(readdir(this.#folder))) ?? [];
       const own: string[] = [];
       const others: string[] = [];
-      this.#bytes = 0;
-      for (const name of names.sort()) {
-        const { time, writer, bytes, ending } = FILE_NAME.exec(name)?.groups ?? {};
-        this.#bytes += Number(bytes ?? 0);
+      for (const name of (await this.#scan()).sort()) {
+        const { time, writer, ending } = FILE_NAME.exec(name)?.groups ?? {};
         if (ending === 'jsonl' && !this.#sent.has(name)) (writer === this.#writer ? own : others).push(name);
         if (ending === 'tmp' && this.#clock.now() - Number(time) > ABANDONED_MS) await this.remove(name);
       }
@@ -117,6 +117,14 @@ export class Spool {
     await this.#attempt(rm(join(this.#folder, name), { force: true }).then(() => this.#sent.delete(name)));
   }
 
+  /** Gives the names in the folder, and measures it by them. */
+  async #scan(): Promise<string[]> {
+    const names = (await this.#attempt(readdir(this.#folder))) ?? [];
+    this.#bytes = names.reduce((sum, name) => sum + Number(FILE_NAME.exec(name)?.groups?.bytes ?? 0), 0);
+    this.#measuredAt = this.#clock.now();
+    return names;
+  }
+
   #newFile(text: string, ending: Ending): NewFile {
     const bytes = Buffer.byteLength(text);
     const stem = join(this.#folder, `v1_${Math.floor(this.#clock.now())}_${this.#writer}_${this.#serial++}_${bytes}`);
@@ -124,6 +132,7 @@ export class Spool {
   }
 
   async #write(file: NewFile, replaced: NewFile | undefined): Promise<boolean> {
+    if (this.#clock.now() - this.#measuredAt >= MEASURE_MS) await this.#scan();
     const growth = file.bytes - (replaced?.bytes ?? 0);
     if (!this.#hasRoomFor(growth)) return false;
     try {

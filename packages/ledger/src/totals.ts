@@ -58,7 +58,8 @@ export function totalsStatement({ from, to, filters, groups, timeZone, top }: Ch
 
   function instantOf(bound: Bound): string {
     if (typeof bound === 'number') return `to_timestamp(${parameter(bound / 1000, 'float8')})`;
-    return `(${parameter(bound, 'text')}::timestamp at time zone ${parameter(timeZone, 'text')})`;
+    // A cast from text would be repeated for every row, and double the time of a large query.
+    return `(${parameter(bound, 'timestamp')} at time zone ${parameter(timeZone, 'text')})`;
   }
 
   function conditionOf({ field, texts, matchesNull }: Filter): string {

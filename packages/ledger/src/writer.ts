@@ -110,7 +110,12 @@ export class Writer {
     this.#endGathering();
     if (this.#isClosed) void this.close();
     else if (this.#failures > 0) void this.#outbox.save();
-    else this.#flushInBackground();
+    else void this.#lastAttempt.then(this.#flushUnlessDown);
+  };
+
+  /** After a failure the rows are in the spool, and the next attempt waits for its timer. */
+  readonly #flushUnlessDown = (): void => {
+    if (this.#failures === 0 && !this.#isClosed) this.#flushInBackground();
   };
 
   readonly #flushInBackground = (): void => void this.flush();

@@ -1,0 +1,102 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { PGlite } from '@electric-sql/pglite';
+import pg from 'pg';
+import { memoryStore } from 'tokenweir';
+import { ledger } from 'tokenweir/ledger';
+import { afterAll, beforeAll, beforeEach, onTestFinished } from 'vitest';
+import { PostgresServer, postgresPrograms } from '../../bench/support/postgres-server.js';
+import { collect, setUp } from './limiter.js';
+import { scratchFile } from './stores.js';
+
+export const hasPostgres = postgresPrograms() !== undefined;
+if (!hasPostgres && process.env.CI) throw new Error('CI needs PostgreSQL.');
+if (!hasPostgres) console.warn('There is no PostgreSQL, so the ledger is tested only on PGlite.');
+
+/** A pool with default options, which is ended with the test. */
+export function poolOn(connectionString) {
+  const pool = new pg.Pool({ connectionString });
+  onTestFinished(() => pool.end());
+  return pool;
+}
+
+/** Runs a server for the suite, and starts it again after a test that left it down. */
+export function usePostgres() {
+  let server;
+  beforeAll(() => {
+    server = new PostgresServer();
+  });
+  beforeEach(async () => void (await server.start()));
+  afterAll(() => server.stop());
+
+  /** Makes an empty database, and gives its URL. */
+  async function newUrl(settings = '') {
+    const name = `test_${randomUUID().slice(0, 8)}`;
+    const client = new pg.Client(server.url());
+    await client.connect();
+    await client.query(`create database ${name} ${settings}`);
+    await client.end();
+    return server.url(name);
+  }
+  return {
+    newUrl,
+    newDb: async () => poolOn(await newUrl()),
+    crash: () => server.crash(),
+    start: () => server.start(),
+  };
+}
+
+/** PGlite takes seconds to start, so a suite has one, which is emptied for each test. */
+export function usePglite() {
+  let db;
+  beforeAll(async () => {
+    db = await PGlite.create();
+  });
+  afterAll(() => db.close());
+  return { newDb: () => db.exec('drop schema public cascade; create schema public').then(() => db) };
+}
+
+/** A million input tokens cost $1 and $10. */
+export const prices = { small: { input: 1, output: 2 }, large: { input: 10, output: 20 } };
+
+/** A limiter on a fake clock, with a ledger. `spend` makes a call that reports that many input tokens. */
+export function setUpLedger(
+  db,
+  { limits = [{ name: 'spend', usd: 1e5, per: 'month' }], clock = undefined, ...options } = {},
+) {
+  const context = setUp(limits, { prices, clock, store: memoryStore() });
+  const { limiter } = context;
+  const warnings = collect(limiter, 'warning');
+  const spool = options.spool ?? scratchFile();
+  const book = ledger(limiter, { db, spool, ...options });
+  onTestFinished(() => book.close());
+  const open = (call = {}) =>
+    limiter.acquire({ key: 'a', model: 'small', inputTokens: 10, maxOutputTokens: 0, ...call });
+  return {
+    ...context,
+    book,
+    spool,
+    warnings,
+    open,
+    codes: () => warnings.map(({ code }) => code),
+    spend: async (inputTokens, call = {}) => (await open(call)).settle({ inputTokens, outputTokens: 0 }),
+    /** Runs SQL once the database has every row. */
+    select: (sql) => book.flush().then(async () => (await db.query(sql)).rows),
+  };
+}
+
+/** The lines of the spool's files that have this ending. A file that is replaced while it is being read has none. */
+export function spooled(folder, ending = '.jsonl') {
+  const paths = readdirSync(folder, { recursive: true })
+    .filter((name) => name.endsWith(ending))
+    .map((name) => join(folder, name));
+  return paths.flatMap((path) => {
+    try {
+      return readFileSync(path, 'utf8').trim().split('\n');
+    } catch (error) {
+      if (existsSync(path)) throw error;
+      return [];
+    }
+  });
+}
