@@ -17,6 +17,7 @@ const PARTS = [
   'instrument',
   'footprint',
   'file-store',
+  'ledger',
 ];
 const asked = process.argv.slice(2);
 
