@@ -1,13 +1,6 @@
-import { digestOf, isDigest, shorten } from '@tokenweir/common';
+import { digestOf, isDigest, listsSecret, looksSecret, shorten } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
 import type { Caller, Labels } from './call.js';
-
-/** How the API keys of the usual providers begin, and JWTs. The rarer ones have to be long too. */
-const PREFIXES = 'rk_|gsk_|xai-|AIza|hf_|pplx-|nvapi-|csk-|fw_|r8_|tgp_|ABSK|gh[opsu]_|github_pat_|xox[abp]-|eyJ';
-const SECRET = String.raw`(?:[Bb]earer\s+)?(?:sk[-_][\w-]{3}|(?:${PREFIXES})[\w-]{16})`;
-const IS_SECRET = new RegExp(`^\\s*${SECRET}`);
-/** The scope of a limit `by` several fields is a JSON list. */
-const LISTS_SECRET = new RegExp(`"\\s*${SECRET}`);
 
 const MAX_REMEMBERED = 10_000;
 
@@ -25,7 +18,7 @@ export class Secrets {
   /** The name under which a store keeps a meter. A name that has been through here comes back unchanged. */
   scopeOf(text: string, by: readonly string[]): string {
     const isSecret =
-      (by.length > 1 ? LISTS_SECRET : IS_SECRET).test(text) || (this.#covers(text) && by.includes('key'));
+      (by.length > 1 ? listsSecret(text) : looksSecret(text)) || (this.#covers(text) && by.includes('key'));
     return isSecret ? digestOf(text) : shorten(text);
   }
 
@@ -35,7 +28,7 @@ export class Secrets {
   }
 
   shownKey(key: string): string {
-    if (!this.#covers(key) && !IS_SECRET.test(key)) return key;
+    if (!this.#covers(key) && !looksSecret(key)) return key;
     const digest = digestOf(key);
     this.#keys ??= new LRUCache({ max: MAX_REMEMBERED });
     // Only a key of a usual length is kept, so that clients cannot fill the memory.
@@ -58,7 +51,7 @@ function shownLabels(labels: Labels): Labels {
   let shown = labels;
   for (const name in labels) {
     const value = labels[name];
-    if (typeof value === 'string' && IS_SECRET.test(value)) shown = { ...shown, [name]: digestOf(value) };
+    if (typeof value === 'string' && looksSecret(value)) shown = { ...shown, [name]: digestOf(value) };
   }
   return shown;
 }

@@ -1,6 +1,6 @@
 /** What a query may ask, and the checks on it. */
 
-import { checkFields, digestOf, invalid, wholeNumber } from '@tokenweir/common';
+import { checkFields, digestOf, invalid, looksSecret, wholeNumber } from '@tokenweir/common';
 import { canonicalModel } from '@tokenweir/llm';
 import { storedText } from './text.js';
 
@@ -146,7 +146,8 @@ function spellingsOf(field: Field, value: unknown): string[] {
     throw invalid(option, 'text, a number, a boolean, null, or a list of those', value);
   }
   const text = String(value);
-  if (field.kind === 'label' || field.name === 'key') return [text, digestOf(text)];
+  if (field.kind === 'label' || field.name === 'key')
+    return looksSecret(text) ? [digestOf(text)] : [text, digestOf(text)];
   if (field.name === 'model') return [text, canonicalModel(text)];
   if (field.name === 'source' && text !== 'reported' && text !== 'estimated') {
     throw invalid(option, "'reported' or 'estimated'", value);
