@@ -148,19 +148,25 @@ describe.each(stores)('$name store', (store) => {
     // The old anniversary passes, and other callers come and go.
     await clock.advance('20d');
     await limiter.adjust({ ...since(after), key: 'b' }, { tokens: 1 });
-    expect(await limiter.remaining(since(after))).toMatchObject([{ capacity: 100, used: 75 }]);
+    for (const date of [before, after])
+      expect(await limiter.remaining(since(date))).toMatchObject([{ capacity: 100, used: 75 }]);
+    await limiter.grant(since(before), { limit: 'limit-1', id: 'late', tokens: 1 });
+    expect(await limiter.remaining(since(after))).toMatchObject([{ capacity: 101, used: 75 }]);
   });
 
   test('a corrected date keeps what was used. A later one applies at once, and an earlier one from the next period', async () => {
     const { limiter, clock } = start();
+    await limiter.grant(since('2026-03-10'), { limit: 'limit-1', id: 'paid', tokens: 50 });
     await limiter.adjust(since('2026-03-10'), { tokens: 60 });
     await limiter.adjust(since('2026-03-20'), { tokens: 1 });
     await limiter.adjust(since('2026-03-05'), { tokens: 1 });
     await clock.advance('25d');
-    expect(await used(limiter, '2026-03-05')).toBe(62);
+    expect(await limiter.remaining(since('2026-03-05'))).toMatchObject([{ capacity: 150, used: 62 }]);
     await clock.advance('1d');
     await limiter.adjust(since('2026-03-05'), { tokens: 1 });
-    expect(await limiter.remaining(since('2026-03-05'))).toMatchObject([{ used: 1, resetMs: 13 * 86_400_000 }]);
+    expect(await limiter.remaining(since('2026-03-05'))).toMatchObject([
+      { capacity: 100, used: 1, resetMs: 13 * 86_400_000 },
+    ]);
   });
 
   test("a top-up and an alert go by the caller's own period", async () => {

@@ -84,7 +84,7 @@ describe.runIf(hasPostgres)('on PostgreSQL', () => {
       await postgres.crash();
       await until(() => db.totalCount === 0);
       await spend(1);
-      await expect(book.query()).rejects.toThrow('the ledger could not be written. connect ECONNREFUSED');
+      await expect(book.query()).rejects.toThrow('the ledger could not be brought up to date. connect ECONNREFUSED');
       for (let count = 2; count <= 4; count++) {
         await spend(1);
         await clock.advance(50);
@@ -184,6 +184,26 @@ describe.runIf(hasPostgres)('on PostgreSQL', () => {
       expect(warnings).toMatchObject([{ code: 'ledger_rows_rejected', message: expect.stringContaining(spool) }]);
     });
 
+    test.each([
+      ['a unique index', 'create unique index on tokenweir_calls (key)'],
+      [
+        'a trigger',
+        `create function check_key() returns trigger language plpgsql as $$ begin
+           if exists (select from tokenweir_calls where key = new.key) then raise exception 'seen'; end if; return new;
+         end $$;
+         create trigger one_each before insert on tokenweir_calls for each row execute function check_key()`,
+      ],
+    ])('through %s costs no connection, and counts as lost if there is no spool', async (_name, sql) => {
+      const db = await newDb();
+      const { spend, book, select, codes } = setUpLedger(db, { spool: false });
+      await select(sql);
+      let connections = 0;
+      db.on('connect', () => connections++);
+      for (const key of ['a', 'a', 'b']) await spend(1, { key });
+      expect([await book.query(), connections]).toMatchObject([[{ calls: 2 }], 0]);
+      expect(codes()).toEqual(['ledger_rows_rejected', 'ledger_rows_lost']);
+    });
+
     test('may be a damaged line in the spool, where files of other kinds are left alone', async () => {
       const { spend, book, spool, recover } = await obstructed('fail');
       await expect(spend(1).then(book.flush)).rejects.toThrow();
@@ -194,6 +214,24 @@ describe.runIf(hasPostgres)('on PostgreSQL', () => {
       expect(await book.query()).toMatchObject([{ calls: 1 }]);
       expect([spooled(spool, '.rejected'), spooled(spool)]).toEqual([['{"event_id":"cut\0'], ['other', 'other']]);
     });
+  });
+
+  test('the server has the time limit of each write too, and the pool does not keep it', async () => {
+    const db = await newDb();
+    const { spend, select } = setUpLedger(db);
+    await select(`alter table tokenweir_calls add time_limit text default current_setting('statement_timeout')`);
+    await spend(1);
+    const rows = await select(`select time_limit, current_setting('statement_timeout') as after from tokenweir_calls`);
+    expect(rows).toEqual([{ time_limit: '10s', after: '0' }]);
+  });
+
+  test('a ledger keeps to the first schema of its search_path, even if a later one has tables', async () => {
+    const url = await newUrl();
+    const production = setUpLedger(poolOn(url));
+    await production.select('create schema staging');
+    const staging = setUpLedger(poolOn(`${url}?options=${encodeURIComponent('-c search_path=staging,public')}`));
+    await staging.spend(1);
+    expect([await staging.book.query(), await production.book.query()]).toMatchObject([[{ calls: 1 }], [{ calls: 0 }]]);
   });
 
   describe('close()', () => {

@@ -97,6 +97,8 @@ describe.each(databases)('on $name', ({ use }) => {
       [{ timeZone: '+05:00' }, 'timeZone must be'],
       [{ top: 0 }, 'top must be a whole number of at least 1'],
       [{ where: { key: undefined } }, 'where.key must be text'],
+      [{ where: undefined }, 'where must be an object'],
+      [{ where: new Map([['key', 'a']]) }, 'where must be made of plain objects'],
       [{ where: { labels: { team: undefined } } }, 'where.labels.team must be text'],
       [{ where: { team: 'ads' } }, 'each field of where must be one of'],
       [{ where: { source: 'guessed' } }, "where.source must be 'reported' or 'estimated'"],

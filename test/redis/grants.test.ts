@@ -70,6 +70,15 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     expect((await worker.remaining(a))[0].held).toBeGreaterThan(1);
   });
 
+  test("a lease's next call can use a grant that another process has made since it began", async () => {
+    const [operator, worker] = await fleet(2, [credits]);
+    await pay(operator, 1, 1);
+    const lease = await worker.acquire(input(10, a));
+    await pay(operator, 2, 9);
+    await lease.extend(input(5000));
+    expect(await leftOf(worker, a)).toEqual([5]);
+  });
+
   test('balances, overrides and ids have no TTL, and outlast the clean-up that takes the rest', async () => {
     const [prefix, clock, client] = [randomUUID(), fakeClock('2027-01-04'), connect.ioredis(shared.port)];
     const limits = [credits, rate, { name: 'plan', usd: 5, per: 'month' }];

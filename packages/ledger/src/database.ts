@@ -112,15 +112,28 @@ async function runOnPool(pool: PgPool, statement: Statement, givenUp: Promise<ne
     connecting.then((late) => late.release(), ignore);
     throw error;
   });
+  const send = (text: string, values?: unknown[]): Promise<{ rows: unknown[] }> =>
+    Promise.race([client.query(text, values), givenUp]);
+  let isUsable = true;
   client.on('error', ignore);
   try {
-    const result = await Promise.race([client.query(statement.text, statement.values), givenUp]);
-    client.off('error', ignore);
-    client.release();
+    // The server needs the time limit too. It does not notice a client that has left while it waits for a lock.
+    const limit = statement.timeoutMs ?? TIMEOUT_MS;
+    await send(
+      `begin; set local statement_timeout = ${limit}; set local idle_in_transaction_session_timeout = ${limit}`,
+    );
+    const result = await send(statement.text, statement.values);
+    await send('commit');
     return result;
   } catch (error) {
-    client.release(true);
+    isUsable = await send('rollback').then(
+      () => true,
+      () => false,
+    );
     throw error;
+  } finally {
+    if (isUsable) client.off('error', ignore);
+    client.release(!isUsable);
   }
 }
 

@@ -13,7 +13,7 @@ const INSERT = `with batch as (
   select event_id, to_timestamp(at / 1000), kind, key, model, coalesce(labels, '{}'), limit_name, amounts, grant_id,
     to_timestamp(until / 1000)
   from batch where kind is not null
-  on conflict do nothing
+  on conflict (event_id) do nothing
 )
 insert into tokenweir_calls (
   event_id, line, at, key, model, provider, labels, calls, input_tokens, output_tokens, cache_read_tokens,
@@ -23,10 +23,10 @@ select event_id, coalesce(line, 0), to_timestamp(at / 1000), key, model, provide
   coalesce(calls, 1), input_tokens, output_tokens, coalesce(cache_read_tokens, 0), coalesce(cache_write_tokens, 0), usd,
   source, price_source, response_id, coalesce(details, '{}'), corrects, to_timestamp(corrected_at / 1000)
 from batch where kind is null
-on conflict do nothing`;
+on conflict (event_id, line) do nothing`;
 
-/** The SQLSTATE classes that blame a row: bad data, a broken constraint, and a value that is too large. */
-const ROW_ERROR = /^(22|23|54)...$/;
+/** The SQLSTATE classes that blame a row: bad data, a broken constraint, a value that is too large, and a trigger's exception. */
+const ROW_ERROR = /^(22|23|54|P0)...$/;
 
 export interface Rejection {
   readonly line: string;

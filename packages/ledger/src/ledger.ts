@@ -66,7 +66,7 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
 
   async function flush(): Promise<void> {
     if (closing) throw new Error('tokenweir: the ledger is closed.');
-    await writer.flush().catch(failed('written'));
+    await writer.flush().catch(failed('brought up to date'));
   }
 
   async function select(query: CheckedQuery): Promise<TextRow[]> {
@@ -99,7 +99,7 @@ function spoolFolder(spool: unknown, { address }: Database, warnings: Warnings):
   return chosenFolder(spool, warnings);
 }
 
-function failed(action: 'read' | 'written'): (cause: unknown) => never {
+function failed(action: 'read' | 'brought up to date'): (cause: unknown) => never {
   return (cause) => {
     throw new Error(`tokenweir: the ledger could not be ${action}. ${reasonOf(cause)}`, { cause });
   };

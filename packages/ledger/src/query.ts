@@ -61,14 +61,14 @@ export interface CheckedQuery {
 
 export function checkQuery(query: Query): CheckedQuery {
   checkFields('the query', query, ['from', 'to', 'where', 'by', 'timeZone', 'top']);
-  const { where = {}, by = [], timeZone = 'UTC', top = Infinity } = query;
+  const { by = [], timeZone = 'UTC', top = Infinity } = query;
   const [from, to] = [boundOf('from', query.from), boundOf('to', query.to)];
   if (from !== undefined && typeof from === typeof to && to! < from)
     throw invalid('to', 'no earlier than from', query.to);
   return {
     from,
     to,
-    filters: filtersOf(where),
+    filters: filtersOf('where' in query ? query.where! : {}),
     groups: [...new Set([by].flat())].map(groupOf),
     timeZone: timeZoneOf(timeZone),
     top: wholeNumber('top', top, 1),
@@ -121,6 +121,8 @@ export function headingOf({ kind, name }: Field): string {
 }
 
 function filtersOf(where: Where): Filter[] {
+  // A `Map` has no fields, and so would match everything.
+  if (where instanceof Map || where?.labels instanceof Map) throw invalid('where', 'made of plain objects', 'a Map');
   checkFields('where', where, [...COLUMNS, 'labels']);
   const labels = 'labels' in where ? where.labels : {};
   if (typeof labels !== 'object' || labels === null || Array.isArray(labels)) {

@@ -60,6 +60,9 @@ const MIGRATE = `do $$ begin
   ).join('\n')}
 end $$`;
 
+/** Tables further down the `search_path` are another ledger's. */
+const FIND_TABLE = `select to_regclass(quote_ident(current_schema()) || '.tokenweir_schema')::text as name`;
+
 export class NewerSchemaError extends Error {
   constructor(version: number) {
     super(
@@ -69,7 +72,7 @@ export class NewerSchemaError extends Error {
 }
 
 async function versionOf(database: Database, signal: AbortSignal): Promise<number> {
-  const [table] = await database.run({ text: `select to_regclass('tokenweir_schema')::text as name` }, signal);
+  const [table] = await database.run({ text: FIND_TABLE }, signal);
   if (!table?.name) return 0;
   const [row] = await database.run({ text: 'select max(version)::text as version from tokenweir_schema' }, signal);
   return Number(row?.version);

@@ -42,6 +42,7 @@ export class Warnings {
     const where = path ? `They are kept in ${path}.` : `They could not be kept. The first is ${lines[0]}.`;
     const message = `The database rejected ${lines.length} of the ledger's rows. ${reasonOf(cause)} ${where}`;
     this.#warn('ledger_rows_rejected', message, cause, randomUUID());
+    if (!path) this.dropped(lines.length);
   }
 
   /** The first loss is reported at once. The total follows with `endOutage`. */

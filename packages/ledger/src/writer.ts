@@ -36,7 +36,12 @@ export interface WriterParts {
   readonly warnings: Warnings;
 }
 
-/** Decides when rows go to the database. It makes one attempt at a time, and so takes one connection at most. */
+/**
+ * Decides when rows go to the database. It makes one attempt at a time, and so takes one connection at most.
+ *
+ * Rows are gathered for a moment, and what follows depends on its state. While the database is up, they get an attempt.
+ * While it is down, they are spooled, and a timer makes the attempts. Once it is closed, they get one last attempt.
+ */
 export class Writer {
   readonly #parts: WriterParts;
   readonly #outbox: Outbox;

@@ -13,6 +13,7 @@ import {
   type Turn,
   UNAVAILABLE_READING,
   UNITS,
+  withoutTopUps,
 } from '@tokenweir/core/store';
 
 /** These numbers are the script's too. */
@@ -209,6 +210,7 @@ export class Batch {
         keepUntil: terms.keepUntil,
         usedBefore: UNITS.map((unit) => entries.find(({ quota }) => quota.unit === unit)?.quota.usedBefore ?? 0),
         json: JSON.stringify(terms),
+        nextJson: terms.topUps && JSON.stringify(withoutTopUps(terms)),
       },
       replaces,
       grantId,

@@ -1,14 +1,12 @@
 import { randomInt } from 'node:crypto';
 import { deferred } from '@tokenweir/common';
 import type { Engine } from '../engine.js';
-import { DAY_MS, type Period } from '../limits/period.js';
+import type { Period } from '../limits/period.js';
 import { type Terms, withTerms } from '../limits/quota.js';
 import { type LimitEntry, underLimit } from '../meters/entry.js';
 import { CLOSED, LimitError, refusal } from '../refusal.js';
 import type { AmendmentRequest } from './requests.js';
 
-/** A grant's id is remembered for this long after its period, so that a late repeat does not top up the next one. */
-const GRANT_MEMORY_MS = 90 * DAY_MS;
 /** How long a caller waits for the store to confirm a change. It is real time, because a webhook's sender is waiting. */
 const MAX_WAIT_MS = 5000;
 
@@ -34,7 +32,7 @@ export class Amender {
     // The turn ends before the save, so that many changes can share one. Both go on after the caller has given up.
     const saved = this.#replaceTerms(request)
       .finally(endTurn)
-      .then((terms) => this.#save(request, terms));
+      .then((isNew) => this.#save(request, isNew));
     return inTime(saved).finally(endTurn);
   }
 
@@ -51,8 +49,8 @@ export class Amender {
     };
   }
 
-  /** Gives the new terms, or `undefined` for a repeated grant. */
-  async #replaceTerms(request: AmendmentRequest): Promise<Terms | undefined> {
+  /** Gives `false` for a repeated grant. */
+  async #replaceTerms(request: AmendmentRequest): Promise<boolean> {
     const { store, clock, registry, scheduler } = this.#engine;
     for (;;) {
       const { outcome, meters } = await store.inspect(request.entries, clock.now());
@@ -67,32 +65,39 @@ export class Amender {
 
       const result = await store.amend({ entries, terms, replaces: present?.version, grantId: request.grantId }, now);
       if (result === 'unavailable') throw new LimitError(UNCONFIRMED);
-      if (result === 'repeated') return undefined;
+      if (result === 'repeated') return false;
       if (result === 'outdated') continue;
       entries[0]!.limit.learnTerms(entries[0]!.scope, terms);
       scheduler.wake(entries, clock.now());
-      return terms;
+      return true;
     }
   }
 
   /** A repeat waits too, because the first delivery may not have been saved yet. */
-  async #save(request: AmendmentRequest, terms: Terms | undefined): Promise<boolean> {
+  async #save(request: AmendmentRequest, isNew: boolean): Promise<boolean> {
     await this.#engine.store.backend.flush?.();
-    if (terms) request.announce(terms);
-    return terms !== undefined;
+    if (isNew) request.announce();
+    return isNew;
   }
 }
 
-function termsOf({ override, topUps, credits }: Partial<Terms>, period: Period, now: number): Terms {
+function termsOf({ override, topUps, topUpIdsUntil, credits }: Partial<Terms>, period: Period, now: number): Terms {
   // A bucket has to know that it had an override until it has drained.
   const drainMs = period.kind === 'bucket' ? period.ms : 0;
   const keepUntil = Math.max(
     (override ? (override.until ?? Infinity) : now) + drainMs,
-    topUps ? topUps.until + GRANT_MEMORY_MS : 0,
+    topUpIdsUntil ?? 0,
     credits ? Infinity : 0,
   );
   const version = randomInt(1, 2 ** 48);
-  return { version, keepUntil: keepUntil === Infinity ? undefined : keepUntil, override, topUps, credits };
+  return {
+    version,
+    keepUntil: keepUntil === Infinity ? undefined : keepUntil,
+    override,
+    topUps,
+    topUpIdsUntil,
+    credits,
+  };
 }
 
 function inTime<Result>(work: Promise<Result>): Promise<Result> {

@@ -8,9 +8,10 @@ import type { ChangeEvent } from '../events.js';
 import { Reach } from '../limits/by.js';
 import { spanAt, timeOf } from '../limits/calendar.js';
 import { type DateOption, inMeterUnits, UNITS, type Unit } from '../limits/options.js';
-import { type CalendarPeriod, isLifetime } from '../limits/period.js';
-import { grantedAt, type MeterAmounts, quotaOf, type Terms } from '../limits/quota.js';
+import { type CalendarPeriod, DAY_MS, isLifetime } from '../limits/period.js';
+import { grantedIn, type MeterAmounts, quotaOf, type Terms } from '../limits/quota.js';
 import { entryFor, type LimitEntry, type MeterStatus } from '../meters/entry.js';
+import { resetsAt } from '../thresholds.js';
 
 export type GrantOptions = {
   /** The name of a calendar or lifetime limit. */
@@ -32,11 +33,12 @@ export interface AmendmentRequest {
   readonly grantId: string | undefined;
   /** Gives the part of the terms that it changes, from a reading of its entries. */
   change(meters: readonly MeterStatus[], now: number): Partial<Terms>;
-  /** Raises its event, once the store has these terms. */
-  announce(terms: Terms): void;
+  /** Raises its event, once the store has the change. */
+  announce(): void;
 }
 
-const dateOf = (time: number | undefined): Date | undefined => (time === undefined ? undefined : new Date(time));
+/** A top-up's id is remembered for this long after its period, so that a late repeat does not top up the next one. */
+const ID_MEMORY_MS = 90 * DAY_MS;
 
 export function grantRequest(call: Call, options: GrantOptions, engine: Engine): AmendmentRequest {
   checkFields('the grant', options, ['limit', 'id', ...UNITS.filter((unit) => unit !== 'concurrency')]);
@@ -61,18 +63,18 @@ export function grantRequest(call: Call, options: GrantOptions, engine: Engine):
     entries,
     grantId,
     change(meters, now) {
-      const sums = { ...grantedAt(now, period, meters[0]!.terms) };
+      const sums = { ...grantedIn(period, meters[0]!.terms) };
       for (const unit of limit.units) if (unit in amounts) sums[unit] = (sums[unit] ?? 0) + amounts[unit]!;
-      if (!isLifetime(period)) return { topUps: { amounts: sums, at: now, until: spanAt(period, now).end } };
+      if (!isLifetime(period)) return { topUps: sums, topUpIdsUntil: spanAt(period, now).end + ID_MEMORY_MS };
       const used = meters.map(({ entry: { quota }, room, held }) => [quota.unit, quota.size - room - held]);
       return { credits: { amounts: sums, usedBefore: Object.fromEntries(used) } };
     },
-    announce({ topUps }) {
+    announce() {
       const event = { ...changeEvent(target, given, engine), id: grantId, limit: name };
       engine.events.emit('grant', {
         ...event,
         grantId: String(id).trim(),
-        until: isLifetime(period) ? undefined : dateOf(topUps!.until),
+        until: resetsAt(spanAt(period, event.at.getTime())),
       });
     },
   };
@@ -101,7 +103,7 @@ export function overrideRequest(call: Call, options: OverrideOptions, engine: En
       engine.events.emit('override', {
         ...changeEvent(target, given, engine),
         limit: name,
-        until: dateOf(override?.until),
+        until: override?.until === undefined ? undefined : new Date(override.until),
       });
     },
   };

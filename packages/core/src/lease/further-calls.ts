@@ -1,8 +1,8 @@
-import type { MaybePromise } from '@tokenweir/common';
+import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { CallSize, Decision } from '../admission-request.js';
 import type { Call } from '../call.js';
 import { isSameMeter, type LimitEntry, type MeterStatus } from '../meters/entry.js';
-import { LimitError, refuseIfTooLarge } from '../refusal.js';
+import { LimitError, refuseIfTooLarge, UNAVAILABLE } from '../refusal.js';
 import { Balance } from './balance.js';
 import { FurtherCall } from './further-call.js';
 import type { MeteredLease } from './lease.js';
@@ -97,11 +97,20 @@ export class FurtherCalls {
   }
 
   #admit(call: FurtherCall, given: Call): MaybePromise<Decision> {
+    const realEntries = (): LimitEntry[] => call.wholeEntries.filter(({ limit }) => !limit.isShadow);
+    if (!refuseIfTooLarge(realEntries())) return this.#reserve(call, given);
+    // The store may have a grant or an override that makes room.
+    return andThen(this.#lease.engine.store.askAsGiven('inspect', realEntries(), call.arrivedAt), ({ outcome }) => {
+      call.resize();
+      const obstacle = outcome === 'unavailable' ? UNAVAILABLE : refuseIfTooLarge(realEntries());
+      return obstacle ? call.decided(obstacle, [], call.arrivedAt) : this.#reserve(call, given);
+    });
+  }
+
+  #reserve(call: FurtherCall, given: Call): MaybePromise<Decision> {
     const { scheduler, waitingLeases } = this.#lease.engine;
-    const tooLarge = refuseIfTooLarge(call.wholeEntries.filter(({ limit }) => !limit.isShadow));
-    if (tooLarge || (!call.isOwnRequest && call.entries.every(({ hold }) => hold === 0))) {
-      return call.decided(tooLarge, [], call.arrivedAt);
-    }
+    if (!call.isOwnRequest && call.entries.every(({ hold }) => hold === 0))
+      return call.decided(undefined, [], call.arrivedAt);
     waitingLeases.add(this);
     return scheduler.admit(call, given, call.arrivedAt);
   }

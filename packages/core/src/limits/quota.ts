@@ -1,4 +1,3 @@
-import { spanAt } from './calendar.js';
 import type { Unit } from './options.js';
 import { isLifetime, type Period } from './period.js';
 
@@ -32,8 +31,10 @@ export interface Terms {
   /** When the store may forget the terms and their grants' ids. Without it, they are kept for ever. */
   readonly keepUntil?: number;
   readonly override?: { readonly amounts: MeterAmounts; readonly until?: number };
-  /** The sum of the grants in the latest period that had any, the time of the last of them, and that period's end. */
-  readonly topUps?: { readonly amounts: MeterAmounts; readonly at: number; readonly until: number };
+  /** The sum of the grants in the account's present period. */
+  readonly topUps?: MeterAmounts;
+  /** Until when the ids of its top-ups have to be remembered. */
+  readonly topUpIdsUntil?: number;
   /** The sum of the grants on a lifetime limit, and what had been used before the last of them. */
   readonly credits?: { readonly amounts: MeterAmounts; readonly usedBefore: MeterAmounts };
 }
@@ -52,10 +53,15 @@ export function quotaOf(unit: Unit, index: number, amount: number, size: number,
   };
 }
 
+/** The terms that follow these when their period ends. Every store has to arrive at the same version. */
+export function withoutTopUps(terms: Terms): Terms {
+  return { ...terms, version: terms.version + 1, topUps: undefined };
+}
+
 /** What has been granted for the present period. */
-export function grantedAt(now: number, period: Period, { topUps, credits }: Partial<Terms> = {}): MeterAmounts {
+export function grantedIn(period: Period, { topUps, credits }: Partial<Terms> = {}): MeterAmounts {
   if (isLifetime(period)) return credits?.amounts ?? {};
-  return topUps && period.kind === 'calendar' && topUps.at >= spanAt(period, now).start ? topUps.amounts : {};
+  return (period.kind === 'calendar' && topUps) || {};
 }
 
 /** The same quota under other terms. An override replaces its amount and scales its burst, and grants come on top. */
@@ -65,7 +71,7 @@ export function withTerms(quota: Quota, terms: Terms | undefined, now: number): 
   const { unit, index, period } = base;
   const { override, credits } = terms;
   const overridden = override && now < (override.until ?? Infinity) ? override.amounts[unit] : undefined;
-  const amount = (overridden ?? base.amount) + (grantedAt(now, period, terms)[unit] ?? 0);
+  const amount = (overridden ?? base.amount) + (grantedIn(period, terms)[unit] ?? 0);
   const size = base.size === base.amount ? amount : base.size * (amount / base.amount);
   const rate = period.kind === 'bucket' ? amount / period.ms : base.rate;
   const usedBefore = (isLifetime(period) && credits?.usedBefore[unit]) || 0;

@@ -19,12 +19,12 @@ export type AmendOutcome = 'amended' | 'repeated' | 'outdated' | 'unavailable';
 
 /** Gives an account new terms, unless they are for a repeated grant or were made from older ones than it has. */
 export function amend({ entries, terms, replaces, grantId }: Amendment, account: Account, now: number): AmendOutcome {
+  update(account, entries[0]!.limit, entries[0]!.quota.period, now);
   if (grantId !== undefined && account.grantIds?.includes(grantId)) return 'repeated';
   if (account.terms?.version !== replaces) return 'outdated';
   account.terms = terms;
   if (grantId !== undefined) account.grantIds = [...(account.grantIds ?? []), grantId];
-  for (const { limit, quota } of entries) {
-    update(account, limit, quota.period, now);
+  for (const { quota } of entries) {
     const { cells } = account;
     const meter = meterOf(account, quota.unit);
     forgiveOverride(account, quota);

@@ -1,5 +1,6 @@
 import { type Span, spanAt } from '../limits/calendar.js';
 import type { CalendarPeriod } from '../limits/period.js';
+import { withoutTopUps } from '../limits/quota.js';
 import { type Account, ALERTED, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
 import type { Window } from './window.js';
 
@@ -7,7 +8,10 @@ function spanOf({ period, cells }: Account, time = cells[UPDATED_AT]!): Span {
   return spanAt(period as CalendarPeriod, time);
 }
 
-export function startPeriod({ cells }: Account): void {
+/** Forgets what was used, and the top-ups that it was used from. */
+export function startPeriod(account: Account): void {
+  const { cells, terms } = account;
+  if (terms?.topUps) account.terms = withoutTopUps(terms);
   for (let meter = FIRST_METER; meter < cells.length; meter += METER_CELLS) {
     cells[meter + USED] = 0;
     cells[meter + ALERTED] = 0;

@@ -1,6 +1,7 @@
 -- Grants and overrides. This is the second copy of core's meters/amendment.ts.
 --
---   terms       version, keepUntil if they ever end, usedBefore by unit, and the json that the limiter gets back
+--   terms       version, keepUntil if they ever end, usedBefore by unit, and the json that the limiter gets back.
+--               With top-ups, nextJson is what follows when the period ends.
 --   amendment   terms, the version that they `replaces`, and for a grant its grantId and the number of its idsKey
 --
 -- The ids of an account's grants are the fields of a hash, so that calls do not have to read them.

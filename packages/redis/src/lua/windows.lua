@@ -28,6 +28,8 @@ end
 
 -- The last period's spend is kept for a day, in case the server's clock is ahead and will be set back.
 local function startPeriod(account)
+  local terms = account.terms
+  if terms and terms.nextJson then terms.version, terms.json, terms.nextJson = terms.version + 1, terms.nextJson, nil end
   account.isNewPeriod, account.previous = true, { account.updatedAt }
   for column, meter in ipairs(account) do
     account.previous[1 + column], meter.used, meter.alerted = meter.used, 0, 0
