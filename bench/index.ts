@@ -15,6 +15,7 @@ const PARTS = [
   'http',
   'gateway',
   'instrument',
+  'dashboard',
   'footprint',
   'file-store',
   'ledger',

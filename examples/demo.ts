@@ -1,8 +1,20 @@
 // `npm start`: runs the gateway, sends it some traffic, and leaves it up.
 import { once } from 'node:events';
+import { PGlite } from '@electric-sql/pglite';
+import type { Request } from 'express';
 import OpenAI from 'openai';
-import { gateway, limiter } from './gateway.js';
+import { ledger } from 'tokenweir/ledger';
+import { dashboard } from 'tokenweir/monitor';
+import { gateway, limiter, upstream } from './gateway.js';
 import { announce, host, port, simulated } from './support/environment.js';
+import { anyTenant, seedHistory, type Tenant } from './support/tenants.js';
+
+const db = await PGlite.create();
+if (simulated) await seedHistory(limiter, db);
+
+// The demo listens only on loopback, and this keeps out pages that rebind a name to it. Use your own login here.
+const isLocal = (req: Request): boolean => ['127.0.0.1', 'localhost'].includes(req.hostname);
+gateway.get('/dashboard', dashboard(limiter, { authorize: isLocal, ledger: ledger(limiter, { db }), upstream }));
 
 const server = gateway.listen(port, host);
 await once(server, 'listening');
@@ -21,8 +33,8 @@ limiter.on('settle', ({ key, usage }) => {
   totalsOf(key).tokens += usage.inputTokens + usage.outputTokens;
 });
 
-async function ask(tenant: string, words: number): Promise<void> {
-  const defaultHeaders = { 'x-tenant': tenant };
+async function ask(tenant: string, words: number, labels?: Tenant['labels']): Promise<void> {
+  const defaultHeaders = { 'x-tenant': tenant, 'x-team': labels?.team, 'x-plan': labels?.plan };
   const client = new OpenAI({ baseURL: `${url}/v1`, apiKey: 'unused', maxRetries: 0, defaultHeaders });
   try {
     const stream = await client.chat.completions.create({
@@ -58,6 +70,11 @@ if (simulated) {
     const timer = setInterval(() => ask(tenant, Math.ceil(words * (0.5 + Math.random()))), everyMs);
     setTimeout(() => clearInterval(timer), 600_000);
   }
+  const others = setInterval(() => {
+    const { key, labels } = anyTenant();
+    ask(key, Math.ceil(60 * Math.random()), labels);
+  }, 150);
+  setTimeout(() => clearInterval(others), 600_000);
 }
 
 const body = { model: 'gpt-4.1-mini', messages: [{ role: 'user', content: 'Hello' }] };

@@ -2,14 +2,15 @@
 import express from 'express';
 import { createLimiter, memoryStore } from 'tokenweir';
 import { keys, rateLimit } from 'tokenweir/express';
-import { dashboard } from 'tokenweir/monitor';
 import { createUpstream } from 'tokenweir/upstream';
 import { provider } from './support/environment.js';
 
 export const limiter = createLimiter({
   limits: [
     { name: 'tenant', requests: 120, tokens: 30_000, burst: { tokens: 6000 } },
-    { name: 'budget', usd: 5, per: 'day' },
+    { name: 'plan', usd: ({ labels }) => (labels.plan === 'free' ? 1 : 20), per: 'month' },
+    { name: 'team', by: 'team', usd: 300, per: 'month' },
+    { name: 'company', by: 'all', usd: 2000, per: 'month' },
   ],
   store: memoryStore(),
   maxWait: '3s',
@@ -20,17 +21,14 @@ export const upstream = createUpstream({ targets: [{ name: 'provider', ...provid
 
 export const gateway = express();
 
-// The demo listens only on loopback, and this keeps out pages that rebind a name to it. Use your own login here.
-const isLocal = (req: express.Request): boolean => ['127.0.0.1', 'localhost'].includes(req.hostname);
-gateway.get('/dashboard', dashboard(limiter, { authorize: isLocal }));
-
-// A real gateway takes the tenant from its authentication, not from a header that anyone can set.
+// A real gateway takes these from its authentication, not from headers that anyone can set.
 gateway.use(
   '/v1',
   rateLimit({
     limiter,
     key: keys.header('x-tenant'),
     fallback: 'ip',
+    labels: (req) => ({ team: req.get('x-team') ?? 'others', plan: req.get('x-plan') ?? 'pro' }),
     priority: (req) => (req.get('x-tenant') === 'support' ? 'high' : 'normal'),
   }),
   upstream.proxy(),

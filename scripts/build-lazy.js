@@ -7,7 +7,7 @@ import { build } from 'esbuild';
 const SOURCE = 'packages/lazy/src';
 const TARGET = 'dist/lazy';
 /** Other people's files that are in `embedded/`. */
-const EMBEDDED_PACKAGES = ['node_modules/tiktoken', 'node_modules/uplot'];
+const EMBEDDED_PACKAGES = ['node_modules/tiktoken', 'node_modules/uplot', 'node_modules/preact'];
 
 /** An app that is bundled as ESM has no `require` for Node's own modules. */
 const builtinsWithoutRequire = {

@@ -1,37 +1,25 @@
 import http from 'node:http';
 import express from 'express';
 import express4 from 'express4';
+import fc from 'fast-check';
 import Fastify from 'fastify';
 import Koa from 'koa';
-import { chromium } from 'playwright-core';
-import { memoryStore } from 'tokenweir';
+import { fakeClock, memoryStore } from 'tokenweir';
 import { dashboard } from 'tokenweir/monitor';
-import { expect, onTestFinished, test } from 'vitest';
+import { redisStore } from 'tokenweir/redis';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { watch } from '../support/dashboard.js';
 import { input, setUp } from '../support/limiter.js';
-import { findProgram } from '../support/programs.js';
+import { connect, hasRedis, ownServer } from '../support/redis.js';
 import { host } from '../support/serve.js';
 
-const HTML_KEY = '<img src=x onerror="document.title=1"><b>bold</b>';
 const authorize = async ({ headers }) =>
   headers.cookie === 'broken' ? JSON.parse('{') : headers.cookie === 'admin=yes' || headers.cookie;
 
-async function busyDashboard() {
-  const limits = [
-    { name: 'tenant', tokens: 10_000 },
-    { name: 'spend', usd: 10, per: 'month' },
-  ];
-  const { limiter, clock } = setUp(limits, { store: memoryStore() });
+function idleDashboard() {
+  const { limiter } = setUp([{ tokens: 10_000 }]);
   limiter.on('warning', () => {});
-  const handler = dashboard(limiter, { authorize });
-  onTestFinished(handler.close);
-  await clock.advance('2d');
-  await limiter.adjust({ key: HTML_KEY }, { usd: 4 });
-  for (let second = 0; second < 20; second++) {
-    limiter.tryAcquire(input(2000, { key: HTML_KEY, model: 'gpt-4.1' })).lease?.settle({ inputTokens: 2100 });
-    limiter.tryAcquire(input(50, { key: 'quiet', model: 'gpt-4.1' })).lease.settle({ inputTokens: 50 });
-    await clock.advance('1s');
-  }
-  return handler;
+  return watch(limiter, { authorize }).handler;
 }
 
 const mounts = {
@@ -43,10 +31,10 @@ const mounts = {
 };
 
 test.each(Object.keys(mounts))('on %s it is read-only, and only for those whom authorize lets in', async (name) => {
-  const url = `${await host(await mounts[name](await busyDashboard()))}/a/b`;
+  const url = `${await host(await mounts[name](idleDashboard()))}/a/b`;
   const statusOf = async (query, cookie, method = 'GET') =>
     (await fetch(url + query, { method, headers: { cookie } })).status;
-  for (const query of ['', '?data']) {
+  for (const query of ['', '?data', '?data=search&text=a', '?data=caller&field=key&value=a']) {
     expect(await Promise.all(['admin=yes', '', 'truthy', 'broken'].map((cookie) => statusOf(query, cookie)))).toEqual([
       200, 403, 403, 500,
     ]);
@@ -54,50 +42,152 @@ test.each(Object.keys(mounts))('on %s it is read-only, and only for those whom a
   expect(await statusOf('', 'admin=yes', 'POST')).toBe(405);
 });
 
-test('it will not mount without authorize', () => {
-  expect(() => dashboard(setUp([]).limiter)).toThrow('authorize must be a function');
+test.each([
+  [undefined, 'authorize must be a function'],
+  [{ authorize, ledger: {} }, 'ledger must be the result of ledger()'],
+  [{ authorize, upstream: {} }, 'upstream must be the result of createUpstream()'],
+  [{ authorize, timeZone: 'UTC' }, 'timeZone must be left out unless there is a ledger'],
+  [{ authorize, ledger: { query() {}, csv() {} }, timeZone: 'Mars/Olympus' }, "timeZone must be 'UTC' or a name"],
+])('the options %o throw', (options, message) => {
+  expect(() => dashboard(setUp([]).limiter, options)).toThrow(message);
 });
 
-test('in Chromium it shows who is refused and why, a key of HTML as text, and works by keyboard and on a phone', async ({
-  skip,
-}) => {
-  const executablePath = findProgram(process.env.CHROMIUM, 'google-chrome', 'chromium-browser', 'chromium');
-  skip(!executablePath, 'needs Chromium');
-  const url = `${await host(mounts['Express 4'](await busyDashboard()))}/a/b/`;
-  const browser = await chromium.launch({ executablePath, args: ['--disable-quic'] });
-  onTestFinished(() => browser.close());
-  const page = await browser.newPage({ timezoneId: 'UTC', locale: 'en-US' });
-  expect((await page.goto(url)).status()).toBe(403);
+test('a bad request gets a clear answer', async () => {
+  const { handler, view } = watch(setUp([]).limiter);
+  const statusOf = async (query) => (await handler(new Request(`http://127.0.0.1/?${query}`))).status;
+  const queries = ['data=other', 'data=caller', 'data=csv', `data=search&text=${'x'.repeat(5000)}`];
+  expect(await Promise.all(queries.map(statusOf))).toEqual([404, 404, 404, 400]);
+  for (const budgets of ['-3', 'x', '1e99']) expect((await view('', { budgets })).meters.budgets.number).toBe(1);
+});
 
-  const problems = [];
-  page.on('pageerror', (error) => problems.push(error));
-  page.on('console', (message) => message.type() === 'error' && problems.push(message.text()));
-  page.on('request', (request) => request.url().startsWith(url) || problems.push(request.url()));
-  await page.context().addCookies([{ name: 'admin', value: 'yes', url }]);
-  await page.goto(url);
-  await page.waitForSelector('#estimates canvas');
-  expect(await page.locator('#keys tr:nth-child(2) td').allTextContents()).toEqual([
-    HTML_KEY,
-    '12.6K',
-    '$0.0252',
-    '6',
-    '14 (429 tenant)',
+test('among any number of keys, a flood of tokens, one of small requests and one that is refused are all named', async () => {
+  const property = fc.asyncProperty(fc.integer({ min: 500, max: 40_000 }), fc.nat(), async (keyCount, offset) => {
+    const { limiter, clock } = setUp([{ requests: 1, per: '1h', when: { key: 'refused' } }]);
+    const { view } = watch(limiter);
+    const call = (key, tokens) => limiter.tryAcquire(input(tokens, { key })).lease?.settle({ inputTokens: tokens });
+    limiter.on('warning', () => {});
+    for (let index = 0; index < 30_000; index++) {
+      call(`key-${(offset + index * 7919) % keyCount}`, 100);
+      // Each comes after many others in its second, and is about 1% of the requests or the tokens.
+      if (index % 100 === 99) for (const key of ['small', 'refused']) call(key, 1);
+      if (index % 3000 === 2999) call('large', 4000);
+      if (index % 2500 === 2499) await clock.advance('1s');
+    }
+    const rows = new Map((await view()).keys.rows);
+    // No figure is too high, or too low by more than 1/512 of everyone's.
+    for (const [figure, real, all] of [
+      [rows.get('small').served, 300, 30_610],
+      [rows.get('refused').refused, 299, 30_610],
+      [rows.get('large').askedTokens, 40_000, 3_040_600],
+    ]) {
+      expect(figure).toBeLessThanOrEqual(real);
+      expect(figure).toBeGreaterThanOrEqual(real - all / 512);
+    }
+  });
+  await fc.assert(property, { seed: 20, numRuns: 5 });
+});
+
+test('top keys cover five minutes, a caller keeps its record, and a correction is counted once', async () => {
+  const { limiter, clock } = setUp([{ tokens: 1e6 }]);
+  const { view } = watch(limiter);
+  const lease = await limiter.acquire({ key: 'early', model: 'gpt-4.1', inputTokens: 100, maxOutputTokens: 500 });
+  lease.settle();
+  lease.add({ inputTokens: 100, outputTokens: 20 });
+  await clock.advance('290s');
+  expect((await view()).keys).toMatchObject({ isExact: true, rows: [['early', { served: 1, tokens: 120 }]] });
+  await clock.advance('20s');
+  expect(await view()).toMatchObject({ keys: { rows: [] }, totals: { served: 0 } });
+  expect((await view('caller', { field: 'key', value: 'early' })).activity).toMatchObject({ served: 1, tokens: 120 });
+});
+
+test('pages have every budget once, fullest first', async () => {
+  const { limiter } = setUp([{ name: 'plan', tokens: 1000, per: 'month' }], { store: memoryStore() });
+  const { view } = watch(limiter);
+  for (let key = 0; key < 4500; key++) await limiter.adjust({ key }, { tokens: 1 + ((key * 7919) % 999) });
+  await vi.waitFor(async () => expect((await view()).meters.budgets.total).toBe(4500));
+  const shares = Array.from({ length: 4500 }, (_, key) => 1 + ((key * 7919) % 999)).sort((a, b) => b - a);
+  for (const page of [1, 200, 201, 450]) {
+    const { rows } = (await view('', { budgets: page })).meters.budgets;
+    expect(rows.map(({ used }) => used)).toEqual(shares.slice((page - 1) * 10, page * 10));
+  }
+});
+
+test.each([
+  ['an API key', 'sk-live-0123456789', {}],
+  ['a long key', 'k'.repeat(300), {}],
+  ['any key with hashKeys', 'customer-7', { hashKeys: true }],
+])('%s is found by its whole text, and shown only as its hash', async (_name, key, options) => {
+  const limits = [{ name: 'plan', usd: (call) => (call.key === key ? 9 : 1), per: 'month' }];
+  const { limiter } = setUp(limits, { store: memoryStore(), ...options });
+  const { view } = watch(limiter);
+  (await limiter.acquire(input(1e6, { key, model: 'gpt-4.1' }))).settle();
+  const found = await view('search', { text: ` ${key} ` });
+  expect(found.owners).toEqual([{ field: 'key', value: expect.stringMatching(/^sha256:/) }]);
+  const caller = await view('caller', found.owners[0]);
+  expect(caller).toMatchObject({ activity: { served: 1 }, meters: { rows: [{ used: 2, capacity: 9 }] } });
+  expect(JSON.stringify([found, caller, await view()])).not.toContain(key);
+});
+
+test("a caller's view has its meters for each model, and a label's has all its keys", async () => {
+  const limits = [{ name: 'each', by: ['key', 'model'], tokens: 1000, per: 'day' }];
+  const { limiter } = setUp(limits, { store: memoryStore() });
+  const { view } = watch(limiter);
+  for (const [key, model] of [
+    ['a', 'gpt-4.1'],
+    ['a', 'gpt-5'],
+    ['ab', 'gpt-5'],
+  ]) {
+    (await limiter.acquire(input(10, { key, model, labels: { region: 'EU' } }))).settle();
+  }
+  const { meters } = await view('caller', { field: 'key', value: 'a' });
+  expect(meters.rows.map(({ owners }) => owners.map(({ value }) => value)).sort()).toEqual([
+    ['a', 'gpt-4.1'],
+    ['a', 'gpt-5'],
   ]);
-  expect(await page.locator('#budgets').textContent()).toContain('runs out Jan 5');
-  expect([await page.locator('img, b').count(), await page.locator('canvas').count(), await page.title()]).toEqual([
-    0,
-    5,
-    'tokenweir',
+  const [region] = (await view('search', { text: 'eu' })).owners;
+  expect(await view('caller', region)).toMatchObject({ activity: { served: 3 }, keys: { count: 2 } });
+});
+
+test('a store that cannot list is said to be so', async () => {
+  const store = Object.assign(memoryStore(), { list: undefined });
+  const { view } = watch(setUp([{ usd: 1, per: 'day' }], { store }).limiter);
+  const { meters } = await view();
+  expect([meters.problem, meters.asOf, meters.spentBudgets]).toEqual([
+    'This store cannot list its meters.',
+    undefined,
+    undefined,
   ]);
+});
 
-  await page.keyboard.press('Tab');
-  await page.keyboard.press('Enter');
-  expect(await page.getByRole('button').textContent()).toBe('Resume');
+test.runIf(hasRedis).each([{}, { shardBy: 'key', partitions: 4 }])(
+  'with %o, Redis is listed without KEYS, under a key prefix, with the running calls of other processes',
+  async (options) => {
+    const { port } = await ownServer();
+    const admin = connect.ioredis(port);
+    await admin.call('ACL', 'SETUSER', 'default', '-keys');
+    const limits = [{ name: 'plan', usd: 10, per: 'month' }];
+    const open = () => {
+      const client = admin.duplicate({ keyPrefix: 'app[1]:' });
+      onTestFinished(() => client.disconnect());
+      return setUp(limits, { store: redisStore(client, { timeout: '10s', ...options }), clock: fakeClock(Date.now()) })
+        .limiter;
+    };
+    const [worker, watcher] = [open(), open()];
+    for (let key = 0; key < 30; key++) await worker.adjust({ key }, { usd: 1 });
+    await worker.acquire(input(1e6, { key: 'sk-live-0123456789', model: 'gpt-4.1' }));
+    const meters = [];
+    for await (const meter of watcher.listMeters()) meters.push(meter);
+    const held = meters.filter((meter) => meter.held > 0);
+    expect([meters.length, held]).toMatchObject([31, [{ held: 2, used: 0 }]]);
+    const { view } = watch(watcher);
+    expect((await view('caller', { field: 'key', value: held[0].scope })).meters.rows).toMatchObject([{ held: 2 }]);
+  },
+);
 
-  const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-  const light = await background();
-  await page.emulateMedia({ colorScheme: 'dark' });
-  await page.setViewportSize({ width: 360, height: 740 });
-  expect(await background()).not.toBe(light);
-  expect([await page.evaluate(() => document.documentElement.scrollWidth), problems]).toEqual([360, []]);
+test.each([
+  [{ limit: 'other' }, /limit must be one of limit-1/],
+  [{ scope: undefined }, /scope must be a string/],
+  [{ key: 'a' }, /but got 'key'/],
+])('listMeters(%o) throws', (options, message) => {
+  expect(() => setUp([{ tokens: 1 }]).limiter.listMeters(options)).toThrow(message);
 });

@@ -11,6 +11,7 @@ export {
   httpUrlOf,
   invalid,
   oneOf,
+  placeOf,
   toMilliseconds,
   wholeNumber,
 } from './validate.js';

@@ -51,3 +51,15 @@ export function toMilliseconds(option: string, value: unknown, expected = "a dur
   if (typeof milliseconds === 'number' && milliseconds >= 0) return milliseconds;
   throw invalid(option, expected, value);
 }
+
+/** A time zone that is a place. PostgreSQL would read `'CET'` as having no summer time, and `'+05:00'` as west of Greenwich. */
+export function placeOf(option: string, timeZone: unknown): string {
+  const error = (): Error => invalid(option, "'UTC' or a name such as 'Europe/Berlin'", timeZone);
+  if (typeof timeZone !== 'string' || !/^utc$|\//i.test(timeZone)) throw error();
+  try {
+    if (timeZone !== 'UTC') new Intl.DateTimeFormat('en', { timeZone });
+  } catch {
+    throw error();
+  }
+  return timeZone;
+}

@@ -26,7 +26,6 @@ export interface Target {
 
 /** A key or label that is misspelt or missing would change someone else's meters, or everyone's, so that is an error. */
 export function targetOf(call: Call, options: { limit?: string }, engine: Engine): Target {
-  const { all } = engine.registry;
   checkFields('the options', options, ['limit']);
   checkFields('the call', call, CALL_FIELDS);
   if ('key' in call && call.key === undefined) throw invalid('key', 'a string or a number, or left out', undefined);
@@ -37,10 +36,9 @@ export function targetOf(call: Call, options: { limit?: string }, engine: Engine
   if (named.length === 0 && ('labels' in call || (Object.keys(call).length > 0 && caller.model === undefined))) {
     throw invalid('the call', "one with a key, a label or a model, or {} for everyone's meters", call);
   }
-  if (!('limit' in options)) return { caller, named, limits: all, isChosen: false };
+  if (!('limit' in options)) return { caller, named, limits: engine.registry.all, isChosen: false };
 
-  const limit = all.find(({ name }) => name === options.limit);
-  if (!limit) throw invalid('limit', `one of ${all.map(({ name }) => name).join(', ')}`, options.limit);
+  const limit = engine.registry.named(options.limit);
   const missing = limit.by.find((field) => field !== 'all' && field !== 'model' && !named.includes(field));
   if (missing && named.length > 0) throw invalid('the call', `one with a ${missing}, for "${limit.name}"`, call);
   return { caller, named, limits: [limit], isChosen: true };

@@ -103,6 +103,8 @@ export interface AttemptEvent {
   readonly kind: 'first' | 'retry' | 'failover';
   /** The provider's status, or `undefined` if the connection failed. */
   readonly status: number | undefined;
+  /** Whether it failed in a way that a retry or another target might mend. That includes an error inside a 200. */
+  readonly failed: boolean;
 }
 
 export interface WarningEvent {

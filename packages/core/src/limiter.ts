@@ -11,6 +11,7 @@ import { isInstrumented } from './lease/context.js';
 import { type Lease, MeteredLease } from './lease/lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
+import { type ListedMeter, type ListOptions, listMeters } from './listing.js';
 import { entryFor, type LimitEntry, type MeterStatus } from './meters/entry.js';
 import { CLOSED, LimitError, type Refusal, UNAVAILABLE } from './refusal.js';
 import {
@@ -91,6 +92,19 @@ export class Limiter<Remote extends boolean = boolean> {
   /** Like `remaining`, with more about each meter. It leaves out any limit whose amount function throws for `call`. */
   async meters(call: Call = {}): Promise<MeterReport[]> {
     return (await this.#read(call, [])).map((status) => reportOf(status, this.clock.now()));
+  }
+
+  /**
+   * Gives every meter in the store that has anything used, held or granted, whichever process did that, in no order. It
+   * throws a `LimitError` if the store cannot give them all.
+   */
+  listMeters(options: ListOptions = {}): AsyncIterable<ListedMeter> {
+    checkFields('the options of listMeters()', options, ['limit', 'scope']);
+    // A scope that is given as `undefined` is a failed look-up, and must not show one caller everyone's meters.
+    if ('scope' in options && typeof options.scope !== 'string')
+      throw invalid('scope', 'a string', typeof options.scope);
+    const { registry } = this.#engine;
+    return listMeters(this.#engine, 'limit' in options ? [registry.named(options.limit)] : registry.all, options.scope);
   }
 
   /**

@@ -5,6 +5,7 @@ import { Reach } from './limits/by.js';
 import { spanAt } from './limits/calendar.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
+import type { CalendarPeriod } from './limits/period.js';
 import type { MeterStatus } from './meters/entry.js';
 import { resetsAt, runsOutAt } from './thresholds.js';
 
@@ -29,8 +30,12 @@ export interface Status {
     readonly name: string;
     /** Whether it is `by` only `'all'` or `'model'`. */
     readonly isForEveryone: boolean;
-    /** It is `undefined` for a calendar period. */
+    /** The fields that it is shared by. There are none for `'all'`. */
+    readonly by: readonly string[];
+    /** It has either a duration or a calendar period. */
     readonly perMs: number | undefined;
+    readonly calendar: CalendarPeriod['unit'] | undefined;
+    readonly isBudget: boolean;
     /** It is empty if any of the amounts is a function. */
     readonly amounts: { readonly [Name in Unit]?: number };
   }[];
@@ -59,16 +64,19 @@ export interface MeterReport extends Remaining {
   /** What is used and held together. It is above `capacity` in debt. */
   readonly taken: number;
   readonly shadow: boolean;
-  /** For a day, week or month: when its period ends, and when it runs out at the pace so far, if that is sooner. */
+  /** For a day, week or month: when its period ends, and when it runs out at the pace so far, if that is sooner. Holds mostly come back, and do not count. */
   readonly resetsAt: Date | undefined;
   readonly runsOutAt: Date | undefined;
 }
 
-export function summaryOf({ name, reach, period, fixedQuotas = [] }: Limit): Status['limits'][number] {
+export function summaryOf({ name, by, reach, period, isBudget, fixedQuotas = [] }: Limit): Status['limits'][number] {
   return {
     name,
     isForEveryone: reach === Reach.everyone,
+    by,
     perMs: period.kind === 'calendar' ? undefined : period.ms,
+    calendar: period.kind === 'calendar' ? period.unit : undefined,
+    isBudget,
     amounts: Object.fromEntries(fixedQuotas.map(({ unit, amount }) => [unit, inOwnUnits(unit, amount)])),
   };
 }
@@ -86,17 +94,24 @@ export function remainingOf({ entry: { limit, quota }, room, held, resetMs }: Me
   };
 }
 
-export function reportOf(status: MeterStatus, now: number): MeterReport {
-  const { limit, scope, quota } = status.entry;
+export function reportOf(status: MeterStatus, now: number, scope: string = status.entry.scope): MeterReport {
+  const { limit, quota } = status.entry;
   const taken = quota.size - status.room;
   const span = quota.period.kind === 'calendar' && quota.unit !== 'concurrency' ? spanAt(quota.period, now) : undefined;
+  const { unit, capacity, used, held, remaining, resetMs } = remainingOf(status);
   return {
-    ...remainingOf(status),
+    limit: limit.name,
+    unit,
+    capacity,
+    used,
+    held,
+    remaining,
+    resetMs,
     by: limit.by,
     scope,
-    taken: inOwnUnits(quota.unit, taken),
+    taken: inOwnUnits(unit, taken),
     shadow: limit.isShadow,
     resetsAt: span && resetsAt(span),
-    runsOutAt: span && runsOutAt(taken, quota.size, span, now),
+    runsOutAt: span && runsOutAt(taken - status.held, quota.size, span, now),
   };
 }

@@ -17,4 +17,5 @@ export {
 } from './meters/entry.js';
 export { apply, inspect, reserve } from './meters/operations.js';
 export { forfeitHolds, msUntilEmpty } from './meters/upkeep.js';
-export { type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './stores/store.js';
+export { LimitError, UNAVAILABLE } from './refusal.js';
+export { type ScopedAccount, type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './stores/store.js';

@@ -1,4 +1,4 @@
-/** The text of the chart library, of its style sheet and of the page's own script. */
-export function loadDashboardFiles(): { charts: string; chartStyle: string; script: string };
+/** The page's script and its style sheet, each with its libraries bundled in. */
+export function loadDashboardFiles(): { script: string; style: string };
 export function loadPromClient(): typeof import('prom-client');
 export function loadOpenTelemetry(): typeof import('@opentelemetry/api');

@@ -1,6 +1,6 @@
 /** What a query may ask, and the checks on it. */
 
-import { checkFields, digestOf, invalid, looksSecret, wholeNumber } from '@tokenweir/common';
+import { checkFields, digestOf, invalid, looksSecret, placeOf, wholeNumber } from '@tokenweir/common';
 import { canonicalModel } from '@tokenweir/llm';
 import { storedText } from './text.js';
 
@@ -70,7 +70,7 @@ export function checkQuery(query: Query): CheckedQuery {
     to,
     filters: filtersOf('where' in query ? query.where! : {}),
     groups: [...new Set([by].flat())].map(groupOf),
-    timeZone: timeZoneOf(timeZone),
+    timeZone: placeOf('timeZone', timeZone),
     top: wholeNumber('top', top, 1),
   };
 }
@@ -90,18 +90,6 @@ function boundOf(name: string, value: unknown): Bound | undefined {
     return offset ? instant : local;
   }
   throw invalid(name, "a Date, or text such as '2027-01', '2027-01-15' or '2027-01-15T09:00:00Z'", value);
-}
-
-/** PostgreSQL would read `'CET'` as having no summer time, and `'+05:00'` as west of Greenwich. So it takes a place. */
-function timeZoneOf(timeZone: unknown): string {
-  const error = (): Error => invalid('timeZone', "'UTC' or a name such as 'Europe/Berlin'", timeZone);
-  if (typeof timeZone !== 'string' || !/^utc$|\//i.test(timeZone)) throw error();
-  try {
-    if (timeZone !== 'UTC') new Intl.DateTimeFormat('en', { timeZone });
-  } catch {
-    throw error();
-  }
-  return timeZone;
 }
 
 function groupOf(group: unknown): Field {

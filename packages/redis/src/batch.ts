@@ -31,7 +31,7 @@ const ACTIONS = {
 } as const;
 const NOTICES = { dataLost: 0, unreadableKey: 1, evictsAnyKey: 2, otherTerms: 3, amendOutcome: 4 } as const;
 const AMEND_OUTCOMES = ['amended', 'repeated', 'outdated', 'unavailable'] as const;
-const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
+export const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
 const NEVER = -1;
 /** It stands for an anchor that a call does not give, and is earlier than any other. */
 const NO_ANCHOR = -1e16;
@@ -135,7 +135,7 @@ function describe(limit: Limit, period: Period, now: number): object {
 
 const descriptions = new WeakMap<Period, { json: string; periodStart: number }>();
 
-function descriptionOf(limit: Limit, period: Period, now: number): string {
+export function descriptionOf(limit: Limit, period: Period, now: number): string {
   const periodStart = period.kind === 'calendar' ? spanAt(period, now).start : 0;
   let known = descriptions.get(period);
   if (known?.periodStart !== periodStart) {

@@ -1,8 +1,7 @@
 import { checkFields, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from '@tokenweir/common';
 import type { Store } from '@tokenweir/core';
-import { type RedisClient, scriptRunner } from './client.js';
+import type { RedisClient } from './client.js';
 import type { OnStoreError } from './fallback.js';
-import { SCAN_SCRIPT, SCRIPT } from './script.js';
 import { RedisStore } from './store.js';
 
 export interface RedisStoreOptions {
@@ -43,7 +42,7 @@ export function redisStore(client: RedisClient, options: RedisStoreOptions = {})
   if (typeof prefix !== 'string' || !/^[^{}]+$/.test(prefix)) throw invalid('prefix', 'text without braces', prefix);
   if (shardBy !== undefined) oneOf('shardBy', shardBy, ['key']);
   else if (partitions !== undefined) throw invalid('partitions', "left out without shardBy: 'key'", partitions);
-  return new RedisStore(scriptRunner(client, SCRIPT), scriptRunner(client, SCAN_SCRIPT), {
+  return new RedisStore(client, {
     prefix,
     partitions: shardBy ? Math.min(wholeNumber('partitions', partitions ?? 64, 1), 16_384) : 0,
     timeoutMs: positive('timeout', timeout),

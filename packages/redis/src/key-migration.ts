@@ -53,7 +53,7 @@ export class KeyMigration {
   }
 
   async #search(entry: LimitEntry, pipeline: ShardPipeline, marker: string): Promise<void> {
-    const start = pipeline.keyOf({ ...entry, scope: '' });
+    const start = pipeline.keyOf({ limit: entry.limit, scope: '' });
     // A client may put a prefix of its own before every key.
     const pattern = `*${start.replace(/[*?[\]\\]/g, '\\$&')}*`;
     let cursor = '0';

@@ -1,8 +1,12 @@
 import account from './lua/account.lua';
 import amend from './lua/amend.lua';
 import anchors from './lua/anchors.lua';
+import common from './lua/common.lua';
 import eviction from './lua/eviction.lua';
 import holders from './lua/holders.lua';
+import limits from './lua/limits.lua';
+import list from './lua/list.lua';
+import listRequest from './lua/list-request.lua';
 import main from './lua/main.lua';
 import operations from './lua/operations.lua';
 import repairs from './lua/repairs.lua';
@@ -10,6 +14,7 @@ import request from './lua/request.lua';
 import reshape from './lua/reshape.lua';
 import scan from './lua/scan.lua';
 import storage from './lua/storage.lua';
+import time from './lua/time.lua';
 import turns from './lua/turns.lua';
 import windows from './lua/windows.lua';
 
@@ -23,7 +28,10 @@ function onFirstUse(name: string, source: string): string {
  * call defines its functions afresh, so those that few calls need are put off. That saves 7% of a small call's instructions.
  */
 export const SCRIPT: string = [
+  common,
   request,
+  time,
+  limits,
   account,
   onFirstUse('reshaping', reshape),
   windows,
@@ -37,5 +45,7 @@ export const SCRIPT: string = [
   onFirstUse('repairs', repairs),
   main,
 ].join('\n');
+
+export const LIST_SCRIPT: string = [common, listRequest, time, account, windows, holders, list].join('\n');
 
 export const SCAN_SCRIPT: string = scan;

@@ -68,6 +68,14 @@ export class ShardPipeline {
     return this.#options.keyStart;
   }
 
+  get clock(): StoreHost['clock'] {
+    return this.#options.host.clock;
+  }
+
+  get usesServerTime(): boolean {
+    return this.#options.usesServerTime;
+  }
+
   /** Batches that the store has yet to confirm. */
   get backlog(): number {
     return this.#unsent.length + this.#unanswered.size;
@@ -141,7 +149,7 @@ export class ShardPipeline {
     return this.#options.host.clock.now() + this.#clockOffset;
   }
 
-  readonly keyOf = ({ limit, scope }: LimitEntry): string => {
+  readonly keyOf = ({ limit, scope }: Pick<LimitEntry, 'limit' | 'scope'>): string => {
     let start = this.#keyStarts.get(limit);
     if (start === undefined) {
       // The name is encoded, so that no name and scope can pass for another pair.

@@ -5,18 +5,23 @@ import {
   type AmendOutcome,
   type Limit,
   type LimitEntry,
+  LimitError,
   type Reading,
   reversalOf,
+  type ScopedAccount,
   type Store,
   type StoreHost,
   type Turn,
+  UNAVAILABLE,
   UNAVAILABLE_READING,
   underLimit,
 } from '@tokenweir/core/store';
 import { mustNotBeEvicted } from './batch.js';
-import type { RunScript } from './client.js';
+import { type RedisClient, type RunScript, scriptRunner } from './client.js';
 import { Fallback, needsRedis, type OnStoreError } from './fallback.js';
 import { KeyMigration } from './key-migration.js';
+import { accountsIn } from './listing.js';
+import { LIST_SCRIPT, SCAN_SCRIPT, SCRIPT } from './script.js';
 import { ShardPipeline } from './shard-pipeline.js';
 
 export interface Settings {
@@ -38,6 +43,7 @@ export class RedisStore implements Store<true> {
   readonly isLasting = true;
   readonly #run: RunScript;
   readonly #scan: RunScript;
+  readonly #list: RunScript;
   readonly #settings: Settings;
   /** There is one for each partition that has been used. */
   readonly #pipelines: ShardPipeline[] = [];
@@ -47,9 +53,10 @@ export class RedisStore implements Store<true> {
   #fallback!: Fallback;
   #migration!: KeyMigration;
 
-  constructor(run: RunScript, scan: RunScript, settings: Settings) {
-    this.#scan = scan;
-    this.#run = run;
+  constructor(client: RedisClient, settings: Settings) {
+    this.#run = scriptRunner(client, SCRIPT);
+    this.#scan = scriptRunner(client, SCAN_SCRIPT);
+    this.#list = scriptRunner(client, LIST_SCRIPT);
     this.#settings = settings;
   }
 
@@ -132,6 +139,17 @@ export class RedisStore implements Store<true> {
     if (this.#migration.searches > 0) return 'unavailable';
     if (pipeline.isDown || (pipeline.evictsAnyKey && !this.#acceptsEviction())) return 'unavailable';
     return pipeline.amend(amendment);
+  }
+
+  async *list(limit: Limit, scope: string | undefined): AsyncGenerator<ScopedAccount[]> {
+    // A scope may be a hash, so it does not say which partition has it.
+    for (let partition = 0; partition < Math.max(this.#settings.partitions, 1); partition++) {
+      const pipeline = this.#pipelineAt(partition);
+      // Operations take effect in order, so the answer to this one shows that Redis has the earlier ones.
+      if (pipeline.isDown || (pipeline.backlog > 0 && !(await pipeline.ask('inspect', []))))
+        throw new LimitError(UNAVAILABLE);
+      yield* accountsIn(pipeline, this.#list, limit, scope);
+    }
   }
 
   leaveQueue(entry: LimitEntry): void {
@@ -223,8 +241,12 @@ export class RedisStore implements Store<true> {
   }
 
   #pipelineOf({ caller }: LimitEntry): ShardPipeline {
+    const { partitions } = this.#settings;
+    return this.#pipelineAt(partitions === 0 ? 0 : crc32(caller.key) % partitions);
+  }
+
+  #pipelineAt(partition: number): ShardPipeline {
     const { prefix, partitions, timeoutMs, leaseMs, usesServerTime } = this.#settings;
-    const partition = partitions === 0 ? 0 : crc32(caller.key) % partitions;
     this.#pipelines[partition] ??= new ShardPipeline({
       run: this.#run,
       host: this.#host,

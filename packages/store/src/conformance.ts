@@ -3,6 +3,7 @@ import { hash } from 'node:crypto';
 import { type Lease, type LimitOptions, memoryStore } from '@tokenweir/core';
 import type { Store } from '@tokenweir/core/store';
 import { type Harness, withLimiter } from './harness.js';
+import { LIST_CASES } from './list-cases.js';
 import { METER_CASES } from './meter-cases.js';
 import { PLAN_CASES } from './plan-cases.js';
 
@@ -54,6 +55,13 @@ export function conformanceTests(createStore: () => Store | Promise<Store>): Con
     ...[...METER_CASES, ...PLAN_CASES].map(([name, limits, check]) => ({
       name,
       run: async () => withLimiter(await createStore(), limits, check),
+    })),
+    ...LIST_CASES.map(([name, limits, check]) => ({
+      name: `if it has list(), ${name}`,
+      async run() {
+        const store = await createStore();
+        await withLimiter(store, limits, store.list ? check : async () => {});
+      },
     })),
     {
       name: 'it gives the same answers as the memory store to 300 arbitrary steps',

@@ -44,6 +44,7 @@ function withFrozenEntries(store: Store): Store {
     inspect: (entries, now) => store.inspect(frozen(entries), now),
     apply: (entries, now) => store.apply(frozen(entries), now),
     amend: (amendment, now) => store.amend({ ...amendment, entries: frozen(amendment.entries) }, now),
+    list: store.list?.bind(store),
     flush: store.flush?.bind(store),
     close: () => store.close?.(),
   };

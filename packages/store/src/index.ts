@@ -14,6 +14,7 @@ export {
   msUntilEmpty,
   type Reading,
   reserve,
+  type ScopedAccount,
   type Store,
   type StoreHost,
   type Turn,

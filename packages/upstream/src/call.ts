@@ -58,7 +58,8 @@ export class ProviderCall {
       const options = { transport, signal: grace?.signal ?? this.#caller.call.signal, timeoutMs, hasAlternative };
       const result = await attempt(this.#settings, this.#addressed, ready, options).finally(grace?.cancel);
       const kind = !previous ? 'first' : previous === candidate ? 'retry' : 'failover';
-      engine.events.emit('attempt', { target: target.name, model, kind, status: result.response?.status });
+      const status = result.response?.status;
+      engine.events.emit('attempt', { target: target.name, model, kind, status, failed: result.failure !== undefined });
       if (!result.failure) {
         deployment.noteSuccess();
         return result;

@@ -14,6 +14,8 @@ const MINUTE_MS = 60_000;
 export class Deployment {
   readonly id: string;
   readonly target: Target;
+  /** It is `''` for calls that name no model. */
+  readonly model: string;
   readonly estimators: Readonly<Record<QuotaUnit, QuotaEstimator>> = {
     requests: new QuotaEstimator(),
     tokens: new QuotaEstimator(),
@@ -31,14 +33,19 @@ export class Deployment {
   #roomSeenAt = 0;
   readonly #breaker = new CircuitBreaker();
 
-  constructor(id: string, target: Target) {
+  constructor(id: string, target: Target, model: string) {
+    this.model = model;
     this.id = id;
     this.target = target;
   }
 
   /** A resting deployment is tried only when nothing else is left. */
   isResting(now: number): boolean {
-    return this.#breaker.isOpen(now) || now < this.target.restsUntil;
+    return now < this.restsUntil;
+  }
+
+  get restsUntil(): number {
+    return Math.max(this.#breaker.restsUntil, this.target.restsUntil);
   }
 
   expectedOutput({ maxOutputTokens = Infinity }: CallSize): number {

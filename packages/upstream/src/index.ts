@@ -10,6 +10,7 @@ import type { ProxyOptions } from './proxy-rules.js';
 import { ProviderRequest } from './request.js';
 import { finalError, send } from './send.js';
 import { Settings, type UpstreamOptions } from './settings.js';
+import { statusOf, type TargetStatus } from './status.js';
 import { fetchTransport, messageOf } from './transports/fetch.js';
 
 export { type ProxyHandler, refusalOf } from '@tokenweir/http';
@@ -18,6 +19,7 @@ export { type AwsClient, instrumentAws } from './instrument/aws.js';
 export { instrument } from './instrument/index.js';
 export type { ProxyOptions } from './proxy-rules.js';
 export type { UpstreamOptions } from './settings.js';
+export type { ModelStatus, TargetStatus } from './status.js';
 
 export interface Upstream {
   /** A `fetch` for calls that no lease pays for. With `caller: 'context'` or `instrument()`, it charges the current lease if there is one. */
@@ -30,6 +32,8 @@ export interface Upstream {
   readonly batchEmbeddings: typeof batchEmbeddings;
   /** The limiter of the targets' quotas, for its events and for monitoring. */
   readonly limiter: Limiter;
+  /** Each target's learned quota, and whether it is resting, as this process knows them. */
+  status(): TargetStatus[];
   close(): Promise<void>;
 }
 
@@ -81,6 +85,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     batch,
     batchEmbeddings,
     limiter: settings.limiter,
+    status: () => statusOf(settings),
     close() {
       proxies.delete(settings);
       settings.adaptiveLimiter.engine.scheduler.close();

@@ -53,5 +53,5 @@ export async function probe(redis) {
   const html = await (await app.request('/dashboard')).text();
   page.close();
   await limiter.close();
-  return { ...seen, hasCharts: html.includes('uPlot') };
+  return { ...seen, hasCharts: html.includes('uplot') };
 }

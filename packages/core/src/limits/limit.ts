@@ -161,8 +161,10 @@ export class Limit {
   /** Its period with the anchor of `caller`. An anchor is required, because another period could forget the spend. */
   periodFor(caller: Caller): Period {
     const { anchor } = this.options;
-    if (typeof anchor !== 'function') return this.period;
-    const date = anchor(caller);
+    return typeof anchor === 'function' ? this.periodAnchoredAt(anchor(caller)) : this.period;
+  }
+
+  periodAnchoredAt(date: unknown): Period {
     const id = (date instanceof Date ? date.getTime() : date) as string | number;
     this.#periods ??= newCache();
     let period = this.#periods.get(id);

@@ -31,6 +31,14 @@ export class LimitRegistry {
     return [...new Set([...this.general, ...this.#ofRoutes.values()])];
   }
 
+  /** The limit that an operator has asked for. */
+  named(name: unknown): Limit {
+    const { all } = this;
+    const limit = all.find((each) => each.name === name);
+    if (!limit) throw invalid('limit', `one of ${all.map((each) => each.name).join(', ')}`, name);
+    return limit;
+  }
+
   /** The limit that now has the name of `limit`. An open lease may hold one that has been replaced since. */
   latest(limit: Limit): Limit {
     return this.#latest[limit.id] ?? limit;

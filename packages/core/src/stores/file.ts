@@ -12,6 +12,7 @@ import { lock } from './file-lock.js';
 import { Journal } from './journal.js';
 import { AccountLines } from './lines.js';
 import { MemoryStore } from './memory.js';
+import { take } from './slices.js';
 import type { Store, StoreHost } from './store.js';
 
 /** A process that is killed loses the changes of about this long, and of the write that was under way. */
@@ -191,7 +192,7 @@ class FileStore extends MemoryStore {
   *#changedLines(): Generator<Buffer> {
     for (const [limit, changed] of [...this.#changed]) {
       for (let left = changed.size; left > 0 && changed.size > 0; left -= SLICE) {
-        const accounts = take(changed.entries());
+        const accounts = take(changed.entries(), SLICE);
         for (const [scope] of accounts) changed.delete(scope);
         if (changed.size === 0) this.#changed.delete(limit);
         yield this.#lines.ofChanges(limit, accounts);
@@ -202,7 +203,7 @@ class FileStore extends MemoryStore {
   *#allLines(): Generator<Buffer> {
     for (const [limit, table] of this.tables) {
       const entries = table.entries();
-      for (let accounts = take(entries); accounts.length > 0; accounts = take(entries)) {
+      for (let accounts = take(entries, SLICE); accounts.length > 0; accounts = take(entries, SLICE)) {
         yield this.#lines.inFull(limit, accounts);
       }
     }
@@ -213,12 +214,6 @@ class FileStore extends MemoryStore {
     if (lines.length > 0) this.#journal.appendLast(lines);
     this.#unlock();
   };
-}
-
-function take<Item>(items: Iterator<Item>): Item[] {
-  const taken: Item[] = [];
-  for (let next = items.next(); !next.done; next = items.next()) if (taken.push(next.value) === SLICE) break;
-  return taken;
 }
 
 /** Keeps the meters in this process and in a file, so that budgets outlast restarts. One process at a time may use it. */

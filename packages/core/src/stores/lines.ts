@@ -1,6 +1,7 @@
 import type { Period } from '../limits/period.js';
 import type { Terms } from '../limits/quota.js';
 import type { Account } from '../meters/account.js';
+import type { ScopedAccount } from './store.js';
 
 type SavedAccount = [scope: string, cells: number[], margin?: number, terms?: Terms, grantIds?: string[]];
 
@@ -12,8 +13,6 @@ interface Line extends Pick<Account, 'units' | 'period'> {
   readonly limit: string;
   readonly accounts: SavedAccount[];
 }
-
-type Scoped = readonly [scope: string, account: Account];
 
 /** Turns accounts into the journal's lines, and back. */
 export class AccountLines {
@@ -31,12 +30,12 @@ export class AccountLines {
     }
   }
 
-  inFull(limit: string, accounts: readonly Scoped[]): Buffer {
+  inFull(limit: string, accounts: readonly ScopedAccount[]): Buffer {
     return linesOf(limit, accounts, ([, { grantIds }]) => grantIds ?? []);
   }
 
   /** An account may have thousands of grants, so their ids are not written again with each call that it pays for. */
-  ofChanges(limit: string, accounts: readonly Scoped[]): Buffer {
+  ofChanges(limit: string, accounts: readonly ScopedAccount[]): Buffer {
     return linesOf(limit, accounts, ([scope, { grantIds }]) => {
       if (!grantIds) return [];
       if (this.#writtenIds.get(grantIds) === scope) return undefined;
@@ -47,7 +46,11 @@ export class AccountLines {
 }
 
 /** Accounts share a line if they have the same units and period. Those differ by anchor, and after a limit has changed. */
-function linesOf(limit: string, accounts: readonly Scoped[], idsOf: (scoped: Scoped) => string[] | undefined): Buffer {
+function linesOf(
+  limit: string,
+  accounts: readonly ScopedAccount[],
+  idsOf: (scoped: ScopedAccount) => string[] | undefined,
+): Buffer {
   const byPeriod = new Map<Period, Line[]>();
   for (const scoped of accounts) {
     const [scope, { units, period, cells, margin = 0, terms }] = scoped;

@@ -5,8 +5,11 @@ import { type Amendment, type AmendOutcome, amend } from '../meters/amendment.js
 import type { Crossing, LimitEntry, Reading } from '../meters/entry.js';
 import { apply, inspect, reserve } from '../meters/operations.js';
 import { mergeInto, update } from '../meters/upkeep.js';
-import { type Store, type StoreHost, UNAVAILABLE_READING } from './store.js';
+import { slicesOf } from './slices.js';
+import { type ScopedAccount, type Store, type StoreHost, UNAVAILABLE_READING } from './store.js';
 import { Sweeper } from './sweeper.js';
+
+const LIST_BATCH = 100;
 
 export class MemoryStore implements Store<false> {
   readonly isRemote = false;
@@ -70,6 +73,12 @@ export class MemoryStore implements Store<false> {
     if (outcome === 'amended') this.keep(amendment.entries);
     this.sweeper.expect(now);
     return outcome;
+  }
+
+  list({ name }: Limit, scope: string | undefined): Iterable<ScopedAccount[]> {
+    if (scope === undefined) return slicesOf(this.tableOf(name), LIST_BATCH);
+    const account = this.tableOf(name).get(scope);
+    return account ? [[[scope, account]]] : [];
   }
 
   close(): void | Promise<void> {

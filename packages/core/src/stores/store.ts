@@ -2,6 +2,7 @@ import type { MaybePromise } from '@tokenweir/common';
 import type { Clock } from '../clock.js';
 import type { WarningEvent } from '../events.js';
 import type { Limit } from '../limits/limit.js';
+import type { Account } from '../meters/account.js';
 import type { Amendment, AmendOutcome } from '../meters/amendment.js';
 import type { Crossing, LimitEntry, Reading } from '../meters/entry.js';
 
@@ -32,6 +33,8 @@ export interface Turn {
   readonly flows: number;
 }
 
+export type ScopedAccount = readonly [scope: string, account: Account];
+
 /**
  * Keeps the meters of one limiter. Each operation is atomic, and operations take effect in the order of the calls.
  * Entries are read-only.
@@ -60,6 +63,11 @@ export interface Store<Remote extends boolean = boolean> {
   amend(amendment: Amendment, now: number): MaybePromise<AmendOutcome>;
   /** For a store that answers before it saves: resolves once all earlier operations would outlast a crash. */
   flush?(): Promise<void>;
+  /**
+   * Gives each account of a limit once, in any order, in batches of up to a few hundred. It need not be atomic. With a `scope`,
+   * only that account is wanted. It throws if it cannot give them all.
+   */
+  list?(limit: Limit, scope: string | undefined): AsyncIterable<ScopedAccount[]> | Iterable<ScopedAccount[]>;
   /** Called when this process no longer has any call waiting for the entry's limit and scope. */
   leaveQueue?(entry: LimitEntry): void;
   close?(): MaybePromise<void>;

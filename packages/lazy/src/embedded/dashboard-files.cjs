@@ -1,10 +1,10 @@
-const { readFileSync } = require('node:fs');
-const { transformSync } = require('esbuild');
+const { buildSync } = require('esbuild');
 
-const read = (name) => readFileSync(require.resolve(name), 'utf8');
+const bundle = (path) =>
+  buildSync({ entryPoints: [require.resolve(path)], bundle: true, format: 'esm', minify: true, write: false })
+    .outputFiles[0].text;
 
 module.exports = {
-  charts: read('uplot/dist/uPlot.iife.min.js'),
-  chartStyle: read('uplot/dist/uPlot.min.css'),
-  script: transformSync(read('../../../monitor/browser/src/main.ts'), { loader: 'ts' }).code,
+  script: bundle('../../../monitor/browser/src/main.tsx'),
+  style: bundle('../../../monitor/browser/src/style.css'),
 };

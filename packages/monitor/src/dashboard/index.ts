@@ -1,14 +1,22 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
-import { checkFields, invalid } from '@tokenweir/common';
+import type { IncomingMessage } from 'node:http';
+import { checkFields, invalid, placeOf } from '@tokenweir/common';
 import type { Limiter } from '@tokenweir/core';
 import { checkLimiter } from '../check.js';
+import { type HonoContext, readRequest, respond, type WebRequest } from './frameworks.js';
+import { History, type LedgerLike } from './history.js';
 import { buildPage } from './page.js';
-import { Recorder } from './recorder.js';
-import { snapshotOf } from './snapshot.js';
+import { plain, type Reply, Routes } from './routes.js';
+import { UpstreamHealth, type UpstreamLike } from './upstream-health.js';
 
 export interface DashboardOptions<Request> {
   /** Gets the framework's request, or the context of Koa or Hono. Anything but `true` is a refusal. */
   authorize: (request: Request) => boolean | PromiseLike<boolean>;
+  /** Adds the history of spend. */
+  ledger?: LedgerLike;
+  /** Where the history's days begin, such as `'Europe/Berlin'`. Default `'UTC'`. */
+  timeZone?: string;
+  /** Adds the health of its targets. */
+  upstream?: UpstreamLike;
 }
 
 /** A handler for Express, Koa or Fastify. For Hono or a plain `Request`, it gives a `Response`. */
@@ -18,39 +26,21 @@ export interface Dashboard<Request> {
   close(): void;
 }
 
-type WebRequest = Pick<globalThis.Request, 'method' | 'url' | 'clone'>;
-type HonoContext = { readonly req: { readonly raw: WebRequest } };
+/** The page sends a view's parameters in this header. An operator may search for an API key, and URLs end up in logs. */
+const PARAMETERS_HEADER = 'x-tokenweir-view';
 
-function webRequestIn(request: unknown): WebRequest | undefined {
-  const candidate = (request as Partial<HonoContext>).req?.raw ?? (request as Partial<WebRequest>);
-  return typeof candidate.clone === 'function' ? (candidate as WebRequest) : undefined;
-}
-
-interface Reply {
-  readonly status: number;
-  readonly type: string;
-  readonly body: string;
-}
-
-/** What the three frameworks' handler arguments may have. */
-interface Argument {
-  readonly raw?: unknown;
-  readonly res?: unknown;
-  respond?: boolean;
-  hijack?(): void;
-}
-
-/** Takes the raw response over from whichever framework is calling. */
-function claimResponse(request: Argument, second: Argument): ServerResponse {
-  if (typeof second === 'function') {
-    request.respond = false;
-    return request.res as ServerResponse;
+function historyFor({ ledger, timeZone }: DashboardOptions<never>, { clock }: Limiter): History | undefined {
+  if (ledger === undefined) {
+    if (timeZone !== undefined) throw invalid('timeZone', 'left out unless there is a ledger', timeZone);
+    return undefined;
   }
-  second.hijack?.();
-  return (second.raw ?? second) as ServerResponse;
+  if (typeof ledger?.query !== 'function' || typeof ledger.csv !== 'function') {
+    throw invalid('ledger', 'the result of ledger()', typeof ledger);
+  }
+  return new History(ledger, placeOf('timeZone', timeZone ?? 'UTC'), clock);
 }
 
-/** A read-only page on the limiter's last five minutes. It records from now on. */
+/** A read-only page on the limiter, its callers and its budgets. It records from now on. */
 export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
   limiter: Limiter,
   options: DashboardOptions<Request>,
@@ -58,40 +48,39 @@ export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
   checkLimiter(limiter);
   if (typeof options?.authorize !== 'function')
     throw invalid('authorize', 'a function that says who may see the dashboard', options?.authorize);
-  checkFields('the options of dashboard()', options, ['authorize']);
-  const { html, policy } = buildPage();
-  const recorder = new Recorder(limiter);
+  checkFields('the options of dashboard()', options, ['authorize', 'ledger', 'timeZone', 'upstream']);
+  const { upstream } = options;
+  if (upstream !== undefined && (typeof upstream?.status !== 'function' || !upstream.limiter)) {
+    throw invalid('upstream', 'the result of createUpstream()', typeof upstream);
+  }
+  const history = historyFor(options, limiter);
+  const { html, policy } = buildPage(history !== undefined);
+  const routes = new Routes(limiter, history, upstream && new UpstreamHealth(upstream));
 
   async function answer(request: Request): Promise<Reply> {
-    const { method, url = '' } = webRequestIn(request) ?? (request as IncomingMessage);
-    if ((await options.authorize(request)) !== true) return { status: 403, type: 'text/plain', body: 'Forbidden' };
-    if (method !== 'GET' && method !== 'HEAD')
-      return { status: 405, type: 'text/plain', body: 'The dashboard is read-only.' };
-    if (!/[?&]data(=|&|$)/.test(url)) return { status: 200, type: 'text/html', body: html };
-    return { status: 200, type: 'application/json', body: JSON.stringify(await snapshotOf(limiter, recorder)) };
+    const { method, query, header } = readRequest(request, PARAMETERS_HEADER);
+    if ((await options.authorize(request)) !== true) return plain(403, 'Forbidden');
+    if (method !== 'GET' && method !== 'HEAD') return plain(405, 'The dashboard is read-only.');
+    const view = query.get('data');
+    if (view === null) return { status: 200, type: 'text/html', body: html };
+    return routes.answer(view, header === '' ? query : new URLSearchParams(header));
   }
 
   async function handle(request: Request, second: unknown): Promise<Response | undefined> {
-    const { status, type, body } = await answer(request).catch((cause: unknown): Reply => {
-      limiter.warn({
-        code: 'dashboard_failed',
-        message: 'The dashboard or its authorize function threw.',
-        cause,
-      });
-      return { status: 500, type: 'text/plain', body: 'Internal Server Error' };
+    const reply = await answer(request).catch((cause: unknown): Reply => {
+      limiter.warn({ code: 'dashboard_failed', message: 'The dashboard or its authorize function threw.', cause });
+      return plain(500, 'Internal Server Error');
     });
     const headers = {
-      'content-type': `${type}; charset=utf-8`,
+      'content-type': `${reply.type}; charset=utf-8`,
       'content-security-policy': policy,
       'cache-control': 'no-store',
       'referrer-policy': 'no-referrer',
       'x-content-type-options': 'nosniff',
       allow: 'GET, HEAD',
+      ...reply.headers,
     };
-    if (webRequestIn(request)) return new Response(body, { status, headers });
-    const response = claimResponse(request as Argument, second as Argument);
-    if (!response.headersSent) response.writeHead(status, headers).end(body);
-    return undefined;
+    return respond(request, second, reply.status, headers, reply.body);
   }
-  return Object.assign(handle, { close: () => recorder.stop() }) as Dashboard<Request>;
+  return Object.assign(handle, { close: () => routes.stop() }) as Dashboard<Request>;
 }

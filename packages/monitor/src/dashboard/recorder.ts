@@ -1,96 +1,41 @@
 import { shorten } from '@tokenweir/common';
-import type { Caller, Limiter, LimiterEvents, Priority } from '@tokenweir/core';
-import { LRUCache } from 'lru-cache';
+import type { Caller, Limiter, LimiterEvents } from '@tokenweir/core';
+import { type Activity, causeOf } from './activity.js';
+import { CallerRecord, Callers } from './callers.js';
+import { HeavyHitters } from './heavy-hitters.js';
+import { PRIORITIES, type Second, Timeline } from './timeline.js';
 
 type SettleEvent = LimiterEvents['settle'];
 
-export const PRIORITIES: readonly Priority[] = ['critical', 'high', 'normal', 'low'];
+const CHANGES = ['adjust', 'reset', 'grant', 'override'] as const;
 
-export const HISTORY_SECONDS = 300;
-/** Names beyond these in one second are counted only in the totals. */
-const MAX_NAMES_PER_SECOND = 100;
-/** Whose meters the dashboard reads from the store. */
-const MAX_CALLERS = 100;
-
-export interface Totals {
-  tokens: number;
-  usd: number;
-  served: number;
-  refused: number;
-  /** The latest refusal's. */
-  cause: string;
-}
-
-export const noTotals = (): Totals => ({ tokens: 0, usd: 0, served: 0, refused: 0, cause: '' });
-
-/** What happened in one second. Lists are by priority. */
-export class Second {
-  readonly at: number;
-  readonly all: Totals = noTotals();
-  readonly keys: Map<string, Totals> = new Map();
-  readonly models: Map<string, Totals> = new Map();
-  readonly refusals: Map<string, number> = new Map();
-  readonly admitted: number[] = PRIORITIES.map(() => 0);
-  readonly waitedMs: number[] = PRIORITIES.map(() => 0);
-  /** The deepest that was seen. */
-  readonly queued: number[] = PRIORITIES.map(() => 0);
-  estimatedInput = 0;
-  realInput = 0;
-
-  constructor(at: number) {
-    this.at = at;
-  }
-
-  add({ key, model }: Pick<Caller, 'key' | 'model'>, change: (totals: Totals) => void): void {
-    change(this.all);
-    changeNamed(this.keys, shorten(key), change);
-    changeNamed(this.models, model ?? '', change);
-  }
-
-  charge({ key, calls }: SettleEvent, sign: number): void {
-    for (const { model, usage, usd } of calls) {
-      this.add({ key, model }, (totals) => {
-        totals.tokens += sign * (usage.inputTokens + usage.outputTokens);
-        totals.usd += sign * usd;
-      });
-    }
-  }
-}
-
-function changeNamed(byName: Map<string, Totals>, name: string, change: (totals: Totals) => void): void {
-  if (!byName.has(name) && byName.size < MAX_NAMES_PER_SECOND) byName.set(name, noTotals());
-  const totals = byName.get(name);
-  if (totals) change(totals);
-}
-
-/** Keeps the last few minutes of a limiter's events, in bounded memory. */
+/** Keeps what a limiter's events say, in bounded memory. */
 export class Recorder {
-  /** Oldest first, with gaps where nothing happened. */
-  readonly seconds: Second[] = [];
-  readonly callers: LRUCache<string, Caller> = new LRUCache({ max: MAX_CALLERS });
+  readonly startedAt: number;
+  readonly timeline: Timeline = new Timeline();
+  readonly keys: HeavyHitters = new HeavyHitters();
+  readonly models: HeavyHitters = new HeavyHitters();
+  readonly callers: Callers = new Callers();
+  /** It says only whether a limit that everyone shares is refusing. */
+  readonly everyone: CallerRecord;
   readonly #limiter: Limiter;
   readonly #stops: (() => void)[];
   #cancelSample: (() => void) | undefined;
+  /** The labels that limits are shared by, and the second in which that was looked up. */
+  #labels: readonly string[] = [];
+  #labelsSeenIn: Second | undefined;
 
   constructor(limiter: Limiter) {
     this.#limiter = limiter;
+    this.startedAt = limiter.clock.now();
+    this.everyone = new CallerRecord(this.startedAt);
     this.#stops = [
-      limiter.on('admit', (event) => {
-        const second = this.#now(event);
-        second.waitedMs[PRIORITIES.indexOf(event.priority)]! += event.waitedMs;
-        if (event.repeat) return;
-        second.admitted[PRIORITIES.indexOf(event.priority)]!++;
-        second.add(event, (totals) => totals.served++);
-      }),
-      limiter.on('refuse', (event) => {
-        const second = this.#now(event);
-        const cause = `${event.shadow ? 'shadow' : event.status} ${event.code === 'queue_full' ? event.code : (event.limit ?? event.code)}`;
-        second.refusals.set(cause, (second.refusals.get(cause) ?? 0) + 1);
-        if (!event.shadow) second.add(event, (totals) => Object.assign(totals, { refused: totals.refused + 1, cause }));
-      }),
+      limiter.on('admit', (event) => this.#onAdmit(event)),
+      limiter.on('refuse', (event) => this.#onRefuse(event)),
       limiter.on('settle', (event) => this.#onSettle(event)),
+      ...CHANGES.map((name) => limiter.on(name, (event) => this.#onChange(event))),
     ];
-    this.#sample();
+    this.#sampleEachSecond();
   }
 
   stop(): void {
@@ -98,45 +43,113 @@ export class Recorder {
     this.#cancelSample?.();
   }
 
+  #onAdmit(event: LimiterEvents['admit']): void {
+    const now = this.#limiter.clock.now();
+    const second = this.#secondAt(now);
+    for (const activity of this.#count(event, event.repeat ? 0 : 1, second)) activity.noteAdmission(event);
+    for (const record of this.#recordsOf(event, now)) {
+      record.noteAdmission(event);
+      record.noteCaller(event, now);
+      record.noteOutcome(undefined);
+    }
+    this.everyone.noteOutcome(undefined);
+    const rank = PRIORITIES.indexOf(event.priority);
+    second.admittedWaitMs[rank]! += event.waitedMs;
+    if (!event.repeat) second.admitted[rank]!++;
+  }
+
+  #onRefuse(event: LimiterEvents['refuse']): void {
+    const { limit, code, shadow, repeat } = event;
+    const now = this.#limiter.clock.now();
+    const cause = causeOf(event);
+    const activities = this.#count(event, repeat || shadow ? 0 : 1, this.#secondAt(now));
+    const records = this.#recordsOf(event, now);
+    for (const activity of [...activities, ...records]) activity.noteRefusal(event, cause);
+    for (const record of records) record.noteCaller(event, now);
+    if (shadow || limit === undefined) return;
+    const refusal = { limit, at: now, isForMoney: code === 'insufficient_quota' };
+    for (const record of [this.everyone, ...records]) record.noteOutcome(refusal);
+  }
+
+  /** Weighs a request for its key and its model, and gives the activities of the last five minutes that it belongs to. */
+  #count(
+    { key, model = '', inputTokens, waitedMs }: LimiterEvents['admit'],
+    requests: number,
+    second: Second,
+  ): Activity[] {
+    if (waitedMs > 0 && !second.queued) this.#sample(second);
+    const tokens = requests * inputTokens;
+    return [
+      second,
+      this.keys.count(shorten(key), requests, tokens, second.at),
+      this.models.count(model, requests, tokens, second.at),
+    ];
+  }
+
   #onSettle(event: SettleEvent): void {
-    const second = this.#now();
-    const { usage, replaces, source, estimate } = event;
-    if (replaces) second.charge(replaces, -1);
-    second.charge(event, 1);
+    const { at, usage, replaces, source, estimate } = event;
+    const second = this.#secondAt(at.getTime());
+    if (replaces) this.#charge(replaces, -1, second);
+    this.#charge(event, 1, second);
     if (source !== 'reported' || estimate.inputTokens === 0 || replaces?.source === 'reported') return;
     second.estimatedInput += estimate.inputTokens;
     second.realInput += usage.inputTokens;
   }
 
-  /** A queue can stand for long with no event to show it. */
-  #sample(): void {
-    if (this.#limiter.stats().queued > 0) this.#now();
-    this.#cancelSample = this.#limiter.clock.setTimer(() => this.#sample(), 1000, { background: true });
+  #charge(event: SettleEvent, sign: number, second: Second): void {
+    const tokens = sign * (event.usage.inputTokens + event.usage.outputTokens);
+    const usd = sign * event.usd;
+    // The estimated input has been weighed with the request.
+    const weight = Math.max(tokens - event.estimate.inputTokens, 0);
+    second.noteCharge(tokens, usd);
+    this.keys.count(shorten(event.key), 0, weight, second.at).noteCharge(tokens, usd);
+    for (const record of this.#recordsOf(event, second.at * 1000)) record.noteCharge(tokens, usd);
+    for (const { model = '', usage, usd: cost } of event.calls) {
+      const own = sign * (usage.inputTokens + usage.outputTokens);
+      this.models.count(model, 0, Math.max(own, 0), second.at).noteCharge(own, sign * cost);
+    }
   }
 
-  #now(caller?: Caller): Second {
-    const limiter = this.#limiter;
-    const at = Math.floor(limiter.clock.now() / 1000);
-    let second = this.seconds[this.seconds.length - 1];
-    if (!second || second.at < at) {
-      second = new Second(at);
-      // A minute more than is shown, for the first rolling sums.
-      if (this.seconds.push(second) > HISTORY_SECONDS + 60) this.seconds.shift();
+  /** A limit that has refused may have room again. */
+  #onChange({ key, labels }: Caller): void {
+    const owners = Object.entries({ ...labels, key }).map(([field, value]) => ({
+      field,
+      value: shorten(String(value)),
+    }));
+    for (const record of [this.everyone, ...owners.map((owner) => this.callers.find(owner))]) {
+      if (record) record.refusal = undefined;
     }
-    if (limiter.stats().queued > 0) {
-      const { queued } = limiter.status();
-      for (const [index, priority] of PRIORITIES.entries())
-        second.queued[index] = Math.max(second.queued[index]!, queued[priority]);
+  }
+
+  #recordsOf({ key, labels }: Caller, now: number): CallerRecord[] {
+    const records = [this.callers.keys.recordOf(shorten(key), now)];
+    for (const name of this.#labels) {
+      const value = labels[name];
+      if (value !== undefined && value !== null)
+        records.push(this.callers.under(name).recordOf(shorten(String(value)), now));
     }
-    if (
-      caller &&
-      second.keys.size < MAX_NAMES_PER_SECOND &&
-      !second.keys.has(caller.key) &&
-      shorten(caller.key) === caller.key
-    ) {
-      const { key, model, labels } = caller;
-      this.callers.set(`${model} ${key}`, { key, model, labels });
-    }
+    return records;
+  }
+
+  #secondAt(now: number): Second {
+    const second = this.timeline.at(Math.floor(now / 1000));
+    if (second === this.#labelsSeenIn) return second;
+    // Routes and `setLimits` can bring new limits at any time.
+    const fields = this.#limiter.status().limits.flatMap(({ by }) => by);
+    this.#labels = [...new Set(fields)].filter((field) => field !== 'key' && field !== 'model');
+    this.#labelsSeenIn = second;
     return second;
+  }
+
+  /** A queue can stand for long with no event to show it. */
+  #sampleEachSecond(): void {
+    const { clock } = this.#limiter;
+    if (this.#limiter.stats().queued > 0) this.#sample(this.#secondAt(clock.now()));
+    this.#cancelSample = clock.setTimer(() => this.#sampleEachSecond(), 1000, { background: true });
+  }
+
+  #sample(second: Second): void {
+    const { queued } = this.#limiter.status();
+    second.queued = PRIORITIES.map((priority, rank) => Math.max(second.queued?.[rank] ?? 0, queued[priority]));
   }
 }

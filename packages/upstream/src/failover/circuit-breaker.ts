@@ -9,6 +9,10 @@ export class CircuitBreaker {
   #rests = 0;
   #restsUntil = 0;
 
+  get restsUntil(): number {
+    return this.#restsUntil;
+  }
+
   isOpen(now: number): boolean {
     return now < this.#restsUntil;
   }

@@ -72,9 +72,15 @@ export class AdaptiveLimiter {
     this.engine = engineOf(limiter);
   }
 
+  /** The deployments that have had a call lately, the latest first. */
+  get deployments(): Deployment[] {
+    return [...this.#deployments.values()];
+  }
+
   deploymentFor(target: Target, model: string | undefined): Deployment {
-    const id = `${target.name} ${canonicalModel(model ?? '')}`;
-    const deployment = this.#deployments.get(id) ?? new Deployment(id, target);
+    const name = canonicalModel(model ?? '');
+    const id = `${target.name} ${name}`;
+    const deployment = this.#deployments.get(id) ?? new Deployment(id, target, name);
     this.#deployments.set(id, deployment);
     return deployment;
   }

@@ -37,6 +37,19 @@ export class QuotaEstimator {
     return this.#latest !== undefined;
   }
 
+  /** What the provider last said, by its own count, and when the call that it answered was sent. */
+  get report(): { limit: number; remaining: number; perMs: number; at: number } | undefined {
+    const latest = this.#latest;
+    return (
+      latest && {
+        limit: this.#limit,
+        remaining: latest.remaining,
+        perMs: Math.round(this.#limit / this.#perMs),
+        at: latest.at,
+      }
+    );
+  }
+
   get perMinute(): number {
     return (this.#perMs * MINUTE_MS) / this.scale;
   }

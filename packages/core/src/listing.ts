@@ -1,0 +1,96 @@
+/** Reads meters from the store without their callers. */
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { callerOf } from './call.js';
+import type { Engine } from './engine.js';
+import type { Limit } from './limits/limit.js';
+import { inMeterUnits, type Unit } from './limits/options.js';
+import { anchorOf, type Period } from './limits/period.js';
+import { type Quota, quotaOf, shareOf, withTerms } from './limits/quota.js';
+import { type Account, ALERTED, createAccount, meterOf, NEARLY_SPENT, RATE, USED } from './meters/account.js';
+import { entryFor } from './meters/entry.js';
+import { inspect } from './meters/operations.js';
+import { forReading, update } from './meters/upkeep.js';
+import { LimitError, refusal } from './refusal.js';
+import { type MeterReport, reportOf } from './reports.js';
+
+export interface ListOptions {
+  /** The name of one limit. By default all are listed. */
+  limit?: string;
+  /** Whose meters: a key, or the value of the label or model that the limit is shared by. */
+  scope?: string;
+}
+
+export interface ListedMeter extends MeterReport {
+  /** Whether all of it has been used, or so much that a calendar limit has refused a call and announced 100%. */
+  readonly isSpent: boolean;
+}
+
+const NOBODY = callerOf({});
+
+export async function* listMeters(
+  engine: Engine,
+  limits: readonly Limit[],
+  given?: string,
+): AsyncGenerator<ListedMeter> {
+  const { clock } = engine;
+  const store = engine.store.backend;
+  if (!store.list)
+    throw new LimitError(refusal('store_unavailable', 'This store cannot list its meters.', undefined, Infinity));
+  for (const limit of limits) {
+    const isForAll = limit.by.length === 0;
+    if (isForAll && given) continue;
+    const wanted = isForAll ? '' : given && limit.currentScope(given);
+    let isUnused = true;
+    for await (const batch of store.list(limit, wanted)) {
+      const accounts = batch.filter(([scope]) => wanted === undefined || scope === wanted);
+      isUnused &&= accounts.length === 0;
+      const now = clock.now();
+      for (const meter of accounts.flatMap(([scope, account]) => metersOf(limit, scope, account, now))) yield meter;
+      await nextTurn();
+    }
+    if (isForAll && isUnused) yield* metersOf(limit, '', createAccount(limit, clock.now()), clock.now());
+  }
+}
+
+/** A meter with nothing used, held or granted is left out, unless it is everyone's and its size is known. */
+function metersOf(limit: Limit, storedScope: string, stored: Account, now: number): ListedMeter[] {
+  const anchor = limit.hasAnchorFunction ? anchorOf(stored.period) : undefined;
+  const period = anchor === undefined ? limit.period : limit.periodAnchoredAt(anchor);
+  const account = forReading(stored);
+  update(account, limit, period, now);
+  const entries = limit.units.map((unit, index) => {
+    return entryFor(limit, NOBODY, withTerms(storedQuota(limit, unit, index, period, account), account.terms, now), 0);
+  });
+  // An old release may have stored a secret as it is.
+  const scope = limit.currentScope(storedScope);
+
+  const meters: ListedMeter[] = [];
+  for (const status of inspect(
+    entries,
+    entries.map(() => account),
+    now,
+  ).meters) {
+    const { quota } = status.entry;
+    const isAlwaysListed = quota.size > 0 && (limit.by.length === 0 || account.terms !== undefined);
+    if (quota.size === Infinity || (status.room >= Math.floor(quota.size) && !isAlwaysListed)) continue;
+    meters.push(Object.assign(reportOf(status, now, scope), { isSpent: isSpent(account, quota) }));
+  }
+  return meters;
+}
+
+/** An amount function needs a caller. The account has the rate that it gave at the latest call, and so the amount. */
+function storedQuota(limit: Limit, unit: Unit, index: number, period: Period, account: Account): Quota {
+  const { [unit]: option, burst: bursts } = limit.options;
+  const burst = unit === 'concurrency' ? undefined : bursts?.[unit];
+  const rate = account.cells[meterOf(account, unit) + RATE]!;
+  const amount = typeof option === 'number' ? inMeterUnits(unit, option) : Number((rate * period.ms).toPrecision(14));
+  return quotaOf(unit, index, amount, typeof burst === 'number' ? inMeterUnits(unit, burst) : amount, period);
+}
+
+function isSpent(account: Account, quota: Quota): boolean {
+  const meter = meterOf(account, quota.unit);
+  const used = account.cells[meter + USED]!;
+  const hasRefused = quota.period.kind === 'calendar' && account.cells[meter + ALERTED]! >= 1;
+  return used >= quota.size || (hasRefused && shareOf(quota, used) >= NEARLY_SPENT);
+}

@@ -1,0 +1,90 @@
+import { shorten } from '@tokenweir/common';
+import type { Caller, Labels } from '@tokenweir/core';
+import { Activity } from './activity.js';
+
+/** At least this many keys are remembered, and twice that at most. So are as many values of each label that a limit is shared by. */
+const MAX_CALLERS = 100_000;
+
+/** A key, or one value of a label. */
+export interface Owner {
+  /** It is `'key'`, or the name of the label. */
+  readonly field: string;
+  readonly value: string;
+}
+
+/** All that one caller has done in this process, since it was first seen. Times are in milliseconds since 1970. */
+export class CallerRecord extends Activity {
+  readonly firstSeenAt: number;
+  lastSeenAt: number;
+  /** These are those of its latest request. */
+  labels: Labels = {};
+  model: string | undefined = undefined;
+  /** Its latest refusal by a limit. One for lack of money counts only until it is served again. */
+  refusal: { readonly limit: string; readonly at: number; readonly isForMoney: boolean } | undefined = undefined;
+
+  constructor(now: number) {
+    super();
+    this.firstSeenAt = this.lastSeenAt = now;
+  }
+
+  noteOutcome(refusal: CallerRecord['refusal']): void {
+    if (refusal || this.refusal?.isForMoney) this.refusal = refusal;
+  }
+
+  noteCaller({ labels, model }: Caller, now: number): void {
+    this.lastSeenAt = now;
+    this.model = model;
+    for (const name in labels) {
+      if (labels[name] === this.labels[name]) continue;
+      this.labels = Object.fromEntries(Object.entries(labels).map(([each, value]) => [each, shortened(value)]));
+      return;
+    }
+  }
+}
+
+function shortened(value: Labels[string]): Labels[string] {
+  if (typeof value === 'string') return shorten(value);
+  return typeof value === 'number' || typeof value === 'boolean' ? value : undefined;
+}
+
+/** The records of one field, by its value. When it is full, those that have been quiet since it was last full go. */
+export class Records {
+  // An LRU list would cost each request about 0.3 µs more with 100,000 keys.
+  #recent = new Map<string, CallerRecord>();
+  #earlier = new Map<string, CallerRecord>();
+
+  /** Each record is in one of these. */
+  get parts(): ReadonlyMap<string, CallerRecord>[] {
+    return [this.#recent, this.#earlier];
+  }
+
+  find(value: string): CallerRecord | undefined {
+    return this.#recent.get(value) ?? this.#earlier.get(value);
+  }
+
+  recordOf(value: string, now: number): CallerRecord {
+    return this.#recent.get(value) ?? this.#bringForward(value, now);
+  }
+
+  #bringForward(value: string, now: number): CallerRecord {
+    const record = this.#earlier.get(value) ?? new CallerRecord(now);
+    this.#earlier.delete(value);
+    if (this.#recent.size >= MAX_CALLERS) [this.#earlier, this.#recent] = [this.#recent, new Map()];
+    this.#recent.set(value, record);
+    return record;
+  }
+}
+
+/** The latest callers, by key and by label. */
+export class Callers {
+  readonly keys: Records = new Records();
+  readonly byField: Map<string, Records> = new Map([['key', this.keys]]);
+
+  find({ field, value }: Owner): CallerRecord | undefined {
+    return this.byField.get(field)?.find(value);
+  }
+
+  under(field: string): Records {
+    return this.byField.get(field) ?? this.byField.set(field, new Records()).get(field)!;
+  }
+}

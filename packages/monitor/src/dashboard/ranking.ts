@@ -1,0 +1,122 @@
+import type { Limiter } from '@tokenweir/core';
+import { MeterList } from './meter-list.js';
+import { fullnessOf, isBudget, type Meter, meterOf } from './meters.js';
+
+/** A request waits this long for a reading that is under way, and then gets the last one. */
+const MAX_WAIT_MS = 100;
+/** After a reading, the store is left alone for this many times as long as that took. A quick one is always repeated. */
+const REST_FACTOR = 5;
+/** A reading that nobody has asked for in this time is dropped, as it may be large. */
+const KEEP_MS = 600_000;
+
+/** All the meters in the store, fullest first. */
+export interface Reading {
+  /** When it began, by the limiter's clock. */
+  readonly at: number;
+  readonly budgets: MeterList;
+  /** Each account has only its fullest rate here. */
+  readonly rates: MeterList;
+  /** These two leave out shadow limits. */
+  readonly spentBudgets: number;
+  readonly firstToRunOut: Meter | undefined;
+}
+
+export interface RankingState {
+  /** The latest reading that was complete, if any. */
+  readonly reading: Reading | undefined;
+  /** Why the latest attempt failed, if it did. */
+  readonly problem: string | undefined;
+}
+
+/** Reads all of a limiter's meters when someone is looking. A large store takes seconds, so readings are shared and rationed. */
+export class Ranking {
+  readonly #limiter: Limiter;
+  #state: RankingState = { reading: undefined, problem: undefined };
+  #running: Promise<void> | undefined;
+  /** These go by real time, because that is what the work takes. */
+  #restsUntil = 0;
+  #dropTimer: NodeJS.Timeout | undefined;
+  #isStopped = false;
+
+  constructor(limiter: Limiter) {
+    this.#limiter = limiter;
+  }
+
+  async current(): Promise<RankingState> {
+    if (performance.now() >= this.#restsUntil) this.#running ??= this.#refresh();
+    clearTimeout(this.#dropTimer);
+    this.#dropTimer = setTimeout(() => this.#drop(), KEEP_MS).unref();
+    // If the last reading was slow, this one will not be ready in time either.
+    const running = this.#restsUntil === 0 && this.#running;
+    if (running) {
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, MAX_WAIT_MS);
+        running.then(() => resolve(clearTimeout(timer)));
+      });
+    }
+    return this.#state;
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    clearTimeout(this.#dropTimer);
+    this.#drop();
+  }
+
+  #drop(): void {
+    this.#state = { reading: undefined, problem: undefined };
+  }
+
+  async #refresh(): Promise<void> {
+    const start = performance.now();
+    try {
+      this.#state = { reading: await this.#read(), problem: undefined };
+      const tookMs = performance.now() - start;
+      this.#restsUntil = tookMs < MAX_WAIT_MS ? 0 : performance.now() + tookMs * REST_FACTOR;
+    } catch (error) {
+      this.#state = { reading: this.#state.reading, problem: problemOf(error) };
+    }
+    this.#running = undefined;
+  }
+
+  async #read(): Promise<Reading> {
+    const { clock } = this.#limiter;
+    const at = clock.now();
+    const [budgets, rates] = [new MeterList(), new MeterList()];
+    /** The fullest rate so far of the account that is being listed. Its meters come together. */
+    let rate: Meter | undefined;
+    let spentBudgets = 0;
+    let firstToRunOut: Meter | undefined;
+    for (const limit of this.#limiter.status().limits) {
+      for await (const listed of this.#limiter.listMeters({ limit: limit.name })) {
+        if (this.#isStopped) throw new Error('The dashboard is closed.');
+        const meter = meterOf(listed, limit, clock.now());
+        if (!isBudget(meter)) {
+          const isSameAccount = rate?.limit === limit && rate.scope === meter.scope;
+          if (rate && !isSameAccount) rates.add(rate);
+          if (!isSameAccount || fullnessOf(meter) > fullnessOf(rate!)) rate = meter;
+          continue;
+        }
+        budgets.add(meter);
+        if (meter.isShadow) continue;
+        if (meter.isSpent) spentBudgets++;
+        else if ((meter.runsOutAt ?? Infinity) < (firstToRunOut?.runsOutAt ?? Infinity)) firstToRunOut = meter;
+      }
+    }
+    if (rate) rates.add(rate);
+    return {
+      at,
+      budgets: await budgets.sort(),
+      rates: await rates.sort(),
+      spentBudgets,
+      firstToRunOut,
+    };
+  }
+}
+
+/** A store's own error may have its address or password in it. */
+export function problemOf(error: unknown): string {
+  const cannotList =
+    error instanceof Error && error.name === 'LimitError' && 'retryAfterMs' in error && !error.retryAfterMs;
+  return cannotList ? 'This store cannot list its meters.' : 'The store is not answering.';
+}
