@@ -146,7 +146,7 @@ describe.runIf(executablePath)('in Chromium', () => {
       const before = start(reopen());
       const spend = (key, usd, plan) => before.limiter.adjust({ key, labels: { plan, team: 'core' } }, { usd });
       for (let tenant = 0; tenant < 120; tenant++) await spend(`tenant-${tenant}`, 0.01 * (tenant + 1));
-      await spend('nearly', 499.996, 'pro');
+      await spend('nearly', 499.986, 'pro');
       await spend('refused', 9.6);
       await before.call('refused', 1000);
       await spend('gone', 10);
@@ -159,17 +159,19 @@ describe.runIf(executablePath)('in Chromium', () => {
       await eventually(async () => (await rows('Budgets')).slice(0, 5)).toEqual([
         'gone limit plan 100% $10.00 of $10.00 a month Spent resets Feb 1, 12:00 AM',
         'refused limit plan 96% $9.60 of $10.00 a month Spent resets Feb 1, 12:00 AM',
-        'nearly limit plan 99% $499.99 of $500.00 a month Runs out Jan 28, 01:00 PM resets Feb 1, 12:00 AM',
+        'nearly limit plan 99% $499.98 of $500.00 a month Runs out Jan 28, 01:01 PM resets Feb 1, 12:00 AM',
         expect.stringMatching(/^sha256:\S+ limit plan 95% /),
         expect.stringMatching(/^team core limit teams 12% /),
       ]);
-      expect(await text('Outlook')).toContain('Budgets spent 2 of 125 Next to run out Jan 28, 01:00 PM plan nearly');
+      expect(await text('Outlook')).toContain(
+        'Budgets spent 2 of 125 and 2 nearly Next to run out Jan 28, 01:01 PM plan nearly',
+      );
       await panel('Budgets').getByRole('button', { name: 'Last' }).click();
       await eventually(() => text('Budgets')).toMatch(/tenant-0 limit plan <1% \$0.01 of .* Page 13 of 13/);
 
       await search('nearly');
       await page.keyboard.press('Enter');
-      await eventually(() => rows('Limits')).toContainEqual(expect.stringContaining('$499.99 of $500.00'));
+      await eventually(() => rows('Limits')).toContainEqual(expect.stringContaining('$499.98 of $500.00'));
       expect(await text('Requests')).toContain('no record of this caller');
     },
   );

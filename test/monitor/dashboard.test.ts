@@ -5,6 +5,7 @@ import fc from 'fast-check';
 import Fastify from 'fastify';
 import Koa from 'koa';
 import { fakeClock, memoryStore } from 'tokenweir';
+import { keys } from 'tokenweir/express';
 import { dashboard } from 'tokenweir/monitor';
 import { redisStore } from 'tokenweir/redis';
 import { expect, onTestFinished, test, vi } from 'vitest';
@@ -125,6 +126,7 @@ test.each([
   expect(found.owners).toEqual([{ field: 'key', value: expect.stringMatching(/^sha256:/) }]);
   const caller = await view('caller', found.owners[0]);
   expect(caller).toMatchObject({ activity: { served: 1 }, meters: { rows: [{ used: 2, capacity: 9 }] } });
+  expect(await view('caller', { field: 'key', value: key })).toEqual(caller);
   expect(JSON.stringify([found, caller, await view()])).not.toContain(key);
 });
 
@@ -145,14 +147,63 @@ test("a caller's view has its meters for each model, and a label's has all its k
     ['a', 'gpt-5'],
   ]);
   const [region] = (await view('search', { text: 'eu' })).owners;
-  expect(await view('caller', region)).toMatchObject({ activity: { served: 3 }, keys: { count: 2 } });
+  expect(await view('caller', region)).toMatchObject({ keys: { count: 2 } });
+  // A key's requests may have had other values of the label, so they are not summed.
+  expect((await view('caller', region)).activity).toBeUndefined();
+});
+
+test('a caller under keys.apiKey() is found by its API key', async () => {
+  const { limiter } = setUp([{ tokens: 1000 }]);
+  const { view } = watch(limiter);
+  const key = keys.apiKey()({ headers: { authorization: 'Bearer customer-secret' } });
+  await limiter.acquire({ key });
+  expect((await view('search', { text: 'customer-secret' })).owners).toEqual([{ field: 'key', value: key }]);
+});
+
+test("a caller's view follows its latest labels, and says what it cannot know", async () => {
+  const limits = [
+    { name: 'free', when: { plan: 'free' }, tokens: 100, per: 'month' },
+    { name: 'joint', by: ['key', 'project'], tokens: 1000, per: '30d' },
+  ];
+  const { limiter } = setUp(limits, { store: memoryStore() });
+  const { view } = watch(limiter);
+  for (const labels of [{ project: 'p', plan: 'free' }, { project: 'p' }])
+    (await limiter.acquire(input(100, { key: 'a', labels }))).settle();
+  await limiter.adjust({ key: 'unseen', labels: { project: 'p'.repeat(125) } }, { tokens: 960 });
+
+  const upgraded = await view('caller', { field: 'key', value: 'a' });
+  expect(upgraded.meters.rows.map(({ limit, state }) => `${limit.name} ${state}`)).toEqual([
+    'joint hasRoom',
+    'free notApplied',
+  ]);
+  expect((await view('caller', { field: 'key', value: 'unseen' })).meters).toMatchObject({
+    rows: [],
+    gaps: [
+      expect.stringContaining('limit joint are kept under a hash'),
+      expect.stringContaining('has not seen its calls'),
+    ],
+  });
+  expect((await view()).meters.budgets.rows.map(({ state }) => state)).toEqual(['spent', 'nearlySpent', 'hasRoom']);
+});
+
+test("a remote store's round trip is not a wait", async () => {
+  const [inner, clock] = [memoryStore(), fakeClock()];
+  const reserve = inner.reserve.bind(inner);
+  const slow = (...args) => clock.advance(5).then(() => reserve(...args));
+  const { limiter } = setUp([{ tokens: 1000 }], {
+    clock,
+    store: Object.assign(inner, { isRemote: true, reserve: slow }),
+  });
+  const { view } = watch(limiter);
+  await limiter.acquire(input(1));
+  expect((await view()).totals).toMatchObject({ served: 1, waits: 0 });
 });
 
 test('a store that cannot list is said to be so', async () => {
   const store = Object.assign(memoryStore(), { list: undefined });
   const { view } = watch(setUp([{ usd: 1, per: 'day' }], { store }).limiter);
   const { meters } = await view();
-  expect([meters.problem, meters.asOf, meters.spentBudgets]).toEqual([
+  expect([meters.problem, meters.asOf, meters.counts]).toEqual([
     'This store cannot list its meters.',
     undefined,
     undefined,

@@ -70,6 +70,7 @@ export class AdmissionRequest {
   isUnderLease = false;
   /** Whether it was admitted before, and a route has had it queue again. */
   isRepeat = false;
+  hasQueued = false;
   /** It is there only if a budget covers the call. */
   budgets: BudgetHolds | undefined;
   readonly engine: Engine;

@@ -315,6 +315,7 @@ function describe({ request, waitedMs }: Decision): CallEvent {
     priority,
     inputTokens,
     waitedMs,
+    queued: request.hasQueued,
     repeat: isRepeat,
   };
 }

@@ -8,7 +8,9 @@ export interface CallEvent extends Caller {
   readonly priority: Priority;
   /** The estimated input. */
   readonly inputTokens: number;
+  /** It includes a remote store's round trip, so `queued` says whether the call had to wait its turn. */
   readonly waitedMs: number;
+  readonly queued: boolean;
   /** True if the request was admitted before, and a route has had it queue again. */
   readonly repeat: boolean;
 }

@@ -6,7 +6,7 @@ import type { Engine } from './engine.js';
 import type { Limit } from './limits/limit.js';
 import { inMeterUnits, type Unit } from './limits/options.js';
 import { anchorOf, type Period } from './limits/period.js';
-import { type Quota, quotaOf, shareOf, withTerms } from './limits/quota.js';
+import { overrideAt, type Quota, quotaOf, shareOf, withTerms } from './limits/quota.js';
 import { type Account, ALERTED, createAccount, meterOf, NEARLY_SPENT, RATE, USED } from './meters/account.js';
 import { entryFor } from './meters/entry.js';
 import { inspect } from './meters/operations.js';
@@ -22,10 +22,12 @@ export interface ListOptions {
 }
 
 export interface ListedMeter extends MeterReport {
-  /** Whether all of it has been used, or so much that a calendar limit has refused a call and announced 100%. */
+  /** Whether all of it is used. From 95%, it is enough that under a cent is left, or that it has announced 100%. */
   readonly isSpent: boolean;
+  readonly isOverridden: boolean;
 }
 
+const ONE_CENT = inMeterUnits('usd', 0.01);
 const NOBODY = callerOf({});
 
 export async function* listMeters(
@@ -53,7 +55,7 @@ export async function* listMeters(
   }
 }
 
-/** A meter with nothing used, held or granted is left out, unless it is everyone's and its size is known. */
+/** A meter with nothing used, held, granted or overridden is left out, unless it is everyone's and its size is known. */
 function metersOf(limit: Limit, storedScope: string, stored: Account, now: number): ListedMeter[] {
   const anchor = limit.hasAnchorFunction ? anchorOf(stored.period) : undefined;
   const period = anchor === undefined ? limit.period : limit.periodAnchoredAt(anchor);
@@ -65,16 +67,14 @@ function metersOf(limit: Limit, storedScope: string, stored: Account, now: numbe
   // An old release may have stored a secret as it is.
   const scope = limit.currentScope(storedScope);
 
+  const accounts = entries.map(() => account);
   const meters: ListedMeter[] = [];
-  for (const status of inspect(
-    entries,
-    entries.map(() => account),
-    now,
-  ).meters) {
+  for (const status of inspect(entries, accounts, now).meters) {
     const { quota } = status.entry;
-    const isAlwaysListed = quota.size > 0 && (limit.by.length === 0 || account.terms !== undefined);
-    if (quota.size === Infinity || (status.room >= Math.floor(quota.size) && !isAlwaysListed)) continue;
-    meters.push(Object.assign(reportOf(status, now, scope), { isSpent: isSpent(account, quota) }));
+    const isOverridden = overrideAt(now, account.terms)[quota.unit] !== undefined;
+    const isKnownToMatter = isOverridden || (quota.size > 0 && (limit.by.length === 0 || account.terms !== undefined));
+    if (quota.size === Infinity || (status.room >= Math.floor(quota.size) && !isKnownToMatter)) continue;
+    meters.push(Object.assign(reportOf(status, now, scope), { isSpent: isSpent(account, limit, quota), isOverridden }));
   }
   return meters;
 }
@@ -88,9 +88,11 @@ function storedQuota(limit: Limit, unit: Unit, index: number, period: Period, ac
   return quotaOf(unit, index, amount, typeof burst === 'number' ? inMeterUnits(unit, burst) : amount, period);
 }
 
-function isSpent(account: Account, quota: Quota): boolean {
+/** A budget stops short of its amount, because the last of it cannot pay for a call. */
+function isSpent(account: Account, limit: Limit, quota: Quota): boolean {
   const meter = meterOf(account, quota.unit);
   const used = account.cells[meter + USED]!;
   const hasRefused = quota.period.kind === 'calendar' && account.cells[meter + ALERTED]! >= 1;
-  return used >= quota.size || (hasRefused && shareOf(quota, used) >= NEARLY_SPENT);
+  const isDownToCents = limit.isBudget && quota.unit === 'usd' && quota.size - used < ONE_CENT;
+  return used >= quota.size || ((hasRefused || isDownToCents) && shareOf(quota, used) >= NEARLY_SPENT);
 }

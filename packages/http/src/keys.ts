@@ -1,5 +1,4 @@
-import { hash } from 'node:crypto';
-import { checkFields, invalid, processWide } from '@tokenweir/common';
+import { checkFields, invalid, keyOfCredential, processWide, withoutScheme } from '@tokenweir/common';
 import { loadIpaddr } from '@tokenweir/lazy';
 import { fields, type JsonObject, parseJson } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
@@ -49,13 +48,6 @@ export function givesSecrets(key: unknown): boolean {
   return typeof key === 'function' && secretExtractors.has(key);
 }
 
-const withoutScheme = (credential: string): string => credential.replace(/^bearer(\s+|$)/i, '');
-
-function digest(credential: string): string | undefined {
-  const secret = withoutScheme(credential);
-  return secret === '' ? undefined : hash('sha256', secret).slice(0, 32);
-}
-
 function readHeader(headers: FrameworkRequest['headers'], name: string): string {
   return String(headers[name] ?? '').trim();
 }
@@ -64,7 +56,7 @@ function readHeader(headers: FrameworkRequest['headers'], name: string): string 
 function header(name: string): KeyExtractor {
   if (typeof name !== 'string' || name.trim() === '') throw invalid('the name in keys.header()', 'a header name', name);
   const lowerName = name.trim().toLowerCase();
-  if (SECRET_HEADER.test(lowerName)) return ({ headers }) => digest(readHeader(headers, lowerName));
+  if (SECRET_HEADER.test(lowerName)) return ({ headers }) => keyOfCredential(readHeader(headers, lowerName));
   const extractor: KeyExtractor = ({ headers }) => readHeader(headers, lowerName);
   if (LIKELY_SECRET_HEADER.test(lowerName)) secretExtractors.add(extractor);
   return extractor;
@@ -106,7 +98,7 @@ function apiKey(): KeyExtractor {
           'limits. Use keys.jwt(), which goes by its issuer and subject.',
       );
     }
-    const given = credentials.map(digest).filter(Boolean);
+    const given = credentials.map(keyOfCredential).filter(Boolean);
     if (given.every((key) => key === given[0])) return given[0];
     // Only one of them was verified, and a client could change the other with every request.
     throw badRequest(

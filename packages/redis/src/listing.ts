@@ -61,8 +61,9 @@ export async function* accountsIn(
 function accountOf(limit: Limit, [kind, set, anchor, cells]: Described, terms: string, lead: number): Account {
   const units = UNITS.filter((_, index) => set & (1 << index));
   // A duration goes on from the server's reading. A calendar period goes by the date.
-  if (kind !== KINDS.calendar) cells[0]! += lead;
-  if (kind === KINDS.sliding) cells[cells.length - 1 - units.length]! += lead;
+  const [updatedAt, onlyLogRow] = [0, cells.length - 1 - units.length];
+  if (kind !== KINDS.calendar) cells[updatedAt]! += lead;
+  if (kind === KINDS.sliding) cells[onlyLogRow]! += lead;
   // It is never the limit's own period object, so the account is brought into the limit's present shape.
   const period = { ...limit.period, kind: Object.keys(KINDS)[kind], anchor: anchor ?? undefined } as Period;
   return { units, period, cells, terms: terms === '' ? undefined : JSON.parse(terms) };

@@ -46,8 +46,24 @@ export const LIST_CASES: Case[] = [
       const own = await limiter.meters(call);
       equal(
         await listed(harness),
-        own.map((meter) => ({ ...meter, isSpent: false })),
+        own.map((meter) => ({ ...meter, isSpent: false, isOverridden: false })),
       );
+    },
+  ],
+  [
+    'a sliding budget with under a cent left is spent, and so is a caller whom an override has stopped',
+    [{ name: 'plan', usd: 10, per: '30d' }],
+    async (harness) => {
+      const { limiter } = harness;
+      await limiter.adjust({ key: 'a' }, { usd: 9.9999 });
+      await limiter.override({ key: 'b' }, { limit: 'plan', usd: 0 });
+      await limiter.adjust({ key: 'c' }, { usd: 9.9 });
+      const states = (await listed(harness)).map(({ isSpent, isOverridden }) => [isSpent, isOverridden]);
+      equal(states, [
+        [true, false],
+        [true, true],
+        [false, false],
+      ]);
     },
   ],
   [

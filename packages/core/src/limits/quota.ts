@@ -58,6 +58,10 @@ export function withoutTopUps(terms: Terms): Terms {
   return { ...terms, version: terms.version + 1, topUps: undefined };
 }
 
+export function overrideAt(now: number, { override }: Partial<Terms> = {}): MeterAmounts {
+  return override && now < (override.until ?? Infinity) ? override.amounts : {};
+}
+
 /** What has been granted for the present period. */
 export function grantedIn(period: Period, { topUps, credits }: Partial<Terms> = {}): MeterAmounts {
   if (isLifetime(period)) return credits?.amounts ?? {};
@@ -69,12 +73,10 @@ export function withTerms(quota: Quota, terms: Terms | undefined, now: number): 
   const base = quota.base ?? quota;
   if (!terms) return base;
   const { unit, index, period } = base;
-  const { override, credits } = terms;
-  const overridden = override && now < (override.until ?? Infinity) ? override.amounts[unit] : undefined;
-  const amount = (overridden ?? base.amount) + (grantedIn(period, terms)[unit] ?? 0);
+  const amount = (overrideAt(now, terms)[unit] ?? base.amount) + (grantedIn(period, terms)[unit] ?? 0);
   const size = base.size === base.amount ? amount : base.size * (amount / base.amount);
   const rate = period.kind === 'bucket' ? amount / period.ms : base.rate;
-  const usedBefore = (isLifetime(period) && credits?.usedBefore[unit]) || 0;
+  const usedBefore = (isLifetime(period) && terms.credits?.usedBefore[unit]) || 0;
   return { unit, index, amount, size, rate, period, usedBefore: usedBefore < size ? usedBefore : 0, terms, base };
 }
 

@@ -193,6 +193,7 @@ export class Scheduler {
     if (signal?.aborted) return Promise.reject(signal.reason);
 
     const { promise, resolve, reject } = deferred<Decision | Promise<Decision>>();
+    request.hasQueued = true;
     const waiter = new Waiter(request, this.#arrivals++, resolve, reject);
     this.#queues.join(waiter, this.backlogs.add(waiter), reading.meters, blocked);
     this.#timers.set(waiter, request.deadline);

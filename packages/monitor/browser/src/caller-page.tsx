@@ -16,11 +16,14 @@ import { callerUrl } from './route.js';
 const REFRESH_MS = 2000;
 
 function Requests({ loaded }: { loaded: Loaded<CallerView> }): JSX.Element {
-  const { activity, recordingSince } = loaded.data!;
+  const { activity, recordingSince, owner } = loaded.data!;
   if (!activity) {
     return (
       <Panel title="Requests" source={fromProcess(loaded, recordingSince)}>
-        <p class="muted">This process has no record of this caller, so its requests, waits and refusals are unknown.</p>
+        <p class="muted">
+          This process has no record of this caller, so its requests, waits and refusals are unknown.
+          {owner.field !== 'key' && ' Those are recorded only for labels that a limit is shared by.'}
+        </p>
       </Panel>
     );
   }
@@ -88,8 +91,12 @@ export function CallerPage({ owner, hasLedger }: { owner: Owner; hasLedger: bool
           <Related view={view} />
           <div class="panels">
             <Panel title="Limits" source={fromStore(loaded, view.meters)}>
-              <MeterTable rows={view.meters.rows} empty="The store has no meters for this caller." />
-              {view.meters.hasMore && <p class="muted">There are more than these.</p>}
+              <MeterTable rows={view.meters.rows} empty="The store has nothing under this name." />
+              {view.meters.gaps.map((gap) => (
+                <p key={gap} class="muted">
+                  {gap}
+                </p>
+              ))}
             </Panel>
             <Requests loaded={loaded} />
             {hasLedger && <HistoryPanel owner={view.owner} />}

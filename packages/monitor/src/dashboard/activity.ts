@@ -59,9 +59,9 @@ export class Activity {
     for (const [cause, count] of other.causes ?? []) this.noteCause(cause, count);
   }
 
-  #noteRequest({ repeat, inputTokens, waitedMs }: LimiterEvents['admit']): void {
+  #noteRequest({ repeat, inputTokens, waitedMs, queued }: LimiterEvents['admit']): void {
     if (!repeat) this.askedTokens += inputTokens;
-    if (waitedMs === 0) return;
+    if (!queued) return;
     this.waits++;
     this.waitedMs += waitedMs;
     this.longestWaitMs = Math.max(this.longestWaitMs, waitedMs);

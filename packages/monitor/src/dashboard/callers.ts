@@ -34,12 +34,14 @@ export class CallerRecord extends Activity {
   noteCaller({ labels, model }: Caller, now: number): void {
     this.lastSeenAt = now;
     this.model = model;
-    for (const name in labels) {
-      if (labels[name] === this.labels[name]) continue;
-      this.labels = Object.fromEntries(Object.entries(labels).map(([each, value]) => [each, shortened(value)]));
-      return;
-    }
+    if (isWithin(labels, this.labels) && isWithin(this.labels, labels)) return;
+    this.labels = Object.fromEntries(Object.entries(labels).map(([name, value]) => [name, shortened(value)]));
   }
+}
+
+function isWithin(some: Labels, all: Labels): boolean {
+  for (const name in some) if (some[name] !== all[name]) return false;
+  return true;
 }
 
 function shortened(value: Labels[string]): Labels[string] {

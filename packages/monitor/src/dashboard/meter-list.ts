@@ -1,8 +1,10 @@
 import { fullnessOf, type Meter } from './meters.js';
 import { sorted, visitEach } from './slices.js';
 
-const [KIND, FULLNESS, USED, HELD, CAPACITY, IS_SPENT, RESETS_AT, RUNS_OUT_AT] = [0, 1, 2, 3, 4, 5, 6, 7];
-const CELLS = 8;
+const [KIND, FULLNESS, USED, HELD, CAPACITY, IS_SPENT, IS_OVERRIDDEN, RESETS_AT, RUNS_OUT_AT] = [
+  0, 1, 2, 3, 4, 5, 6, 7, 8,
+];
+const CELLS = 9;
 
 /** What many meters have in common. */
 type Kind = Pick<Meter, 'limit' | 'unit' | 'isShadow'>;
@@ -41,7 +43,10 @@ export class MeterList {
     }
     let kind = this.#kinds.findLastIndex((each) => each.limit === limit && each.unit === unit);
     if (kind === -1) kind = this.#kinds.push({ limit, unit, isShadow }) - 1;
-    this.#cells.set([kind, fullnessOf(meter), used, held, capacity, Number(isSpent), resetsAt, runsOutAt], start);
+    this.#cells.set(
+      [kind, fullnessOf(meter), used, held, capacity, Number(isSpent), Number(meter.isOverridden), resetsAt, runsOutAt],
+      start,
+    );
     this.#scopes.push(meter.scope);
   }
 
@@ -82,6 +87,7 @@ export class MeterList {
       capacity: cell(CAPACITY),
       isShadow,
       isSpent: cell(IS_SPENT) === 1,
+      isOverridden: cell(IS_OVERRIDDEN) === 1,
       resetsAt: cell(RESETS_AT) || undefined,
       runsOutAt: cell(RUNS_OUT_AT) || undefined,
     };

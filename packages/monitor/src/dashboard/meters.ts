@@ -1,12 +1,15 @@
 /** Meters as the page shows them. */
 
 import type { ListedMeter, MeterReport, Status } from '@tokenweir/core';
-import type { Owner } from './callers.js';
+import type { CallerRecord, Owner } from './callers.js';
 import type { Recorder } from './recorder.js';
 import { HISTORY_SECONDS } from './timeline.js';
 
 /** A rate counts as refusing for this long after it has. */
 const RATE_REFUSAL_MS = 10_000;
+
+const NEARLY_SPENT = 0.95;
+const DAY_MS = 86_400_000;
 
 export type LimitSummary = Status['limits'][number];
 
@@ -20,16 +23,19 @@ export interface Meter {
   readonly capacity: number;
   readonly isShadow: boolean;
   readonly isSpent: boolean;
+  readonly isOverridden: boolean;
   /** When all that is used has come back. It is `undefined` if that is never, or if nothing is used of a duration. */
   readonly resetsAt: number | undefined;
   readonly runsOutAt: number | undefined;
 }
 
+/** The first that applies is given. The docs explain each. */
+export type State = 'notApplied' | 'spent' | 'full' | 'refusing' | 'runsOut' | 'nearlySpent' | 'lasts' | 'hasRoom';
+
 export interface MeterRow extends Meter {
   /** The keys and labels that it is kept for. */
   readonly owners: readonly Owner[];
-  /** Whether it has been refusing its owner's requests in this process. */
-  readonly isRefusing: boolean;
+  readonly state: State;
 }
 
 export function meterOf(report: MeterReport | ListedMeter, limit: LimitSummary, now: number): Meter {
@@ -43,36 +49,70 @@ export function meterOf(report: MeterReport | ListedMeter, limit: LimitSummary, 
     capacity,
     isShadow: shadow,
     isSpent: 'isSpent' in report ? report.isSpent : used >= capacity,
+    isOverridden: 'isOverridden' in report && report.isOverridden,
     resetsAt: resetsAt?.getTime() ?? (resetMs > 0 && resetMs < Infinity ? now + resetMs : undefined),
     runsOutAt: runsOutAt?.getTime(),
   };
 }
 
-/** Whether it takes long to come back, as opposed to a rate. */
-export function isBudget({ limit, unit }: Meter): boolean {
-  return unit !== 'concurrency' && (limit.calendar !== undefined || (limit.isBudget && unit === 'usd'));
+/** Whether the page lists it with the budgets. That is any meter that takes long to come back, in any unit. */
+export function isListedAsBudget({ limit: { perMs = Infinity, isBudget }, unit }: Meter): boolean {
+  return unit !== 'concurrency' && (perMs > DAY_MS || (isBudget && unit === 'usd'));
 }
 
-/** Spent meters come first, and then the others by the share that is used and held. */
-export function fullnessOf({ used, held, capacity, isSpent }: Meter): number {
-  return (isSpent ? 1000 : 0) + (capacity > 0 ? Math.min((used + held) / capacity, 999) : 1);
+export function isNearlySpent({ used, capacity }: Meter): boolean {
+  return used >= NEARLY_SPENT * capacity;
 }
 
-/** A scope of several fields is a JSON list of their values, unless it has been hashed. */
+function shareOf({ used, held, capacity }: Meter): number {
+  return capacity > 0 ? (used + held) / capacity : 1;
+}
+
+/** Spent meters come first, and then the others by the share that is used and held. A shadow limit's come last. */
+export function fullnessOf(meter: Meter): number {
+  return Math.min(shareOf(meter), 999) + (meter.isSpent ? 1000 : 0) - (meter.isShadow ? 2000 : 0);
+}
+
+/** A scope of several fields is a JSON list of their values, unless it has been hashed or the limit has changed. */
 export function ownersOf({ limit: { by }, scope }: Meter): Owner[] {
-  const values: string[] = by.length === 1 ? [scope] : scope.startsWith('[') ? JSON.parse(scope) : [];
-  return values.map((value, index) => ({ field: by[index]!, value }));
+  if (by.length < 2) return by.map((field) => ({ field, value: scope }));
+  try {
+    const values: string[] = JSON.parse(scope);
+    return values.length === by.length ? by.map((field, index) => ({ field, value: String(values[index]) })) : [];
+  } catch {
+    return [];
+  }
 }
 
 export function rowOf(meter: Meter, recorder: Recorder, now: number): MeterRow {
   const owners = ownersOf(meter);
-  const [only] = owners;
-  const record = meter.limit.by.length === 0 ? recorder.everyone : owners.length === 1 && recorder.callers.find(only!);
-  const refusal = record && record.refusal?.limit === meter.limit.name ? record.refusal : undefined;
+  const records =
+    meter.limit.by.length === 0 ? [recorder.everyone] : owners.map((owner) => recorder.callers.find(owner));
+  return {
+    ...meter,
+    owners,
+    state: stateOf(
+      meter,
+      records.some((record) => isRefusing(meter, record?.refusal, now)),
+    ),
+  };
+}
+
+function isRefusing(meter: Meter, refusal: CallerRecord['refusal'], now: number): boolean {
+  if (refusal?.limit !== meter.limit.name) return false;
   // Another process may have topped a budget up since, so an old refusal says nothing.
-  const isRecent =
-    refusal !== undefined && now - refusal.at < (refusal.isForMoney ? HISTORY_SECONDS * 1000 : RATE_REFUSAL_MS);
+  const isRecent = now - refusal.at < (refusal.isForMoney ? HISTORY_SECONDS * 1000 : RATE_REFUSAL_MS);
   // A refusal does not say which of a limit's meters was short.
-  const isLikelyShort = refusal?.isForMoney ? isBudget(meter) : fullnessOf(meter) >= 0.5;
-  return { ...meter, owners, isRefusing: isRecent && isLikelyShort };
+  const isSole = refusal.isForMoney && meter.limit.by.length < 2 && isListedAsBudget(meter);
+  return isRecent && (isSole || shareOf(meter) >= 0.5);
+}
+
+function stateOf(meter: Meter, isRefusing: boolean): State {
+  const isBudget = isListedAsBudget(meter);
+  if (meter.isSpent) return isBudget ? 'spent' : 'full';
+  if (isRefusing) return 'refusing';
+  if (meter.runsOutAt !== undefined) return 'runsOut';
+  if (isBudget && isNearlySpent(meter)) return 'nearlySpent';
+  // Only a period with an end has a forecast.
+  return isBudget && meter.limit.calendar !== undefined && meter.resetsAt !== undefined ? 'lasts' : 'hasRoom';
 }

@@ -3,6 +3,7 @@ import { type Charts, chartsOf } from './charts.js';
 import type { Top } from './heavy-hitters.js';
 import type { MeterList } from './meter-list.js';
 import { type Meter, type MeterRow, rowOf } from './meters.js';
+import type { BudgetCounts } from './ranking.js';
 import { type FromStore, type Provenance, provenanceOf, type Sources } from './sources.js';
 import { HISTORY_SECONDS } from './timeline.js';
 
@@ -27,7 +28,7 @@ export interface Overview extends Provenance {
   readonly meters: FromStore & {
     readonly budgets: Page;
     readonly rates: Page;
-    readonly spentBudgets: number | undefined;
+    readonly counts: BudgetCounts | undefined;
     readonly firstToRunOut: MeterRow | undefined;
   };
 }
@@ -71,7 +72,7 @@ export async function overviewOf(sources: Sources, pages: { budgets: number; rat
       problem,
       budgets: pageOf(reading?.budgets, pages.budgets),
       rates: pageOf(reading?.rates, pages.rates),
-      spentBudgets: reading?.spentBudgets,
+      counts: reading?.counts,
       firstToRunOut: reading?.firstToRunOut && row(reading.firstToRunOut),
     },
   };

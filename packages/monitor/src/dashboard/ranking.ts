@@ -1,6 +1,6 @@
-import type { Limiter } from '@tokenweir/core';
+import { LimitError, type Limiter } from '@tokenweir/core';
 import { MeterList } from './meter-list.js';
-import { fullnessOf, isBudget, type Meter, meterOf } from './meters.js';
+import { fullnessOf, isListedAsBudget, isNearlySpent, type Meter, meterOf } from './meters.js';
 
 /** A request waits this long for a reading that is under way, and then gets the last one. */
 const MAX_WAIT_MS = 100;
@@ -8,6 +8,10 @@ const MAX_WAIT_MS = 100;
 const REST_FACTOR = 5;
 /** A reading that nobody has asked for in this time is dropped, as it may be large. */
 const KEEP_MS = 600_000;
+
+export const STORE_DOWN = 'The store is not answering.';
+
+export type BudgetCounts = Record<'all' | 'spent' | 'nearlySpent', number>;
 
 /** All the meters in the store, fullest first. */
 export interface Reading {
@@ -17,7 +21,7 @@ export interface Reading {
   /** Each account has only its fullest rate here. */
   readonly rates: MeterList;
   /** These two leave out shadow limits. */
-  readonly spentBudgets: number;
+  readonly counts: BudgetCounts;
   readonly firstToRunOut: Meter | undefined;
 }
 
@@ -35,6 +39,7 @@ export class Ranking {
   #running: Promise<void> | undefined;
   /** These go by real time, because that is what the work takes. */
   #restsUntil = 0;
+  #wasSlow = false;
   #dropTimer: NodeJS.Timeout | undefined;
   #isStopped = false;
 
@@ -47,7 +52,7 @@ export class Ranking {
     clearTimeout(this.#dropTimer);
     this.#dropTimer = setTimeout(() => this.#drop(), KEEP_MS).unref();
     // If the last reading was slow, this one will not be ready in time either.
-    const running = this.#restsUntil === 0 && this.#running;
+    const running = !this.#wasSlow && this.#running;
     if (running) {
       await new Promise<void>((resolve) => {
         const timer = setTimeout(resolve, MAX_WAIT_MS);
@@ -72,9 +77,11 @@ export class Ranking {
     try {
       this.#state = { reading: await this.#read(), problem: undefined };
       const tookMs = performance.now() - start;
-      this.#restsUntil = tookMs < MAX_WAIT_MS ? 0 : performance.now() + tookMs * REST_FACTOR;
+      this.#wasSlow = tookMs >= MAX_WAIT_MS;
+      if (this.#wasSlow) this.#restsUntil = performance.now() + tookMs * REST_FACTOR;
     } catch (error) {
-      this.#state = { reading: this.#state.reading, problem: problemOf(error) };
+      if (this.#isStopped) return;
+      this.#state = { reading: this.#state.reading, problem: problemOf(error, this.#limiter) };
     }
     this.#running = undefined;
   }
@@ -85,13 +92,13 @@ export class Ranking {
     const [budgets, rates] = [new MeterList(), new MeterList()];
     /** The fullest rate so far of the account that is being listed. Its meters come together. */
     let rate: Meter | undefined;
-    let spentBudgets = 0;
+    const counts = { all: 0, spent: 0, nearlySpent: 0 };
     let firstToRunOut: Meter | undefined;
     for (const limit of this.#limiter.status().limits) {
       for await (const listed of this.#limiter.listMeters({ limit: limit.name })) {
         if (this.#isStopped) throw new Error('The dashboard is closed.');
         const meter = meterOf(listed, limit, clock.now());
-        if (!isBudget(meter)) {
+        if (!isListedAsBudget(meter)) {
           const isSameAccount = rate?.limit === limit && rate.scope === meter.scope;
           if (rate && !isSameAccount) rates.add(rate);
           if (!isSameAccount || fullnessOf(meter) > fullnessOf(rate!)) rate = meter;
@@ -99,8 +106,11 @@ export class Ranking {
         }
         budgets.add(meter);
         if (meter.isShadow) continue;
-        if (meter.isSpent) spentBudgets++;
-        else if ((meter.runsOutAt ?? Infinity) < (firstToRunOut?.runsOutAt ?? Infinity)) firstToRunOut = meter;
+        counts.all++;
+        if (meter.isSpent) counts.spent++;
+        else if (isNearlySpent(meter)) counts.nearlySpent++;
+        if (!meter.isSpent && (meter.runsOutAt ?? Infinity) < (firstToRunOut?.runsOutAt ?? Infinity))
+          firstToRunOut = meter;
       }
     }
     if (rate) rates.add(rate);
@@ -108,15 +118,16 @@ export class Ranking {
       at,
       budgets: await budgets.sort(),
       rates: await rates.sort(),
-      spentBudgets,
+      counts,
       firstToRunOut,
     };
   }
 }
 
-/** A store's own error may have its address or password in it. */
-export function problemOf(error: unknown): string {
-  const cannotList =
-    error instanceof Error && error.name === 'LimitError' && 'retryAfterMs' in error && !error.retryAfterMs;
-  return cannotList ? 'This store cannot list its meters.' : 'The store is not answering.';
+/** What to tell the page. Another error than the limiter's may have the store's password in it, so that goes to a warning. */
+export function problemOf(cause: unknown, limiter: Limiter): string {
+  // A retry is advised only if the store is down.
+  if (cause instanceof LimitError) return cause.retryAfterMs === undefined ? cause.message : STORE_DOWN;
+  limiter.warn({ code: 'dashboard_failed', message: 'The dashboard could not read the store.', cause }, 'store');
+  return 'The store could not be read.';
 }

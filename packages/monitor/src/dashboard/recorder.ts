@@ -73,11 +73,11 @@ export class Recorder {
 
   /** Weighs a request for its key and its model, and gives the activities of the last five minutes that it belongs to. */
   #count(
-    { key, model = '', inputTokens, waitedMs }: LimiterEvents['admit'],
+    { key, model = '', inputTokens, queued }: LimiterEvents['admit'],
     requests: number,
     second: Second,
   ): Activity[] {
-    if (waitedMs > 0 && !second.queued) this.#sample(second);
+    if (queued && !second.queued) this.#sample(second);
     const tokens = requests * inputTokens;
     return [
       second,

@@ -40,7 +40,10 @@ export class Routes {
     if (['text', 'field', 'value'].some((name) => text(name).length > MAX_TEXT_LENGTH)) {
       return plain(400, `A name may have up to ${MAX_TEXT_LENGTH} characters.`);
     }
-    const owner = text('field') === '' ? undefined : shownOwner({ field: text('field'), value: text('value') });
+    const owner =
+      text('field') === ''
+        ? undefined
+        : shownOwner({ field: text('field'), value: text('value') }, this.#sources.recorder.callers);
 
     if (view === '') {
       const pages = { budgets: number('budgets'), rates: number('rates') };

@@ -1,4 +1,4 @@
-import { digestOf } from '@tokenweir/common';
+import { digestOf, keyOfCredential } from '@tokenweir/common';
 import type { Owner } from './callers.js';
 import { type Meter, ownersOf } from './meters.js';
 import { visitEach } from './slices.js';
@@ -19,18 +19,18 @@ export interface SearchResults extends Provenance, FromStore {
 export async function search(sources: Sources, text: string): Promise<SearchResults> {
   const { callers } = sources.recorder;
   const wanted = text.trim();
-  const digest = digestOf(wanted);
+  const hashes = [digestOf(wanted), keyOfCredential(wanted)];
   const pattern = new RegExp(wanted.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'), 'i');
   const [whole, partial] = [new Map<string, Owner>(), new Map<string, Owner>()];
 
   function consider(field: string, value: string): void {
-    if (value !== digest && !pattern.test(value)) return;
-    const found = value === digest || value.length === wanted.length ? whole : partial;
+    if (!hashes.includes(value) && !pattern.test(value)) return;
+    const found = hashes.includes(value) || value.length === wanted.length ? whole : partial;
     if (found.size <= MAX_RESULTS) found.set(`${field} ${value}`, { field, value });
   }
 
   const mayMatch = ({ by }: Meter['limit'], scope: string): boolean =>
-    by.length > 1 || scope === digest || pattern.test(scope);
+    by.length > 1 || hashes.includes(scope) || pattern.test(scope);
 
   function considerMeter(meter: Meter): void {
     for (const { field, value } of ownersOf(meter)) if (field !== 'model') consider(field, value);

@@ -1,6 +1,7 @@
 -- Gives the next cursor, the time, and three texts for each account that this step has found. listing.ts reads them.
 
--- Gives the account as JSON, with the cells of core's meters/account.ts. cjson would round numbers to 14 digits.
+-- Gives the account as JSON, with the cells of core's meters/account.ts. A listing needs no count of open
+-- reservations, so that is 0. cjson would round numbers to 14 digits.
 local function describe(account)
   account.period = limit
   -- The process knows the calendar periods of every anchor, and lets their time pass itself.

@@ -51,13 +51,14 @@ export function Traffic({ loaded }: { loaded: Loaded<Overview> }): JSX.Element {
 /** An old reading says nothing of a budget that has been spent since, so it is not summed up. */
 export function Outlook({ loaded }: { loaded: Loaded<Overview> }): JSX.Element {
   const { meters } = loaded.data!;
-  const { spentBudgets, firstToRunOut, budgets, problem } = meters;
-  const isKnown = spentBudgets !== undefined && !problem;
+  const { counts, firstToRunOut, problem } = meters;
+  const isKnown = counts !== undefined && !problem;
   return (
     <Panel title="Outlook" source={fromStore(loaded, meters)}>
       <dl>
-        <Figure name="Budgets spent" isBad={isKnown && spentBudgets > 0}>
-          {isKnown ? `${whole(spentBudgets)} of ${whole(budgets.total)}` : 'unknown'}
+        <Figure name="Budgets spent" isBad={isKnown && counts.spent > 0}>
+          {isKnown ? `${whole(counts.spent)} of ${whole(counts.all)}` : 'unknown'}
+          {isKnown && counts.nearlySpent > 0 && <small>and {whole(counts.nearlySpent)} nearly</small>}
         </Figure>
         <Figure name="Next to run out" isBad={isKnown && firstToRunOut !== undefined}>
           {!isKnown ? 'unknown' : firstToRunOut ? dateTime(firstToRunOut.runsOutAt!) : 'none forecast'}

@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import type { Meter, MeterRow } from '../../../src/dashboard/meters.js';
+import type { Meter, MeterRow, State } from '../../../src/dashboard/meters.js';
 import type { Page } from '../../../src/dashboard/overview.js';
 import { amount, dateTime, percent, periodOf, unitName, whole } from '../format.js';
 import { OwnerLink } from '../parts/names.js';
@@ -8,6 +8,17 @@ import { Table } from '../parts/table.js';
 import { type Pages, showPage } from '../route.js';
 
 const NEARLY_FULL = 0.8;
+const STATE_NAMES: Readonly<Record<State, string>> = {
+  notApplied: 'Not on its latest call',
+  spent: 'Spent',
+  full: 'Full',
+  refusing: 'Refusing calls',
+  runsOut: 'Runs out',
+  nearlySpent: 'Nearly spent',
+  lasts: 'Lasts at this pace',
+  hasRoom: 'Has room',
+};
+const CALM_STATES: readonly State[] = ['notApplied', 'lasts', 'hasRoom'];
 
 function Name({ row: { limit, scope, owners, isShadow } }: { row: MeterRow }): JSX.Element {
   const unnamed = limit.by.length === 0 ? 'Everyone' : <bdi>{scope}</bdi>;
@@ -28,11 +39,7 @@ function Name({ row: { limit, scope, owners, isShadow } }: { row: MeterRow }): J
   );
 }
 
-export function Share({
-  meter: { used, held, capacity },
-}: {
-  meter: Pick<Meter, 'used' | 'held' | 'capacity'>;
-}): JSX.Element {
+function Share({ meter: { used, held, capacity } }: { meter: Meter }): JSX.Element {
   const share = capacity > 0 ? (used + held) / capacity : 1;
   return (
     <span class="share">
@@ -43,8 +50,8 @@ export function Share({
 }
 
 /** A bucket's capacity is its burst, which may differ from what it allows in a period. */
-export function Amounts({ meter: { limit, unit, used, held, capacity } }: { meter: Meter }): JSX.Element {
-  const allowed = limit.amounts[unit];
+export function Amounts({ meter: { limit, unit, used, held, capacity, isOverridden } }: { meter: Meter }): JSX.Element {
+  const allowed = isOverridden ? undefined : limit.amounts[unit];
   const isBurst = limit.perMs !== undefined && !limit.isBudget && allowed !== undefined && allowed !== capacity;
   const name = unit === 'usd' ? '' : unitName(unit);
   const period = unit === 'concurrency' ? '' : periodOf(limit);
@@ -52,27 +59,20 @@ export function Amounts({ meter: { limit, unit, used, held, capacity } }: { mete
     <>
       {amount(unit, unit === 'concurrency' ? held : used)} of {amount(unit, capacity)}
       <small>{isBurst ? `${name}, on a limit of ${amount(unit, allowed)} ${period}` : `${name} ${period}`}</small>
+      {isOverridden && <small>with an override</small>}
       {held > 0 && unit !== 'concurrency' && <small>{amount(unit, held)} held</small>}
     </>
   );
 }
 
-function State({ row: { limit, unit, isSpent, isRefusing, resetsAt, runsOutAt } }: { row: MeterRow }): JSX.Element {
-  const isForEver = limit.calendar === 'lifetime';
-  const isRate = unit === 'concurrency' || (limit.calendar === undefined && !limit.isBudget);
+function StateCell({ row: { limit, unit, state, resetsAt, runsOutAt } }: { row: MeterRow }): JSX.Element {
   const resets = resetsAt === undefined ? '' : `${limit.calendar ? 'resets' : 'all back by'} ${dateTime(resetsAt)}`;
-  const trouble = isSpent
-    ? isRate
-      ? 'Full'
-      : 'Spent'
-    : isRefusing
-      ? 'Refusing calls'
-      : runsOutAt && `Runs out ${dateTime(runsOutAt)}`;
-  const calm = limit.calendar && !isForEver && !isRate ? 'Lasts at this pace' : 'Has room';
   return (
     <>
-      {trouble ? <span class="bad">{trouble}</span> : calm}
-      <small>{isForEver && !isRate ? 'does not reset' : resets}</small>
+      <span class={CALM_STATES.includes(state) ? undefined : 'bad'}>
+        {STATE_NAMES[state]} {state === 'runsOut' && dateTime(runsOutAt!)}
+      </span>
+      <small>{limit.calendar === 'lifetime' && unit !== 'concurrency' ? 'does not reset' : resets}</small>
     </>
   );
 }
@@ -80,7 +80,7 @@ function State({ row: { limit, unit, isSpent, isRefusing, resetsAt, runsOutAt } 
 export function MeterTable({ rows, empty }: { rows: readonly MeterRow[]; empty: string }): JSX.Element {
   const cells = rows.map((row) => ({
     id: JSON.stringify([row.limit.name, row.scope, row.unit]),
-    cells: [<Name row={row} />, <Share meter={row} />, <Amounts meter={row} />, <State row={row} />],
+    cells: [<Name row={row} />, <Share meter={row} />, <Amounts meter={row} />, <StateCell row={row} />],
   }));
   return <Table headings={['Whose', 'Share', 'Used', 'State']} rows={cells} empty={empty} />;
 }

@@ -4,6 +4,8 @@ import type { Provenance } from '../../../src/dashboard/sources.js';
 import { IsPaused, type Loaded } from '../data.js';
 import { Age } from './panel.js';
 
+const TIME_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
 /** Stays in view, and says whether the page is live. The age is outside the live region, or it would be read out each second. */
 export function Status({ loaded: { data, error, localTime } }: { loaded: Loaded<Provenance> }): JSX.Element {
   const isPaused = useContext(IsPaused);
@@ -19,7 +21,7 @@ export function Status({ loaded: { data, error, localTime } }: { loaded: Loaded<
       <span role="status">{text || (data ? '' : 'Loading.')}</span>{' '}
       {data && (
         <span>
-          The figures from process {data.pid} are <Age asOf={localTime(data.now)} />.
+          The figures from process {data.pid} are <Age asOf={localTime(data.now)} />. Times are in {TIME_ZONE}.
         </span>
       )}
     </p>
