@@ -2,6 +2,7 @@ export { asBuffer } from './bytes.js';
 export { processWide, sharedSymbol, shareInstances } from './copies.js';
 export { Heap, type HeapItem } from './heap.js';
 export { andThen, type Deferred, deferred, type MaybePromise } from './maybe-promise.js';
+export { RecentMap } from './recent-map.js';
 export { keyOfCredential, listsSecret, looksSecret, withoutScheme } from './secret.js';
 export { digestOf, isDigest, shorten } from './shorten.js';
 export {

@@ -2,6 +2,7 @@ import { shorten } from '@tokenweir/common';
 import { isFitted } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import type { AdmissionRequest } from '../admission-request.js';
+import { ByKey } from './by-key.js';
 
 /** Prompts are compared within these classes of size, in tokens. */
 const SIZE_CLASSES = [128, 512, 2048, Infinity];
@@ -30,24 +31,25 @@ type Samples = Sample[][];
 type Call = Pick<AdmissionRequest, 'caller' | 'hints' | 'countedTokens'>;
 
 const classOf = (tokens: number): number => SIZE_CLASSES.findIndex((end) => tokens < end);
-const kindOf = ({ caller, hints }: Call): string => `${hints.textKind} ${hints.thinks} ${caller.model}`;
+const kindOf = ({ hints: { textKind, thinks } }: Call): string | undefined =>
+  thinks ? `${textKind} with thinking` : textKind;
+const sharedKindOf = (call: Call): string => `${kindOf(call)} ${call.caller.model}`;
 
 /** Corrects the estimates of input by what providers have reported for like prompts. */
 export class Calibration {
-  #byKey: LRUCache<string, Samples> | undefined;
+  #byKey: ByKey<Samples> | undefined;
   #shared: LRUCache<string, Samples> | undefined;
 
   /** A key goes by its own calls. Until it has any, it goes by those of other keys, each of which counts once. */
   correct(call: Call): number {
     const { countedTokens: counted, caller } = call;
     if (!this.#byKey) return counted;
-    const kind = kindOf(call);
     const isKnownWell = isFitted(caller.model);
     // It takes more samples to overrule an estimate that was fitted to the model.
     const [leastOwn, leastShared] = isKnownWell ? [SAMPLES, SAMPLES] : [1, MIN_KEYS];
     const samples =
-      nearest(this.#byKey.get(`${kind} ${shorten(caller.key)}`), counted, leastOwn) ??
-      nearest(this.#shared!.get(kind), counted, leastShared);
+      nearest(this.#byKey.find(caller, kindOf(call)), counted, leastOwn) ??
+      nearest(this.#shared!.get(sharedKindOf(call)), counted, leastShared);
     if (!samples || (isKnownWell && samples.some(isClose))) return counted;
 
     const predictions = samples.map((sample) => predict(counted, sample)).sort((a, b) => a - b);
@@ -57,12 +59,12 @@ export class Calibration {
 
   learn(call: Call, reported: number): void {
     const memoMethod = (): Samples => SIZE_CLASSES.map(() => []);
-    this.#byKey ??= new LRUCache({ max: 10_000, memoMethod });
+    this.#byKey ??= new ByKey(memoMethod);
     this.#shared ??= new LRUCache({ max: 1000, memoMethod });
     const sample = { key: shorten(call.caller.key), counted: call.countedTokens, reported };
-    const [kind, sizeClass] = [kindOf(call), classOf(sample.counted)];
-    const own = this.#byKey.memo(`${kind} ${sample.key}`);
-    const shared = this.#shared.memo(kind);
+    const sizeClass = classOf(sample.counted);
+    const own = this.#byKey.use(call.caller, kindOf(call));
+    const shared = this.#shared.memo(sharedKindOf(call));
     own[sizeClass] = [...own[sizeClass]!, sample].slice(-SAMPLES);
     shared[sizeClass] = [...shared[sizeClass]!.filter(({ key }) => key !== sample.key), sample].slice(-SAMPLES);
   }

@@ -1,11 +1,9 @@
-import { shorten } from '@tokenweir/common';
-import { LRUCache } from 'lru-cache';
 import type { AdmissionRequest } from '../admission-request.js';
+import { ByKey } from './by-key.js';
 
 /** An average reflects about this many of the latest replies. */
 const MEMORY = 30;
 const MAX_MODELS = 1000;
-const MAX_KEYS = 10_000;
 /** A cap of 4,096 or more says as little about a reply as no cap does. */
 const LONG_CAP_BITS = 12;
 
@@ -40,11 +38,11 @@ type Kind = Pick<AdmissionRequest, 'caller' | 'maxOutputTokens'>;
 export class UsualReplies {
   /** By model, and then by class of cap. */
   readonly #byModel = new Map<string | undefined, (UsualReply | undefined)[]>();
-  #byKey: LRUCache<string, UsualReply> | undefined;
+  #byKey: ByKey<UsualReply> | undefined;
 
   /** The caller's own replies come first, so that another key cannot change what this one is charged. */
   of(call: Kind): UsualReply | undefined {
-    return this.#byKey?.get(nameOf(call)) ?? this.#byModel.get(call.caller.model)?.[classOf(call)];
+    return this.#byKey?.find(call.caller, classOf(call)) ?? this.#byModel.get(call.caller.model)?.[classOf(call)];
   }
 
   forModel(call: Kind): UsualReply {
@@ -59,16 +57,12 @@ export class UsualReplies {
   }
 
   forKey(call: Kind): UsualReply {
-    this.#byKey ??= new LRUCache({ max: MAX_KEYS, memoMethod: () => new UsualReply() });
-    return this.#byKey.memo(nameOf(call));
+    this.#byKey ??= new ByKey(() => new UsualReply());
+    return this.#byKey.use(call.caller, classOf(call));
   }
 }
 
 /** Caps are alike if they have as many binary digits. So a classifier's short answers do not stand for a chat's. */
 function classOf({ maxOutputTokens = Infinity }: Kind): number {
   return maxOutputTokens >= 2 ** LONG_CAP_BITS ? LONG_CAP_BITS : Math.max(31 - Math.clz32(maxOutputTokens), 0);
-}
-
-function nameOf(call: Kind): string {
-  return `${classOf(call)} ${call.caller.model} ${shorten(call.caller.key)}`;
 }

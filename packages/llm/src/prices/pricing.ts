@@ -29,10 +29,17 @@ export interface Cost {
 type Served = Pick<Usage, 'model' | 'provider' | 'tier' | 'region'>;
 type Warn = (code: 'unpriced_model' | 'unknown_provider', message: string, subject: string | undefined) => void;
 
+/** A question to the price list, and its answer. */
+interface Lookup extends Record<'asked' | 'answered' | 'provider' | 'tier' | 'region', string | undefined> {
+  readonly tariff: Tariff;
+}
+
 /** The user's prices, on top of the list's. */
 export class Pricing {
   readonly #own: OwnPrices;
-  readonly #known = new Map<string, Tariff>();
+  /** By the model that served, or else by the one that was asked for. Joining the fields into one text cost 0.4 µs. */
+  readonly #known = new Map<string | undefined, Lookup[]>();
+  #lookups = 0;
   readonly #now: () => number;
   readonly #warn: Warn;
   #knownUntil = 0;
@@ -74,18 +81,28 @@ export class Pricing {
     const { model, provider = askedOf, tier = hints.tier, region = hints.region } = served;
 
     const now = this.#now();
-    if (now >= this.#knownUntil || this.#known.size >= MAX_LOOKUPS || this.#listVersion !== listVersion()) {
+    if (now >= this.#knownUntil || this.#lookups >= MAX_LOOKUPS || this.#listVersion !== listVersion()) {
       this.#known.clear();
+      this.#lookups = 0;
       this.#knownUntil = (Math.floor(now / LOOKUP_LIFE_MS) + 1) * LOOKUP_LIFE_MS;
       this.#listVersion = listVersion();
     }
-    // The lengths keep one name from passing for two.
-    const [asked, answered] = [requested && boundedName(requested), model && boundedName(model)];
-    const key = `${asked?.length} ${answered?.length} ${tier} ${region} ${asked}${answered}${provider}`;
-    let tariff = this.#known.get(key);
+    const asked = requested && boundedName(requested);
+    const answered = model && boundedName(model);
+    const alike = this.#known.get(answered ?? asked) ?? [];
+    let tariff = alike.find(
+      (each) =>
+        each.asked === asked &&
+        each.answered === answered &&
+        each.provider === provider &&
+        each.tier === tier &&
+        each.region === region,
+    )?.tariff;
     if (!tariff) {
       tariff = this.#find(nameOf(asked), nameOf(answered), this.#hostNamed(provider), { tier, region, now });
-      this.#known.set(key, tariff);
+      alike.push({ asked, answered, provider, tier, region, tariff });
+      this.#known.set(answered ?? asked, alike);
+      this.#lookups++;
     }
     return isClientsWord && tariff.isFree ? this.#fallbackFor(undefined) : tariff;
   }

@@ -1,4 +1,4 @@
-import { UNIT_COUNTS, type UnitCount, type Usage } from '../usage.js';
+import { hasUnitCounts, UNIT_COUNTS, type UnitCount, type Usage } from '../usage.js';
 
 /** Prices in USD. A kind of token without a price of its own costs what plain input or output does. */
 export interface Price {
@@ -119,7 +119,7 @@ export function dearestOutputOf(tariff: Tariff, inputTokens: number): number {
 export function costOf(usage: Usage, tariff: Tariff): number {
   if (tariff.isFree) return 0;
   const price = priceFor(tariff, usage.inputTokens / (usage.requests ?? 1));
-  const hasUnits = UNIT_COUNTS.some((unit) => usage[unit]);
+  const hasUnits = hasUnitCounts(usage);
   const isByUnit = hasUnits && (tariff.unitsCoverTokens || !canPayInTokens(usage, price));
   const tokens = isByUnit ? 0 : tokensCost(usage, price);
   const units = hasUnits ? unitsCost(usage, isByUnit ? { ...FALLBACK_PRICE, ...price } : price) : 0;

@@ -1,4 +1,4 @@
-import { shorten } from '@tokenweir/common';
+import { RecentMap, shorten } from '@tokenweir/common';
 import type { Caller, Labels } from '@tokenweir/core';
 import { Activity } from './activity.js';
 
@@ -49,44 +49,19 @@ function shortened(value: Labels[string]): Labels[string] {
   return typeof value === 'number' || typeof value === 'boolean' ? value : undefined;
 }
 
-/** The records of one field, by its value. When it is full, those that have been quiet since it was last full go. */
-export class Records {
-  // An LRU list would cost each request about 0.3 µs more with 100,000 keys.
-  #recent = new Map<string, CallerRecord>();
-  #earlier = new Map<string, CallerRecord>();
-
-  /** Each record is in one of these. */
-  get parts(): ReadonlyMap<string, CallerRecord>[] {
-    return [this.#recent, this.#earlier];
-  }
-
-  find(value: string): CallerRecord | undefined {
-    return this.#recent.get(value) ?? this.#earlier.get(value);
-  }
-
-  recordOf(value: string, now: number): CallerRecord {
-    return this.#recent.get(value) ?? this.#bringForward(value, now);
-  }
-
-  #bringForward(value: string, now: number): CallerRecord {
-    const record = this.#earlier.get(value) ?? new CallerRecord(now);
-    this.#earlier.delete(value);
-    if (this.#recent.size >= MAX_CALLERS) [this.#earlier, this.#recent] = [this.#recent, new Map()];
-    this.#recent.set(value, record);
-    return record;
-  }
-}
+/** The records of one field, by its value. */
+type Records = RecentMap<CallerRecord>;
 
 /** The latest callers, by key and by label. */
 export class Callers {
-  readonly keys: Records = new Records();
+  readonly keys: Records = new RecentMap(MAX_CALLERS);
   readonly byField: Map<string, Records> = new Map([['key', this.keys]]);
 
   find({ field, value }: Owner): CallerRecord | undefined {
-    return this.byField.get(field)?.find(value);
+    return this.byField.get(field)?.peek(value);
   }
 
   under(field: string): Records {
-    return this.byField.get(field) ?? this.byField.set(field, new Records()).get(field)!;
+    return this.byField.get(field) ?? this.byField.set(field, new RecentMap(MAX_CALLERS)).get(field)!;
   }
 }

@@ -122,11 +122,12 @@ export class Recorder {
   }
 
   #recordsOf({ key, labels }: Caller, now: number): CallerRecord[] {
-    const records = [this.callers.keys.recordOf(shorten(key), now)];
+    const create = (): CallerRecord => new CallerRecord(now);
+    const records = [this.callers.keys.use(shorten(key), create)];
     for (const name of this.#labels) {
       const value = labels[name];
       if (value !== undefined && value !== null)
-        records.push(this.callers.under(name).recordOf(shorten(String(value)), now));
+        records.push(this.callers.under(name).use(shorten(String(value)), create));
     }
     return records;
   }
