@@ -180,8 +180,15 @@ test('status() and meters() describe the queue, the store and each meter', async
     queued: { 'follow-up': 0, critical: 0, high: 0, normal: 0, low: 1 },
     store: { isShared: false, isUp: true },
     limits: [
-      { name: 'slot', isForEveryone: true, perMs: 60_000, amounts: { tokens: 600, concurrency: 1 } },
-      { name: 'spend', isForEveryone: false, perMs: undefined, amounts: {} },
+      {
+        name: 'slot',
+        isForEveryone: true,
+        by: [],
+        perMs: 60_000,
+        isBudget: false,
+        amounts: { tokens: 600, concurrency: 1 },
+      },
+      { name: 'spend', isForEveryone: false, by: ['key'], calendar: 'month', isBudget: true, amounts: {} },
     ],
   });
   expect((await limiter.meters({ key: 'a' })).at(-1)).toMatchObject({
