@@ -4,17 +4,25 @@ import { compare, geometricMean, report, timed } from './support/compare.js';
 import { corpora, type Language, promptsOf } from './support/corpus.js';
 
 const ROUNDS = 5;
+const WARM_UP_CALLS = 5000;
+
+/** It is parsed anew, as a server would have it. */
+function bodyOf(turns: string[]): { messages: { content: string }[] } {
+  return JSON.parse(
+    JSON.stringify({ model: 'gpt-4.1', messages: turns.map((content) => ({ role: 'user', content })) }),
+  );
+}
 
 async function race(work: string, unit: string, rounds: string[][][]): Promise<number> {
   const { countTokens } = await import('gpt-tokenizer');
   const { estimate } = await import('tokenweir');
   function contender(count: (body: { messages: { content: string }[] }) => number): () => Promise<number> {
+    // A corpus has too few prompts for V8 to optimise either side's code. These share no words with it.
+    for (let index = 0; index < WARM_UP_CALLS; index++)
+      count(bodyOf([`${index} qz${index.toString(36)}; `.repeat(40)]));
     let round = 0;
     return () => {
-      // Parsed anew, as a server would have them.
-      const bodies = rounds[round++]!.map((turns) =>
-        JSON.parse(JSON.stringify({ model: 'gpt-4.1', messages: turns.map((content) => ({ role: 'user', content })) })),
-      );
+      const bodies = rounds[round++]!.map(bodyOf);
       return timed(bodies.length, () => bodies.map(count));
     };
   }
@@ -24,7 +32,7 @@ async function race(work: string, unit: string, rounds: string[][][]): Promise<n
   return report(work, unit, tokenweir, 'gpt-tokenizer', peer);
 }
 
-/** The first half warms up the code and the caches, as a running server's would be. The rest is timed, once. */
+/** The first half warms up the caches, as a running server's would be. The rest is timed, once. */
 function inRounds<Item>(items: Item[]): Item[][] {
   const half = Math.floor(items.length / 2);
   const size = Math.floor(half / ROUNDS);

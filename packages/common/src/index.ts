@@ -5,6 +5,7 @@ export { andThen, type Deferred, deferred, type MaybePromise } from './maybe-pro
 export { RecentMap } from './recent-map.js';
 export { keyOfCredential, listsSecret, looksSecret, withoutScheme } from './secret.js';
 export { digestOf, isDigest, shorten } from './shorten.js';
+export { within } from './time-limit.js';
 export {
   checkFields,
   checkType,

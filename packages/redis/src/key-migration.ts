@@ -1,4 +1,4 @@
-import { isDigest } from '@tokenweir/common';
+import { isDigest, within } from '@tokenweir/common';
 import type { LimitEntry, StoreHost } from '@tokenweir/core/store';
 import type { RunScript } from './client.js';
 import type { ShardPipeline } from './shard-pipeline.js';
@@ -42,10 +42,7 @@ export class KeyMigration {
     });
     this.searches++;
     search.then(() => this.searches--);
-    const waited = new Promise<void>((resolve) => {
-      const timer = setTimeout(resolve, MAX_WAIT_MS);
-      search.then(() => resolve(clearTimeout(timer)));
-    });
+    const waited = within(MAX_WAIT_MS, search, () => {});
     const pending = Promise.all([this.pending, waited]).then(() => {
       if (this.pending === pending) this.pending = undefined;
     });

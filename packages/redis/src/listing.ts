@@ -1,3 +1,4 @@
+import { within } from '@tokenweir/common';
 import {
   type Account,
   type Limit,
@@ -42,7 +43,7 @@ export async function* accountsIn(
       time,
       descriptionOf(limit, limit.period, clock.now()),
     ]);
-    const [next, serverTime, ...texts] = (await inTime(step)) as string[];
+    const [next, serverTime, ...texts] = (await within(STEP_TIMEOUT_MS, step.catch(fail), fail)) as string[];
     const accounts: ScopedAccount[] = [];
     for (let at = 0; at < texts.length; at += 3) {
       const [found, described, terms] = texts.slice(at, at + 3) as [string, string, string];
@@ -69,10 +70,6 @@ function accountOf(limit: Limit, [kind, set, anchor, cells]: Described, terms: s
   return { units, period, cells, terms: terms === '' ? undefined : JSON.parse(terms) };
 }
 
-function inTime(step: Promise<unknown>): Promise<unknown> {
-  return new Promise((resolve, reject) => {
-    const fail = (cause?: unknown): void => reject(Object.assign(new LimitError(UNAVAILABLE), { cause }));
-    const timer = setTimeout(fail, STEP_TIMEOUT_MS);
-    step.then(resolve, fail).finally(() => clearTimeout(timer));
-  });
+function fail(cause?: unknown): never {
+  throw Object.assign(new LimitError(UNAVAILABLE), { cause });
 }

@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { deferred } from '@tokenweir/common';
+import { deferred, within } from '@tokenweir/common';
 import type { Engine } from '../engine.js';
 import type { Period } from '../limits/period.js';
 import { type Terms, withTerms } from '../limits/quota.js';
@@ -33,7 +33,7 @@ export class Amender {
     const saved = this.#replaceTerms(request)
       .finally(endTurn)
       .then((isNew) => this.#save(request, isNew));
-    return inTime(saved).finally(endTurn);
+    return within(MAX_WAIT_MS, saved, giveUp).finally(endTurn);
   }
 
   /** Waits for the earlier changes to the entry's account. Gives a function that lets the next one begin. */
@@ -100,9 +100,6 @@ function termsOf({ override, topUps, topUpIdsUntil, credits }: Partial<Terms>, p
   };
 }
 
-function inTime<Result>(work: Promise<Result>): Promise<Result> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new LimitError(UNCONFIRMED)), MAX_WAIT_MS);
-    work.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
+function giveUp(): never {
+  throw new LimitError(UNCONFIRMED);
 }

@@ -1,3 +1,4 @@
+import { within } from '@tokenweir/common';
 import { LimitError, type Limiter } from '@tokenweir/core';
 import { MeterList } from './meter-list.js';
 import { fullnessOf, isListedAsBudget, isNearlySpent, type Meter, meterOf } from './meters.js';
@@ -52,13 +53,7 @@ export class Ranking {
     clearTimeout(this.#dropTimer);
     this.#dropTimer = setTimeout(() => this.#drop(), KEEP_MS).unref();
     // If the last reading was slow, this one will not be ready in time either.
-    const running = !this.#wasSlow && this.#running;
-    if (running) {
-      await new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, MAX_WAIT_MS);
-        running.then(() => resolve(clearTimeout(timer)));
-      });
-    }
+    if (this.#running && !this.#wasSlow) await within(MAX_WAIT_MS, this.#running, () => {});
     return this.#state;
   }
 
