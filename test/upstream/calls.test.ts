@@ -299,3 +299,11 @@ describe('keys', () => {
     expect(() => createUpstream(options)).toThrow(message);
   });
 });
+
+test('a response has the URL that was asked for, whether or not the call is metered', async () => {
+  const provider = await startProvider((call) => (call.url.endsWith('/models') ? [200, { data: [] }] : undefined));
+  const { upstream, ask } = setUpUpstream([provider]);
+  const responses = [await ask(), await upstream.fetch(`${provider.url}/v1/models`)];
+  await Promise.all(responses.map((response) => response.text()));
+  expect(responses.map(({ url }) => url)).toEqual([`${provider.url}/v1/chat/completions`, `${provider.url}/v1/models`]);
+});

@@ -51,7 +51,8 @@ async function fetchThrough(
   const addressed = new AddressedRequest(request, settings.targets);
   const result = await send(settings, addressed, context, fetchTransport(settings.fetch, init));
   if ('ok' in result) return toResponse(refusalMessage(result, request.url.pathname));
-  if (result.response) return toResponse(result.response);
+  // A `Response` that is made by hand has no URL, and clients put that in their logs and errors.
+  if (result.response) return Object.defineProperty(toResponse(result.response), 'url', { value: request.url.href });
   throw 'error' in result ? result.error : undefined;
 }
 
