@@ -161,7 +161,9 @@ describe.each(stores)('$name store', (store) => {
     await limiter.adjust(since('2026-03-20'), { tokens: 1 });
     await limiter.adjust(since('2026-03-05'), { tokens: 1 });
     await clock.advance('25d');
-    expect(await limiter.remaining(since('2026-03-05'))).toMatchObject([{ capacity: 150, used: 62 }]);
+    expect(await limiter.meters(since('2026-03-05'))).toMatchObject([
+      { capacity: 150, used: 62, resetsAt: new Date('2027-02-20') },
+    ]);
     await clock.advance('1d');
     await limiter.adjust(since('2026-03-05'), { tokens: 1 });
     expect(await limiter.remaining(since('2026-03-05'))).toMatchObject([

@@ -30,6 +30,15 @@ describe.each(stores)('$name store', (store) => {
     },
   );
 
+  test.each([0, 4500])('a balance of tokens refuses a cap that does not fit, after %i have been used', async (used) => {
+    const { limiter } = start([{ name: 'credits', tokens: 0, per: 'lifetime' }]);
+    await limiter.grant(a, { limit: 'credits', id: 1, tokens: used + 500 });
+    await limiter.adjust(a, { tokens: used });
+    const ask = (maxOutputTokens) => limiter.tryAcquire({ ...a, inputTokens: 100, maxOutputTokens });
+    expect(await ask(1000)).toMatchObject({ status: 402, message: expect.stringContaining('it needs 1100 tokens') });
+    expect((await ask(400)).ok).toBe(true);
+  });
+
   test('a call that waits for holds goes ahead on a top-up', async () => {
     const { limiter } = start([credits]);
     await pay(limiter, 1, 1);

@@ -2,12 +2,15 @@
 
 import type { Priority } from './call.js';
 import { Reach } from './limits/by.js';
-import { spanAt } from './limits/calendar.js';
+import { type Span, spanAt } from './limits/calendar.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
 import type { CalendarPeriod } from './limits/period.js';
 import type { MeterStatus } from './meters/entry.js';
 import { resetsAt, runsOutAt } from './thresholds.js';
+
+/** A shared store's clock may differ from the limiter's by this much. */
+const MAX_SKEW_MS = 60_000;
 
 /** Counts for this process, since the limiter was created. */
 export interface Stats {
@@ -94,10 +97,18 @@ export function remainingOf({ entry: { limit, quota }, room, held, resetMs }: Me
   };
 }
 
+/** An account keeps its period to the end when its caller comes with an earlier anchor. Then only the store knows that end. */
+function spanOf({ entry: { limit, quota }, resetMs }: MeterStatus, now: number): Span | undefined {
+  if (quota.period.kind !== 'calendar' || quota.unit === 'concurrency') return undefined;
+  const span = spanAt(quota.period, now);
+  const endsElsewhere = limit.hasAnchorFunction && resetMs > 0 && Math.abs(now + resetMs - span.end) > MAX_SKEW_MS;
+  return endsElsewhere ? { start: now + resetMs - quota.period.ms, end: now + resetMs } : span;
+}
+
 export function reportOf(status: MeterStatus, now: number, scope: string = status.entry.scope): MeterReport {
   const { limit, quota } = status.entry;
   const taken = quota.size - status.room;
-  const span = quota.period.kind === 'calendar' && quota.unit !== 'concurrency' ? spanAt(quota.period, now) : undefined;
+  const span = spanOf(status, now);
   const { unit, capacity, used, held, remaining, resetMs } = remainingOf(status);
   return {
     limit: limit.name,

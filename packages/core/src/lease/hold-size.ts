@@ -6,6 +6,7 @@ import type { Caller } from '../call.js';
 import { Reach } from '../limits/by.js';
 import type { Limit } from '../limits/limit.js';
 import { countsUsage } from '../limits/options.js';
+import { isLifetime } from '../limits/period.js';
 import type { Quota } from '../limits/quota.js';
 import type { Amount, LimitEntry } from '../meters/entry.js';
 
@@ -65,8 +66,10 @@ function tokensFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmo
   const size = Math.floor(quota.size);
   const seenInput = call.inputTokens - call.hints.guessedTokens;
   const input = quota.unit === 'outputTokens' ? 0 : Math.min(call.inputTokens, Math.max(seenInput, size));
-  const fit = Math.max(size - input, 0);
-  const isShared = limit.reach === Reach.everyone;
+  // A balance never refills, so it has to hold a stated cap in full.
+  const mustHoldCap = call.maxOutputTokens !== undefined && isLifetime(quota.period);
+  const fit = mustHoldCap ? Infinity : Math.max(size - input, 0);
+  const isShared = limit.reach === Reach.everyone && !mustHoldCap;
   // A shared limit stands for a provider's quota, which an underestimate would pass.
   const margin = isShared && call.recentUsage ? call.recentUsage.marginFor(input) : 0;
   const most = isShared ? Math.min(fit, Math.ceil(size * MODEST_SHARE)) : fit;
