@@ -3,13 +3,12 @@ import http from 'node:http';
 import http2 from 'node:http2';
 import { PassThrough, Readable } from 'node:stream';
 import { setTimeout as pause } from 'node:timers/promises';
-import { setFlagsFromString } from 'node:v8';
-import { runInNewContext } from 'node:vm';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { seeded } from '../../bench/support/random.js';
 import { chatChunk, chatEnd, chatReply, chatRequest, words } from '../support/chat.js';
 import { frameworks, listen } from '../support/frameworks.js';
+import { heapUsed } from '../support/heap.js';
 import { until } from '../support/serve.js';
 import { setUpOn, stores } from '../support/stores.js';
 import { setUpUpstream } from '../support/upstream.js';
@@ -23,10 +22,6 @@ const KEYS = 8;
 /** The input and a usual reply, which here is also the cap. */
 const UNSEEN = 109;
 const BODY = JSON.stringify(chatRequest());
-
-setFlagsFromString('--expose-gc');
-const collectGarbage = runInNewContext('gc');
-const heapUsed = () => collectGarbage() ?? process.memoryUsage().heapUsed;
 
 const events = (body) => ({ headers: { 'content-type': 'text/event-stream' }, body });
 
