@@ -1,7 +1,7 @@
 import { fields, isObject, items, type JsonObject } from '../json.js';
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
-import { type Format, largest, withThinkingBudget } from './format.js';
+import { type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
 import { LEAST_CLAUDE_THINKING } from './openai-chat.js';
 import { tallyFunction, tallyToolCall } from './tools.js';
 import { readUsageFields } from './usage-fields.js';
@@ -70,7 +70,7 @@ export const bedrockConverse: Format = {
 
   withCap(body, tokens) {
     const config = fields(body.inferenceConfig);
-    const inferenceConfig = { ...config, [config.max_new_tokens ? 'max_new_tokens' : 'maxTokens']: tokens };
+    const inferenceConfig = { ...config, ...loweredCaps(config, ['maxTokens', 'max_new_tokens'], 'maxTokens', tokens) };
     if (!thinkingOf(body).budget_tokens) return { inferenceConfig };
     const thinking = withThinkingBudget(thinkingOf(body), 'budget_tokens', tokens, LEAST_CLAUDE_THINKING);
     return {

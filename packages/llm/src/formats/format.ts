@@ -70,3 +70,14 @@ export function largest(...values: unknown[]): number | undefined {
   for (const value of values) most = Math.max(most, countOf(value) ?? 0);
   return most || undefined;
 }
+
+/**
+ * The fields that lower a cap which has several `names`, of which a server may read any. A negative one means no cap.
+ * `usual` is written if none is stated.
+ */
+export function loweredCaps(settings: JsonObject, names: readonly string[], usual: string, tokens: number): JsonObject {
+  const stated = names.filter((name) => largest(settings[name]));
+  const unbounded = names.filter((name) => typeof settings[name] === 'number' && settings[name] < 0);
+  const written = [...(stated.length > 0 ? stated : [usual]), ...unbounded];
+  return Object.fromEntries(written.map((name) => [name, Math.min(largest(settings[name]) ?? tokens, tokens)]));
+}

@@ -3,7 +3,7 @@ import { kindOf } from '../media/media.js';
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
 import { makeUsage, sumOfCounts } from '../usage.js';
-import { type Format, largest, withThinkingBudget } from './format.js';
+import { type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
 import { tallyFunction, tallyOutputSchema, tallyToolCall } from './tools.js';
 
 /** The REST API takes every name in camel case or snake case. */
@@ -69,17 +69,22 @@ function spelling(object: JsonObject, camelCase: string, snakeCase: string): str
   return object[camelCase] === undefined && object[snakeCase] !== undefined ? snakeCase : camelCase;
 }
 
-function withGeminiCap(body: JsonObject, tokens: number): JsonObject {
-  const configName = spelling(body, 'generationConfig', 'generation_config');
-  const config = { ...fields(body[configName]) };
-  config[spelling(config, 'maxOutputTokens', 'max_output_tokens')] = tokens;
+function configWithCap(given: JsonObject, tokens: number): JsonObject {
+  const usual = spelling(given, 'maxOutputTokens', 'max_output_tokens');
+  const config = { ...given, ...loweredCaps(given, ['maxOutputTokens', 'max_output_tokens'], usual, tokens) };
   const thinkingName = spelling(config, 'thinkingConfig', 'thinking_config');
   const thinking = config[thinkingName];
   if (isObject(thinking)) {
     const budgetName = spelling(thinking, 'thinkingBudget', 'thinking_budget');
     config[thinkingName] = withThinkingBudget(thinking, budgetName, tokens, LEAST_THINKING);
   }
-  return { [configName]: config };
+  return config;
+}
+
+function withGeminiCap(body: JsonObject, tokens: number): JsonObject {
+  const given = ['generationConfig', 'generation_config'].filter((name) => isObject(body[name]));
+  const names = given.length > 0 ? given : [spelling(body, 'generationConfig', 'generation_config')];
+  return Object.fromEntries(names.map((name) => [name, configWithCap(fields(body[name]), tokens)]));
 }
 
 function geminiThinkingCap(body: JsonObject): number {

@@ -4,7 +4,7 @@ import { NEWEST } from '../models.js';
 import type { Tally } from '../tally.js';
 import { makeUsage, sumOfCounts } from '../usage.js';
 import { MIN_STRAY_LENGTH, tallyContent } from './content.js';
-import { type Format, largest, withThinkingBudget } from './format.js';
+import { type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
 import { tallyOutputSchema, tallyToolCall, tallyToolChoice, tallyTools } from './tools.js';
 import { readUsageFields } from './usage-fields.js';
 
@@ -50,13 +50,11 @@ export const LEAST_CLAUDE_THINKING = 1024;
 
 /** OpenAI's reasoning models reject `max_tokens`, while older deployments and other servers know only that name. */
 const NEEDS_NEW_CAP_FIELD = /^(o\d|gpt-5)/;
+const CAP_FIELDS = ['max_tokens', 'max_completion_tokens', 'n_predict'];
 
 function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
-  const stated = ['max_tokens', 'max_completion_tokens', 'n_predict'].filter((name) => largest(body[name]));
   const usual = NEEDS_NEW_CAP_FIELD.test(canonicalModel(model)) ? 'max_completion_tokens' : 'max_tokens';
-  const changes: Record<string, unknown> = {};
-  for (const name of stated.length > 0 ? stated : [usual])
-    changes[name] = Math.min(largest(body[name]) ?? tokens, tokens);
+  const changes: Record<string, unknown> = loweredCaps(body, CAP_FIELDS, usual, tokens);
   // Gateways take Claude's thinking budget in one of these two places.
   const { thinking, reasoning } = body;
   if (isObject(thinking))

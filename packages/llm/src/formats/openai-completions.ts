@@ -1,6 +1,6 @@
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
-import { type Format, largest } from './format.js';
+import { type Format, largest, loweredCaps } from './format.js';
 
 const DEFAULT_MAX_TOKENS = 16;
 
@@ -22,12 +22,12 @@ export const openaiCompletions: Format = {
 
   outputCap({ prompt, max_tokens, n_predict, n, best_of }) {
     const prompts = Array.isArray(prompt) && typeof prompt[0] !== 'number' ? prompt.length || 1 : 1;
-    // llama.cpp goes by `n_predict` first.
+    // llama.cpp goes by `n_predict` first, where -1 means no cap. Other servers ignore it.
     const tokens =
       (n_predict ?? max_tokens) === undefined && max_tokens !== null
         ? DEFAULT_MAX_TOKENS
-        : largest(n_predict ?? max_tokens);
+        : largest(n_predict ?? max_tokens) && largest(n_predict, max_tokens);
     return { tokens, replies: prompts * (largest(n, best_of) ?? 1) };
   },
-  withCap: (body, tokens) => ({ [body.n_predict === undefined ? 'max_tokens' : 'n_predict']: tokens }),
+  withCap: (body, tokens) => loweredCaps(body, ['max_tokens', 'n_predict'], 'max_tokens', tokens),
 };
