@@ -4,6 +4,8 @@ import { createParser, type ParserCallbacks } from 'eventsource-parser';
 export type Chunk = string | Buffer;
 
 const LINE_FEED = 0x0a;
+/** At each line that ends in a bare carriage return, the parser searches all the rest of its input for a line feed. */
+const MAX_LENGTH_WITH_RETURNS = 4096;
 
 /** The same text in memory of its own. V8 keeps a whole string alive for as long as any slice of it is. */
 export function copyOf(text: string): string {
@@ -37,6 +39,11 @@ export function eventParser(
   const decoder = new StringDecoder();
   let atStart = true;
 
+  function feed(text: string): void {
+    const step = text.length > MAX_LENGTH_WITH_RETURNS && text.includes('\r') ? MAX_LENGTH_WITH_RETURNS : text.length;
+    for (let start = 0; start < text.length; start += step) parser.feed(text.slice(start, start + step));
+  }
+
   return (chunk) => {
     let text = typeof chunk === 'string' ? chunk : decoder.write(chunk);
     // The parser does not know a decoded byte order mark.
@@ -44,8 +51,8 @@ export function eventParser(
     atStart &&= text === '';
     const isWhole = text.charCodeAt(text.length - 1) === LINE_FEED && text.charCodeAt(text.length - 2) === LINE_FEED;
     const end = isWhole ? 0 : endOfEvents(text);
-    if (end === 0) return parser.feed(text);
-    parser.feed(text.slice(0, end));
-    parser.feed(copyOf(text.slice(end)));
+    if (end === 0) return feed(text);
+    feed(text.slice(0, end));
+    feed(copyOf(text.slice(end)));
   };
 }
