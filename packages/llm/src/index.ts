@@ -2,7 +2,7 @@ export { type Endpoint, endpointOf, MAX_PATH_LENGTH } from './endpoint.js';
 export { type Estimate, type EstimateOptions, estimate } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS, type Upload } from './formats/format.js';
 export { type Hints, NO_HINTS } from './hints.js';
-export { fields, isObject, items, type JsonObject, parseJson, textOf } from './json.js';
+export { countOf, fields, isObject, items, type JsonObject, parseJson, textOf } from './json.js';
 export { limitsOf } from './model-limits.js';
 export { canonicalModel, UNREADABLE_MODEL } from './model-name.js';
 export { isFitted } from './models.js';

@@ -29,7 +29,7 @@ export function conversationOf(json: JsonObject, callerKey: unknown): Conversati
   const first = messages.findIndex((message) => (fields(message).role ?? 'user') === 'user');
   const named = textOf(json.prompt_cache_key);
   const opening = named ?? textIn(messages[first]).slice(0, OPENING_LENGTH);
-  const hasReply = messages.some((message) => /^(assistant|model)$/.test(`${fields(message).role}`));
+  const hasReply = messages.some((message) => /^(assistant|model)$/.test(textOf(fields(message).role) ?? ''));
   return { id: hash('sha1', `${callerKey}\n${opening}`, 'base64'), isContinued: named !== undefined || hasReply };
 }
 

@@ -18,7 +18,7 @@ export interface ProxyRoute extends SharedPath {
 }
 
 /** One part of a path. It is not made of dots alone, and has no escape that could spell a dot, a slash or another escape. */
-const PART = String.raw`(?!\.+(?:[/:]|$))(?:[\w.:@~-]|%3[aA]|%40)+`;
+const PART = String.raw`(?!\.+(?:[/:%]|$))(?:[\w.:@~-]|%3[aA]|%40)+`;
 /** A Bedrock model may be an ARN, which has an encoded slash. */
 const BEDROCK_MODEL = `${PART}(?:%2[fF]${PART})?`;
 

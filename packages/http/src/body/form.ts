@@ -18,19 +18,25 @@ export interface Form {
   readonly fileIndex: number | undefined;
 }
 
+/** Busboy throws on a type whose boundary it cannot find or use. */
+function parserFor(contentType: string): InstanceType<ReturnType<typeof loadBusboy>['Busboy']> | undefined {
+  const { Busboy } = loadBusboy();
+  try {
+    return new Busboy({ headers: { 'content-type': contentType }, limits: { parts: MAX_PARTS, fieldSize: Infinity } });
+  } catch {
+    return undefined;
+  }
+}
+
 /** Reads as much of a multipart form as is there and well formed. */
 export async function readForm(bytes: Buffer, contentType: string): Promise<Form> {
-  const { Busboy } = loadBusboy();
   const parts: Buffer[][] = [];
   const fields: Record<string, string> = Object.create(null);
   let model: string | undefined;
   let fileIndex: number | undefined;
   let hasTooMany = false;
-  const parser = new Busboy({
-    headers: { 'content-type': contentType },
-    limits: { parts: MAX_PARTS, fieldSize: Infinity },
-  })
-    .on('field', (name, value) => {
+  const parser = parserFor(contentType)
+    ?.on('field', (name, value) => {
       fields[name] = value.slice(0, MAX_SETTING_LENGTH);
       if (name === 'model') model = value;
       else parts.push([Buffer.from(value)]);
@@ -46,7 +52,7 @@ export async function readForm(bytes: Buffer, contentType: string): Promise<Form
     })
     .on('error', () => {});
 
-  for (let start = 0; start < bytes.length; start += SLICE_BYTES) {
+  for (let start = 0; parser && start < bytes.length; start += SLICE_BYTES) {
     parser.write(bytes.subarray(start, start + SLICE_BYTES));
     await nextTurn();
     if (hasTooMany) throw new BodyLimitError(`The form has more than ${MAX_PARTS} parts.`);

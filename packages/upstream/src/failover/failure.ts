@@ -1,5 +1,5 @@
 import type { ResponseMessage } from '@tokenweir/http';
-import { fields, items, type JsonObject, parseJson, textOf } from '@tokenweir/llm';
+import { countOf, fields, items, type JsonObject, parseJson, textOf } from '@tokenweir/llm';
 import { waitOf } from '../quota/provider-headers.js';
 
 export interface Failure {
@@ -44,7 +44,7 @@ function codesOf({ type, code, details }: JsonObject): string {
 }
 
 function statusOf(error: JsonObject): number {
-  const stated = Number(error.code ?? error.status);
+  const stated = countOf(error.code ?? error.status) ?? 0;
   if (stated >= 400 && stated < 600) return stated;
   return STATUS_BY_CODE.find(([pattern]) => pattern.test(codesOf(error)))?.[1] ?? 500;
 }
@@ -73,7 +73,7 @@ export function failureOf(response: ResponseMessage, body: string, now: number):
   if (BAD_KEY_CODE.test(codes) || BAD_KEY_MESSAGE.test(message)) return { kind: 'broke' };
   if (status === 429) {
     const isDaily = details.some(({ violations }) =>
-      items(violations).some((each) => /PerDay/.test(`${fields(each).quotaId}`)),
+      items(violations).some((each) => /PerDay/.test(textOf(fields(each).quotaId) ?? '')),
     );
     return isDaily || message.startsWith('Request too large') ? { kind: 'unfit' } : { kind: 'busy', retryAfterMs };
   }

@@ -48,7 +48,7 @@ export function reportsIn(headers: IncomingHttpHeaders, now: number): Map<QuotaU
     if (remaining === undefined) continue;
     const stated = textOf(headers[names[0]!]);
     const limit = amountOf(stated);
-    if (stated !== undefined && !(limit && remaining <= limit)) continue;
+    if (stated !== undefined && !(limit && limit >= 1 && remaining <= limit)) continue;
     reports.set(unit, { limit, remaining, resetMs: waitOf(textOf(headers[names[2]!]), now) });
   }
   return reports;
