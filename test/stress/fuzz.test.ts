@@ -109,6 +109,12 @@ test.each([
   expect(() => estimate(body)).toThrow('nested more than 200 levels');
 });
 
+test('fuzz: large files and replies of any shape are read to their end under a heap cap of 200 MB', () => {
+  const args = ['--max-old-space-size=200', 'test/support/large-inputs.js', '20'];
+  // The timeout stops a parser that loops, which the test's own could not.
+  expect(String(execFileSync(process.execPath, args, { cwd: root, timeout: 50_000 }))).toBe('101\n');
+});
+
 test('a million keys, and keys of 1 MB, fit under a heap cap of 300 MB', () => {
   const script = `
     const limiter = require('tokenweir').createLimiter({ limits: [{ requests: 1, tokens: 100, per: '1d' }] });
