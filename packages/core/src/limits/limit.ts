@@ -137,7 +137,7 @@ export class Limit {
   quotasFor(caller: Caller): readonly Quota[] {
     const quotas = this.fixedQuotas ?? this.#quotasOf(caller);
     const terms = this.#knownTerms?.get(this.scopeOf(caller));
-    return terms ? quotas.map((quota) => withTerms(quota, terms, this.#clock.now())) : quotas;
+    return terms ? allWithTerms(quotas, terms, this.#clock.now()) : quotas;
   }
 
   /** Like `quotasFor`, but gives none if a function in its options throws. */
@@ -212,6 +212,10 @@ export class Limit {
     if (typeof value === 'number' && value >= 0) return inMeterUnits(unit, value);
     throw invalid(`the result of the ${unit} function of limit "${this.name}"`, 'a number of at least 0', value);
   }
+}
+
+function allWithTerms(quotas: readonly Quota[], terms: Terms, now: number): Quota[] {
+  return quotas.map((quota) => withTerms(quota, terms, now));
 }
 
 function markupOf({ markup, usd }: LimitOptions, path: string): number {

@@ -141,25 +141,24 @@ export class Scheduler {
     waiter?: Waiter,
     turn?: Turn,
   ): MaybePromise<Reading> {
-    const reading = this.#askAndFit(action, request, now, waiter, turn);
+    if (request.budgets) return this.#askUntilSized(action, request, now, waiter, turn, undefined);
+    const reading = this.#askOnce(action, request, now, waiter, turn);
     if (!(reading instanceof Promise) && !showsOtherTerms(reading)) return reading;
-    const askAgain = (): MaybePromise<Reading> => this.#askAndFit(action, request, now, waiter, turn);
-    return andThen(reading, (known) => followTerms(known, askAgain, () => request.resize(now)));
+    return this.#askUntilSized(action, request, now, waiter, turn, reading);
   }
 
-  #askAndFit(
+  /** Follows what the store shows of budgets and terms. It is apart from `#ask`, so that the usual call makes no closures. */
+  #askUntilSized(
     action: 'reserve' | 'inspect',
     request: AdmissionRequest,
     now: number,
-    waiter?: Waiter,
-    turn?: Turn,
+    waiter: Waiter | undefined,
+    turn: Turn | undefined,
+    first: MaybePromise<Reading> | undefined,
   ): MaybePromise<Reading> {
-    if (!request.budgets) return this.#askOnce(action, request, now, waiter, turn);
-    return askAndFit(
-      request,
-      () => this.#askOnce(action, request, now, waiter, turn),
-      (changes) => this.apply(changes, now),
-    );
+    const askOnce = (): MaybePromise<Reading> => this.#askOnce(action, request, now, waiter, turn);
+    const ask = request.budgets ? () => askAndFit(request, askOnce, (changes) => this.apply(changes, now)) : askOnce;
+    return andThen(first ?? ask(), (reading) => followTerms(reading, ask, () => request.resize(now)));
   }
 
   #askOnce(

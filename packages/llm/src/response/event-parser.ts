@@ -40,8 +40,9 @@ export function eventParser(
   let atStart = true;
 
   function feed(text: string): void {
-    const step = text.length > MAX_LENGTH_WITH_RETURNS && text.includes('\r') ? MAX_LENGTH_WITH_RETURNS : text.length;
-    for (let start = 0; start < text.length; start += step) parser.feed(text.slice(start, start + step));
+    const step = MAX_LENGTH_WITH_RETURNS;
+    if (text.length <= step || !text.includes('\r')) parser.feed(text);
+    else for (let start = 0; start < text.length; start += step) parser.feed(text.slice(start, start + step));
   }
 
   return (chunk) => {
