@@ -4,7 +4,7 @@ export { Heap, type HeapItem } from './heap.js';
 export { andThen, type Deferred, deferred, type MaybePromise } from './maybe-promise.js';
 export { RecentMap } from './recent-map.js';
 export { keyOfCredential, listsSecret, looksSecret, withoutScheme } from './secret.js';
-export { digestOf, isDigest, shorten } from './shorten.js';
+export { asDigest, digestOf, isDigest, shorten } from './shorten.js';
 export { within } from './time-limit.js';
 export {
   checkFields,

@@ -23,6 +23,6 @@ export type { Limit } from './limits/limit.js';
 export { countsTokens, countsUsage, inOwnUnits } from './limits/options.js';
 export { isLifetime } from './limits/period.js';
 export { compileWhen } from './limits/when.js';
-export { entryFor, type MeterStatus } from './meters/entry.js';
+export { entryFor, type MeterStatus, usedOf } from './meters/entry.js';
 export type { BufferedBody } from './queue/buffered-bodies.js';
 export { refusal } from './refusal.js';

@@ -6,7 +6,7 @@ import { type Span, spanAt } from './limits/calendar.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
 import type { CalendarPeriod } from './limits/period.js';
-import type { MeterStatus } from './meters/entry.js';
+import { type MeterStatus, usedOf } from './meters/entry.js';
 import { resetsAt, runsOutAt } from './thresholds.js';
 
 /** A shared store's clock may differ from the limiter's by this much. */
@@ -84,13 +84,14 @@ export function summaryOf({ name, by, reach, period, isBudget, fixedQuotas = [] 
   };
 }
 
-export function remainingOf({ entry: { limit, quota }, room, held, resetMs }: MeterStatus): Remaining {
-  const { unit, size } = quota;
+export function remainingOf(status: MeterStatus): Remaining {
+  const { entry, room, held, resetMs } = status;
+  const { unit, size } = entry.quota;
   return {
-    limit: limit.name,
+    limit: entry.limit.name,
     unit,
     capacity: inOwnUnits(unit, size),
-    used: inOwnUnits(unit, Math.max(size - room - held, 0)),
+    used: inOwnUnits(unit, Math.max(usedOf(status), 0)),
     held: inOwnUnits(unit, held),
     remaining: inOwnUnits(unit, Math.max(room, 0)),
     resetMs,
@@ -123,6 +124,6 @@ export function reportOf(status: MeterStatus, now: number, scope: string = statu
     taken: inOwnUnits(unit, taken),
     shadow: limit.isShadow,
     resetsAt: span && resetsAt(span),
-    runsOutAt: span && runsOutAt(taken - status.held, quota.size, span, now),
+    runsOutAt: span && runsOutAt(usedOf(status), quota.size, span, now),
   };
 }

@@ -29,7 +29,7 @@ export async function* accountsIn(
   scope: string | undefined,
 ): AsyncGenerator<ScopedAccount[]> {
   const { clock, usesServerTime } = pipeline;
-  const keys = [`${pipeline.keyStart}processes`, pipeline.keyOf({ limit, scope: '' })];
+  const keys = [pipeline.processesKey, pipeline.keyOf({ limit, scope: '' })];
   // `SCAN` may give a key twice.
   const seen = new Set<string>();
   let cursor = scope === undefined ? '0' : 'one';

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { digestOf, isDigest } from '@tokenweir/common';
+import { asDigest } from '@tokenweir/common';
 import type { Amendment, AmendOutcome, Limit, LimitEntry, Reading, StoreHost, Turn } from '@tokenweir/core/store';
 import { type Answer, Batch, type Query } from './batch.js';
 import type { RunScript } from './client.js';
@@ -61,11 +61,15 @@ export class ShardPipeline {
 
   constructor(options: PipelineOptions) {
     this.#options = options;
-    this.#ownKeys = [`receipts:${this.#holder.id}`, 'processes', 'expiries'].map((name) => options.keyStart + name);
+    this.#ownKeys = [`${this.keyStart}receipts:${this.#holder.id}`, this.processesKey, `${this.keyStart}expiries`];
   }
 
   get keyStart(): string {
     return this.#options.keyStart;
+  }
+
+  get processesKey(): string {
+    return `${this.keyStart}processes`;
   }
 
   get clock(): StoreHost['clock'] {
@@ -88,8 +92,7 @@ export class ShardPipeline {
 
   amend(amendment: Amendment): Promise<AmendOutcome> {
     const { limit, scope } = amendment.entries[0]!;
-    // The name stays the same if the scope comes to be hashed later.
-    const idsKey = `${this.keyStart}grants:${encodeURIComponent(limit.name)}:${isDigest(scope) ? scope : digestOf(scope)}`;
+    const idsKey = `${this.keyStart}grants:${encodeURIComponent(limit.name)}:${asDigest(scope)}`;
     return new Promise((resolve) => this.#batch().addAmendment({ amendment, idsKey, resolve }));
   }
 

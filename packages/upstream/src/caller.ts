@@ -7,6 +7,7 @@ import {
   FAILED,
   MeteredLease,
   type UpstreamCall,
+  usedOf,
 } from '@tokenweir/core/internal';
 import { Admission } from '@tokenweir/http';
 
@@ -80,15 +81,10 @@ export class Caller {
           .filter(({ quota }) => quota.unit === 'usd'),
       );
       const reading = await engine.store.askAsGiven('inspect', entries, engine.clock.now());
-      const isSpent = reading.meters.some(
-        ({
-          entry: {
-            quota: { size, usedBefore },
-          },
-          room,
-          held,
-        }) => size - usedBefore - room - held >= Math.round((size - usedBefore) * share),
-      );
+      const isSpent = reading.meters.some((status) => {
+        const { size, usedBefore } = status.entry.quota;
+        return usedOf(status) - usedBefore >= Math.round((size - usedBefore) * share);
+      });
       if (isSpent) return true;
     }
     return false;

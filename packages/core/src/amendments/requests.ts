@@ -1,6 +1,6 @@
 /** Checks what `grant` and `override` are given, and says what each does to an account's terms. */
 
-import { checkFields, digestOf, invalid, isDigest } from '@tokenweir/common';
+import { asDigest, checkFields, digestOf, invalid } from '@tokenweir/common';
 import { changeEvent, type Target, targetOf } from '../adjustments.js';
 import type { Call } from '../call.js';
 import type { Engine } from '../engine.js';
@@ -10,7 +10,7 @@ import { spanAt, timeOf } from '../limits/calendar.js';
 import { type DateOption, inMeterUnits, UNITS, type Unit } from '../limits/options.js';
 import { type CalendarPeriod, DAY_MS, isLifetime } from '../limits/period.js';
 import { grantedIn, type MeterAmounts, quotaOf, type Terms } from '../limits/quota.js';
-import { entryFor, type LimitEntry, type MeterStatus } from '../meters/entry.js';
+import { entryFor, type LimitEntry, type MeterStatus, usedOf } from '../meters/entry.js';
 import { resetsAt } from '../thresholds.js';
 
 export type GrantOptions = {
@@ -57,8 +57,7 @@ export function grantRequest(call: Call, options: GrantOptions, engine: Engine):
   const entries = entriesOf(target);
   const { limit, scope, quota } = entries[0]!;
   const period = quota.period as CalendarPeriod;
-  // The digest stays the same if the key comes to be hashed later.
-  const grantId = digestOf(JSON.stringify([limit.name, isDigest(scope) ? scope : digestOf(scope), String(id).trim()]));
+  const grantId = digestOf(JSON.stringify([limit.name, asDigest(scope), String(id).trim()]));
   return {
     entries,
     grantId,
@@ -66,7 +65,7 @@ export function grantRequest(call: Call, options: GrantOptions, engine: Engine):
       const sums = { ...grantedIn(period, meters[0]!.terms) };
       for (const unit of limit.units) if (unit in amounts) sums[unit] = (sums[unit] ?? 0) + amounts[unit]!;
       if (!isLifetime(period)) return { topUps: sums, topUpIdsUntil: spanAt(period, now).end + ID_MEMORY_MS };
-      const used = meters.map(({ entry: { quota }, room, held }) => [quota.unit, quota.size - room - held]);
+      const used = meters.map((status) => [status.entry.quota.unit, usedOf(status)]);
       return { credits: { amounts: sums, usedBefore: Object.fromEntries(used) } };
     },
     announce() {

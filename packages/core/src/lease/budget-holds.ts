@@ -1,5 +1,5 @@
 import type { AdmissionRequest } from '../admission-request.js';
-import type { LimitEntry, Reading } from '../meters/entry.js';
+import { type LimitEntry, type Reading, usedOf } from '../meters/entry.js';
 import type { Refusal } from '../refusal.js';
 import { type WorstCase, worstCaseOf } from './worst-case.js';
 
@@ -59,10 +59,11 @@ export class BudgetHolds {
     // With this much left the call holds its whole worst case, so changes above it do not affect the sizes.
     const ampleLeft = (input + unseen + perToken * cap) / SHARE;
     let needsSizing = false;
-    for (const { entry, room, held } of meters) {
+    for (const status of meters) {
+      const { entry, room, held } = status;
       if (!isOnBudget(entry)) continue;
       const before = this.#leftOf(entry);
-      const spent = entry.quota.size - room - held;
+      const spent = usedOf(status);
       if (this.#ofLease) this.#ofLease.#spent.set(entry.limit.id, spent);
       // What has been reserved can shrink, but cannot grow without asking again.
       if (outcome === 'reserved' && room + held >= entry.limit.priceOf(before)) continue;

@@ -108,6 +108,11 @@ export function entryFor(limit: Limit, caller: Caller, quota: Quota, charge: num
   };
 }
 
+/** What a meter has been charged, without its holds. */
+export function usedOf({ entry, room, held }: MeterStatus): number {
+  return entry.quota.size - room - held;
+}
+
 /** Whether an entry was sized by these terms. */
 export function isOnTerms({ quota }: LimitEntry, terms: Terms | undefined): boolean {
   return quota.terms?.version === terms?.version;
