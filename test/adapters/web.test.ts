@@ -182,9 +182,60 @@ test('Hono and a fetch handler behind it charge once', async () => {
   expect(settled).toHaveLength(1);
 });
 
-test("under Hono's own server, upstream calls once, and a discarded stream frees its slot", async () => {
+/** Hono's server for Node replaces these globals with its own. */
+function restoreGlobals() {
   const globals = { Request, Response };
   onTestFinished(() => void Object.defineProperties(globalThis, Object.getOwnPropertyDescriptors(globals)));
+}
+
+describe("under Hono's own server", () => {
+  async function serve(before, handler) {
+    restoreGlobals();
+    const limit = forHono.rateLimit({ limits: [{ tokens: 10_000 }] });
+    const url = await host(createAdaptorServer(new Hono().use(before, limit).post('*', handler)));
+    const [admitted, settled] = ['admit', 'settle'].map((name) => collect(limit.limiter, name));
+    return { admitted, settled, ask: () => post(`${url}/v1/chat/completions`, chatRequest()).whole() };
+  }
+  const echo = async (c) => c.json(await c.req.raw.json());
+
+  test('a body that earlier middleware has replaced is the one that counts', async () => {
+    const other = chatRequest('hi', { model: 'gpt-4o' });
+    const { ask, admitted } = await serve((c, next) => {
+      c.req.raw = request(other);
+      return next();
+    }, echo);
+    expect([(await ask()).json(), admitted[0].model]).toEqual([other, 'gpt-4o']);
+  });
+
+  test.each([
+    ['at once', () => {}],
+    ['after a turn', () => new Promise(setImmediate)],
+  ])('a body whose stream has been made is read whole, %s', async (_name, pause) => {
+    const { ask, admitted } = await serve(async (c, next) => {
+      const waiting = c.req.raw.body && pause();
+      if (waiting) await waiting;
+      await next();
+    }, echo);
+    expect([(await ask()).json(), admitted[0].model]).toEqual([chatRequest(), 'gpt-4.1']);
+  });
+
+  test('a whole reply is charged before earlier middleware wraps it, and keeps its status and cookies', async () => {
+    const { ask, settled } = await serve(
+      async (c, next) => {
+        await next();
+        c.res = c.json({ data: await c.res.json() }, c.res.status);
+      },
+      (c) => c.json(chatReply(20, 30), 201, { 'set-cookie': ['a=1', 'b=2'] }),
+    );
+    const { status, headers, json } = await ask();
+    expect([status, headers['set-cookie'], json().data]).toEqual([201, ['a=1', 'b=2'], chatReply(20, 30)]);
+    expect(headers['x-ratelimit-limit-tokens']).toBe('10000');
+    expect(settled).toMatchObject([{ source: 'reported', usage: { inputTokens: 20, outputTokens: 30 } }]);
+  });
+});
+
+test("under Hono's own server, upstream calls once, and a discarded stream frees its slot", async () => {
+  restoreGlobals();
   const provider = await startProvider();
   const { upstream, ask } = setUpUpstream([provider]);
   const limit = forHono.rateLimit({ limits: [{ tokens: 10_000 }] });

@@ -1,8 +1,8 @@
-import { processWide } from '@tokenweir/common';
+import { sharedSymbol } from '@tokenweir/common';
 import type { Limiter } from '@tokenweir/core';
 import * as http from '@tokenweir/http';
 import type { Context, MiddlewareHandler, Next } from 'hono';
-import { onServerClose, peerAddressOf } from './connection.js';
+import { ContextSource } from './source.js';
 
 export { type RequestLease, refusalOf } from '@tokenweir/http';
 
@@ -24,40 +24,18 @@ export interface RateLimit extends MiddlewareHandler {
   answer(error: unknown, c: Context): Promise<Response | undefined>;
 }
 
-const exchanges = processWide('honoExchanges', new WeakMap<Context, http.WebExchange>());
-
-async function keptBodyOf({ req }: Context): Promise<http.KeptBody> {
-  if (Object.keys(req.bodyCache)[0] !== 'formData') return { bytes: await req.arrayBuffer() };
-  // A form that has only been kept parsed is written out again, with a new boundary.
-  const form = new Request(req.url, { method: 'POST', body: await req.formData() });
-  return { bytes: await form.arrayBuffer(), type: form.headers.get('content-type') ?? undefined };
-}
+const EXCHANGE = sharedSymbol('exchange');
 
 function exchangeOf(c: Context): http.WebExchange {
-  let exchange = exchanges.get(c);
-  if (!exchange) {
-    exchange = new http.WebExchange({
-      get request() {
-        return c.req.raw;
-      },
-      set request(request) {
-        c.req.raw = request;
-        c.req.bodyCache = {};
-      },
-      peerAddress: peerAddressOf(c),
-      onClose: (listener) => onServerClose(c, listener),
-      keptBody: () => (Object.keys(c.req.bodyCache).length > 0 ? keptBodyOf(c) : undefined),
-      isBodyCopied: () => c.req.valid('json' as never) !== undefined,
-    });
-    exchanges.set(c, exchange);
-  }
-  return exchange;
+  const fields = c as unknown as Record<symbol, http.WebExchange>;
+  fields[EXCHANGE] ??= new http.WebExchange(new ContextSource(c));
+  return fields[EXCHANGE];
 }
 
 /** Ready-made values for the `key` option. */
 export const keys: http.KeysFor<Context> = http.keysFor((c) => exchangeOf(c).view);
 
-const web = http.webAdapter(exchangeOf);
+const web = http.webAdapter<Context>(exchangeOf);
 
 const adapter: http.Adapter<Context, Context> = {
   ...web,

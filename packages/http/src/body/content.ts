@@ -37,11 +37,11 @@ const STARTS_AS_JSON = /^\s*[{[]/;
 /** A field's name can be written with escapes. */
 const MAY_NAME_MODEL = /model|\\u/;
 
-export function fromText(text: string, bytes: number): Body {
+export function fromText(text: string, bytes: number, uncountedTokens = 0): Body {
   const parsed = STARTS_AS_JSON.test(text) ? parseJson(text.trimStart()) : undefined;
   const isUnreadable = parsed === undefined && STARTS_AS_JSON.test(text) && MAY_NAME_MODEL.test(text);
   const content = isUnreadable ? { model: UNREADABLE_MODEL, texts: [text] } : (parsed ?? (text || undefined));
-  return { content, uncountedTokens: 0, bytes };
+  return { content, uncountedTokens, bytes };
 }
 
 /** Whether more than `share` of the text is the character `code`. */
@@ -72,8 +72,7 @@ export const binaryTokens = (bytes: number): number => Math.ceil(bytes / BINARY_
 export function fromBytes(contentType: string, bytes: Buffer, length: number): Body {
   const text = decode(bytes, contentType);
   if (text === undefined) return { content: undefined, uncountedTokens: binaryTokens(length), bytes: bytes.length };
-  const body = fromText(text, bytes.length);
-  return { ...body, uncountedTokens: Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN) };
+  return fromText(text, bytes.length, Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN));
 }
 
 export const isForm = (contentType: string): boolean => /^multipart\/form-data;.*boundary=[^;\s]/i.test(contentType);

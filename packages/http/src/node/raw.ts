@@ -3,3 +3,7 @@ import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
 
 export type RawRequest = IncomingMessage | Http2ServerRequest;
 export type RawResponse = ServerResponse | Http2ServerResponse;
+
+export function isDestroyed(response: RawResponse): boolean {
+  return response.destroyed || ('stream' in response && response.stream.destroyed);
+}

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { andThen, type MaybePromise, processWide } from '@tokenweir/common';
+import { andThen, asBuffer, type MaybePromise, sharedSymbol } from '@tokenweir/common';
 import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 import type { FrameworkRequest } from '../adapter.js';
@@ -8,6 +8,7 @@ import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { PROVIDER_HEADERS } from '../headers.js';
 import { type ResponseMessage, toResponse } from '../message.js';
+import { isDestroyed } from '../node/raw.js';
 import { bodyOf, discard, type RequestSource, viewOf, withJson } from './request.js';
 import { type StreamObserver, StreamTap } from './tap.js';
 
@@ -16,8 +17,11 @@ export const CLIENT_LEFT = 499;
 
 const WHOLE_REPLY_TYPE = /^application\/json/i;
 
-/** By request: its latest exchange. One limited handler may pass its request on to another. */
-const exchanges = processWide('webExchanges', new WeakMap<Request, WebExchange>());
+/**
+ * Names a request's latest exchange, since one limited handler may pass its request on to another. In a `WeakMap`, each
+ * request would outlive the quick collections.
+ */
+const EXCHANGE = sharedSymbol('exchange');
 
 /** A `Request` of the Fetch standard, and the `Response` to it. */
 export class WebExchange implements Exchange, StreamObserver {
@@ -27,8 +31,8 @@ export class WebExchange implements Exchange, StreamObserver {
   refusal: { readonly status: number; response?: Response } | undefined;
   /** It is called whenever the exchange has ended. The response's body does not end before it has resolved. */
   afterEnding: (() => MaybePromise<unknown>) | undefined;
-  /** Aborts when the client leaves. On Deno it also aborts once the response has gone. */
-  readonly #requestSignal: AbortSignal;
+  /** Aborts when the client leaves. On Deno it also aborts once the response has gone. Node's messages need none. */
+  readonly #requestSignal: AbortSignal | undefined;
   readonly #headers: Record<string, string> = {};
   #limitHeaders: Record<string, string> | undefined;
   #clock!: Clock;
@@ -48,15 +52,16 @@ export class WebExchange implements Exchange, StreamObserver {
   #cancelGrace: (() => void) | undefined;
 
   static of(request: Request): WebExchange | undefined {
-    return exchanges.get(request);
+    return Reflect.get(request, EXCHANGE);
   }
 
   constructor(source: RequestSource) {
-    exchanges.set(source.request, this);
     this.source = source;
+    this.#claimRequest();
     this.view = viewOf(source);
-    this.#requestSignal = source.request.signal;
-    this.#hasLeft = this.#requestSignal.aborted;
+    const messages = source.nodeMessages?.();
+    this.#requestSignal = messages ? undefined : source.request.signal;
+    this.#hasLeft = messages ? isDestroyed(messages.outgoing) : source.request.signal.aborted;
   }
 
   get method(): string {
@@ -88,7 +93,7 @@ export class WebExchange implements Exchange, StreamObserver {
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
     this.#clock = clock;
     this.#onEnding = onEnding;
-    this.#requestSignal.addEventListener('abort', this.#onAbort);
+    this.#requestSignal?.addEventListener('abort', this.#onAbort);
     this.source.onClose?.(this.#onAbort);
   }
 
@@ -105,14 +110,14 @@ export class WebExchange implements Exchange, StreamObserver {
     return andThen(bodyOf(this.source, reading, onPeek), (body) => {
       this.#isReadingRequest = false;
       // A body that came in tiny chunks is now in a new request.
-      exchanges.set(this.source.request, this);
+      this.#claimRequest();
       return body;
     });
   }
 
   noteChangedBody(body: unknown): void {
     this.source.request = withJson(this.source.request, body);
-    exchanges.set(this.source.request, this);
+    this.#claimRequest();
   }
 
   readResponse(onBegin: () => void): void {
@@ -143,7 +148,7 @@ export class WebExchange implements Exchange, StreamObserver {
   async respond(response: Response, lease: Lease): Promise<Response> {
     // A body that is read only for listeners gets one turn to catch up with a handler that answers at once.
     if (this.#isReadingRequest) await nextTurn();
-    const { status, statusText, body } = response;
+    const { status } = response;
     this.#hasResponded = true;
     if (this.refusal && this.#hasPeeked) discard(this.source.request).catch(() => {});
     // A status that comes after the client left says nothing of what the provider did.
@@ -151,12 +156,21 @@ export class WebExchange implements Exchange, StreamObserver {
     // The headers of a response from `fetch` cannot be changed.
     const headers = this.#withOwnHeaders(new Headers(response.headers));
     this.#onBegin?.();
-    if (body && this.#onBegin)
+    const whole = this.#hasLeft || this.method === 'HEAD' ? undefined : this.source.wholeBodyOf?.(response);
+    if (this.#onBegin && (whole !== undefined || response.body)) {
       this.#body = new BodyReader(
         (name) => headers.get(name) ?? undefined,
         () => this.#clock.now(),
       );
+    }
+    if (whole !== undefined) {
+      this.onChunk(typeof whole === 'string' ? whole : asBuffer(whole));
+      await this.onEnd(false);
+      headers.delete('transfer-encoding');
+      return new Response(whole, { status, headers });
+    }
 
+    const { statusText, body } = response;
     if (this.#hasLeft) {
       await this.#readLate(body, headers, lease);
       return new Response(null, { status: CLIENT_LEFT });
@@ -187,7 +201,7 @@ export class WebExchange implements Exchange, StreamObserver {
 
   /** It runs a second time if a handler answers after its grace. The lease then keeps whichever ending says more. */
   onEnd(wasCut: boolean): MaybePromise<unknown> {
-    this.#requestSignal.removeEventListener('abort', this.#onAbort);
+    this.#requestSignal?.removeEventListener('abort', this.#onAbort);
     this.#cancelGrace?.();
     this.#hasLeft ||= wasCut;
     this.#closedAt ??= this.#clock.now();
@@ -199,6 +213,10 @@ export class WebExchange implements Exchange, StreamObserver {
     });
     if (this.#hasLeft) this.#controller?.abort();
     return ended;
+  }
+
+  #claimRequest(): void {
+    Reflect.set(this.source.request, EXCHANGE, this);
   }
 
   #withOwnHeaders(headers: Headers): Headers {

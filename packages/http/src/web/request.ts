@@ -6,6 +6,8 @@ import { asShared, fromPeeked, NO_BODY, unreadBody } from '../body/content.js';
 import { type BodyCopy, ChunkJoiner, type Peeked } from '../body/copy.js';
 import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
+import { peek as peekStream } from '../node/peek.js';
+import type { RawRequest, RawResponse } from '../node/raw.js';
 
 /** A refused body that goes on for longer than this is cancelled, which may close its connection. */
 const MAX_DISCARDED_BYTES = 128 * 1024 * 1024;
@@ -16,11 +18,20 @@ export interface KeptBody {
   readonly type?: string | undefined;
 }
 
+export interface NodeMessages {
+  readonly incoming: RawRequest;
+  readonly outgoing: RawResponse;
+}
+
 /** Where a framework keeps the request that its handler will get. */
 export interface RequestSource {
   request: Request;
   /** The address of the other end of the connection, if the server tells it. */
   readonly peerAddress?: string | undefined;
+  /** The messages of Node's server that `request` stands for, if it does. They are far quicker to ask. */
+  nodeMessages?(): NodeMessages | undefined;
+  /** The text or bytes that a response was made from, for a server that can give those without a stream. */
+  wholeBodyOf?(response: Response): string | Uint8Array | undefined;
   /** For a server that can tell when its own response has closed, whether or not it aborts the request's signal. */
   onClose?(listener: () => void): void;
   /** The bytes of a body that has been consumed, if the framework has kept them. */
@@ -99,6 +110,12 @@ export async function discard({ body, bodyUsed }: Request): Promise<void> {
   }
 }
 
+/** Whether all of a request's body is still to come from Node's stream. Some hosts read it first, and leave a `rawBody`. */
+function isUntouched(incoming: RawRequest): boolean {
+  const mayHaveBody = incoming.method !== 'GET' && incoming.method !== 'HEAD';
+  return mayHaveBody && incoming.readableFlowing === null && !incoming.readableDidRead && !('rawBody' in incoming);
+}
+
 /** `onPeek` is called if the body has to be taken from the request's own stream. */
 export function bodyOf(source: RequestSource, reading: BodyReading, onPeek: () => void): MaybePromise<Body> {
   const { request } = source;
@@ -115,6 +132,11 @@ export function bodyOf(source: RequestSource, reading: BodyReading, onPeek: () =
   if (kept) return kept.then(({ bytes, type }) => read({ bytes: Buffer.from(bytes), isWhole: true }, type));
   // Some servers start to buffer a body as soon as it is looked at.
   return andThen(reading.expect(headers.length), () => {
+    const incoming = source.nodeMessages?.()?.incoming;
+    if (incoming && isUntouched(incoming)) {
+      onPeek();
+      return reading.copy((copy) => peekStream(incoming, copy)).then(read);
+    }
     if (!request.body) return NO_BODY;
     if (request.bodyUsed || request.body.locked) return unreadBody(headers);
     onPeek();
