@@ -30,6 +30,18 @@ test.each(Object.keys(samples).flatMap((name) => Object.keys(models).map((model)
   },
 );
 
+test.each(Object.keys(models))(
+  'words that are one token for %s count as one, and their beginnings as tiktoken says',
+  (model) => {
+    const encoding = models[model];
+    const tokens = Array.from({ length: 2000 }, (_, index) => Buffer.from(encoding.decode(Uint32Array.of(index * 50))));
+    const words = tokens.map(String).filter((token) => /^ \p{Ll}{2,}$/u.test(token));
+    const texts = words.flatMap((word) => [word, word.slice(0, -1), `${word}\ufffd`]);
+    expect(words.length).toBeGreaterThan(500);
+    expect(texts.map((text) => count(model, text))).toEqual(texts.map((text) => encoding.encode_ordinary(text).length));
+  },
+);
+
 test('property: short text of any kind is within two tokens of tiktoken, and nearly always the same', () => {
   const part = fc.oneof(
     fc.constantFrom(

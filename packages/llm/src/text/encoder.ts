@@ -1,11 +1,18 @@
 import { inflateSync } from 'node:zlib';
-import { processWide } from '@tokenweir/common';
+import { asBuffer, processWide } from '@tokenweir/common';
 import { loadRanks, loadTiktoken, loadTiktokenWasm } from '@tokenweir/lazy';
 
 export type Encoding = 'o200k_base' | 'cl100k_base';
 
-/** Counts the tokens of one piece. Special-token text is ordinary text to it. */
-export type Encoder = (piece: string) => number;
+export interface Encoder {
+  /** Counts the tokens of one piece. Special-token text is ordinary text to it. */
+  count(piece: string): number;
+  /** The text of every token, rarest first, each followed by a NUL. Bytes that are only part of a character are U+FFFD. */
+  vocabulary(): string;
+}
+
+/** The ordinary tokens have the ranks below these. */
+const TOKEN_COUNTS: Record<Encoding, number> = { o200k_base: 199_998, cl100k_base: 100_256 };
 
 /** Pieces are already cut where tiktoken's own pattern would cut them, and matching that again took most of its time. */
 const WHOLE_PIECE = '(?s).+';
@@ -37,5 +44,13 @@ function startTiktoken(): Bindings {
 export function loadEncoder(encoding: Encoding): Encoder {
   started.bindings ??= startTiktoken();
   const tokenizer = new started.bindings.Tiktoken(loadRanks(encoding).bpe_ranks, {}, WHOLE_PIECE);
-  return (piece) => tokenizer.encode_ordinary(piece).length;
+  return {
+    count: (piece) => tokenizer.encode_ordinary(piece).length,
+    vocabulary() {
+      const size = TOKEN_COUNTS[encoding];
+      const ranks = new Uint32Array(2 * size).fill(tokenizer.encode_ordinary('\0')[0]!);
+      for (let index = 0; index < size; index++) ranks[2 * index] = size - 1 - index;
+      return asBuffer(tokenizer.decode(ranks)).toString();
+    },
+  };
 }

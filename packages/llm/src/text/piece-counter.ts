@@ -1,8 +1,7 @@
 import { type Encoder, type Encoding, loadEncoder } from './encoder.js';
-import { cutsFor, pieces, scanPieces } from './pieces.js';
+import { PieceCache } from './piece-cache.js';
+import { cutsFor, hashTokens, pieces, scanPieces } from './pieces.js';
 import { spread } from './sample.js';
-
-const SLOT_BITS = 18;
 
 /**
  * New pieces go to tiktoken as they are met, until they have cost this much. As much again is spent on a sample of
@@ -15,19 +14,20 @@ function costOf(length: number): number {
   return 4 + length + (length * length) / 48;
 }
 
-/** Counts texts piece by piece, and asks tiktoken only about pieces it has not met. It keeps hashes, never text. */
+/** Counts texts piece by piece, and asks tiktoken only about pieces it has not met. */
 export class PieceCounter {
-  readonly #encode: Encoder;
+  readonly #encoder: Encoder;
   readonly #cuts: Uint8Array;
-  /** Pairs of a piece's check hash and its tokens. A newcomer overwrites whatever has its slot. */
-  readonly #slots = new Int32Array(2 << SLOT_BITS);
+  readonly #known = new PieceCache();
   #budget = ENCODE_BUDGET;
   /** New pieces that came after the budget ran out. */
   #deferred: string[] = [];
 
   constructor(encoding: Encoding) {
-    this.#encode = loadEncoder(encoding);
+    this.#encoder = loadEncoder(encoding);
     this.#cuts = cutsFor(encoding);
+    // Most pieces are one token. Knowing those takes 50 ms once, and halves the time for unseen source code.
+    hashTokens(this.#encoder.vocabulary(), (hash, check) => this.#known.set(hash, check, 1));
   }
 
   /** Whether every count since the last `finish` was complete. */
@@ -37,14 +37,15 @@ export class PieceCounter {
 
   /** The tokens of `text`, less those of any pieces that are left for `finish`. */
   count(text: string): number {
-    const slots = this.#slots;
+    const known = this.#known;
     const cells = scanPieces(text, this.#cuts);
     let tokens = 0;
     for (let cell = 0; cell < cells; cell += 3) {
-      const slot = (pieces[cell + 1]! >>> (32 - SLOT_BITS)) * 2;
+      const hash = pieces[cell + 1]!;
       const check = pieces[cell + 2]!;
-      if (slots[slot] === check) tokens += slots[slot + 1]!;
-      else tokens += this.#countNew(text.slice(cell === 0 ? 0 : pieces[cell - 3], pieces[cell]), slot, check);
+      tokens +=
+        known.get(hash, check) ||
+        this.#countNew(text.slice(cell === 0 ? 0 : pieces[cell - 3], pieces[cell]), hash, check);
     }
     return tokens;
   }
@@ -65,20 +66,19 @@ export class PieceCounter {
     let sampleTokens = 0;
     let sampleLength = 0;
     for (const index of spread(deferred.length, Math.ceil(deferred.length * Math.min(ENCODE_BUDGET / cost, 1)))) {
-      sampleTokens += this.#encode(deferred[index]!);
+      sampleTokens += this.#encoder.count(deferred[index]!);
       sampleLength += deferred[index]!.length;
     }
     return (length * sampleTokens) / sampleLength;
   }
 
-  #countNew(piece: string, slot: number, check: number): number {
+  #countNew(piece: string, hash: number, check: number): number {
     if (this.#budget <= 0) {
       this.#deferred.push(piece);
       return 0;
     }
-    const tokens = this.#encode(piece);
-    this.#slots[slot] = check;
-    this.#slots[slot + 1] = tokens;
+    const tokens = this.#encoder.count(piece);
+    this.#known.set(hash, check, tokens);
     this.#budget -= costOf(piece.length);
     return tokens;
   }

@@ -90,6 +90,29 @@ export const MAX_SCAN_LENGTH = 64_000;
 /** Random, so that nobody can craft a piece that passes for another. */
 const SEED = (Math.random() * 2 ** 32) | 0;
 
+const addToHash = (hash: number, code: number): number => Math.imul(hash ^ code, 0x9e3779b1);
+const addToCheck = (check: number, code: number): number =>
+  Math.imul(((check << 5) | (check >>> 27)) ^ code, 0x85ebca6b);
+
+/** Gives the hashes that each token of a `vocabulary` has as a piece. It leaves out those that are not whole characters. */
+export function hashTokens(vocabulary: string, onToken: (hash: number, check: number) => void): void {
+  let hash = SEED;
+  let check = SEED;
+  let isWhole = true;
+  for (let index = 0; index < vocabulary.length; index++) {
+    const code = vocabulary.charCodeAt(index);
+    if (code === 0) {
+      if (isWhole) onToken(hash, check);
+      hash = check = SEED;
+      isWhole = true;
+    } else {
+      hash = addToHash(hash, code);
+      check = addToCheck(check, code);
+      isWhole &&= code !== 0xfffd;
+    }
+  }
+}
+
 const codes = new Uint16Array(MAX_SCAN_LENGTH + 1);
 const codeBytes = Buffer.from(codes.buffer);
 
@@ -122,8 +145,8 @@ export function scanPieces(text: string, cuts: Uint8Array): number {
     const runStart = index;
     const runEnd = own <= UPPER || own === LEADING_SPACE ? start + MAX_PIECE_LENGTH : index;
     do {
-      hash = Math.imul(hash ^ code, 0x9e3779b1);
-      check = Math.imul(((check << 5) | (check >>> 27)) ^ code, 0x85ebca6b);
+      hash = addToHash(hash, code);
+      check = addToCheck(check, code);
       code = codes[++index]!;
     } while ((code - 0x61) >>> 0 < 26 && index < runEnd);
     before = index - runStart > 1 ? LOWER : LOOKING_BACK[before * 16 + own]!;
