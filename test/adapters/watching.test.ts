@@ -132,3 +132,12 @@ test("another middleware decides for itself, after the first one's error or insi
     200, 200,
   ]);
 });
+
+test('a listener gets the model and usage of a handler that answers at once', async () => {
+  const limit = rateLimit({ limits: [{ requests: 5 }] });
+  const settled = collect(limit.limiter, 'settle');
+  const app = express().use(limit, express.json(), (_req, res) => res.json(chatReply(20, 30)));
+  await send(`${await host(http.createServer(app))}/v1/chat/completions`, chatRequest()).whole();
+  await until(() => settled.length > 0);
+  expect(settled).toMatchObject([{ model: 'gpt-4.1', source: 'reported', usage: { outputTokens: 30 } }]);
+});

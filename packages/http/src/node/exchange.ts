@@ -1,5 +1,6 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { Socket } from 'node:net';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
@@ -10,7 +11,7 @@ import { PROVIDER_HEADERS } from '../headers.js';
 import { isArriving, type ResponseMessage } from '../message.js';
 import { bodyOf } from './body.js';
 import { discard, overwrite } from './peek.js';
-import type { RawRequest, RawResponse } from './raw.js';
+import { isDestroyed, type RawRequest, type RawResponse } from './raw.js';
 import { send } from './send.js';
 import { type BodyObserver, tapBody, tapHead } from './tap.js';
 
@@ -31,6 +32,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   #body: BodyReader | undefined;
   #isTapped = false;
   #hasPeeked = false;
+  #isReadingRequest = false;
   /** It is set if the response's body is to be read. */
   #onBegin: (() => void) | undefined;
   #hasLeft: boolean;
@@ -43,7 +45,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   constructor(request: RawRequest, response: RawResponse) {
     this.#request = request;
     this.#response = response;
-    this.#hasLeft = response.destroyed || ('stream' in response && response.stream.destroyed);
+    this.#hasLeft = isDestroyed(response);
   }
 
   get method(): string | undefined {
@@ -87,12 +89,14 @@ export class NodeExchange implements Exchange, BodyObserver {
 
   readRequest(parsed: unknown, reading: BodyReading): MaybePromise<Body> {
     const body = bodyOf(this.#request, parsed, reading);
-    if (body instanceof Promise) {
-      this.#hasPeeked = true;
-      // An HTTP/2 response does not close until its request has been read, so its end has to be watched for.
-      this.#tap();
-    }
-    return body;
+    if (!(body instanceof Promise)) return body;
+    this.#hasPeeked = true;
+    this.#isReadingRequest = true;
+    // An HTTP/2 response does not close until its request has been read, so its end has to be watched for.
+    this.#tap();
+    return body.finally(() => {
+      this.#isReadingRequest = false;
+    });
   }
 
   noteChangedBody(body: unknown): void {
@@ -203,7 +207,9 @@ export class NodeExchange implements Exchange, BodyObserver {
   #conclude(): void {
     this.#cancelGrace?.();
     this.#cancelGrace = undefined;
-    andThen(this.#body?.read(), (reader) => {
+    const reading = this.#body?.read();
+    // A body that is read only for listeners gets one turn to catch up with a handler that answers at once.
+    andThen(this.#isReadingRequest && !this.#hasLeft ? nextTurn().then(() => reading) : reading, (reader) => {
       if (!this.#hasLeft || this.#response.writableEnded) reader?.end();
       this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader, at: this.#closedAt });
     });
