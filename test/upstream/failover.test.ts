@@ -236,6 +236,16 @@ describe('failover to another kind of host', () => {
       bearer,
     ],
     [chat, '/openai/v1', { provider: 'azure' }, '/openai/v1/chat/completions', { 'api-key': 'key-b' }],
+    ...[
+      ['preview', '?api-version=preview'],
+      ['2024-10-21', ''],
+    ].map(([version, query]) => [
+      [`/v1/chat/completions?api-version=${version}`, chatRequest()],
+      '/openai/v1',
+      { provider: 'azure' },
+      `/openai/v1/chat/completions${query}`,
+      { 'api-key': 'key-b' },
+    ]),
     [
       ['/v1/responses', { model: 'gpt-4.1', input: 'hi' }],
       '/openai/deployments/mine',

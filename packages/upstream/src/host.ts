@@ -90,8 +90,11 @@ const UNDER_DEPLOYMENT = /^\/(chat\/completions|completions|embeddings|audio\/|i
 class AzureHost extends Host {
   override addressOf(call: HostedCall): Address {
     const [, root, deployment] = /^(.*?)(?:\/openai)?(?:\/deployments\/([^/]+))?$/.exec(this.baseURL)!;
-    if (this.hasVersion) return { url: this.baseURL + call.path, apiVersion: this.apiVersion };
-    const apiVersion = this.apiVersion ?? call.apiVersion ?? AZURE_API_VERSION;
+    // The older API's versions are dates, and the newer one's are names such as `preview`. Neither takes the other's.
+    const isDated = /^\d/.test(call.apiVersion ?? '');
+    const asked = this.apiVersion ?? (isDated === this.hasVersion ? undefined : call.apiVersion);
+    if (this.hasVersion) return { url: this.baseURL + call.path, apiVersion: asked };
+    const apiVersion = asked ?? AZURE_API_VERSION;
     if (!UNDER_DEPLOYMENT.test(call.path)) {
       return { url: `${root}/openai${call.path}`, apiVersion, changes: deployment ? { model: deployment } : undefined };
     }
