@@ -12,6 +12,7 @@ export {
   enableContext,
   isInstrumented,
   runWith,
+  withoutContext,
 } from './lease/context.js';
 export { reservedOutput } from './lease/hold-size.js';
 export { MeteredLease } from './lease/lease.js';

@@ -46,7 +46,10 @@ export async function pump(source: ChunkSource, sink: ChunkSink): Promise<void> 
 
 export function toResponse({ status, statusText, headers: given, body }: ResponseMessage): Response {
   const headers: [string, string][] = [];
-  for (const name in given) for (const value of [given[name] ?? []].flat()) headers.push([name, value]);
+  for (const name in given) {
+    const values = given[name] ?? [];
+    for (const value of Array.isArray(values) ? values : [values]) headers.push([name, value]);
+  }
   return new Response(isArriving(body) ? toStream(body) : body, { status, statusText, headers });
 }
 

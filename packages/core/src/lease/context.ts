@@ -33,6 +33,11 @@ export function runWith<Result>(context: Context, work: () => Result): Result {
   return shared.storage.run(context, work);
 }
 
+/** Runs `work` on nobody's behalf. Entering a context for that would slow a program that never has a lease. */
+export function withoutContext<Result>(work: () => Result): Result {
+  return currentContext() ? runWith({ lease: undefined }, work) : work();
+}
+
 /** Each `instrument()` in force has a function here, which is called whenever a context is entered. */
 export const contextWatchers: Set<() => void> = shared.watchers;
 

@@ -283,7 +283,7 @@ export class MeteredLease implements Lease {
   }
 
   #asUnseen(): readonly CallRecord[] {
-    this.#unseen ??= unseenRecords(this.request, this.entries, this.#furtherCalls?.extensions ?? []);
+    this.#unseen ??= unseenRecords(this.request, this.entries, this.#furtherCalls?.extensions);
     return this.#unseen;
   }
 

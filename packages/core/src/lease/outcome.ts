@@ -81,10 +81,12 @@ export function replaces(outcome: Outcome, record: CallRecord, earlier: CallReco
 export function unseenRecords(
   request: AdmissionRequest,
   entries: readonly LimitEntry[],
-  extensions: Iterable<FurtherCall>,
+  extensions: Iterable<FurtherCall> | undefined,
 ): CallRecord[] {
   const own = recordOf(UNSEEN, 'handler', request, entries);
-  const records = Array.from(extensions, (call) => recordOf(UNSEEN, 'handler', call, call.wholeEntries));
+  const records = extensions
+    ? Array.from(extensions, (call) => recordOf(UNSEEN, 'handler', call, call.wholeEntries))
+    : [];
   if (records.length === 0) return [own];
   const tokensLeft = records.reduce((left, { tokens }) => left - tokens, own.tokens);
   if (tokensLeft <= 0) return records;

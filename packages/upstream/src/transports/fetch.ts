@@ -1,7 +1,7 @@
 /** Takes calls in the form of `fetch`, and sends them through one. */
 
 import { asBuffer } from '@tokenweir/common';
-import { runWith } from '@tokenweir/core/internal';
+import { withoutContext } from '@tokenweir/core/internal';
 import type { ArrivingBody, RequestMessage, Transport } from './transport.js';
 
 /** A body that can be read only once is buffered, since it may have to be sent again. */
@@ -36,10 +36,11 @@ function bodyFrom(stream: ReadableStream<Uint8Array>): ArrivingBody {
 
 /** `init` has the caller's further options, such as a `dispatcher`. Redirects are not followed, or the key would go with them. */
 export function fetchTransport(send: typeof fetch, { body: _body, ...init }: RequestInit = {}): Transport {
-  return async ({ url, headers: given, ...message }) => {
-    const options: RequestInit = { ...init, ...message, headers: new Headers(given), redirect: 'manual' };
+  return async ({ url, method, headers: given, body: sent, signal }) => {
+    const own: RequestInit = { method, headers: new Headers(given), body: sent, signal, redirect: 'manual' };
+    const options = Object.assign({}, init, own);
     // The call is metered already, so `instrument()` must not find a lease.
-    const response = await runWith({ lease: undefined }, () => send(url, options));
+    const response = await withoutContext(() => send(url, options));
     const { status, statusText, body } = response;
     const headers: Record<string, string | string[]> = Object.fromEntries(response.headers);
     if (headers['set-cookie']) headers['set-cookie'] = response.headers.getSetCookie();
