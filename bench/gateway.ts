@@ -21,12 +21,15 @@ interface Load {
   readonly title: string;
   /** The requests in one round. */
   readonly count: number;
+  /** The prompt's length. Default 2,000. */
+  readonly bytes?: number;
   /** The answer is whole if there is none. */
   readonly pace?: Pace;
 }
 
 const loads: Record<string, Load> = {
   whole: { title: 'whole answer', count: 1500 },
+  long: { title: 'whole answer to a 20 KB prompt', count: 500, bytes: 20_000 },
   burst: { title: '50 events at once', count: 400, pace: 'burst' },
   steady: { title: '50 events 1 ms apart', count: 64, pace: 'steady' },
 };
@@ -47,8 +50,8 @@ const headers = {
 };
 const callsTo = new Map<ServerProcess, number>();
 
-function bodyFor(pace: Pace | undefined): string {
-  return chatBody([excerpt(2000)], pace && { stream: true, stream_options: { include_usage: true }, user: pace });
+function bodyFor(pace: Pace | undefined, bytes = 2000): string {
+  return chatBody([excerpt(bytes)], pace && { stream: true, stream_options: { include_usage: true }, user: pace });
 }
 
 /** Makes one call and checks its answer. Gives the microseconds until the first event had come. */
@@ -80,11 +83,11 @@ async function call(server: ServerProcess, body: string, expected: string): Prom
   return (firstEventAt! - start) * 1000;
 }
 
-function cpuRound(server: ServerProcess, { count, pace }: Load): Round {
+function cpuRound(server: ServerProcess, { count, pace, bytes }: Load): Round {
   const clients = times(CONNECTIONS, () => (body: string) => call(server, body, pace ? STREAM : WHOLE));
   return () =>
     server.cpuPerRequest(
-      times(count, () => bodyFor(pace)),
+      times(count, () => bodyFor(pace, bytes)),
       clients,
     );
 }

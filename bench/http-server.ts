@@ -13,16 +13,18 @@ import Koa from 'koa';
 import koaRateLimit from 'koa-ratelimit';
 import { Registry } from 'prom-client';
 import { RateLimiterMemory } from 'rate-limiter-flexible';
-import { createLimiter, type Limiter } from 'tokenweir';
+import { createLimiter, type Limiter, memoryStore } from 'tokenweir';
 import * as forExpress from 'tokenweir/express';
 import fastifyPlugin from 'tokenweir/fastify';
+import * as forFetch from 'tokenweir/fetch';
 import * as forHono from 'tokenweir/hono';
 import * as forKoa from 'tokenweir/koa';
 import { dashboard, prometheusMetrics } from 'tokenweir/monitor';
 import { REPLY } from './support/replies.js';
 import { serve } from './support/serve.js';
 
-export type Variant = 'bare' | 'tokenweir' | 'monitored' | 'assembled' | 'tokenweirRequests' | 'peerRequests';
+export type Variant =
+  'bare' | 'tokenweir' | 'monitored' | 'lowering' | 'assembled' | 'tokenweirRequests' | 'peerRequests';
 
 interface Chat {
   messages: { content: string }[];
@@ -31,9 +33,15 @@ interface Chat {
 
 const AMPLE = 1e9;
 const BODY_LIMIT = 10_000_000;
+/** It can pay for a 2 KB prompt, but not for its cap of 500 tokens too. Each request has a key of its own. */
+const SMALL_BUDGET = { usd: 0.0045, per: 'month' } as const;
+
+let requestCount = 0;
+const newKey = (): number => requestCount++;
 
 function limiterFor(variant: Variant): Limiter | undefined {
   if (variant === 'tokenweirRequests') return createLimiter({ limits: [{ requests: AMPLE }] });
+  if (variant === 'lowering') return createLimiter({ limits: [SMALL_BUDGET], store: memoryStore() });
   if (variant !== 'tokenweir' && variant !== 'monitored') return undefined;
   const limiter = createLimiter({ limits: [{ requests: AMPLE, tokens: AMPLE }] });
   if (variant === 'monitored') {
@@ -58,10 +66,13 @@ async function assembled(
   await tokens!.reward(ip, reserved - REPLY.usage.total_tokens);
 }
 
+const [framework = '', variant] = process.argv.slice(2) as [string, Variant];
+const key = variant === 'lowering' ? newKey : undefined;
+
 const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) => Promise<Server>> = {
   async Express(variant, limiter) {
     const app = express().use(express.json({ limit: BODY_LIMIT }));
-    if (limiter) app.use(forExpress.rateLimit({ limiter }));
+    if (limiter) app.use(forExpress.rateLimit({ limiter, key }));
     if (variant === 'peerRequests') app.use(expressRateLimit({ limit: AMPLE, validate: false }));
     if (variant === 'assembled')
       app.use((req, res, next) => assembled(req.ip!, req.body, res.setHeader.bind(res)).then(next));
@@ -69,7 +80,7 @@ const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) 
   },
   async Koa(variant, limiter) {
     const app = new Koa().use(bodyParser({ jsonLimit: BODY_LIMIT }));
-    if (limiter) app.use(forKoa.rateLimit({ limiter }));
+    if (limiter) app.use(forKoa.rateLimit({ limiter, key }));
     if (variant === 'peerRequests') app.use(koaRateLimit({ driver: 'memory', db: new Map(), max: AMPLE }));
     if (variant === 'assembled')
       app.use((ctx, next) => assembled(ctx.ip, ctx.request.body, ctx.set.bind(ctx)).then(next));
@@ -77,7 +88,7 @@ const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) 
   },
   async Fastify(variant, limiter) {
     const app = Fastify({ bodyLimit: BODY_LIMIT });
-    if (limiter) await app.register(fastifyPlugin, { limiter });
+    if (limiter) await app.register(fastifyPlugin, { limiter, key });
     if (variant === 'peerRequests') await app.register(fastifyRateLimit, { max: AMPLE });
     if (variant === 'assembled')
       app.addHook('preHandler', (request, reply) => assembled(request.ip, request.body, reply.header.bind(reply)));
@@ -86,14 +97,23 @@ const builders: Record<string, (variant: Variant, limiter: Limiter | undefined) 
   },
   async Hono(variant, limiter) {
     const app = new Hono();
-    if (limiter) app.use(forHono.rateLimit({ limiter }));
+    if (limiter) app.use(forHono.rateLimit({ limiter, key }));
     if (variant === 'peerRequests') app.use(rateLimiter({ limit: AMPLE, keyGenerator: () => 'client' }));
     if (variant === 'assembled')
       app.use(async (c, next) => assembled('client', await c.req.json(), c.header).then(next));
     app.post('*', async (c) => (await c.req.json()) && c.json(REPLY));
     return createServer(getRequestListener(app.fetch));
   },
+  async 'a fetch handler'(variant, limiter) {
+    async function handler(request: Request): Promise<Response> {
+      const body = await request.json();
+      const headers: Record<string, string> = {};
+      if (variant === 'assembled') await assembled('client', body, (name, value) => Reflect.set(headers, name, value));
+      return Response.json(REPLY, { headers });
+    }
+    const limited = limiter && forFetch.rateLimit({ limiter, key: key ?? 'client' }).wrap(handler);
+    return createServer(getRequestListener(limited ?? handler));
+  },
 };
 
-const [framework = '', variant] = process.argv.slice(2) as [string, Variant];
 await serve(await builders[framework]!(variant, limiterFor(variant)));

@@ -2,11 +2,13 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import type { Variant } from './http-server.js';
-import { compare, geometricMean, type Measured, type Round, report, show } from './support/compare.js';
+import { type Measured, measured, quantile, type Round, report, runInTurn, show } from './support/compare.js';
 import { chatBody, excerpt, times } from './support/prompts.js';
 import { startServer } from './support/server-process.js';
 
 const CONNECTIONS = 16;
+const WARM_UP_ROUNDS = 6;
+const ROUNDS = 13;
 
 function requestOf(contents: string[]): Buffer {
   const body = chatBody(contents);
@@ -16,6 +18,7 @@ function requestOf(contents: string[]): Buffer {
 
 const loads = {
   '2 KB prompt': () => times(1500, () => requestOf([excerpt(2000)])),
+  '20 KB prompt': () => times(300, () => requestOf([excerpt(20_000)])),
   'growing chat': () =>
     times(15, () => times(20, () => excerpt(1000))).flatMap((turns) =>
       times(20, (turn) => requestOf(turns.slice(0, turn + 1))),
@@ -33,64 +36,61 @@ async function start(
   const clients = sockets.map((socket) => async (request: Buffer): Promise<void> => {
     socket.write(request);
     const [response] = await once(socket, 'data');
-    if (response.toString('latin1', 9, 12) !== '200') throw new Error(`${variant}: ${response}`);
+    const head: string = response.toString('latin1', 0, 500);
+    const isLowered = head.includes('x-tokenweir-max-output-tokens');
+    if (!head.startsWith('HTTP/1.1 200') || isLowered !== (variant === 'lowering'))
+      throw new Error(`${variant}: ${head}`);
   });
   return { roundOf: (load) => () => server.cpuPerRequest(load(), clients), stop: server.stop };
 }
 
+/** The usual limiter of requests for each framework. Plain fetch handlers have none. */
 const PEERS = {
   Express: 'express-rate-limit',
   Koa: 'koa-ratelimit',
   Fastify: '@fastify/rate-limit',
   Hono: 'hono-rate-limiter',
+  'a fetch handler': undefined,
 };
+const ASSEMBLED = 'gpt-tokenizer + rate-limiter-flexible';
+
+/** What a variant adds to the bare framework, round by round. Its spread may be larger than itself. */
+function addedTo(bare: readonly number[], figures: readonly number[]): Measured {
+  return measured(figures.map((figure, round) => figure - bare[round]!));
+}
+
 const notes: string[] = [];
-
-for (const [framework, peerName] of Object.entries(PEERS).filter(
-  ([name]) => (process.env.FRAMEWORK ?? name) === name,
-)) {
-  const variants: Variant[] = ['bare', 'tokenweir', 'monitored', 'assembled', 'tokenweirRequests', 'peerRequests'];
-  const servers = new Map(
-    await Promise.all(variants.map(async (variant) => [variant, await start(framework, variant)] as const)),
-  );
+for (const [framework, peerName] of Object.entries(PEERS)) {
+  if ((process.env.FRAMEWORK ?? framework) !== framework) continue;
+  const servers = new Map<Variant, Awaited<ReturnType<typeof start>>>();
   async function measure<Name extends Variant>(
-    load: () => Buffer[],
+    load: keyof typeof loads,
     ...names: Name[]
-  ): Promise<Record<Name | 'bare', Measured>> {
-    const rounds = ['bare' as const, ...names].map((name) => [name, servers.get(name)!.roundOf(load)] as const);
-    for (const [, round] of [...rounds, ...rounds, ...rounds]) await round();
-    return compare(Object.fromEntries(rounds) as Record<Name | 'bare', Round>, 15);
+  ): Promise<Record<Name, Measured>> {
+    const rounds: Record<string, Round> = {};
+    for (const name of ['bare' as const, ...names]) {
+      if (!servers.has(name)) servers.set(name, await start(framework, name));
+      rounds[name] = servers.get(name)!.roundOf(loads[load]);
+    }
+    await runInTurn(rounds, WARM_UP_ROUNDS);
+    const figures = await runInTurn(rounds, ROUNDS);
+    if (load === 'short') notes.push(`A bare request to ${framework}: ${quantile(figures.bare!, 0.5).toFixed(0)} µs.`);
+    const added = names.map((name) => [name, addedTo(figures.bare!, figures[name]!)]);
+    return Object.fromEntries(added);
   }
-  const added = ({ median, spread }: Measured, bare: Measured): Measured => ({
-    median: median - bare.median,
-    spread: (spread * median) / (median - bare.median),
-  });
 
-  const ratios: number[] = [];
-  for (const name of ['2 KB prompt', 'growing chat', '400 KB document'] as const) {
-    const { bare, tokenweir, assembled, monitored } = await measure(
-      loads[name],
-      'tokenweir',
-      'assembled',
-      ...(name === '2 KB prompt' ? ['monitored' as const] : []),
-    );
-    ratios.push(
-      report(
-        `Added to ${framework}, ${name}`,
-        'µs',
-        added(tokenweir, bare),
-        'gpt-tokenizer + rate-limiter-flexible',
-        added(assembled, bare),
-      ),
-    );
-    if (monitored)
-      notes.push(
-        `${framework}, whole 2 KB request: ${show(tokenweir, 'µs')}, and ${show(monitored, 'µs')} with metrics and the dashboard.`,
-      );
+  const usual = await measure('2 KB prompt', 'tokenweir', 'assembled', 'monitored', 'lowering');
+  report(`Added to ${framework}, 2 KB prompt`, 'µs', usual.tokenweir, ASSEMBLED, usual.assembled);
+  report(`Added to ${framework}, with a budget that lowers each cap`, 'µs', usual.lowering, ASSEMBLED, usual.assembled);
+  notes.push(`Added to ${framework} with metrics and the dashboard: ${show(usual.monitored, 'µs')}.`);
+  for (const load of ['20 KB prompt', 'growing chat', '400 KB document'] as const) {
+    const { tokenweir, assembled } = await measure(load, 'tokenweir', 'assembled');
+    report(`Added to ${framework}, ${load}`, 'µs', tokenweir, ASSEMBLED, assembled);
   }
-  notes.push(`${framework}: ${geometricMean(ratios).toFixed(1)}x in geometric mean over the three bodies.`);
-  const { tokenweirRequests, peerRequests } = await measure(loads.short, 'tokenweirRequests', 'peerRequests');
-  report(`Whole ${framework} request, requests-only limit`, 'µs', tokenweirRequests, peerName, peerRequests);
+  if (peerName) {
+    const { tokenweirRequests, peerRequests } = await measure('short', 'tokenweirRequests', 'peerRequests');
+    report(`Added to ${framework}, requests-only limit`, 'µs', tokenweirRequests, peerName, peerRequests);
+  }
   for (const { stop } of servers.values()) stop();
 }
 console.log(`\n${notes.join('\n')}\n`);

@@ -12,6 +12,7 @@ const PARTS = [
   'upstream',
   'redis',
   'estimates',
+  'formats',
   'http',
   'gateway',
   'instrument',

@@ -28,6 +28,8 @@ interface Load {
   readonly title: string;
   readonly method: 'GET' | 'POST';
   readonly path: string;
+  /** The prompt's length. Default 2,000. */
+  readonly bytes?: number;
   readonly isModelCall?: boolean;
   readonly isControl?: boolean;
 }
@@ -42,6 +44,7 @@ type Side = (load: Load, tally: Tally) => Promise<void>;
 
 const loads: Record<string, Load> = {
   model: { title: 'A 2 KB model call', method: 'POST', path: '/v1/chat/completions', isModelCall: true },
+  long: { title: 'A 20 KB model call', method: 'POST', path: '/v1/chat/completions', bytes: 20_000, isModelCall: true },
   get: { title: 'Another GET', method: 'GET', path: '/api/orders/17' },
   post: { title: 'Another 2 KB POST', method: 'POST', path: '/api/orders' },
   control: { title: 'The control, a GET', method: 'GET', path: '/api/orders/17', isControl: true },
@@ -55,8 +58,13 @@ setGlobalDispatcher(watched);
 instrument();
 let modelCalls = 0;
 
-async function batch(send: typeof fetch, { method, path }: Load, tally: Tally, estimates: boolean): Promise<void> {
-  const bodies = times(BATCH, () => (method === 'POST' ? chatBody([excerpt(2000)]) : null));
+async function batch(
+  send: typeof fetch,
+  { method, path, bytes = 2000 }: Load,
+  tally: Tally,
+  estimates: boolean,
+): Promise<void> {
+  const bodies = times(BATCH, () => (method === 'POST' ? chatBody([excerpt(bytes)]) : null));
   const parsed: object[] = bodies.map((body) => JSON.parse(body ?? '{}'));
   const headers = { 'content-type': 'application/json', authorization: 'Bearer simulated' };
   const before = cpuTime();

@@ -1,23 +1,51 @@
+import assert from 'node:assert/strict';
 import { ResponseReader } from '@tokenweir/llm';
-import { createParser } from 'eventsource-parser';
-import { compare, report, timed } from './support/compare.js';
+import { compare, type Round, report, show, timed } from './support/compare.js';
+import { formats, INPUT_TOKENS } from './support/formats.js';
 import { seeded } from './support/random.js';
-import { CHUNK_ENVELOPE } from './support/replies.js';
 
+const EVENTS_PER_ROUND = 50_000;
 const random = seeded(1);
-const usage = { prompt_tokens: 20, completion_tokens: 30 };
 
-function stream(length: number): Buffer[] {
-  const event = (fields: object): Buffer =>
-    Buffer.from(`data: ${JSON.stringify({ ...CHUNK_ENVELOPE, ...fields })}\n\n`);
-  const delta = (): Buffer =>
-    event({
-      choices: [
-        { index: 0, delta: { content: ` ${random().toString(36).slice(2, 7)}` }, logprobs: null, finish_reason: null },
-      ],
-      usage: null,
+/** The reader that the middleware and `upstream` use. */
+function readUsage(chunks: Buffer[]): void {
+  const reader = new ResponseReader();
+  for (const chunk of chunks) reader.write(chunk);
+  reader.end();
+  assert.equal(reader.usage()?.inputTokens, INPUT_TOKENS);
+}
+
+/** Gives the milliseconds that `work` takes. */
+function roundOf(repeats: number, work: () => void): Round {
+  return () =>
+    timed(repeats * 1000, () => {
+      for (let repeat = 0; repeat < repeats; repeat++) work();
     });
-  return [...Array.from({ length }, delta), event({ choices: [], usage })];
+}
+
+const notes: string[] = [];
+for (const [name, { framing, delta, last }] of Object.entries(formats)) {
+  for (const length of [1000, 10_000]) {
+    const deltas = Array.from({ length }, (_, index) => delta(` ${random().toString(36).slice(2, 7)}`, index));
+    const chunks = [...deltas, last].map(framing.encode);
+    const repeats = EVENTS_PER_ROUND / length;
+    const eachEvent = (onEvent: (json: string) => void): Round =>
+      roundOf(repeats, () => {
+        const write = framing.decoder(onEvent);
+        for (const chunk of chunks) write(chunk);
+      });
+    const { tokenweir, parsing, splitting } = await compare(
+      {
+        tokenweir: roundOf(repeats, () => readUsage(chunks)),
+        parsing: eachEvent(JSON.parse),
+        splitting: eachEvent(() => {}),
+      },
+      7,
+    );
+    const work = `${length.toLocaleString('en-US')} events, ${name}`;
+    report(`Read usage from ${work}`, 'ms', tokenweir, 'parsing every event', parsing);
+    if (notes.length === 0) notes.push(`Only splitting the stream into its ${work}: ${show(splitting, 'ms')}.`);
+  }
 }
 
 function embeddings(bytes: number): Buffer[] {
@@ -27,45 +55,21 @@ function embeddings(bytes: number): Buffer[] {
     index,
     embedding: vector(),
   }));
-  const whole = Buffer.from(JSON.stringify({ object: 'list', data, usage }));
+  const whole = Buffer.from(JSON.stringify({ object: 'list', data, usage: { prompt_tokens: INPUT_TOKENS } }));
   return Array.from({ length: Math.ceil(whole.length / 65_536) }, (_, index) =>
     whole.subarray(index * 65_536, (index + 1) * 65_536),
   );
 }
 
-/** The reader that the middleware and `upstream` use. */
-function ours(chunks: Buffer[]): number | undefined {
-  const reader = new ResponseReader();
-  for (const chunk of chunks) reader.write(chunk);
-  reader.end();
-  return reader.usage()?.inputTokens;
-}
-
-function parseEachEvent(chunks: Buffer[]): number | undefined {
-  let tokens: number | undefined;
-  const parser = createParser({
-    onEvent({ data }) {
-      tokens = JSON.parse(data).usage?.prompt_tokens ?? tokens;
+for (const megabytes of [5, 50]) {
+  const chunks = embeddings(megabytes * 1e6);
+  const { tokenweir, peer } = await compare(
+    {
+      tokenweir: roundOf(2, () => readUsage(chunks)),
+      peer: roundOf(2, () => JSON.parse(Buffer.concat(chunks).toString())),
     },
-  });
-  for (const chunk of chunks) parser.feed(chunk.toString());
-  return tokens;
+    5,
+  );
+  report(`Read usage from a ${megabytes} MB reply`, 'ms', tokenweir, '`JSON.parse`', peer);
 }
-
-const parseWhole = (chunks: Buffer[]): number => JSON.parse(Buffer.concat(chunks).toString()).usage.prompt_tokens;
-
-const cases = [
-  ['a 2,000-chunk stream', stream(2000), parseEachEvent, 20],
-  ['a 20,000-chunk stream', stream(20_000), parseEachEvent, 2],
-  ['a 5 MB reply', embeddings(5e6), parseWhole, 2],
-  ['a 50 MB reply', embeddings(50e6), parseWhole, 1],
-] as const;
-for (const [name, chunks, theirs, repeats] of cases) {
-  const round = (read: typeof ours) => (): Promise<number> =>
-    timed(repeats * 1000, () => {
-      for (let repeat = 0; repeat < repeats; repeat++)
-        if (read(chunks) !== usage.prompt_tokens) throw new Error('Wrong usage.');
-    });
-  const { tokenweir, peer } = await compare({ tokenweir: round(ours), peer: round(theirs) }, 5);
-  report(`Read usage from ${name}`, 'ms', tokenweir, '`JSON.parse`', peer);
-}
+console.log(`\n${notes.join('\n')}\n`);

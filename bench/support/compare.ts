@@ -17,19 +17,28 @@ export function measured(figures: readonly number[]): Measured {
   return { median, spread: (quantile(figures, 0.75) - quantile(figures, 0.25)) / 2 / Math.abs(median) };
 }
 
-/** Runs the contenders in turn, with the order reversed every other round. The first round only warms up. */
+/** Runs the contenders in turn, with the order reversed every other round. Gives each one's figures, by round. */
+export async function runInTurn<Name extends string>(
+  contenders: Record<Name, Round>,
+  rounds: number,
+): Promise<Record<Name, number[]>> {
+  const runs = Object.entries<Round>(contenders).map(([name, round]) => ({ name, round, figures: [] as number[] }));
+  for (let index = 0; index < rounds; index++) {
+    for (const { round, figures } of index % 2 === 0 ? runs : runs.toReversed()) figures.push(await round());
+  }
+  return Object.fromEntries(runs.map(({ name, figures }) => [name, figures])) as Record<Name, number[]>;
+}
+
+/** Measures the contenders in turn, after one more round that only warms up. */
 export async function compare<Name extends string>(
   contenders: Record<Name, Round>,
   rounds = 9,
 ): Promise<Record<Name, Measured>> {
-  const runs = Object.entries<Round>(contenders).map(([name, round]) => ({ name, round, figures: [] as number[] }));
-  for (let index = 0; index <= rounds; index++) {
-    for (const { round, figures } of index % 2 === 0 ? runs : runs.toReversed()) {
-      const figure = await round();
-      if (index > 0) figures.push(figure);
-    }
-  }
-  return Object.fromEntries(runs.map(({ name, figures }) => [name, measured(figures)])) as Record<Name, Measured>;
+  const runs = Object.entries<number[]>(await runInTurn(contenders, rounds + 1));
+  return Object.fromEntries(runs.map(([name, figures]) => [name, measured(figures.slice(1))])) as Record<
+    Name,
+    Measured
+  >;
 }
 
 /** All the loads, or the one that `LOAD` names in the environment. */
