@@ -2,7 +2,7 @@ import { fileStore, memoryStore } from 'tokenweir';
 import { createUpstream } from 'tokenweir/upstream';
 import { describe, expect, test } from 'vitest';
 import { chatChunk, chatEnd, chatRequest, event } from '../support/chat.js';
-import { leftOf, setUp, track } from '../support/limiter.js';
+import { collect, leftOf, setUp, track } from '../support/limiter.js';
 import { until } from '../support/serve.js';
 import { scratchFile } from '../support/stores.js';
 import { setUpUpstream, startProvider } from '../support/upstream.js';
@@ -289,5 +289,55 @@ describe('failover to another kind of host', () => {
   test('a key that cannot be fetched is a failure like any other', async () => {
     const failing = { ...(await startProvider()), own: { apiKey: () => Promise.reject(new Error('No token.')) } };
     expect(targetOf(await setUpUpstream([failing, await startProvider()]).ask())).toBe('b');
+  });
+});
+
+describe('a request that cannot be sent', () => {
+  const hasBug = (url, init) => (init.mode ? init.missing.field : fetch(url, init));
+  const mistakes = [
+    ['a control character in a header', { headers: { 'x-note': 'a\x01b' } }],
+    ['a header that fetch does not allow', { headers: { 'transfer-encoding': 'chunked' } }],
+    ['a header that fetch does not support', { headers: { expect: '100-continue' } }],
+    ['a GET with a body', { method: 'GET' }],
+    ['a bad option', { cache: 'network' }],
+    ["a bug in the app's own fetch", { mode: 'cors' }, { fetch: hasBug }],
+  ];
+
+  test.each(mistakes)('%s is thrown at once, costs nothing and rests no target', async (_name, init, options = {}) => {
+    const providers = [await startProvider(), await startProvider()];
+    const { ask, upstream, elapse } = setUpUpstream(providers, options);
+    const { limiter, left } = setUp([{ tokens: 1000, per: 'day' }], { store: memoryStore() });
+    const attempts = collect(upstream.limiter, 'attempt');
+    for (let count = 0; count < 6; count++) {
+      const running = limiter.run({ maxOutputTokens: 0 }, (lease) => ask({}, init, upstream.fetchFor(lease)));
+      await expect(elapse(running)).rejects.toThrow(TypeError);
+    }
+    expect([attempts.length, await left()]).toEqual([0, [1000]]);
+    expect(targetOf(await ask())).toBe('a');
+  });
+
+  test('leaves the probing of a rested target to the next call', async () => {
+    const providers = [
+      await startProvider(({ number }) => (number < 5 ? [500, {}] : undefined)),
+      await startProvider(),
+    ];
+    const { ask, clock } = setUpUpstream(providers);
+    for (let count = 0; count < 5; count++) await ask();
+    await clock.advance('6s');
+    await expect(ask({}, { cache: 'network' })).rejects.toThrow(TypeError);
+    expect(targetOf(await ask())).toBe('a');
+  });
+
+  test.each([
+    new TypeError('fetch failed', { cause: Object.assign(new Error('refused'), { code: 'ECONNREFUSED' }) }),
+    new TypeError('fetch failed'),
+    new TypeError('Failed to fetch'),
+    new TypeError('error sending request for url (http://127.0.0.1/)'),
+    Object.assign(new TypeError('Unable to connect.'), { code: 'ConnectionRefused' }),
+    new Error('Network connection lost.'),
+  ])('is not what %s means, so another target serves', async (error) => {
+    const providers = [await startProvider(), await startProvider()];
+    const send = (url, init) => (url.startsWith(`${providers[0].url}/`) ? Promise.reject(error) : fetch(url, init));
+    expect(targetOf(await setUpUpstream(providers, { fetch: send }).ask())).toBe('b');
   });
 });

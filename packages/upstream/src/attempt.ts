@@ -2,7 +2,7 @@ import { CAP_HEADER, type ResponseMessage } from '@tokenweir/http';
 import type { AddressedRequest } from './addressed-request.js';
 import type { Candidate } from './candidates.js';
 import type { Deployment } from './deployment.js';
-import { type Failure, failureOf } from './failover/failure.js';
+import { type Failure, failureOf, isMistake } from './failover/failure.js';
 import { StallTimer } from './failover/stall-timer.js';
 import { Meter, type MeterOptions } from './meter.js';
 import type { Dispatches } from './quota/adaptive-limiter.js';
@@ -16,6 +16,8 @@ export interface Ready {
   readonly candidate: Candidate;
   readonly reservation: Reservation;
   readonly dispatches: Dispatches;
+  /** Leaves the probing of a rested deployment to the next call, if this attempt was to do it. */
+  readonly releaseProbe: () => void;
 }
 
 export interface AttemptOptions {
@@ -57,7 +59,7 @@ function asHeader(text: string): string {
 export async function attempt(
   settings: Settings,
   addressed: AddressedRequest,
-  { candidate: { deployment, model }, reservation, dispatches }: Ready,
+  { candidate: { deployment, model }, reservation, dispatches, releaseProbe }: Ready,
   { transport, signal, timeoutMs, hasAlternative }: AttemptOptions,
 ): Promise<AttemptResult> {
   const { clock, adaptiveLimiter } = settings;
@@ -93,6 +95,11 @@ export async function attempt(
   } catch (error) {
     meter.fail(isSent && anySignal?.aborted === true);
     if (signal?.aborted) throw error;
+    // Any error from a target's key function is that target's failure, and another target may still serve.
+    if (isSent && isMistake(error)) {
+      releaseProbe();
+      throw error;
+    }
     return { failure: { kind: 'flaky' }, error, hasTimedOut: stallTimer?.signal.aborted };
   }
 }

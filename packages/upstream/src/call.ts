@@ -154,8 +154,10 @@ export class ProviderCall {
       calls = await this.#caller.beginCall(size, maxWaitMs, canTryAnother);
       const asSent = this.#caller.callOf(sizeAsSent(size, calls), Math.max(giveUpAt - clock.now(), 0));
       const permit = await permitFor(this.#settings, candidate.deployment, asSent);
-      if ('lease' in permit)
-        return { candidate, reservation: new Reservation(size, calls, permit), dispatches: permit.dispatches };
+      if ('lease' in permit) {
+        const reservation = new Reservation(size, calls, permit);
+        return { candidate, reservation, dispatches: permit.dispatches, releaseProbe };
+      }
       giveUp();
       return this.#candidates.size === 1 ? engine.refuseOutright(asSent, permit) : permit;
     } catch (error) {

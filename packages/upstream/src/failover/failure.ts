@@ -33,6 +33,23 @@ const STATUS_BY_CODE: readonly (readonly [RegExp, number])[] = [
   [/invalid_|context_length|content_(filter|policy)|permission|not_found/, 400],
 ];
 
+/** Node and undici give these codes to a request that they refuse to send. */
+const BAD_REQUEST_CODE =
+  /^(ERR_INVALID_(ARG_|CHAR|HTTP_TOKEN|URL)|ERR_UNESCAPED_CHARACTERS|ERR_HTTP_INVALID_HEADER|UND_ERR_(INVALID_ARG|NOT_SUPPORTED))/;
+/** Some runtimes report a failed connection as a `TypeError` with nothing but a message that begins like this. */
+const NETWORK_MESSAGE =
+  /^(fetch failed|failed to fetch|load failed|terminated|network|connection|error (sending request|reading a body))/i;
+
+/**
+ * Whether an error comes from a mistake in the request or in code, which no retry can mend. `fetch` throws a `TypeError`
+ * both for those and for a failed connection, but gives the latter a cause or a code.
+ */
+export function isMistake(error: unknown): boolean {
+  const { name, message, cause, code = fields(cause).code } = fields(error);
+  if (typeof code === 'string') return BAD_REQUEST_CODE.test(code);
+  return name === 'TypeError' && cause === undefined && !NETWORK_MESSAGE.test(String(message));
+}
+
 function errorIn(body: string): JsonObject {
   const document = fields(items(parseJson(body.trimStart()))[0]);
   return document.error === undefined ? document : fields(document.error);
