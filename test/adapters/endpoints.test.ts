@@ -322,3 +322,66 @@ test.each([
   await app.post({ messages: hi, ...body });
   expect(rows[0].held).toBeCloseTo(usd, 3);
 });
+
+describe('a cap in a field that the server may ignore', () => {
+  const model = 'gpt-4.1';
+  const chat = { model, messages: hi };
+
+  test.each([
+    ['/v1/chat/completions', { ...chat, n_predict: 1 }, { max_tokens: 8192, n_predict: 1 }],
+    ['/v1/chat/completions', { ...chat, max_tokens: 1, n_predict: -2 }, { max_tokens: 1, n_predict: 8192 }],
+    ['/v1/chat/completions', { ...chat, max_new_tokens: 1, max_output_tokens: 1 }, { max_tokens: 8192 }],
+    ['/v1/chat/completions', { ...chat, num_predict: 1, options: { num_predict: 1 } }, { max_tokens: 8192 }],
+    ['/v1/completions', { model, prompt: 'hi', max_tokens: null, n_predict: 1 }, { max_tokens: 8192 }],
+    ['/v1/messages', { ...chat, n_predict: 1 }, { max_tokens: 8192 }],
+    ['/v1/messages', { ...chat, max_completion_tokens: 1 }, { max_tokens: 8192 }],
+    ['/v1/responses', { model, input: 'hi', max_tokens: 1 }, { max_output_tokens: 8192 }],
+    ['/api/generate', { model, prompt: 'hi', max_tokens: 1 }, { options: { num_predict: 8192 } }],
+    [
+      `/model/${model}/converse`,
+      { ...converse, inferenceConfig: { max_new_tokens: 1 } },
+      { inferenceConfig: { maxTokens: 8192 } },
+    ],
+  ])('%s with %j gets a cap that binds', async (path, body, cap) => {
+    const { sent, call } = upstreamAt({ baseURL: 'http://127.0.0.1' }, 0.1);
+    await call(path, post(body));
+    expect(JSON.parse(sent[0].body)).toMatchObject(cap);
+  });
+
+  async function heldFor(path, body) {
+    const { limiter } = setUp([{ usd: 10, per: 'month' }], { store: memoryStore() });
+    let rows;
+    async function fetch() {
+      rows = await limiter.remaining({});
+      return Response.json({});
+    }
+    const { upstream } = setUpUpstream([{ own: { baseURL: 'http://127.0.0.1' } }], { fetch });
+    await limiter.run({ maxOutputTokens: 0 }, (lease) =>
+      upstream.fetchFor(lease)(`http://127.0.0.1${path}`, post(body)),
+    );
+    return rows[0].held;
+  }
+
+  test.each([
+    ['/v1/chat/completions', { model, prompt: 'hi', options: { num_predict: 1 } }],
+    ['/v1/chat/completions', { model, input: 'hi', max_output_tokens: 1 }],
+    ['/api/chat', { ...chat, max_tokens: 1 }],
+  ])('%s with %j holds the most that the model can produce', async (path, body) => {
+    expect(await heldFor(path, body)).toBeCloseTo(0.262, 2);
+  });
+
+  test.each([
+    ['/v1/chat/completions', { model, prompt: 'hi', max_tokens: 1000 }],
+    ['/v1/completions', { model, prompt: 'hi', n_predict: 1000 }],
+    ['/api/chat', { ...chat, options: { num_predict: 1000 } }],
+    [`/model/${model}/invoke`, { ...converse, inferenceConfig: { max_new_tokens: 1000 } }],
+  ])('%s with %j is not one, and holds only its cap', async (path, body) => {
+    expect(await heldFor(path, body)).toBeCloseTo(0.008, 2);
+  });
+
+  test('the middleware writes one that binds into the parsed body', async () => {
+    const app = await serve(frameworks[1], { limits: [{ usd: 0.1, per: 'month' }], store: memoryStore() });
+    await app.post({ ...chat, n_predict: 1 });
+    expect(app.seen[0].body.max_tokens).toBe(8192);
+  });
+});

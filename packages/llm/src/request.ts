@@ -35,6 +35,15 @@ function totalOf(tally: Tally, model: string | undefined, counter: TokenCounter 
   return total;
 }
 
+/** A provider reads the cap of its path's format, even from a body that looks more like another. */
+function capAt(endpoint: Endpoint, format: Format, body: JsonObject, model: string | undefined): OutputCap {
+  const own = format.outputCap?.(body, model) ?? NO_OUTPUT;
+  const served = endpoint.isProviders && endpoint.format !== format && endpoint.format?.outputCap?.(body, model);
+  if (!served) return own;
+  const most = Math.max(own.tokens ?? Infinity, served.tokens ?? Infinity);
+  return { tokens: most === Infinity ? undefined : most, replies: Math.max(own.replies, served.replies) };
+}
+
 /** What a request says of itself. Only `count` does real work, so callers that need no count can skip it. */
 export class LlmRequest {
   readonly endpoint: Endpoint;
@@ -54,7 +63,7 @@ export class LlmRequest {
     this.format = format;
     this.model = endpoint.model ?? format?.modelOf?.(fields(body)) ?? textOf(fields(body).model);
     if (body === undefined || this.isFree) this.#cap = NO_OUTPUT;
-    else this.#cap = format ? (format.outputCap?.(fields(body), this.model) ?? NO_OUTPUT) : NO_CAP;
+    else this.#cap = format ? capAt(endpoint, format, fields(body), this.model) : NO_CAP;
   }
 
   get replies(): number {

@@ -1,7 +1,7 @@
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { CallSize } from '@tokenweir/core/internal';
 import type { ForwardedBody } from '@tokenweir/http';
-import { endpointOf, fields, isObject, type JsonObject, LlmRequest, parseJson } from '@tokenweir/llm';
+import { countOf, endpointOf, fields, isObject, type JsonObject, LlmRequest, parseJson } from '@tokenweir/llm';
 import { type Form, formOf } from './form.js';
 import type { Dialect } from './host.js';
 import type { RequestMessage } from './transports/transport.js';
@@ -18,6 +18,7 @@ const ROUTABLE = new Set<string | undefined>([
 /** Requests to these name a model without running it. Any other that names one is taken to be paid work. */
 const MANAGEMENT =
   /\/(fine_tuning|tuningJobs|tunedModels|assistants|threads|agents|evals|batches|batch|vector_stores|cachedContents|realtime|models|detokenize)(\/[^:]*)?$|\/api\/(pull|push|show|create|copy|delete)$/;
+const OLLAMA_PATH = /\/api\/(chat|generate)$/;
 
 /** What has to be known of a call while its reply is read. It keeps nothing of the prompt. */
 export interface CallKind {
@@ -113,6 +114,13 @@ export class ProviderRequest {
     );
   }
 
+  /** Ollama reads only `options.num_predict`. The middleware takes other names too, since apps have the same paths. */
+  get #bindingCap(): number | undefined {
+    const isIgnored =
+      this.generates && OLLAMA_PATH.test(this.url.pathname) && !countOf(fields(this.json?.options).num_predict);
+    return isIgnored ? undefined : this.#llm.maxOutputTokens;
+  }
+
   /** Its size for a model. `provider` is who hosts that, and `baseURL` is where, in case the path does not tell. */
   sizeFor(model: string | undefined, provider: string | undefined, baseURL: string): CallSize {
     let size = this.#sizes.get(model);
@@ -124,7 +132,7 @@ export class ProviderRequest {
         model,
         provider,
         inputTokens,
-        maxOutputTokens: this.#llm.maxOutputTokens,
+        maxOutputTokens: this.#bindingCap,
         hints: { ...hints, canWriteCap },
       };
       this.#sizes.set(model, size);

@@ -2,12 +2,13 @@ import { countOf, fields, isObject, items, type JsonObject, textOf } from '../js
 import { NEWEST } from '../models.js';
 import { makeUsage, type ReportedUsage, type Usage, type UsageReading } from '../usage.js';
 import { tallyContent } from './content.js';
-import type { Format } from './format.js';
-import { openaiChat, tallyChatMessage } from './openai-chat.js';
+import { type CapFields, type Format, loweredCaps } from './format.js';
+import { loweredThinking, openaiChat, tallyChatMessage } from './openai-chat.js';
 import { tallyOutputSchema, tallyToolChoice, tallyTools } from './tools.js';
 import { readUsageFields } from './usage-fields.js';
 
 const EVENT_TYPE = /^(message_(start|delta|stop)|content_block_(start|delta|stop)|ping)$/;
+const CAP_FIELDS: CapFields = { standard: ['max_tokens'], extra: ['max_completion_tokens', 'n_predict'] };
 
 /** Streamed figures are running totals: a later one replaces an earlier one, and a missing one changes nothing. */
 function withEarlier(usage: JsonObject, earlier: ReportedUsage | undefined): JsonObject {
@@ -94,7 +95,7 @@ export const anthropicMessages: Format = {
   },
 
   outputCap: (body) => ({ tokens: countOf(body.max_tokens), replies: 1 }),
-  withCap: openaiChat.withCap,
+  withCap: (body, tokens) => ({ ...loweredCaps(body, CAP_FIELDS, tokens), ...loweredThinking(body, tokens) }),
   thinkingCap: openaiChat.thinkingCap,
 
   readUsage(document, earlier) {

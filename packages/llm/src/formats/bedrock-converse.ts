@@ -1,7 +1,7 @@
 import { fields, isObject, items, type JsonObject } from '../json.js';
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
-import { type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
+import { type CapFields, capIn, type Format, loweredCaps, withThinkingBudget } from './format.js';
 import { LEAST_CLAUDE_THINKING } from './openai-chat.js';
 import { tallyFunction, tallyToolCall } from './tools.js';
 import { readUsageFields } from './usage-fields.js';
@@ -44,6 +44,23 @@ function tallyToolConfig({ tools, toolChoice }: JsonObject, tally: Tally): void 
 
 const thinkingOf = (body: JsonObject): JsonObject => fields(fields(body.additionalModelRequestFields).thinking);
 
+/** Reads and writes a cap that has these names in `inferenceConfig`. */
+export function cappedBy(names: CapFields): Pick<Format, 'outputCap' | 'withCap'> {
+  return {
+    outputCap: (body) => ({ tokens: capIn(fields(body.inferenceConfig), names), replies: 1 }),
+    withCap(body, tokens) {
+      const config = fields(body.inferenceConfig);
+      const inferenceConfig = { ...config, ...loweredCaps(config, names, tokens) };
+      if (!thinkingOf(body).budget_tokens) return { inferenceConfig };
+      const thinking = withThinkingBudget(thinkingOf(body), 'budget_tokens', tokens, LEAST_CLAUDE_THINKING);
+      return {
+        inferenceConfig,
+        additionalModelRequestFields: { ...fields(body.additionalModelRequestFields), thinking },
+      };
+    },
+  };
+}
+
 /** Amazon Bedrock's one API for all its models. */
 export const bedrockConverse: Format = {
   name: 'bedrock-converse',
@@ -63,22 +80,7 @@ export const bedrockConverse: Format = {
     if (['enabled', 'adaptive'].includes(thinkingOf(body).type as string)) tally.parts.thinking = 1;
   },
 
-  outputCap({ inferenceConfig }) {
-    const { maxTokens, max_new_tokens } = fields(inferenceConfig);
-    return { tokens: largest(maxTokens, max_new_tokens), replies: 1 };
-  },
-
-  withCap(body, tokens) {
-    const config = fields(body.inferenceConfig);
-    const inferenceConfig = { ...config, ...loweredCaps(config, ['maxTokens', 'max_new_tokens'], 'maxTokens', tokens) };
-    if (!thinkingOf(body).budget_tokens) return { inferenceConfig };
-    const thinking = withThinkingBudget(thinkingOf(body), 'budget_tokens', tokens, LEAST_CLAUDE_THINKING);
-    return {
-      inferenceConfig,
-      additionalModelRequestFields: { ...fields(body.additionalModelRequestFields), thinking },
-    };
-  },
-
+  ...cappedBy({ standard: ['maxTokens'], extra: ['max_new_tokens'] }),
   thinkingCap: (body) => (thinkingOf(body).budget_tokens ? LEAST_CLAUDE_THINKING + 1 : 0),
 
   readUsage(document) {

@@ -2,7 +2,7 @@ import { fields, isObject, items, type JsonObject } from '../json.js';
 import { NEWEST } from '../models.js';
 import { makeUsage, type ReportedUsage, reportedCount, sumOfCounts, tierOf, type UsageReading } from '../usage.js';
 import { anthropicMessages } from './anthropic.js';
-import { bedrockConverse } from './bedrock-converse.js';
+import { bedrockConverse, cappedBy } from './bedrock-converse.js';
 import { type Format, largest, NO_OUTPUT } from './format.js';
 import { openaiChat } from './openai-chat.js';
 import { tallyUnknown } from './unknown.js';
@@ -24,12 +24,15 @@ const PROMPT_FIELDS = [
   'images',
 ];
 
+/** Nova's own body is like that of Converse, but has a second name for its cap. */
+const nova: Format = { ...bedrockConverse, ...cappedBy({ standard: ['maxTokens', 'max_new_tokens'], extra: [] }) };
+
 /** The format of a body that has messages. */
 function chatFormatOf(body: JsonObject): Format | undefined {
   if (!Array.isArray(body.messages)) return undefined;
   if (body.anthropic_version) return anthropicMessages;
   const isNova = (body.schemaVersion ?? body.inferenceConfig ?? body.toolConfig) !== undefined;
-  return isNova ? bedrockConverse : openaiChat;
+  return isNova ? nova : openaiChat;
 }
 
 /** Bedrock's own counts, which stand in place of the model's. They leave cached tokens out of the input. */

@@ -71,13 +71,37 @@ export function largest(...values: unknown[]): number | undefined {
   return most || undefined;
 }
 
-/**
- * The fields that lower a cap which has several `names`, of which a server may read any. A negative one means no cap.
- * `usual` is written if none is stated.
- */
-export function loweredCaps(settings: JsonObject, names: readonly string[], usual: string, tokens: number): JsonObject {
-  const stated = names.filter((name) => largest(settings[name]));
-  const unbounded = names.filter((name) => typeof settings[name] === 'number' && settings[name] < 0);
-  const written = [...(stated.length > 0 ? stated : [usual]), ...unbounded];
+/** The names of an output cap in one format. */
+export interface CapFields {
+  /** Those of the format's own API. */
+  readonly standard: readonly string[];
+  /** Those that only some servers read. The rest ignore them, so they can raise a cap but cannot set one. */
+  readonly extra: readonly string[];
+}
+
+/** To llama.cpp and Ollama, a negative cap means none. */
+const isUnbounded = (value: unknown): boolean => typeof value === 'number' && value < 0;
+
+/** The cap that holds whichever of the fields a server reads. */
+export function capIn(settings: JsonObject, { standard, extra }: CapFields): number | undefined {
+  let most = 0;
+  for (const name of standard) most = Math.max(most, countOf(settings[name]) ?? 0);
+  if (most === 0) return undefined;
+  for (const name of extra) {
+    if (isUnbounded(settings[name])) return undefined;
+    most = Math.max(most, countOf(settings[name]) ?? 0);
+  }
+  return most;
+}
+
+/** The fields that lower a cap, whichever of them a server reads. `usual` is written if no standard one is stated. */
+export function loweredCaps(
+  settings: JsonObject,
+  { standard, extra }: CapFields,
+  tokens: number,
+  usual: string = standard[0]!,
+): JsonObject {
+  const written = [...standard, ...extra].filter((name) => largest(settings[name]) || isUnbounded(settings[name]));
+  if (!standard.some((name) => largest(settings[name]))) written.push(usual);
   return Object.fromEntries(written.map((name) => [name, Math.min(largest(settings[name]) ?? tokens, tokens)]));
 }

@@ -3,7 +3,7 @@ import { kindOf } from '../media/media.js';
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
 import { makeUsage, sumOfCounts } from '../usage.js';
-import { type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
+import { type CapFields, type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
 import { tallyFunction, tallyOutputSchema, tallyToolCall } from './tools.js';
 
 /** The REST API takes every name in camel case or snake case. */
@@ -69,9 +69,11 @@ function spelling(object: JsonObject, camelCase: string, snakeCase: string): str
   return object[camelCase] === undefined && object[snakeCase] !== undefined ? snakeCase : camelCase;
 }
 
+const CAP_FIELDS: CapFields = { standard: ['maxOutputTokens', 'max_output_tokens'], extra: [] };
+
 function configWithCap(given: JsonObject, tokens: number): JsonObject {
   const usual = spelling(given, 'maxOutputTokens', 'max_output_tokens');
-  const config = { ...given, ...loweredCaps(given, ['maxOutputTokens', 'max_output_tokens'], usual, tokens) };
+  const config = { ...given, ...loweredCaps(given, CAP_FIELDS, tokens, usual) };
   const thinkingName = spelling(config, 'thinkingConfig', 'thinking_config');
   const thinking = config[thinkingName];
   if (isObject(thinking)) {

@@ -4,7 +4,7 @@ import { NEWEST } from '../models.js';
 import type { Tally } from '../tally.js';
 import { makeUsage, sumOfCounts } from '../usage.js';
 import { MIN_STRAY_LENGTH, tallyContent } from './content.js';
-import { type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
+import { type CapFields, capIn, type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
 import { tallyOutputSchema, tallyToolCall, tallyToolChoice, tallyTools } from './tools.js';
 import { readUsageFields } from './usage-fields.js';
 
@@ -50,11 +50,17 @@ export const LEAST_CLAUDE_THINKING = 1024;
 
 /** OpenAI's reasoning models reject `max_tokens`, while older deployments and other servers know only that name. */
 const NEEDS_NEW_CAP_FIELD = /^(o\d|gpt-5)/;
-const CAP_FIELDS = ['max_tokens', 'max_completion_tokens', 'n_predict'];
+/** llama.cpp goes by `n_predict` first. */
+const CAP_FIELDS: CapFields = { standard: ['max_tokens', 'max_completion_tokens'], extra: ['n_predict'] };
 
 function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
   const usual = NEEDS_NEW_CAP_FIELD.test(canonicalModel(model)) ? 'max_completion_tokens' : 'max_tokens';
-  const changes: Record<string, unknown> = loweredCaps(body, CAP_FIELDS, usual, tokens);
+  return { ...loweredCaps(body, CAP_FIELDS, tokens, usual), ...loweredThinking(body, tokens) };
+}
+
+/** The fields that fit a thinking budget inside a cap of `tokens`. */
+export function loweredThinking(body: JsonObject, tokens: number): JsonObject {
+  const changes: Record<string, unknown> = {};
   // Gateways take Claude's thinking budget in one of these two places.
   const { thinking, reasoning } = body;
   if (isObject(thinking))
@@ -99,11 +105,7 @@ export const openaiChat: Format = {
     if (body.web_search_options) tally.allow('webSearch');
   },
 
-  outputCap: (body) => ({
-    // llama.cpp goes by `n_predict` first, where -1 means no cap.
-    tokens: body.n_predict === -1 ? undefined : largest(body.max_tokens, body.max_completion_tokens, body.n_predict),
-    replies: largest(body.n) ?? 1,
-  }),
+  outputCap: (body) => ({ tokens: capIn(body, CAP_FIELDS), replies: largest(body.n) ?? 1 }),
   withCap: withChatCap,
   thinkingCap: chatThinkingCap,
 

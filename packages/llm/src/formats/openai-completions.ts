@@ -1,8 +1,10 @@
 import { NEWEST } from '../models.js';
 import { deeper, type Tally } from '../tally.js';
-import { type Format, largest, loweredCaps } from './format.js';
+import { type CapFields, capIn, type Format, largest, loweredCaps } from './format.js';
 
 const DEFAULT_MAX_TOKENS = 16;
+/** llama.cpp goes by `n_predict` first. */
+const CAP_FIELDS: CapFields = { standard: ['max_tokens'], extra: ['n_predict'] };
 
 /** Text, a list of token ids, or a list of either. */
 export function tallyPrompts(prompts: unknown, tally: Tally, depth = 0): void {
@@ -20,14 +22,10 @@ export const openaiCompletions: Format = {
 
   tallyInput: (body, tally) => tallyPrompts([body.prompt, body.suffix], tally),
 
-  outputCap({ prompt, max_tokens, n_predict, n, best_of }) {
+  outputCap({ prompt, max_tokens = DEFAULT_MAX_TOKENS, n_predict, n, best_of }) {
     const prompts = Array.isArray(prompt) && typeof prompt[0] !== 'number' ? prompt.length || 1 : 1;
-    // llama.cpp goes by `n_predict` first, where -1 means no cap. Other servers ignore it.
-    const tokens =
-      (n_predict ?? max_tokens) === undefined && max_tokens !== null
-        ? DEFAULT_MAX_TOKENS
-        : largest(n_predict ?? max_tokens) && largest(n_predict, max_tokens);
+    const tokens = capIn({ max_tokens, n_predict }, CAP_FIELDS);
     return { tokens, replies: prompts * (largest(n, best_of) ?? 1) };
   },
-  withCap: (body, tokens) => loweredCaps(body, ['max_tokens', 'n_predict'], 'max_tokens', tokens),
+  withCap: (body, tokens) => loweredCaps(body, CAP_FIELDS, tokens),
 };
