@@ -1,6 +1,6 @@
 import fc from 'fast-check';
-import { describe, expect, test } from 'vitest';
-import { input } from '../support/limiter.js';
+import { describe, expect, test, vi } from 'vitest';
+import { input, track } from '../support/limiter.js';
 import { setUpOn, stores } from '../support/stores.js';
 
 describe.each(stores)('$name store', (store) => {
@@ -163,6 +163,44 @@ describe.each(stores)('$name store', (store) => {
       other.settle({ outputTokens: 100 });
       await extension;
       expect(await left()).toEqual([400]);
+    });
+
+    test.each([{}, { signal: new AbortController().signal }])(
+      'cancel takes a waiting extend out of the queue, with %o',
+      async (rest) => {
+        const { limiter, left } = setUp([{ tokens: 1000 }]);
+        const lease = await limiter.acquire(input(10));
+        await limiter.acquire({ maxOutputTokens: 900 });
+        const extension = track(lease.extend(input(500, rest)));
+        await left();
+        lease.cancel();
+        await vi.waitUntil(() => extension.state !== 'waiting');
+        expect(extension.value.name).toBe('AbortError');
+        expect([await left(), (await limiter.tryAcquire(input(100))).ok]).toEqual([[100], true]);
+      },
+    );
+
+    test('cancel also ends an extend that a remote store has yet to answer', async () => {
+      const { limiter, left } = setUp([{ tokens: 1000 }]);
+      const lease = await limiter.acquire(input(10));
+      await limiter.acquire({ maxOutputTokens: 900 });
+      const extension = lease.extend(input(110));
+      lease.cancel();
+      await expect(extension).rejects.toMatchObject({ name: 'AbortError' });
+      expect(await left()).toEqual([100]);
+    });
+
+    test('a waiting extend outlives settle, and a cancel after that', async () => {
+      const { limiter, left } = setUp([{ tokens: 1000 }]);
+      const lease = await limiter.acquire(input(10));
+      const other = await limiter.acquire({ maxOutputTokens: 900 });
+      const extension = lease.extend(input(500));
+      await left();
+      lease.settle({ inputTokens: 10 });
+      lease.cancel();
+      other.cancel();
+      await extension;
+      expect(await left()).toEqual([990]);
     });
 
     test('of two leases whose extensions wait for each other, one fails at once', async () => {

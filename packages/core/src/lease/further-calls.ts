@@ -8,6 +8,8 @@ import { FurtherCall } from './further-call.js';
 import type { MeteredLease } from './lease.js';
 import { tryShadowLimits } from './shadow.js';
 
+type Abortable = Pick<Call, 'signal'>;
+
 /** The further calls of one lease that are waiting or running. */
 export class FurtherCalls {
   /** The running calls that came from `extend`, oldest first. */
@@ -22,6 +24,8 @@ export class FurtherCalls {
   readonly #undecided = new Set<FurtherCall>();
   /** The calls that have ended, and whose room has yet to be released. */
   readonly #ended: FurtherCall[] = [];
+  /** Aborts the calls from `extend` that have been made so far, if they have to wait. */
+  #cancellation: AbortController | undefined;
   readonly #lease: MeteredLease;
 
   constructor(lease: MeteredLease) {
@@ -38,7 +42,7 @@ export class FurtherCalls {
     const call = new FurtherCall(this.#lease, given, madeBy);
     this.#undecided.add(call);
     try {
-      const pending = this.#admit(call, given);
+      const pending = this.#admit(call, madeBy === 'handler' ? this.#cancellable(given) : given);
       const decision = pending instanceof Promise ? await this.#wait(call, pending) : pending;
       if (decision.refusal) throw new LimitError(hasAlternative ? decision.refusal : engine.refuse(decision));
       this.#start(call, decision);
@@ -58,6 +62,13 @@ export class FurtherCalls {
     call.state = state;
     call.repay();
     this.#ended.push(call);
+  }
+
+  /** Takes the waiting calls from `extend` out of the queue. Those of `upstream` are real calls, and go on. */
+  abortExtensions(): void {
+    const cancellation = this.#cancellation;
+    this.#cancellation = undefined;
+    cancellation?.abort(new DOMException('The lease was cancelled.', 'AbortError'));
   }
 
   /** Gives the calls that have ended since it was last asked. Extensions end with their lease. */
@@ -96,7 +107,18 @@ export class FurtherCalls {
     return topUps.reduce((sum, { held }) => sum + held, this.#lease.balances.find(entry)?.held ?? 0);
   }
 
-  #admit(call: FurtherCall, given: Call): MaybePromise<Decision> {
+  /** The signals are joined only when they are read, which is when the call has to wait. */
+  #cancellable({ signal: own }: Call): Abortable {
+    this.#cancellation ??= new AbortController();
+    const cancellation = this.#cancellation;
+    return {
+      get signal() {
+        return own ? AbortSignal.any([own, cancellation.signal]) : cancellation.signal;
+      },
+    };
+  }
+
+  #admit(call: FurtherCall, given: Abortable): MaybePromise<Decision> {
     const realEntries = (): LimitEntry[] => call.wholeEntries.filter(({ limit }) => !limit.isShadow);
     if (!refuseIfTooLarge(realEntries())) return this.#reserve(call, given);
     // The store may have a grant or an override that makes room.
@@ -107,7 +129,7 @@ export class FurtherCalls {
     });
   }
 
-  #reserve(call: FurtherCall, given: Call): MaybePromise<Decision> {
+  #reserve(call: FurtherCall, given: Abortable): MaybePromise<Decision> {
     const { scheduler, waitingLeases } = this.#lease.engine;
     if (!call.isOwnRequest && call.entries.every(({ hold }) => hold === 0))
       return call.decided(undefined, [], call.arrivedAt);

@@ -37,7 +37,7 @@ export interface Lease {
    * and a usual reply are charged until a call is recorded.
    */
   settle(usage?: UsageReport): void;
-  /** Ends it as if it never ran. Usage that `add` recorded stays charged. */
+  /** Ends it as if it never ran. Usage that `add` recorded stays charged. A waiting `extend` rejects with an `AbortError`. */
   cancel(): void;
   /** Records one of several calls, against the limits of its own model. It counts even after the lease has ended. */
   add(usage: UsageReport): void;
@@ -146,7 +146,9 @@ export class MeteredLease implements Lease {
   }
 
   cancel(): void {
-    this.#ending ??= 'cancelled';
+    if (this.#ending) return;
+    this.#ending = 'cancelled';
+    this.#furtherCalls?.abortExtensions();
     this.reconcile();
   }
 
