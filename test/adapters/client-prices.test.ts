@@ -135,9 +135,9 @@ describe('what a reply says of its price', () => {
     expect((await settledAfter('/v1/responses', asked, response({ metadata }))).usd).toBe(0.028);
   });
 
-  test('searches are charged beside a long output', async () => {
+  test.each([7000, 50_000])('searches are charged beside an output of 20 times %i bytes', async (length) => {
     const output = Array(20)
-      .fill([{ type: 'web_search_call' }, { type: 'reasoning', encrypted_content: 'x'.repeat(7000) }])
+      .fill([{ type: 'web_search_call' }, { type: 'reasoning', encrypted_content: 'x'.repeat(length) }])
       .flat();
     expect((await settledAfter('/v1/responses', asked, response({ output }))).usd).toBe(0.228);
   });

@@ -113,3 +113,31 @@ test.each([
 ])('%i web searches are charged for in %j', (searches, response) => {
   expect(readUsage(JSON.stringify(response)).webSearches).toBe(searches);
 });
+
+test('property: the tool calls in an output of any length are charged for, cut anywhere', () => {
+  const calls = [
+    searched('search'),
+    searched('open_page'),
+    { results: Array(40).fill({ text: words(1000) }), type: 'file_search_call' },
+    { type: 'image_generation_call', result: 'A'.repeat(200_000) },
+    { type: 'image_generation_call', status: 'failed' },
+    { type: 'mcp_call', output: [searched('search')] },
+    { type: 'message', content: [{ text: JSON.stringify(searched('search')) }] },
+  ];
+  const long = Array(20).fill({ type: 'reasoning', encrypted_content: '"}'.repeat(15_000) });
+  const some = fc.array(fc.constantFrom(...calls), { maxLength: 6 });
+  const property = fc.property(some, some, fc.array(fc.nat(), { maxLength: 30 }), (before, after, cuts) => {
+    const response = (output) => ({ object: 'response', output, usage: { input_tokens: 9, output_tokens: 1 } });
+    const whole = response([...before, ...long, ...after]);
+    const streamed = readUsage(event({ type: 'response.completed', response: response([...before, ...after]) }));
+    expect(readUsage(JSON.stringify(whole))).toEqual(streamed);
+    expect(readInPieces(JSON.stringify(whole, null, 2), cuts).usage()).toEqual(streamed);
+  });
+  fc.assert(property, { seed: 1, numRuns: 30, endOnFailure: true });
+});
+
+test('more tool calls than are kept do not hide the usage', () => {
+  const output = Array(50_000).fill(searched('search'));
+  const usage = readUsage(JSON.stringify({ output, usage: { input_tokens: 9 } }));
+  expect([usage.inputTokens, usage.webSearches]).toEqual([9, 10_000]);
+});

@@ -30,9 +30,22 @@ function isSearch(item: unknown): boolean {
   return type === 'web_search_call' && (fields(action).type ?? 'search') === 'search';
 }
 
+function isFileSearch({ type }: JsonObject): boolean {
+  return type === 'file_search_call';
+}
+
+function isImage({ type, status }: JsonObject): boolean {
+  return type === 'image_generation_call' && status !== 'failed';
+}
+
+/** Whether an item of a reply's `output` is a tool call with a fee. Its `type` alone then reads as the same call. */
+export function hasFee(item: JsonObject): boolean {
+  return isSearch(item) || isFileSearch(item) || isImage(item);
+}
+
 /** The tool that makes images is billed apart from the reply's usage, at the price of its own model. */
 function imageToolUsage(response: JsonObject, output: readonly JsonObject[]): UsageReading {
-  const images = output.filter(({ type, status }) => type === 'image_generation_call' && status !== 'failed').length;
+  const images = output.filter(isImage).length;
   const tokens = fields(fields(response.tool_usage).image_gen);
   if (images === 0 && !tokens.output_tokens) return undefined;
   const tool = items(response.tools)
@@ -74,7 +87,7 @@ export const openaiResponses: Format = {
     const { id, model, service_tier: tier } = response;
     const output = items(response.output).map(fields);
     const searches = fields(fields(response.tool_usage).web_search).num_requests ?? output.filter(isSearch).length;
-    const fileSearches = output.filter(({ type }) => type === 'file_search_call').length;
+    const fileSearches = output.filter(isFileSearch).length;
     const usage = readUsageFields(fields(response.usage), {
       id,
       model,

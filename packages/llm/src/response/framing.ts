@@ -1,4 +1,5 @@
 import { awsEvents } from './aws-events.js';
+import { billedCalls } from './billed-calls.js';
 import { type Chunk, eventParser } from './event-parser.js';
 import { ObjectSplitter } from './object-splitter.js';
 
@@ -22,7 +23,7 @@ function eventStream(onDocument: OnDocument): Framing {
 }
 
 function jsonObjects(onDocument: OnDocument): Framing {
-  const splitter = new ObjectSplitter(onDocument);
+  const splitter = new ObjectSplitter(onDocument, billedCalls);
   return { write: (chunk) => splitter.write(typeof chunk === 'string' ? Buffer.from(chunk) : chunk) };
 }
 

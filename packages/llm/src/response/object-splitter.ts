@@ -19,6 +19,12 @@ const NULL = Buffer.from('null');
 /** A long string is skipped by itself, so that the rest of its member is kept. That may be a generated image. */
 type ValueKind = 'string' | 'member';
 
+/** Is given the bytes of an `output` that is skipped, and says what stands in its place. */
+export interface OutputSummary {
+  write(bytes: Buffer): void;
+  json(): string;
+}
+
 /** The index of the next byte that matters, or the chunk's length. Long runs of numbers are passed over natively. */
 function nextStructural(chunk: Buffer, from: number): number {
   let index = from;
@@ -39,6 +45,7 @@ function nextStructural(chunk: Buffer, from: number): number {
  */
 export class ObjectSplitter {
   readonly #onObject: (json: string, skippedBytes: number) => void;
+  readonly #summarize: (() => OutputSummary) | undefined;
   /** 0 between objects, 1 among an object's members, more inside a member's value. */
   #depth = 0;
   #inString = false;
@@ -51,8 +58,10 @@ export class ObjectSplitter {
   readonly #offsets: Record<ValueKind, number> = { string: 0, member: 0 };
   readonly #limits: Record<ValueKind, number> = { string: MAX_VALUE_BYTES, member: MAX_VALUE_BYTES };
   #skipping: ValueKind | undefined;
+  #summary: OutputSummary | undefined;
 
-  constructor(onObject: (json: string, skippedBytes: number) => void) {
+  constructor(onObject: (json: string, skippedBytes: number) => void, summarize?: () => OutputSummary) {
+    this.#summarize = summarize;
     this.#onObject = onObject;
   }
 
@@ -116,13 +125,17 @@ export class ObjectSplitter {
 
   #endValue(kind: ValueKind, chunk: Buffer, start: number, end: number): number {
     const next = this.#skipIfLarge(kind, chunk, start, end);
-    if (this.#skipping === kind) this.#skipping = undefined;
+    if (this.#skipping !== kind) return next;
+    this.#keep(this.#summary ? Buffer.from(this.#summary.json()) : NULL);
+    this.#skipping = undefined;
+    this.#summary = undefined;
     return next;
   }
 
   /** Drops the current string or member up to `end` if it has grown too long, and returns the new `start`. */
   #skipIfLarge(kind: ValueKind, chunk: Buffer, start: number, end: number): number {
     if (this.#skipping) {
+      this.#summary?.write(chunk.subarray(start, end));
       this.#skippedBytes += end - start;
       return end;
     }
@@ -135,18 +148,19 @@ export class ObjectSplitter {
     if (!isLong || this.#keptBytes > MAX_OBJECT_BYTES) return start;
     const longKind = isMemberLong ? 'member' : kind;
     const offset = offsets[longKind];
-    const before = Buffer.concat([...this.#kept, chunk.subarray(start, end)], offset > MAX_OBJECT_BYTES ? 0 : offset);
-    if (
-      longKind === 'member' &&
-      limits.member < MAX_OUTPUT_BYTES &&
-      OUTPUT_NAME.test(before.subarray(-16).toString())
-    ) {
-      limits.member = MAX_OUTPUT_BYTES;
-      return this.#skipIfLarge(kind, chunk, start, end);
+    const parts = [...this.#kept, chunk.subarray(start, end)];
+    const before = Buffer.concat(parts, offset > MAX_OBJECT_BYTES ? 0 : offset);
+    if (longKind === 'member' && OUTPUT_NAME.test(before.subarray(-16).toString())) {
+      if (limits.member < MAX_OUTPUT_BYTES) {
+        limits.member = MAX_OUTPUT_BYTES;
+        return this.#skipIfLarge(kind, chunk, start, end);
+      }
+      this.#summary = this.#summarize?.();
+      this.#summary?.write(Buffer.concat(parts).subarray(offset));
     }
     this.#skipping = longKind;
-    this.#kept = [before, NULL];
-    this.#keptBytes = offset + NULL.length;
+    this.#kept = [before];
+    this.#keptBytes = offset;
     this.#skippedBytes += position - offset;
     return end;
   }
