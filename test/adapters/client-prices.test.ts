@@ -1,6 +1,7 @@
+import { Readable } from 'node:stream';
 import { memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
-import { chatReply, words } from '../support/chat.js';
+import { chatChunk, chatEnd, chatReply, chatUsage, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
 import { collect } from '../support/limiter.js';
 import { serve } from '../support/serve.js';
@@ -156,5 +157,44 @@ describe('what a reply says of its price', () => {
     const padding = Array.from({ length: 20 }, (_, index) => request(`claude-3-haiku-${index}`, 1));
     const usdOf = async (requests) => (await settledAfter('/v1/messages/batches', { requests }, { body: {} })).usd;
     expect(await usdOf([...padding, ...dear])).toBeGreaterThan(await usdOf(dear));
+  });
+});
+
+describe.each(frameworks)("$name: a reply with no type on an app's own route", (framework) => {
+  async function settledAfter(text) {
+    const handler = () => ({ body: Readable.from([Buffer.from(text)]) });
+    const app = await serve(framework, plan({ limits: [{ usd: 1000, per: 'month' }] }), { handler });
+    const settled = collect(app.limiter, 'settle');
+    await app.post({ model: 'gpt-4.1', messages }, { path: '/ask' });
+    await app.idle();
+    return settled[0];
+  }
+  const usage = chatUsage(1, 1);
+
+  test.each([
+    ['before its words', JSON.stringify({ usage }) + words(2000)],
+    ['around its words', JSON.stringify({ usage, answer: words(2000) })],
+    ['as a whole reply', JSON.stringify(chatReply(1, 1, words(2000)))],
+    ['in Japanese', JSON.stringify(chatReply(1, 1, '日本語の文章です。'.repeat(400)))],
+    ['as a stream', chatChunk(words(100)).repeat(20) + chatEnd(1, 1)],
+    ['as an event before its words', chatEnd(1, 1) + words(2000)],
+  ])('is charged for its text if the model spells out a tiny usage %s', async (_name, text) => {
+    const settled = await settledAfter(text);
+    expect(settled.source).toBe('estimated');
+    expect(settled.usage.outputTokens).toBeGreaterThan(1500);
+  });
+
+  const image = { type: 'image_generation_call', result: 'A'.repeat(500_000) };
+  test.each([
+    ['a whole reply', JSON.stringify(chatReply(20, 2000, words(2000))), 2000],
+    ['a whole reply after keep-alives', ' \n'.repeat(5000) + JSON.stringify(chatReply(1, 1)), 1],
+    ['a stream', ': PROCESSING\n\n'.repeat(500) + chatChunk(words(2)).repeat(10) + chatEnd(9, 20), 20],
+    [
+      'an image',
+      JSON.stringify({ object: 'response', output: [image], usage: { input_tokens: 9, output_tokens: 5 } }),
+      5,
+    ],
+  ])("is read if it is a provider's, such as %s", async (_name, text, outputTokens) => {
+    expect((await settledAfter(text)).usage.outputTokens).toBe(outputTokens);
   });
 });

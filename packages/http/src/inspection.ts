@@ -14,9 +14,8 @@ import { NO_BODY } from './body/content.js';
 import { proxies } from './body/proxies.js';
 import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
+import { mayBeModelsWords } from './models-words.js';
 import { routeLike } from './route.js';
-
-const PROSE_TYPE = /^\s*text\/(plain|html|markdown)/i;
 
 /** A lowered cap makes a body at most this much longer. */
 const CAP_FIELDS_BYTES = 64;
@@ -43,6 +42,7 @@ export class Inspection {
   /** Only a provider's own API is sure to stream because the body says so. */
   readonly asksForStream: boolean;
   readonly #isForProvider: boolean;
+  readonly #makesText: boolean;
   readonly #hasNoBody: boolean;
   readonly model: string | undefined;
   /** It is false once the body has been dropped. */
@@ -66,6 +66,7 @@ export class Inspection {
     this.isBackground = request.isBackground;
     this.isBatch = request.isBatch;
     this.#isForProvider = request.isForProvider;
+    this.#makesText = !request.format || request.format.outputCap !== undefined;
     this.asksForStream = request.isForProvider && request.isStreamed;
     this.#hasNoBody = body.bytes === 0 && body.content === undefined;
     this.model = request.model;
@@ -89,7 +90,7 @@ export class Inspection {
   /** Whether the response can be taken for a provider's reply to this request. Any other API may mean something else by "usage". */
   isProvidersReply(reader: ResponseReader): boolean {
     // Text from an app's own route may be the model's words, and a client can have those spell out any usage.
-    if (!this.#isForProvider && PROSE_TYPE.test(String(reader.header?.('content-type')))) return false;
+    if (!this.#isForProvider && mayBeModelsWords(reader, this.#makesText)) return false;
     // `EventSource` cannot send a body. A provider's stream is new output, unless it replays a stored response.
     const isEventSource = this.#hasNoBody && reader.isEventStream && !this.isReplay;
     return this.isKnownFormat || isEventSource;
@@ -109,7 +110,7 @@ export class Inspection {
 
     const { isForProvider } = request;
     const isAppsCap = given?.maxOutputTokens !== undefined;
-    this.isCapBinding = isForProvider || isAppsCap || (request.format !== undefined && !request.format.outputCap);
+    this.isCapBinding = isForProvider || isAppsCap || !this.#makesText;
     const isForwarded = isForProvider && this.#body.isShared === true && !ignoredCap && !isAppsCap;
     const hints: Hints = {
       ...(counted?.hints ?? request.hints(model)),

@@ -157,7 +157,11 @@ export const gemini: Format = {
   },
 
   tallyOutput(document, tally) {
-    for (const candidate of items(document.candidates)) tallyPart(fields(candidate).content, tally, 0);
+    for (const candidate of items(document.candidates)) {
+      // The answer of a hosted tool, such as the HTML of search suggestions, is not the model's output.
+      for (const part of items(fields(fields(candidate).content).parts))
+        if (!fields(part).toolResponse) tallyPart(part, tally, 0);
+    }
     return Array.isArray(document.candidates);
   },
 };

@@ -26,7 +26,7 @@ export function endOfEvents(text: string): number {
  * is longer than `maxLength` is dropped.
  */
 export function eventParser(
-  callbacks: Pick<ParserCallbacks, 'onEvent' | 'onComment'>,
+  callbacks: Pick<ParserCallbacks, 'onEvent' | 'onComment'> & { onStrayLine?: (line: string) => void },
   maxLength?: number,
 ): (chunk: Chunk) => void {
   const parser = createParser({
@@ -34,6 +34,7 @@ export function eventParser(
     maxBufferSize: maxLength,
     onError(error) {
       if (error.type === 'max-buffer-size-exceeded') parser.reset();
+      else callbacks.onStrayLine?.(error.line ?? '');
     },
   });
   const decoder = new StringDecoder();

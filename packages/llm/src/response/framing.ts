@@ -10,6 +10,8 @@ export type OnDocument = (json: string, skippedBytes: number) => void;
 export interface Framing {
   readonly isEventStream?: boolean;
   write(chunk: Chunk): void;
+  /** The length of the text that has come outside its documents. A provider writes none. */
+  strayLength?(): number;
   /** Gives up a last document that lacks its terminator. */
   flush?(): void;
 }
@@ -18,13 +20,20 @@ export interface Framing {
 const MAX_EVENT_LENGTH = 32 * 1024 * 1024;
 
 function eventStream(onDocument: OnDocument): Framing {
-  const write = eventParser({ onEvent: ({ data }) => onDocument(data, 0) }, MAX_EVENT_LENGTH);
-  return { isEventStream: true, write, flush: () => write('\n\n') };
+  let strayLength = 0;
+  function onStrayLine(line: string): void {
+    strayLength += line.length;
+  }
+  const write = eventParser({ onEvent: ({ data }) => onDocument(data, 0), onStrayLine }, MAX_EVENT_LENGTH);
+  return { isEventStream: true, write, strayLength: () => strayLength, flush: () => write('\n\n') };
 }
 
 function jsonObjects(onDocument: OnDocument): Framing {
   const splitter = new ObjectSplitter(onDocument, billedCalls);
-  return { write: (chunk) => splitter.write(typeof chunk === 'string' ? Buffer.from(chunk) : chunk) };
+  return {
+    write: (chunk) => splitter.write(typeof chunk === 'string' ? Buffer.from(chunk) : chunk),
+    strayLength: () => splitter.strayBytes,
+  };
 }
 
 /** For a response that has no documents, such as plain text. */

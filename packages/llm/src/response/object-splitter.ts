@@ -1,3 +1,5 @@
+const SPACE = 0x20;
+const COMMA = 0x2c;
 const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
 const OPEN_BRACE = 0x7b;
@@ -44,6 +46,8 @@ function nextStructural(chunk: Buffer, from: number): number {
  * Large members, such as embeddings, are skipped without being decoded or kept, so memory stays bounded.
  */
 export class ObjectSplitter {
+  /** The bytes of text that have come between the objects. */
+  strayBytes = 0;
   readonly #onObject: (json: string, skippedBytes: number) => void;
   readonly #summarize: (() => OutputSummary) | undefined;
   /** 0 between objects, 1 among an object's members, more inside a member's value. */
@@ -75,7 +79,9 @@ export class ObjectSplitter {
         if (!this.#inString) start = this.#endValue('string', chunk, start, index);
         continue;
       }
-      index = nextStructural(chunk, index);
+      const from = index;
+      index = nextStructural(chunk, from);
+      if (this.#depth === 0) this.#countStray(chunk, from, index);
       if (index === chunk.length) break;
 
       const byte = chunk[index++];
@@ -100,6 +106,11 @@ export class ObjectSplitter {
     if (this.#inString) start = this.#skipIfLarge('string', chunk, start, chunk.length);
     else if (this.#depth > 1) start = this.#skipIfLarge('member', chunk, start, chunk.length);
     if (this.#depth > 0) this.#keep(chunk.subarray(start));
+  }
+
+  #countStray(chunk: Buffer, start: number, end: number): void {
+    for (let index = start; index < end; index++)
+      if (chunk[index]! > SPACE && chunk[index] !== COMMA) this.strayBytes++;
   }
 
   /** The index just after the string's closing quote, or the chunk's length if the string goes on. */

@@ -111,8 +111,13 @@ export class ResponseReader {
 
   /** An estimate of the output so far. The size of audio or an image says nothing of tokens. */
   outputTokens(count: CountTexts = countInAnyEncoding): number {
-    if (this.hasDocuments) return this.#output.tokens(count);
+    if (this.hasDocuments) return this.#output.tokens(count) + this.strayTokens;
     return this.#isBinary ? 0 : Math.ceil(this.#length / BYTES_PER_TOKEN);
+  }
+
+  /** The part of that estimate which is for text outside the documents. */
+  get strayTokens(): number {
+    return Math.floor((this.#framing?.strayLength?.() ?? 0) / BYTES_PER_TOKEN);
   }
 
   #readOpening(): Opening {
