@@ -2,7 +2,8 @@ import { parseJson, textOf } from '../json.js';
 import { copyOf } from './event-parser.js';
 
 /** The values that providers change from one event to the next, and that say nothing of its output. */
-const VARYING_VALUE = /(?<="(?:sequence_number|created_at|obfuscation|p)": ?)(?:"[^"\\]*"|\d+)/;
+const VARYING_VALUE =
+  /(?<="(?:sequence_number|created_at|obfuscation|p|(?:candidates|total)TokenCount)": ?)(?:"[^"\\]*"|\d+)/;
 const VALUE = /"[^"\\]*(?:\\.[^"\\]*)*"|\d+/y;
 /** A longer event is seldom repeated, and its template would take up too much memory. */
 const MAX_LENGTH = 1024;

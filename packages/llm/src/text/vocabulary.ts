@@ -3,8 +3,8 @@ import { MAX_SCAN_LENGTH } from './pieces.js';
 import { sampleWindows } from './sample.js';
 
 /** The scripts of India and Sri Lanka. */
-const FIRST_INDIC = 0x900;
-const LAST_INDIC = 0xdff;
+const INDIC_WORDS = /[\u0900-\u0dff]+/g;
+const NUMBERS = /\d{2,}/g;
 
 /** The tokens that a model needs beyond tiktoken's count, for the digits and scripts that its vocabulary cuts finer. */
 export function extraTokens(texts: readonly string[], { splitsDigits, perIndicLetter = 0 }: ModelFacts): number {
@@ -14,13 +14,10 @@ export function extraTokens(texts: readonly string[], { splitsDigits, perIndicLe
   let scanned = 0;
   for (const text of length > MAX_SCAN_LENGTH ? sampleWindows(texts, length) : texts) {
     scanned += text.length;
-    for (let index = 0, digits = 0; index < text.length; index++) {
-      const code = text.charCodeAt(index);
-      digits = code >= 0x30 && code <= 0x39 ? digits + 1 : 0;
-      // tiktoken has one token for up to three digits.
-      if (splitsDigits && digits > 0 && digits % 3 !== 1) extra++;
-      if (code >= FIRST_INDIC && code <= LAST_INDIC) extra += perIndicLetter;
-    }
+    // tiktoken has one token for up to three digits.
+    if (splitsDigits)
+      for (const { length: digits } of text.match(NUMBERS) ?? []) extra += digits - Math.ceil(digits / 3);
+    if (perIndicLetter > 0) for (const word of text.match(INDIC_WORDS) ?? []) extra += word.length * perIndicLetter;
   }
   return extra === 0 ? 0 : (extra * length) / scanned;
 }
