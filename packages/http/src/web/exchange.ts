@@ -23,6 +23,8 @@ const WHOLE_REPLY_TYPE = /^application\/json/i;
  */
 const EXCHANGE = sharedSymbol('exchange');
 
+type Claims = Record<symbol, WebExchange | undefined>;
+
 /** A `Request` of the Fetch standard, and the `Response` to it. */
 export class WebExchange implements Exchange, StreamObserver {
   readonly source: RequestSource;
@@ -52,7 +54,7 @@ export class WebExchange implements Exchange, StreamObserver {
   #cancelGrace: (() => void) | undefined;
 
   static of(request: Request): WebExchange | undefined {
-    return Reflect.get(request, EXCHANGE);
+    return (request as unknown as Claims)[EXCHANGE];
   }
 
   constructor(source: RequestSource) {
@@ -216,7 +218,7 @@ export class WebExchange implements Exchange, StreamObserver {
   }
 
   #claimRequest(): void {
-    Reflect.set(this.source.request, EXCHANGE, this);
+    (this.source.request as unknown as Claims)[EXCHANGE] = this;
   }
 
   #withOwnHeaders(headers: Headers): Headers {
