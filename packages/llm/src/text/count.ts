@@ -8,6 +8,7 @@ import { sampleWindows } from './sample.js';
 /** Shorter texts are as quick to scan as to look up. */
 const MIN_REMEMBERED_LENGTH = 128;
 const REMEMBERED_CHARACTERS = 8_000_000;
+const SEEN_SLOTS = 2 ** 15;
 
 function isWorthRemembering(text: string): boolean {
   return text.length >= MIN_REMEMBERED_LENGTH && text.length <= MAX_SCAN_LENGTH;
@@ -30,6 +31,8 @@ class TextCounter {
     maxSize: REMEMBERED_CHARACTERS,
     sizeCalculation: ({ text }) => text.length,
   });
+  /** The fingerprints of recent texts. Most never come again, and keeping those adds 5 µs to a 2 KB request. */
+  readonly #seen = new Int32Array(SEEN_SLOTS);
 
   constructor(encoding: Encoding) {
     this.#pieces = new PieceCounter(encoding);
@@ -58,10 +61,17 @@ class TextCounter {
     let total = 0;
     for (const text of texts) {
       const tokens = this.#pieces.count(text);
-      if (this.#pieces.isExact && isWorthRemembering(text)) this.#remembered.set(fingerprintOf(text), { text, tokens });
+      if (this.#pieces.isExact && isWorthRemembering(text)) this.#rememberIfSeen(text, tokens);
       total += tokens;
     }
     return total + this.#pieces.finish();
+  }
+
+  #rememberIfSeen(text: string, tokens: number): void {
+    const fingerprint = fingerprintOf(text);
+    const slot = (fingerprint >> 15) & (SEEN_SLOTS - 1);
+    if (this.#seen[slot] === fingerprint) this.#remembered.set(fingerprint, { text, tokens });
+    else this.#seen[slot] = fingerprint;
   }
 
   #countSample(texts: readonly string[], length: number): number {
