@@ -53,6 +53,19 @@ describe.each(frameworks)('$name', (framework) => {
       expect(await app.left()).toEqual([6, 10_000]);
     });
 
+    test("the app's own timeout is a reply that nobody saw, until the handler reports it", async () => {
+      const app = await serve(framework, { limits, estimate }, { handler: () => ({ status: 504, body: 'Too slow' }) });
+      await app.post();
+      expect(await app.left()).toEqual([8500]);
+      app.seen[0].lease.add({ inputTokens: 900, outputTokens: 20 });
+      expect(await app.left()).toEqual([9080]);
+    });
+
+    test('plain text counts by its bytes, however it is sent', async () => {
+      const text = '好'.repeat(100);
+      for (const body of [text, Buffer.from(text)]) expect(await charged(() => ({ body }))).toBe(1075);
+    });
+
     test('otherwise the estimate and the output seen, with one warning per route', async () => {
       const handler = () => streamed(Readable.from([chatChunk(words(30)), chatChunk(words(10)), 'data: [DONE]\n\n']));
       const app = await serve(framework, { limits, estimate }, { handler, routes: { '/other': {} } });

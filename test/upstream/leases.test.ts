@@ -215,3 +215,14 @@ test("a route's budget still covers its calls once it is no longer among the gen
   app.limiter.setLimits([]);
   expect((await app.post(undefined, { path: '/capped' })).json()).toEqual([200, 402]);
 });
+
+test("a provider's own 504 is free when the app passes it on", async () => {
+  const provider = await startProvider(() => [504, {}]);
+  const { upstream, ask } = setUpUpstream([provider], { maxAttempts: 1 });
+  async function handler({ lease }) {
+    const response = await ask({}, {}, upstream.fetchFor(lease));
+    return { status: response.status, body: await response.json() };
+  }
+  const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }] }, { handler });
+  expect([(await app.post()).status, await app.left()]).toEqual([504, [1000]]);
+});

@@ -23,8 +23,7 @@ export function mayBeModelsWords(reader: ResponseReader, makesText: boolean): bo
   if (!NO_TYPE.test(type)) return PROSE_TYPE.test(type);
   const usage = makesText ? reader.usage() : undefined;
   if (!usage) return false;
-  // What is left with no words counted is media and other bulk, whose size says little of its tokens.
-  const words = reader.outputTokens(countWords) - reader.outputTokens(() => 0) + reader.strayTokens;
+  const words = reader.textTokens(countWords);
   // A reply may repeat the results of hosted tools, which are billed as input.
   return words > MOST_WORDS_PER_TOKEN * ((usage.inputTokens ?? 0) + usage.outputTokens) + SPARE_WORDS;
 }

@@ -3,6 +3,9 @@ import type { Ending } from './exchange.js';
 import type { Inspection } from './inspection.js';
 import { outcomeOf } from './outcome.js';
 
+/** The app has stopped waiting, but the provider goes on and bills for its reply. */
+const GATEWAY_TIMEOUT = 504;
+
 /** What a response says of the call that `lease` was admitted for. */
 export function outcomeOfResponse(
   { status, wasCut, reader: wholeReader, at }: Ending,
@@ -12,6 +15,8 @@ export function outcomeOfResponse(
   const isProviders = wholeReader !== undefined && inspection?.isProvidersReply(wholeReader) === true;
   const usage = isProviders ? wholeReader.usage() : undefined;
   const isStream = wholeReader?.isEventStream || (inspection?.asksForStream ?? false);
+  // `upstream` has seen for itself how its calls ended.
+  if (!usage && status === GATEWAY_TIMEOUT && !lease.hasUsedUpstream) return UNSEEN;
   if (!usage && status !== undefined && status >= 400) return FAILED;
   if (!usage && status === undefined && !isStream) return UNSEEN;
   // After a client has left, anything but the stream itself is the app's error page.

@@ -53,7 +53,8 @@ export class ResponseReader {
   /** Documents that may report usage: the first, then the latest few. */
   readonly #reports: string[] = [];
   readonly #output = new OutputSample();
-  #length = 0;
+  /** The size of the response, while it has no documents. */
+  #bytes = 0;
   #documentsSinceReport = 0;
 
   constructor(now: () => number = Date.now) {
@@ -70,8 +71,8 @@ export class ResponseReader {
   }
 
   write(chunk: Chunk): void {
-    if (this.#length === 0) this.#isBinary = isBinary(chunk);
-    this.#length += chunk.length;
+    if (this.#bytes === 0) this.#isBinary = isBinary(chunk);
+    if (!this.hasDocuments) this.#bytes += Buffer.byteLength(chunk);
     this.#framing ??= framingFor(chunk, (json, skippedBytes) => this.#onDocument(json, skippedBytes));
     this.#framing?.write(chunk);
     if (this.#framing !== PLAIN) return;
@@ -111,12 +112,17 @@ export class ResponseReader {
 
   /** An estimate of the output so far. The size of audio or an image says nothing of tokens. */
   outputTokens(count: CountTexts = countInAnyEncoding): number {
-    if (this.hasDocuments) return this.#output.tokens(count) + this.strayTokens;
-    return this.#isBinary ? 0 : Math.ceil(this.#length / BYTES_PER_TOKEN);
+    if (this.hasDocuments) return this.#output.tokens(count) + this.#strayTokens;
+    return this.#isBinary ? 0 : Math.ceil(this.#bytes / BYTES_PER_TOKEN);
   }
 
-  /** The part of that estimate which is for text outside the documents. */
-  get strayTokens(): number {
+  /** The part of that estimate which is for text. It leaves out media and other bulk, whose size says little of its tokens. */
+  textTokens(count: CountTexts): number {
+    return this.#output.tokens(count) - this.#output.tokens(() => 0) + this.#strayTokens;
+  }
+
+  /** The tokens of any text outside the documents. */
+  get #strayTokens(): number {
     return Math.floor((this.#framing?.strayLength?.() ?? 0) / BYTES_PER_TOKEN);
   }
 
