@@ -1,4 +1,6 @@
+import { once } from 'node:events';
 import { createAdaptorServer } from '@hono/node-server';
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
 import { cors } from 'hono/cors';
 import { validator } from 'hono/validator';
@@ -9,7 +11,7 @@ import { dashboard } from 'tokenweir/monitor';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { chatChunk, chatReply, chatRequest } from '../support/chat.js';
 import { collect } from '../support/limiter.js';
-import { host, send as post, until } from '../support/serve.js';
+import { host, latch, send as post, until } from '../support/serve.js';
 import { setUpOn, stores } from '../support/stores.js';
 import { setUpUpstream, startProvider } from '../support/upstream.js';
 
@@ -194,7 +196,8 @@ describe("under Hono's own server", () => {
     const limit = forHono.rateLimit({ limits: [{ tokens: 10_000 }] });
     const url = await host(createAdaptorServer(new Hono().use(before, limit).post('*', handler)));
     const [admitted, settled] = ['admit', 'settle'].map((name) => collect(limit.limiter, name));
-    return { admitted, settled, ask: () => post(`${url}/v1/chat/completions`, chatRequest()).whole() };
+    const start = () => post(`${url}/v1/chat/completions`, chatRequest());
+    return { limiter: limit.limiter, admitted, settled, start, ask: () => start().whole() };
   }
   const echo = async (c) => c.json(await c.req.raw.json());
 
@@ -217,6 +220,40 @@ describe("under Hono's own server", () => {
       await next();
     }, echo);
     expect([(await ask()).json(), admitted[0].model]).toEqual([chatRequest(), 'gpt-4.1']);
+  });
+
+  test('a client that leaves after earlier middleware has read its key is not served', async () => {
+    const [arrived, passed, handler] = [latch(), latch(), vi.fn(reply)];
+    const { start } = await serve(async (c, next) => {
+      forHono.keys.ip()(c);
+      arrived.open();
+      await once(c.env.outgoing, 'close');
+      await next().finally(passed.open);
+    }, handler);
+    const client = start();
+    await arrived.opened;
+    client.leave();
+    await passed.opened;
+    expect(handler).not.toHaveBeenCalled();
+  });
+
+  test('a handler that writes to the connection keeps its lease until it has ended that', async () => {
+    let outgoing;
+    const { limiter, start, settled } = await serve(
+      (_c, next) => next(),
+      (c) => {
+        outgoing = c.env.outgoing;
+        outgoing.write('Hello');
+        return RESPONSE_ALREADY_SENT;
+      },
+    );
+    const client = start();
+    await client.head;
+    expect(limiter.stats().active).toBe(1);
+    outgoing.end();
+    expect(String((await client.whole()).bytes)).toBe('Hello');
+    await until(() => settled.length > 0);
+    expect(settled).toMatchObject([{ source: 'estimated', usage: { outputTokens: 100 } }]);
   });
 
   test('a whole reply is charged before earlier middleware wraps it, and keeps its status and cookies', async () => {

@@ -26,14 +26,18 @@ export interface RateLimit extends MiddlewareHandler {
 
 const EXCHANGE = sharedSymbol('exchange');
 
+const fieldsOf = (c: Context): Record<symbol, http.WebExchange | undefined> => c as never;
+
 function exchangeOf(c: Context): http.WebExchange {
-  const fields = c as unknown as Record<symbol, http.WebExchange>;
+  const fields = fieldsOf(c);
   fields[EXCHANGE] ??= new http.WebExchange(new ContextSource(c));
   return fields[EXCHANGE];
 }
 
-/** Ready-made values for the `key` option. */
-export const keys: http.KeysFor<Context> = http.keysFor((c) => exchangeOf(c).view);
+/** Ready-made values for the `key` option. Earlier middleware may call them too, so they begin no exchange. */
+export const keys: http.KeysFor<Context> = http.keysFor(
+  (c) => fieldsOf(c)[EXCHANGE]?.view ?? http.viewOf(new ContextSource(c)),
+);
 
 const web = http.webAdapter<Context>(exchangeOf);
 

@@ -37,6 +37,11 @@ export class ContextSource implements RequestSource {
     return wholeBodyOf(response);
   }
 
+  /** This header marks the Node server's `RESPONSE_ALREADY_SENT`. */
+  isStandIn(response: Response): boolean {
+    return this.#context.env?.outgoing !== undefined && response.headers.has('x-hono-already-sent');
+  }
+
   onClose(listener: () => void): void {
     onServerClose(this.#context, listener);
   }

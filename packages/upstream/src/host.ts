@@ -92,7 +92,8 @@ class AzureHost extends Host {
     const [, root, deployment] = /^(.*?)(?:\/openai)?(?:\/deployments\/([^/]+))?$/.exec(this.baseURL)!;
     // The older API's versions are dates, and the newer one's are names such as `preview`. Neither takes the other's.
     const isDated = /^\d/.test(call.apiVersion ?? '');
-    const asked = this.apiVersion ?? (isDated === this.hasVersion ? undefined : call.apiVersion);
+    const takesClientsVersion = this.hasVersion ? !isDated : isDated;
+    const asked = this.apiVersion ?? (takesClientsVersion ? call.apiVersion : undefined);
     if (this.hasVersion) return { url: this.baseURL + call.path, apiVersion: asked };
     const apiVersion = asked ?? AZURE_API_VERSION;
     if (!UNDER_DEPLOYMENT.test(call.path)) {

@@ -153,6 +153,7 @@ export class WebExchange implements Exchange, StreamObserver {
     const { status } = response;
     this.#hasResponded = true;
     if (this.refusal && this.#hasPeeked) discard(this.source.request).catch(() => {});
+    if (this.source.isStandIn?.(response)) return this.#endUnseen(response);
     // A status that comes after the client left says nothing of what the provider did.
     if (!this.#hasLeft) this.#status = status;
     // The headers of a response from `fetch` cannot be changed.
@@ -215,6 +216,13 @@ export class WebExchange implements Exchange, StreamObserver {
     });
     if (this.#hasLeft) this.#controller?.abort();
     return ended;
+  }
+
+  /** The real response goes by where it cannot be read. The exchange ends when that has closed. */
+  #endUnseen(standIn: Response): Response {
+    if (this.#hasLeft) this.onEnd(true);
+    else this.source.onClose!(() => this.onEnd(true));
+    return standIn;
   }
 
   #claimRequest(): void {

@@ -32,6 +32,8 @@ export interface RequestSource {
   nodeMessages?(): NodeMessages | undefined;
   /** The text or bytes that a response was made from, for a server that can give those without a stream. */
   wholeBodyOf?(response: Response): string | Uint8Array | undefined;
+  /** Whether a response only tells the server that the handler writes to the connection itself. It needs `onClose`. */
+  isStandIn?(response: Response): boolean;
   /** For a server that can tell when its own response has closed, whether or not it aborts the request's signal. */
   onClose?(listener: () => void): void;
   /** The bytes of a body that has been consumed, if the framework has kept them. */
