@@ -67,7 +67,9 @@ export function show({ median, spread }: Measured, unit: string): string {
 /** Prints one row of a Markdown table, and gives how many times better `ours` is. */
 export function report(work: string, unit: string, ours: Measured, peerName: string, peer: Measured): number {
   const ratio = peer.median / ours.median;
-  console.log(`| ${work} | ${show(ours, unit)} | ${peerName} | ${show(peer, unit)} | ${ratio.toFixed(1)}x |`);
+  // An added time can be smaller than its own spread, and then its ratio could be anything.
+  const verdict = Math.max(ours.spread, peer.spread) < 1 ? `${ratio.toFixed(1)}x` : 'too noisy to say';
+  console.log(`| ${work} | ${show(ours, unit)} | ${peerName} | ${show(peer, unit)} | ${verdict} |`);
   return ratio;
 }
 
