@@ -1,6 +1,5 @@
 import { once } from 'node:events';
 import { createAdaptorServer } from '@hono/node-server';
-import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
 import { cors } from 'hono/cors';
 import { validator } from 'hono/validator';
@@ -184,6 +183,22 @@ test('Hono and a fetch handler behind it charge once', async () => {
   expect(settled).toHaveLength(1);
 });
 
+test('two different API keys get a 400, with no error handler', async () => {
+  const limits = [{ requests: 1 }];
+  const handlers = [
+    new Hono().use(forHono.rateLimit({ limits, key: forHono.keys.apiKey() })).post('*', reply).fetch,
+    forFetch.rateLimit({ limits, key: forFetch.keys.apiKey() }).wrap(reply),
+  ];
+  const init = { method: 'POST', headers: { authorization: 'Bearer sk-1', 'x-api-key': 'sk-2' } };
+  for (const handler of handlers) {
+    const response = await handler(new Request('http://localhost/v1/chat/completions', init));
+    expect([response.status, (await response.json()).error.message]).toEqual([
+      400,
+      expect.stringContaining('Send one'),
+    ]);
+  }
+});
+
 /** Hono's server for Node replaces these globals with its own. */
 function restoreGlobals() {
   const globals = { Request, Response };
@@ -197,7 +212,7 @@ describe("under Hono's own server", () => {
     const url = await host(createAdaptorServer(new Hono().use(before, limit).post('*', handler)));
     const [admitted, settled] = ['admit', 'settle'].map((name) => collect(limit.limiter, name));
     const start = () => post(`${url}/v1/chat/completions`, chatRequest());
-    return { limiter: limit.limiter, admitted, settled, start, ask: () => start().whole() };
+    return { admitted, settled, start, ask: () => start().whole() };
   }
   const echo = async (c) => c.json(await c.req.raw.json());
 
@@ -235,25 +250,6 @@ describe("under Hono's own server", () => {
     client.leave();
     await passed.opened;
     expect(handler).not.toHaveBeenCalled();
-  });
-
-  test('a handler that writes to the connection keeps its lease until it has ended that', async () => {
-    let outgoing;
-    const { limiter, start, settled } = await serve(
-      (_c, next) => next(),
-      (c) => {
-        outgoing = c.env.outgoing;
-        outgoing.write('Hello');
-        return RESPONSE_ALREADY_SENT;
-      },
-    );
-    const client = start();
-    await client.head;
-    expect(limiter.stats().active).toBe(1);
-    outgoing.end();
-    expect(String((await client.whole()).bytes)).toBe('Hello');
-    await until(() => settled.length > 0);
-    expect(settled).toMatchObject([{ source: 'estimated', usage: { outputTokens: 100 } }]);
   });
 
   test('a whole reply is charged before earlier middleware wraps it, and keeps its status and cookies', async () => {

@@ -13,11 +13,13 @@ async function keptBodyOf({ req }: Context): Promise<KeptBody> {
 /** The request of one of Hono's contexts, with what Hono and its server know of it. */
 export class ContextSource implements RequestSource {
   readonly peerAddress: string | undefined;
+  readonly writableMessages: NodeMessages | undefined;
   readonly #context: Context;
 
   constructor(context: Context) {
     this.#context = context;
     this.peerAddress = peerAddressOf(context);
+    this.writableMessages = context.env?.incoming && context.env.outgoing ? context.env : undefined;
   }
 
   get request(): Request {
@@ -39,7 +41,11 @@ export class ContextSource implements RequestSource {
 
   /** This header marks the Node server's `RESPONSE_ALREADY_SENT`. */
   isStandIn(response: Response): boolean {
-    return this.#context.env?.outgoing !== undefined && response.headers.has('x-hono-already-sent');
+    return response.headers.has('x-hono-already-sent');
+  }
+
+  hasResponse(): boolean {
+    return this.#context.finalized;
   }
 
   onClose(listener: () => void): void {

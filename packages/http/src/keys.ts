@@ -84,8 +84,11 @@ function keysInQuery(url = ''): string[] {
   return query ? new URLSearchParams(query).getAll('key').map((key) => key.trim()) : [];
 }
 
-function badRequest(message: string): Error {
-  return Object.assign(new Error(message), { status: 400, statusCode: 400, expose: true });
+/** A client's mistake. Express, Koa and Fastify answer an error by these fields. */
+export class BadRequestError extends Error {
+  readonly status = 400;
+  readonly statusCode = 400;
+  readonly expose = true;
 }
 
 /** A hash of the API key, wherever the official clients send it. Use it only after that key has been verified. */
@@ -101,7 +104,7 @@ function apiKey(): KeyExtractor {
     const given = credentials.map(keyOfCredential).filter(Boolean);
     if (given.every((key) => key === given[0])) return given[0];
     // Only one of them was verified, and a client could change the other with every request.
-    throw badRequest(
+    throw new BadRequestError(
       `The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')} and ?key=. Send one.`,
     );
   };

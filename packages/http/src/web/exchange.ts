@@ -9,6 +9,7 @@ import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js'
 import { PROVIDER_HEADERS } from '../headers.js';
 import { type ResponseMessage, toResponse } from '../message.js';
 import { isDestroyed } from '../node/raw.js';
+import { DirectResponse } from './direct-response.js';
 import { bodyOf, discard, type RequestSource, viewOf, withJson } from './request.js';
 import { type StreamObserver, StreamTap } from './tap.js';
 
@@ -35,6 +36,7 @@ export class WebExchange implements Exchange, StreamObserver {
   afterEnding: (() => MaybePromise<unknown>) | undefined;
   /** Aborts when the client leaves. On Deno it also aborts once the response has gone. Node's messages need none. */
   readonly #requestSignal: AbortSignal | undefined;
+  readonly #direct: DirectResponse | undefined;
   readonly #headers: Record<string, string> = {};
   #limitHeaders: Record<string, string> | undefined;
   #clock!: Clock;
@@ -64,6 +66,8 @@ export class WebExchange implements Exchange, StreamObserver {
     const messages = source.nodeMessages?.();
     this.#requestSignal = messages ? undefined : source.request.signal;
     this.#hasLeft = messages ? isDestroyed(messages.outgoing) : source.request.signal.aborted;
+    const writable = source.writableMessages;
+    this.#direct = writable && new DirectResponse(writable.incoming, writable.outgoing);
   }
 
   get method(): string {
@@ -96,10 +100,12 @@ export class WebExchange implements Exchange, StreamObserver {
     this.#clock = clock;
     this.#onEnding = onEnding;
     this.#requestSignal?.addEventListener('abort', this.#onAbort);
-    this.source.onClose?.(this.#onAbort);
+    this.#direct?.watch(clock, onEnding);
+    this.source.onClose?.(() => this.#onClose());
   }
 
   endingSoFar(): MaybePromise<Ending> {
+    if (this.#isWrittenDirectly) return this.#direct!.endingSoFar();
     const at = this.#closedAt ?? this.#clock.now();
     return andThen(this.#body?.read(), (reader) => ({ status: this.#status, wasCut: true, reader, at }));
   }
@@ -124,10 +130,12 @@ export class WebExchange implements Exchange, StreamObserver {
 
   readResponse(onBegin: () => void): void {
     this.#onBegin = onBegin;
+    this.#direct?.readResponse(onBegin);
   }
 
   ignoreResponse(): void {
     this.#onBegin = undefined;
+    this.#direct?.ignoreResponse();
   }
 
   send(message: ResponseMessage | undefined): Response {
@@ -137,10 +145,12 @@ export class WebExchange implements Exchange, StreamObserver {
 
   setHeader(name: string, value: string): void {
     this.#headers[name] = value;
+    if (!this.refusal) this.#direct?.setHeader(name, value);
   }
 
   setLimitHeaders(headers: Record<string, string> | undefined): void {
     this.#limitHeaders = headers;
+    this.#direct?.setLimitHeaders(headers);
   }
 
   /** A handler is done when it gives its response, which `respond` sees. */
@@ -153,7 +163,7 @@ export class WebExchange implements Exchange, StreamObserver {
     const { status } = response;
     this.#hasResponded = true;
     if (this.refusal && this.#hasPeeked) discard(this.source.request).catch(() => {});
-    if (this.source.isStandIn?.(response)) return this.#endUnseen(response);
+    if (this.#endsOnNode(response)) return response;
     // A status that comes after the client left says nothing of what the provider did.
     if (!this.#hasLeft) this.#status = status;
     // The headers of a response from `fetch` cannot be changed.
@@ -194,6 +204,7 @@ export class WebExchange implements Exchange, StreamObserver {
   /** Ends the exchange of a handler that threw, for which the server will answer 500. */
   fail(): MaybePromise<unknown> {
     this.#hasResponded = true;
+    if (this.#endsOnNode(undefined)) return undefined;
     if (!this.#hasLeft) this.#status = 500;
     return this.onEnd(false);
   }
@@ -218,11 +229,37 @@ export class WebExchange implements Exchange, StreamObserver {
     return ended;
   }
 
-  /** The real response goes by where it cannot be read. The exchange ends when that has closed. */
-  #endUnseen(standIn: Response): Response {
-    if (this.#hasLeft) this.onEnd(true);
-    else this.source.onClose!(() => this.onEnd(true));
-    return standIn;
+  /** Whether the handler writes to Node's response itself. Before there is any `Response`, nothing else would. */
+  get #isWrittenDirectly(): boolean {
+    const direct = this.#direct;
+    if (!direct) return false;
+    return direct.isUsed || (direct.headersSent && !this.#hasResponded && !this.source.hasResponse!());
+  }
+
+  /** Whether what the handler has given will never be sent, as Node's response is written in another way. */
+  #endsOnNode(given: Response | undefined): boolean {
+    const direct = this.#direct;
+    if (!direct) return false;
+    if (direct.isUsed || (given && this.source.isStandIn!(given)) || (direct.headersSent && !this.#hasLeft)) {
+      this.#cancelGrace?.();
+      direct.use();
+      return true;
+    }
+    direct.dismiss();
+    // Earlier middleware has answered, such as a timeout, so nobody sees the handler's reply.
+    if (direct.headersSent) this.onEnd(true);
+    return direct.headersSent;
+  }
+
+  #onClose(): void {
+    if (!this.#isWrittenDirectly) {
+      this.#onAbort();
+      return;
+    }
+    this.#direct!.use();
+    this.#closedAt = this.#clock.now();
+    this.#hasLeft = this.#direct!.signal.aborted;
+    if (this.#hasLeft) this.#controller?.abort();
   }
 
   #claimRequest(): void {

@@ -1,0 +1,128 @@
+import { once } from 'node:events';
+import http from 'node:http';
+import { getRequestListener } from '@hono/node-server';
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
+import { Hono } from 'hono';
+import { fakeClock, memoryStore } from 'tokenweir';
+import { rateLimit } from 'tokenweir/hono';
+import { describe, expect, test } from 'vitest';
+import { chatChunk, chatReply, chatRequest, words } from '../support/chat.js';
+import { collect } from '../support/limiter.js';
+import { host, latch, send, until } from '../support/serve.js';
+
+const JSON_TYPE = { 'content-type': 'application/json' };
+const REPLY = JSON.stringify(chatReply(20, 30));
+
+async function serve(handler, { before = (_c, next) => next(), ...options } = {}) {
+  const clock = fakeClock();
+  const limit = rateLimit({ limits: [{ tokens: 10_000, concurrency: 1 }], maxWait: 0, clock, ...options });
+  const errors = [];
+  const app = new Hono().use(before, limit).post('*', handler);
+  app.onError((error, c) => errors.push(error) && c.text('Failed', 500));
+  const url = await host(http.createServer(getRequestListener(app.fetch, { overrideGlobalObjects: false })));
+  const settled = collect(limit.limiter, 'settle');
+  const start = (body = chatRequest()) => send(`${url}/v1/chat/completions`, body);
+  async function charges() {
+    await until(() => limit.limiter.stats().active === 0);
+    return settled.map(({ usage }) => [usage.inputTokens, usage.outputTokens]);
+  }
+  return { clock, limiter: limit.limiter, errors, start, charges };
+}
+
+/** An app whose handler gives Node's response to `write`, and tells Hono that it has answered. */
+const serveDirect = (write, options = {}) =>
+  serve(async (c) => {
+    await write(c.env.outgoing, c.get('tokenweir'));
+    return RESPONSE_ALREADY_SENT;
+  }, options);
+
+describe("a Hono handler that writes to Node's response", () => {
+  const answer = (outgoing) => outgoing.writeHead(200, JSON_TYPE).end(REPLY);
+
+  test.each([
+    ['at once', answer],
+    ['after it has returned', (outgoing) => void setImmediate(answer, outgoing)],
+    ['long before it returns', (outgoing) => once(answer(outgoing), 'close')],
+  ])('is charged its usage, and keeps its signal, if it answers %s', async (_name, write) => {
+    let signal;
+    const app = await serveDirect((outgoing, lease) => {
+      signal = lease.signal;
+      return write(outgoing);
+    });
+    const { headers, bytes } = await app.start().whole();
+    expect([String(bytes), headers['x-ratelimit-limit-tokens']]).toEqual([REPLY, '10000']);
+    expect([await app.charges(), signal.aborted]).toEqual([[[20, 30]], false]);
+  });
+
+  test('pays nothing for an error', async () => {
+    const app = await serveDirect((outgoing) => outgoing.writeHead(400).end('No'));
+    expect([(await app.start().whole()).status, await app.charges()]).toEqual([400, [[0, 0]]]);
+  });
+
+  test('tells its client of a lowered cap', async () => {
+    const prices = { 'gpt-4.1': { input: 0, output: 1000 } };
+    const app = await serveDirect(answer, { limits: [{ usd: 1, per: 'month' }], store: memoryStore(), prices });
+    const { headers } = await app.start(chatRequest('hi', { max_tokens: 30_000 })).whole();
+    expect(headers['x-tokenweir-max-output-tokens']).toBe('1000');
+  });
+
+  test('is charged what it wrote before it threw', async () => {
+    const app = await serveDirect(async (outgoing) => {
+      await new Promise((resolve) => outgoing.write(chatChunk(words(40)), resolve));
+      throw new Error('The stream broke.');
+    });
+    await app.start().head;
+    expect(await app.charges()).toEqual([[8, 40]]);
+  });
+
+  test('is stopped, and charged what it wrote, when its client leaves a stream', async () => {
+    let signal;
+    const app = await serveDirect((outgoing, lease) => {
+      signal = lease.signal;
+      outgoing.write(chatChunk(words(40)));
+    });
+    const client = app.start();
+    await client.head;
+    expect(app.limiter.stats().active).toBe(1);
+    client.leave();
+    expect([await app.charges(), signal.aborted]).toEqual([[[8, 40]], true]);
+  });
+
+  test.each([
+    ['it has answered', (outgoing) => answer(outgoing), [20, 30]],
+    ['its grace is over', (_outgoing, clock) => clock.advance(30_000), [8, 100]],
+  ])('keeps its slot after its client has left, until %s', async (_name, finish, charge) => {
+    const arrived = latch();
+    const app = await serveDirect(arrived.open);
+    const client = app.start();
+    const outgoing = await arrived.opened;
+    client.leave();
+    await once(outgoing, 'close');
+    expect((await app.start().whole()).status).toBe(429);
+    await finish(outgoing, app.clock);
+    expect(await app.charges()).toEqual([charge]);
+  });
+});
+
+test("a Hono handler keeps its slot past an earlier middleware's timeout, and its reply is one that nobody saw", async () => {
+  const [arrived, finished] = [latch(), latch()];
+  let passing;
+  async function before(c, next) {
+    passing = next();
+    await arrived.opened;
+    return c.text('Too slow', 408);
+  }
+  async function handler(c) {
+    arrived.open(c.get('tokenweir').signal);
+    await finished.opened;
+    return c.json(chatReply(20, 30));
+  }
+  const app = await serve(handler, { before });
+  expect((await app.start().whole()).status).toBe(408);
+  const signal = await arrived.opened;
+  await until(() => signal.aborted);
+  expect(app.limiter.stats().active).toBe(1);
+  finished.open();
+  await passing;
+  expect([await app.charges(), app.errors]).toEqual([[[8, 100]], []]);
+});
