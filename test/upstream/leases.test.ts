@@ -226,3 +226,15 @@ test("a provider's own 504 is free when the app passes it on", async () => {
   const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }] }, { handler });
   expect([(await app.post()).status, await app.left()]).toEqual([504, [1000]]);
 });
+
+test("an app's 504 is charged if only a much smaller call went through upstream", async () => {
+  const { upstream, ask } = setUpUpstream([await startProvider(() => [200, chatReply(8, 2)])]);
+  async function handler({ lease }) {
+    await (await ask({}, {}, upstream.fetchFor(lease))).text();
+    return { status: 504, body: 'Too slow' };
+  }
+  const estimate = () => ({ inputTokens: 500, maxOutputTokens: 100 });
+  const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }], estimate }, { handler });
+  await app.post();
+  expect(await app.left()).toEqual([1000 - 10 - 600]);
+});

@@ -16,7 +16,7 @@ export function outcomeOfResponse(
   const usage = isProviders ? wholeReader.usage() : undefined;
   const isStream = wholeReader?.isEventStream || (inspection?.asksForStream ?? false);
   // `upstream` has seen for itself how its calls ended.
-  if (!usage && status === GATEWAY_TIMEOUT && !lease.hasUsedUpstream) return UNSEEN;
+  if (!usage && status === GATEWAY_TIMEOUT && !lease.isCallThroughUpstream) return UNSEEN;
   if (!usage && status !== undefined && status >= 400) return FAILED;
   if (!usage && status === undefined && !isStream) return UNSEEN;
   // After a client has left, anything but the stream itself is the app's error page.

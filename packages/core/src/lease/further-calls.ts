@@ -16,8 +16,8 @@ export class FurtherCalls {
   readonly extensions: Set<FurtherCall> = new Set();
   /** The running calls of `upstream`. */
   readonly upstreamCalls: Set<FurtherCall> = new Set();
-  /** Whether `upstream` has ever had a call admitted under this lease. */
-  hasUsedUpstream = false;
+  /** The most input of any call that `upstream` has had admitted under this lease, if there has been one. */
+  largestUpstreamInput: number | undefined;
   /** The call that `extend` last made room for. */
   latestExtension: FurtherCall | undefined;
   /** The calls that have yet to be admitted or refused, oldest first. */
@@ -158,7 +158,7 @@ export class FurtherCalls {
     this.#noteDecided(call);
     (call.madeBy === 'handler' ? this.extensions : this.upstreamCalls).add(call);
     if (call.madeBy === 'upstream') {
-      this.hasUsedUpstream = true;
+      this.largestUpstreamInput = Math.max(this.largestUpstreamInput ?? 0, call.countedTokens);
       lease.engine.upstreamCalls++;
     } else {
       this.latestExtension = call;
