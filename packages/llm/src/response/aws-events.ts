@@ -9,12 +9,28 @@ const LENGTH_BYTES = 4;
 const MIN_MESSAGE_BYTES = 16;
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
-let codec: EventStreamCodec | undefined;
+const EXCEPTION_HEADER = ':exception-type';
+const EXCEPTION_MARK = Buffer.from(EXCEPTION_HEADER);
+
+/** Only an exception's headers matter. Leaving those of other messages blank saves a third of the time. */
+let codecs: Record<'withHeaders' | 'withoutHeaders', EventStreamCodec> | undefined;
+
+const textOf = (bytes: Uint8Array): string => asBuffer(bytes).toString();
+
+function decode(message: Buffer): ReturnType<EventStreamCodec['decode']> {
+  if (!codecs) {
+    const Codec = loadEventStreamCodec().EventStreamCodec;
+    codecs = { withHeaders: new Codec(textOf, Buffer.from), withoutHeaders: new Codec(() => '', Buffer.from) };
+  }
+  return codecs[message.includes(EXCEPTION_MARK) ? 'withHeaders' : 'withoutHeaders'].decode(message);
+}
 
 function payloadOf(message: Buffer): string {
-  // The codec decodes text only for headers. None is needed, and leaving them blank saves two fifths of the time.
-  codec ??= new (loadEventStreamCodec().EventStreamCodec)(() => '', Buffer.from);
-  const json = asBuffer(codec.decode(message).body).toString();
+  const { headers, body } = decode(message);
+  const json = textOf(body);
+  const exception = headers[EXCEPTION_HEADER]?.value;
+  // It is given the shape that other providers' error events have.
+  if (exception) return JSON.stringify({ type: 'error', error: { type: exception } });
   // InvokeModel wraps each of the model's own events in base64.
   const { bytes } = json.includes('"bytes"') ? fields(parseJson(json)) : { bytes: undefined };
   return typeof bytes === 'string' ? Buffer.from(bytes, 'base64').toString() : json;

@@ -28,9 +28,9 @@ const MISSING_CODE = /model_not_found|previous_response_not_found|invalid_encryp
 
 /** The status that an error inside a 200 stands for, by its codes, if it gives none. Any other counts as 500. */
 const STATUS_BY_CODE: readonly (readonly [RegExp, number])[] = [
-  [/rate_limit|too_many_requests/, 429],
+  [/rate_limit|too_many_requests|throttling/, 429],
   [/authentication/, 401],
-  [/invalid_|context_length|content_(filter|policy)|permission|not_found/, 400],
+  [/invalid_|context_length|content_(filter|policy)|permission|not_found|validationException/, 400],
 ];
 
 /** Node and undici give these codes to a request that they refuse to send. */
