@@ -61,9 +61,20 @@ describe.each(frameworks)('$name', (framework) => {
       expect(await app.left()).toEqual([9080]);
     });
 
-    test('plain text counts by its bytes, however it is sent', async () => {
-      const text = '好'.repeat(100);
-      for (const body of [text, Buffer.from(text)]) expect(await charged(() => ({ body }))).toBe(1075);
+    test.each(['好', ' человек', 'edited '])('plain text is counted, however it is sent: %s', async (word) => {
+      const text = word.repeat(200);
+      const bytes = Buffer.from(text);
+      const pieces = Readable.from([bytes.subarray(0, 100), bytes.subarray(100)]);
+      for (const body of [text, bytes, pieces]) {
+        const output = (await charged(() => ({ headers: { 'content-type': 'text/plain' }, body }))) - 1000;
+        expect(Math.abs(output - 200)).toBeLessThanOrEqual(5);
+      }
+    });
+
+    test('text in another encoding is not taken for audio, which is free', async () => {
+      const body = Buffer.alloc(400, 'bac3', 'hex');
+      const headers = { 'content-type': 'text/plain; charset=gbk' };
+      expect(await charged(() => ({ headers, body }))).toBeGreaterThan(1040);
     });
 
     test('otherwise the estimate and the output seen, with one warning per route', async () => {

@@ -7,6 +7,7 @@ import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } 
 import { type Chunk, copyOf } from './event-parser.js';
 import { type Framing, framingFor, PLAIN } from './framing.js';
 import { OutputSample } from './output-sample.js';
+import { PlainOutput } from './plain-output.js';
 import { BYTES_PER_TOKEN, type CountTexts } from './text-sample.js';
 
 /** Matches at the opening brace of an object that may be a usage. */
@@ -55,6 +56,7 @@ export class ResponseReader {
   readonly #output = new OutputSample();
   /** The size of the response, while it has no documents. */
   #bytes = 0;
+  #plainOutput: PlainOutput | undefined;
   #documentsSinceReport = 0;
 
   constructor(now: () => number = Date.now) {
@@ -71,10 +73,15 @@ export class ResponseReader {
   }
 
   write(chunk: Chunk): void {
-    if (this.#bytes === 0) this.#isBinary = isBinary(chunk);
+    if (this.#bytes === 0) this.#isBinary = isBinary(chunk, this.header?.('content-type'));
     if (!this.hasDocuments) this.#bytes += Buffer.byteLength(chunk);
     this.#framing ??= framingFor(chunk, (json, skippedBytes) => this.#onDocument(json, skippedBytes));
     this.#framing?.write(chunk);
+    // Text is taken for an event stream if its first letter is that of a field.
+    if (!this.hasDocuments && !this.#isBinary && (this.#framing === PLAIN || this.isEventStream)) {
+      this.#plainOutput ??= new PlainOutput();
+      this.#plainOutput.write(chunk);
+    }
     if (this.#framing !== PLAIN) return;
     this.answeredAt ??= this.#now();
     this.progress++;
@@ -113,11 +120,12 @@ export class ResponseReader {
   /** An estimate of the output so far. The size of audio or an image says nothing of tokens. */
   outputTokens(count: CountTexts = countInAnyEncoding): number {
     if (this.hasDocuments) return this.#output.tokens(count) + this.#strayTokens;
-    return this.#isBinary ? 0 : Math.ceil(this.#bytes / BYTES_PER_TOKEN);
+    return this.#isBinary ? 0 : (this.#plainOutput?.tokens(count) ?? Math.ceil(this.#bytes / BYTES_PER_TOKEN));
   }
 
   /** The part of that estimate which is for text. It leaves out media and other bulk, whose size says little of its tokens. */
   textTokens(count: CountTexts): number {
+    // Counting every text as nothing leaves only the bulk.
     return this.#output.tokens(count) - this.#output.tokens(() => 0) + this.#strayTokens;
   }
 
@@ -133,6 +141,7 @@ export class ResponseReader {
   #onDocument(json: string, skippedBytes: number): void {
     const isFirst = !this.hasDocuments;
     this.hasDocuments = true;
+    this.#plainOutput = undefined;
     const isKeepAlive = json.length < KEEP_ALIVE_LENGTH && KEEP_ALIVE.test(json);
     if (!isKeepAlive && this.progress++ === 0 && isError(json)) this.openingError = json;
     // A whole reply may have its usage under any name, and is parsed only once in any case.
@@ -184,10 +193,13 @@ function isBeforeAnswer(json: string): boolean {
 }
 
 /** Whether bytes are anything but text. The last few may be part of a character that the next chunk ends. */
-function isBinary(chunk: Chunk): boolean {
+function isBinary(chunk: Chunk, contentType: unknown): boolean {
   if (typeof chunk === 'string') return false;
+  const head = chunk.toString('utf8', 0, EVENT_HEAD_LENGTH);
   // biome-ignore lint/suspicious/noControlCharactersInRegex: they are what tells binary data from text
-  return /[\0-\x08\ufffd]./s.test(chunk.toString('utf8', 0, EVENT_HEAD_LENGTH));
+  if (/[\0-\x08]./s.test(head)) return true;
+  // What is labelled as text may be in another encoding than UTF-8.
+  return /\ufffd./s.test(head) && !/^\s*text\//i.test(String(contentType));
 }
 
 /** The usage in a whole response, JSON or streamed, or `undefined` if it reports none. Bedrock may have it in `headers`. */
