@@ -5,7 +5,7 @@ import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
 import { fakeClock, memoryStore } from 'tokenweir';
 import { rateLimit } from 'tokenweir/hono';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { chatChunk, chatReply, chatRequest, words } from '../support/chat.js';
 import { collect } from '../support/limiter.js';
 import { host, latch, send, until } from '../support/serve.js';
@@ -125,4 +125,54 @@ test("a Hono handler keeps its slot past an earlier middleware's timeout, and it
   finished.open();
   await passing;
   expect([await app.charges(), app.errors]).toEqual([[[8, 100]], []]);
+});
+
+test('a Hono handler is not run for a replaced request that earlier middleware has answered', async () => {
+  let passing;
+  function before(c, next) {
+    c.req.raw = new Request(c.req.url, { method: 'POST' });
+    passing = once(c.env.outgoing, 'close').then(next);
+    return c.text('Too slow', 504);
+  }
+  const handler = vi.fn();
+  const app = await serve(handler, { before });
+  await app.start().whole();
+  await passing;
+  expect([handler.mock.calls, await app.charges()]).toEqual([[], []]);
+});
+
+describe("a request that a Hono app makes to itself, with the server's bindings,", () => {
+  /** `outer` gets Node's response, and a function that makes the inner request. */
+  async function chargesOf(outer) {
+    const limit = rateLimit({ limits: [{ tokens: 10_000, concurrency: 1 }], maxWait: 0 });
+    const settled = collect(limit.limiter, 'settle');
+    const app = new Hono().post('/v1/chat/completions', limit, (c) => c.json(chatReply(20, 30)));
+    const done = latch();
+    app.post('/agent', (c) => {
+      const init = { method: 'POST', headers: JSON_TYPE, body: JSON.stringify(chatRequest()) };
+      const ask = async () => (await app.request('/v1/chat/completions', init, c.env)).text();
+      done.open(outer(c.env.outgoing, ask));
+      return RESPONSE_ALREADY_SENT;
+    });
+    const url = await host(http.createServer(getRequestListener(app.fetch, { overrideGlobalObjects: false })));
+    await send(`${url}/agent`, {}).whole();
+    await done.opened;
+    expect(limit.limiter.stats().active).toBe(0);
+    return settled.map(({ usage }) => usage.inputTokens + usage.outputTokens);
+  }
+
+  test('is charged its own reply while the outer one streams', async () => {
+    const charges = await chargesOf(async (outgoing, ask) => {
+      const first = ask();
+      outgoing.write(chatChunk('Thinking'));
+      await first;
+      await ask();
+      outgoing.end();
+    });
+    expect(charges).toEqual([50, 50]);
+  });
+
+  test('is charged its own reply after the outer one has closed', async () => {
+    expect(await chargesOf((outgoing, ask) => once(outgoing.end(), 'close').then(ask))).toEqual([50]);
+  });
 });

@@ -1,6 +1,7 @@
 import type { Clock } from '@tokenweir/core';
 import type { Ending } from '../exchange.js';
 import { NodeExchange } from '../node/exchange.js';
+import type { NodeMessages } from './request.js';
 
 /**
  * Follows Node's own response, for a handler that may write to that rather than give a `Response`. Which it does is
@@ -8,8 +9,29 @@ import { NodeExchange } from '../node/exchange.js';
  */
 export class DirectResponse extends NodeExchange {
   isUsed = false;
+  /** It is false if others may write to the response too. It then gets no headers, and its bytes prove nothing. */
+  readonly #isExclusive: boolean;
   #onEnding!: (ending: Ending) => void;
   #latestEnding: Ending | undefined;
+
+  /** `isServersRequest` is false for a request that the app has made itself, perhaps as one step of another. */
+  constructor({ incoming, outgoing }: NodeMessages, isServersRequest: boolean) {
+    super(incoming, outgoing);
+    this.#isExclusive = isServersRequest && !outgoing.headersSent;
+  }
+
+  /** Whether something has begun to answer this very request. */
+  get hasBegun(): boolean {
+    return this.#isExclusive && this.headersSent;
+  }
+
+  override setHeader(name: string, value: string): void {
+    if (this.#isExclusive) super.setHeader(name, value);
+  }
+
+  override setLimitHeaders(headers: Record<string, string> | undefined): void {
+    if (this.#isExclusive) super.setLimitHeaders(headers);
+  }
 
   override watch(clock: Clock, onEnding: (ending: Ending) => void): void {
     this.#onEnding = onEnding;

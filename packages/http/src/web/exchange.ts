@@ -49,6 +49,8 @@ export class WebExchange implements Exchange, StreamObserver {
   #body: BodyReader | undefined;
   #tap: StreamTap | undefined;
   #hasResponded = false;
+  /** Whether earlier middleware, such as a timeout, has answered in place of the handler. */
+  #isOvertaken = false;
   /** Whether the client will not get the whole response. It has left, or the body has failed. */
   #hasLeft: boolean;
   #status: number | undefined;
@@ -67,7 +69,10 @@ export class WebExchange implements Exchange, StreamObserver {
     this.#requestSignal = messages ? undefined : source.request.signal;
     this.#hasLeft = messages ? isDestroyed(messages.outgoing) : source.request.signal.aborted;
     const writable = source.writableMessages;
-    this.#direct = writable && new DirectResponse(writable.incoming, writable.outgoing);
+    if (!writable) return;
+    // A request that the app makes itself may come after the server's response has closed, and is still to be served.
+    if (isDestroyed(writable.outgoing)) this.#hasLeft ||= source.hasResponse!();
+    else this.#direct = new DirectResponse(writable, messages !== undefined);
   }
 
   get method(): string {
@@ -100,12 +105,15 @@ export class WebExchange implements Exchange, StreamObserver {
     this.#clock = clock;
     this.#onEnding = onEnding;
     this.#requestSignal?.addEventListener('abort', this.#onAbort);
-    this.#direct?.watch(clock, onEnding);
+    this.#direct?.watch(clock, (ending) => {
+      onEnding(ending);
+      this.afterEnding?.();
+    });
     this.source.onClose?.(() => this.#onClose());
   }
 
   endingSoFar(): MaybePromise<Ending> {
-    if (this.#isWrittenDirectly) return this.#direct!.endingSoFar();
+    if (this.#isWritingDirectly) return this.#direct!.endingSoFar();
     const at = this.#closedAt ?? this.#clock.now();
     return andThen(this.#body?.read(), (reader) => ({ status: this.#status, wasCut: true, reader, at }));
   }
@@ -163,7 +171,16 @@ export class WebExchange implements Exchange, StreamObserver {
     const { status } = response;
     this.#hasResponded = true;
     if (this.refusal && this.#hasPeeked) discard(this.source.request).catch(() => {});
-    if (this.#endsOnNode(response)) return response;
+    if (this.#hasAnsweredDirectly(response)) {
+      this.#endWithDirectResponse();
+      return response;
+    }
+    this.#direct?.dismiss();
+    if (this.#isOvertaken) {
+      // The framework has dropped the handler's reply. This is the other one, which has been sent.
+      await this.onEnd(true);
+      return response;
+    }
     // A status that comes after the client left says nothing of what the provider did.
     if (!this.#hasLeft) this.#status = status;
     // The headers of a response from `fetch` cannot be changed.
@@ -204,7 +221,8 @@ export class WebExchange implements Exchange, StreamObserver {
   /** Ends the exchange of a handler that threw, for which the server will answer 500. */
   fail(): MaybePromise<unknown> {
     this.#hasResponded = true;
-    if (this.#endsOnNode(undefined)) return undefined;
+    if (this.#hasAnsweredDirectly(undefined)) return this.#endWithDirectResponse();
+    this.#direct?.dismiss();
     if (!this.#hasLeft) this.#status = 500;
     return this.onEnd(false);
   }
@@ -229,37 +247,36 @@ export class WebExchange implements Exchange, StreamObserver {
     return ended;
   }
 
-  /** Whether the handler writes to Node's response itself. Before there is any `Response`, nothing else would. */
-  get #isWrittenDirectly(): boolean {
+  /** Whether the handler is writing to Node's response itself. Before there is any `Response`, nothing else would. */
+  get #isWritingDirectly(): boolean {
     const direct = this.#direct;
     if (!direct) return false;
-    return direct.isUsed || (direct.headersSent && !this.#hasResponded && !this.source.hasResponse!());
+    return direct.isUsed || (direct.hasBegun && !this.#hasResponded && !this.source.hasResponse!());
   }
 
-  /** Whether what the handler has given will never be sent, as Node's response is written in another way. */
-  #endsOnNode(given: Response | undefined): boolean {
-    const direct = this.#direct;
-    if (!direct) return false;
-    if (direct.isUsed || (given && this.source.isStandIn!(given)) || (direct.headersSent && !this.#hasLeft)) {
-      this.#cancelGrace?.();
-      direct.use();
-      return true;
-    }
-    direct.dismiss();
-    // Earlier middleware has answered, such as a timeout, so nobody sees the handler's reply.
-    if (direct.headersSent) this.onEnd(true);
-    return direct.headersSent;
+  /** Whether the handler's reply is what it wrote to Node's response, given what it returned, if anything. */
+  #hasAnsweredDirectly(given: Response | undefined): boolean {
+    if (!this.#direct) return false;
+    if (given && this.source.isStandIn!(given)) return true;
+    return this.#direct.hasBegun && !this.#isOvertaken && (!given || given.status >= 400 || given.body === null);
+  }
+
+  #endWithDirectResponse(): void {
+    this.#cancelGrace?.();
+    this.#direct!.use();
   }
 
   #onClose(): void {
-    if (!this.#isWrittenDirectly) {
+    const direct = this.#direct;
+    if (direct && this.#isWritingDirectly) {
+      this.#closedAt = this.#clock.now();
+      this.#hasLeft = direct.signal.aborted;
+      this.#endWithDirectResponse();
+      if (this.#hasLeft) this.#controller?.abort();
+    } else {
+      this.#isOvertaken = direct?.headersSent === true && !this.#hasResponded && this.source.hasResponse!();
       this.#onAbort();
-      return;
     }
-    this.#direct!.use();
-    this.#closedAt = this.#clock.now();
-    this.#hasLeft = this.#direct!.signal.aborted;
-    if (this.#hasLeft) this.#controller?.abort();
   }
 
   #claimRequest(): void {
