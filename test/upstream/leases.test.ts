@@ -1,6 +1,6 @@
 import { memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
-import { chatReply, chatRequest, words } from '../support/chat.js';
+import { chatReply, chatRequest, event, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
 import { collect, setUp } from '../support/limiter.js';
 import { latch, serve, until } from '../support/serve.js';
@@ -216,15 +216,19 @@ test("a route's budget still covers its calls once it is no longer among the gen
   expect((await app.post(undefined, { path: '/capped' })).json()).toEqual([200, 402]);
 });
 
-test("a provider's own 504 is free when the app passes it on", async () => {
-  const provider = await startProvider(() => [504, {}]);
+test.each([
+  ['504', 504, {}],
+  ['error in a 200', 200, [event({ error: { type: 'invalid_request_error', message: 'No.' } })]],
+])("a provider's %s is free when the app passes it on, whatever was estimated", async (_name, status, body) => {
+  const provider = await startProvider(() => [status, body]);
   const { upstream, ask } = setUpUpstream([provider], { maxAttempts: 1 });
   async function handler({ lease }) {
     const response = await ask({}, {}, upstream.fetchFor(lease));
-    return { status: response.status, body: await response.json() };
+    return { status: response.status, body: await response.text() };
   }
-  const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }] }, { handler });
-  expect([(await app.post()).status, await app.left()]).toEqual([504, [1000]]);
+  const estimate = () => ({ inputTokens: 500 });
+  const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }], estimate }, { handler });
+  expect([(await app.post()).status, await app.left()]).toEqual([status, [1000]]);
 });
 
 test("an app's 504 is charged if only a much smaller call went through upstream", async () => {

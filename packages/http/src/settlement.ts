@@ -15,8 +15,10 @@ export function outcomeOfResponse(
   const isProviders = wholeReader !== undefined && inspection?.isProvidersReply(wholeReader) === true;
   const usage = isProviders ? wholeReader.usage() : undefined;
   const isStream = wholeReader?.isEventStream || (inspection?.asksForStream ?? false);
-  // `upstream` has seen for itself how its calls ended.
-  if (!usage && status === GATEWAY_TIMEOUT && !lease.isCallThroughUpstream) return UNSEEN;
+  const isTimeout = status === GATEWAY_TIMEOUT;
+  // The failure is that of a call through `upstream`, which charges for its calls itself.
+  if (!usage && (isTimeout || wholeReader?.openingError) && lease.hasUnansweredCall) return FAILED;
+  if (!usage && isTimeout) return UNSEEN;
   if (!usage && status !== undefined && status >= 400) return FAILED;
   if (!usage && status === undefined && !isStream) return UNSEEN;
   // After a client has left, anything but the stream itself is the app's error page.

@@ -8,9 +8,6 @@ export const NO_RECORDS: CallRecord[] = [];
 const hasFigures = (usage: Usage, input: number, output: number): boolean =>
   usage.inputTokens === input && usage.outputTokens === output;
 
-/** Whether a call with this much input is probably the one that a request was estimated for. */
-export const mayBeSameCall = (inputTokens: number, estimate: number): boolean => inputTokens >= estimate / 2;
-
 /**
  * The records of one lease. It charges those that are distinct calls to the lease's balances, so that each call is
  * charged once, however many parties saw it and in whatever order they said so.
@@ -85,7 +82,7 @@ export class CallLog {
 
   /** Whether the response had no usage, and a call with this much input probably produced it. */
   mayHaveProduced(inputTokens: number): boolean {
-    return this.#response!.isEstimate && mayBeSameCall(inputTokens, this.#response!.usage.inputTokens);
+    return this.#response!.isEstimate && inputTokens >= this.#response!.usage.inputTokens / 2;
   }
 
   setImplied(records: readonly CallRecord[]): void {

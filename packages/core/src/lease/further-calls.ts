@@ -16,8 +16,10 @@ export class FurtherCalls {
   readonly extensions: Set<FurtherCall> = new Set();
   /** The running calls of `upstream`. */
   readonly upstreamCalls: Set<FurtherCall> = new Set();
-  /** The most input of any call that `upstream` has had admitted under this lease, if there has been one. */
-  largestUpstreamInput: number | undefined;
+  /** Whether `upstream` has ever had a call admitted under this lease. */
+  hasUsedUpstream = false;
+  /** How many of those calls are running, or have ended without the provider's report. */
+  unansweredCalls = 0;
   /** The call that `extend` last made room for. */
   latestExtension: FurtherCall | undefined;
   /** The calls that have yet to be admitted or refused, oldest first. */
@@ -158,7 +160,8 @@ export class FurtherCalls {
     this.#noteDecided(call);
     (call.madeBy === 'handler' ? this.extensions : this.upstreamCalls).add(call);
     if (call.madeBy === 'upstream') {
-      this.largestUpstreamInput = Math.max(this.largestUpstreamInput ?? 0, call.countedTokens);
+      this.hasUsedUpstream = true;
+      this.unansweredCalls++;
       lease.engine.upstreamCalls++;
     } else {
       this.latestExtension = call;

@@ -11,7 +11,7 @@ import type { LimitEntry, MeterStatus } from '../meters/entry.js';
 import { awaitPoll } from './background.js';
 import { Balance, type ReservationState } from './balance.js';
 import { Balances } from './balances.js';
-import { CallLog, mayBeSameCall, NO_RECORDS } from './call-log.js';
+import { CallLog, NO_RECORDS } from './call-log.js';
 import { CallRecord, totalOf } from './call-record.js';
 import { bindTo } from './context.js';
 import { isWellUsed, learnFromCall, learnFromLease } from './feedback.js';
@@ -116,13 +116,12 @@ export class MeteredLease implements Lease {
   }
 
   get hasUsedUpstream(): boolean {
-    return this.#furtherCalls?.largestUpstreamInput !== undefined;
+    return this.#furtherCalls?.hasUsedUpstream === true;
   }
 
-  /** Whether the call that it was admitted for has probably gone through `upstream`, however that ended. */
-  get isCallThroughUpstream(): boolean {
-    const largest = this.#furtherCalls?.largestUpstreamInput;
-    return largest !== undefined && mayBeSameCall(largest, this.request.inputTokens);
+  /** Whether one of its calls through `upstream` has failed, has been cut off or is still running. */
+  get hasUnansweredCall(): boolean {
+    return (this.#furtherCalls?.unansweredCalls ?? 0) > 0;
   }
 
   get furtherCalls(): FurtherCalls {

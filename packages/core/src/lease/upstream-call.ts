@@ -58,6 +58,7 @@ export class UpstreamCall {
     if (outcome.kind === 'background' && outcome.id !== undefined) {
       awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
     }
+    if (isRunning && outcome.kind === 'reported') lease.furtherCalls.unansweredCalls--;
     if (isRunning) lease.furtherCalls.end(call, this.#record ? 'ended' : 'cancelled');
     lease.engine.running.delete(this);
     lease.reconcile();
