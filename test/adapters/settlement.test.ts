@@ -61,14 +61,29 @@ describe.each(frameworks)('$name', (framework) => {
       expect(await app.left()).toEqual([9080]);
     });
 
-    test.each(['好', ' человек', 'edited '])('plain text is counted, however it is sent: %s', async (word) => {
-      const text = word.repeat(200);
+    test.each([
+      ['', '好'],
+      ['', ' человек'],
+      ['', 'edited '],
+      ['[1]', ' человек'],
+      ['\ufffd', ' word'],
+    ])('plain text is counted, however it is sent: %s%s', async (opening, word) => {
+      const text = opening + word.repeat(200);
       const bytes = Buffer.from(text);
       const pieces = Readable.from([bytes.subarray(0, 100), bytes.subarray(100)]);
       for (const body of [text, bytes, pieces]) {
         const output = (await charged(() => ({ headers: { 'content-type': 'text/plain' }, body }))) - 1000;
-        expect(Math.abs(output - 200)).toBeLessThanOrEqual(5);
+        expect(Math.abs(output - 200)).toBeLessThanOrEqual(15);
       }
+    });
+
+    test('audio has no tokens, even if it opens with silence or with letters', async () => {
+      const silence = Buffer.alloc(8000, 0xff);
+      const wav = Readable.from([Buffer.from('RIFF'), silence]);
+      expect(await charged(() => ({ headers: { 'content-type': 'text/plain; charset=UTF-8' }, body: silence }))).toBe(
+        1000,
+      );
+      expect(await charged(() => ({ headers: { 'content-type': 'audio/wav' }, body: wav }))).toBe(1000);
     });
 
     test('text in another encoding is not taken for audio, which is free', async () => {

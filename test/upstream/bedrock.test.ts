@@ -42,6 +42,12 @@ describe('a Bedrock stream that opens with an exception', () => {
     expect(await callWith(exception(name), answer('Hello'))).toEqual([2, answer('Hello'), 50]);
   });
 
+  test('is tried again after an error that has only a code', async () => {
+    const headers = { ':error-code': { type: 'string', value: 'InternalFailure' } };
+    const error = codec.encode({ headers, body: Buffer.alloc(0) });
+    expect(await callWith(error, answer('Hello'))).toEqual([2, answer('Hello'), 50]);
+  });
+
   test('is passed on, free of charge, if the request is at fault', async () => {
     const stream = Buffer.from(exception('validationException'));
     expect(await callWith(stream)).toEqual([1, stream, 0]);

@@ -9,10 +9,10 @@ const LENGTH_BYTES = 4;
 const MIN_MESSAGE_BYTES = 16;
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
-const EXCEPTION_HEADER = ':exception-type';
-const EXCEPTION_MARK = Buffer.from(EXCEPTION_HEADER);
+/** Every message but an error has a header of this name. */
+const EVENT_HEADER = Buffer.from(':event-type');
 
-/** Only an exception's headers matter. Leaving those of other messages blank saves a third of the time. */
+/** Only an error's headers matter. Leaving those of other messages blank saves a third of the time. */
 let codecs: Record<'withHeaders' | 'withoutHeaders', EventStreamCodec> | undefined;
 
 const textOf = (bytes: Uint8Array): string => asBuffer(bytes).toString();
@@ -22,15 +22,15 @@ function decode(message: Buffer): ReturnType<EventStreamCodec['decode']> {
     const Codec = loadEventStreamCodec().EventStreamCodec;
     codecs = { withHeaders: new Codec(textOf, Buffer.from), withoutHeaders: new Codec(() => '', Buffer.from) };
   }
-  return codecs[message.includes(EXCEPTION_MARK) ? 'withHeaders' : 'withoutHeaders'].decode(message);
+  return codecs[message.includes(EVENT_HEADER) ? 'withoutHeaders' : 'withHeaders'].decode(message);
 }
 
 function payloadOf(message: Buffer): string {
   const { headers, body } = decode(message);
   const json = textOf(body);
-  const exception = headers[EXCEPTION_HEADER]?.value;
+  const errorName = (headers[':exception-type'] ?? headers[':error-code'])?.value;
   // It is given the shape that other providers' error events have.
-  if (exception) return JSON.stringify({ type: 'error', error: { type: exception } });
+  if (errorName) return JSON.stringify({ type: 'error', error: { type: errorName } });
   // InvokeModel wraps each of the model's own events in base64.
   const { bytes } = json.includes('"bytes"') ? fields(parseJson(json)) : { bytes: undefined };
   return typeof bytes === 'string' ? Buffer.from(bytes, 'base64').toString() : json;

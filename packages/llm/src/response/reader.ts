@@ -4,6 +4,7 @@ import { usageIn } from '../formats/index.js';
 import { fields, parseJson, textOf } from '../json.js';
 import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
+import { isBinary } from './binary.js';
 import { type Chunk, copyOf } from './event-parser.js';
 import { type Framing, framingFor, PLAIN } from './framing.js';
 import { OutputSample } from './output-sample.js';
@@ -73,12 +74,11 @@ export class ResponseReader {
   }
 
   write(chunk: Chunk): void {
-    if (this.#bytes === 0) this.#isBinary = isBinary(chunk, this.header?.('content-type'));
+    if (this.#bytes === 0) this.#isBinary = isBinary(chunk, String(this.header?.('content-type')));
     if (!this.hasDocuments) this.#bytes += Buffer.byteLength(chunk);
     this.#framing ??= framingFor(chunk, (json, skippedBytes) => this.#onDocument(json, skippedBytes));
     this.#framing?.write(chunk);
-    // Text is taken for an event stream if its first letter is that of a field.
-    if (!this.hasDocuments && !this.#isBinary && (this.#framing === PLAIN || this.isEventStream)) {
+    if (this.#mayBePlainText) {
       this.#plainOutput ??= new PlainOutput();
       this.#plainOutput.write(chunk);
     }
@@ -127,6 +127,12 @@ export class ResponseReader {
   textTokens(count: CountTexts): number {
     // Counting every text as nothing leaves only the bulk.
     return this.#output.tokens(count) - this.#output.tokens(() => 0) + this.#strayTokens;
+  }
+
+  /** Text can begin as an event stream or JSON does, and is then known only by having no documents. */
+  get #mayBePlainText(): boolean {
+    if (this.hasDocuments || this.#isBinary) return false;
+    return this.#framing === PLAIN || this.isEventStream || this.#strayTokens > 0;
   }
 
   /** The tokens of any text outside the documents. */
@@ -190,16 +196,6 @@ function isError(json: string): boolean {
 function isBeforeAnswer(json: string): boolean {
   const head = json.slice(0, EVENT_HEAD_LENGTH);
   return BEFORE_ANSWER.some((pattern) => pattern.test(head));
-}
-
-/** Whether bytes are anything but text. The last few may be part of a character that the next chunk ends. */
-function isBinary(chunk: Chunk, contentType: unknown): boolean {
-  if (typeof chunk === 'string') return false;
-  const head = chunk.toString('utf8', 0, EVENT_HEAD_LENGTH);
-  // biome-ignore lint/suspicious/noControlCharactersInRegex: they are what tells binary data from text
-  if (/[\0-\x08]./s.test(head)) return true;
-  // What is labelled as text may be in another encoding than UTF-8.
-  return /\ufffd./s.test(head) && !/^\s*text\//i.test(String(contentType));
 }
 
 /** The usage in a whole response, JSON or streamed, or `undefined` if it reports none. Bedrock may have it in `headers`. */
