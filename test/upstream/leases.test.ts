@@ -231,14 +231,31 @@ test.each([
   expect([(await app.post()).status, await app.left()]).toEqual([status, [1000]]);
 });
 
-test("an app's 504 is charged if only a much smaller call went through upstream", async () => {
-  const { upstream, ask } = setUpUpstream([await startProvider(() => [200, chatReply(8, 2)])]);
+test.each([
+  ['a much smaller call', 'chat/completions', [[200, chatReply(8, 2)]], 10],
+  [
+    'one that was retried',
+    'chat/completions',
+    [
+      [500, {}],
+      [200, chatReply(8, 2)],
+    ],
+    10,
+  ],
+  ['one with no usage', 'chat/completions', [[200, { ...chatReply(8, 2), choices: [], usage: undefined }]], 8],
+  ['a free call', 'moderations', [[200, { results: [] }]], 0],
+])("an app's 504 is charged if only %s went through upstream", async (_name, path, replies, tokens) => {
+  const provider = await startProvider(() => replies.shift());
+  const { upstream, elapse } = setUpUpstream([provider]);
   async function handler({ lease }) {
-    await (await ask({}, {}, upstream.fetchFor(lease))).text();
+    const init = { method: 'POST', body: JSON.stringify(chatRequest('hi')) };
+    await (await elapse(upstream.fetchFor(lease)(`${provider.url}/v1/${path}`, init))).text();
     return { status: 504, body: 'Too slow' };
   }
   const estimate = () => ({ inputTokens: 500, maxOutputTokens: 100 });
   const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }], estimate }, { handler });
+  const settled = collect(app.limiter, 'settle');
   await app.post();
-  expect(await app.left()).toEqual([1000 - 10 - 600]);
+  await until(() => app.limiter.stats().active === 0);
+  expect(settled.reduce((sum, { usage }) => sum + usage.inputTokens + usage.outputTokens, 0)).toBe(tokens + 600);
 });

@@ -17,6 +17,7 @@ export function outcomeOfResponse(
   const isStream = wholeReader?.isEventStream || (inspection?.asksForStream ?? false);
   const isTimeout = status === GATEWAY_TIMEOUT;
   // The failure is that of a call through `upstream`, which charges for its calls itself.
+  // Any other error in a 200 may be text that a caller had the model write, so it is not free.
   if (!usage && (isTimeout || wholeReader?.openingError) && lease.hasUnansweredCall) return FAILED;
   if (!usage && isTimeout) return UNSEEN;
   if (!usage && status !== undefined && status >= 400) return FAILED;

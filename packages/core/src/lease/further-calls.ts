@@ -18,8 +18,8 @@ export class FurtherCalls {
   readonly upstreamCalls: Set<FurtherCall> = new Set();
   /** Whether `upstream` has ever had a call admitted under this lease. */
   hasUsedUpstream = false;
-  /** How many of those calls are running, or have ended without the provider's report. */
-  unansweredCalls = 0;
+  /** Whether the paid call of `upstream` that ended last got no answer. A retry that succeeds clears it. */
+  wasLatestUnanswered = false;
   /** The call that `extend` last made room for. */
   latestExtension: FurtherCall | undefined;
   /** The calls that have yet to be admitted or refused, oldest first. */
@@ -161,7 +161,6 @@ export class FurtherCalls {
     (call.madeBy === 'handler' ? this.extensions : this.upstreamCalls).add(call);
     if (call.madeBy === 'upstream') {
       this.hasUsedUpstream = true;
-      this.unansweredCalls++;
       lease.engine.upstreamCalls++;
     } else {
       this.latestExtension = call;

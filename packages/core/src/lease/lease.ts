@@ -119,9 +119,10 @@ export class MeteredLease implements Lease {
     return this.#furtherCalls?.hasUsedUpstream === true;
   }
 
-  /** Whether one of its calls through `upstream` has failed, has been cut off or is still running. */
+  /** Whether a call through `upstream` is still running, or the last one failed or was given up on. */
   get hasUnansweredCall(): boolean {
-    return (this.#furtherCalls?.unansweredCalls ?? 0) > 0;
+    const calls = this.#furtherCalls;
+    return calls !== undefined && (calls.upstreamCalls.size > 0 || calls.wasLatestUnanswered);
   }
 
   get furtherCalls(): FurtherCalls {

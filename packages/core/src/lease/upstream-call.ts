@@ -58,7 +58,9 @@ export class UpstreamCall {
     if (outcome.kind === 'background' && outcome.id !== undefined) {
       awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
     }
-    if (isRunning && outcome.kind === 'reported') lease.furtherCalls.unansweredCalls--;
+    if (isRunning && !call.hints.isFree) {
+      lease.furtherCalls.wasLatestUnanswered = outcome.kind === 'failed' || outcome.kind === 'unseen';
+    }
     if (isRunning) lease.furtherCalls.end(call, this.#record ? 'ended' : 'cancelled');
     lease.engine.running.delete(this);
     lease.reconcile();
