@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import http from 'node:http';
+import { gzipSync } from 'node:zlib';
 import { getRequestListener } from '@hono/node-server';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
@@ -13,13 +14,13 @@ import { host, latch, send, until } from '../support/serve.js';
 const JSON_TYPE = { 'content-type': 'application/json' };
 const REPLY = JSON.stringify(chatReply(20, 30));
 
-async function serve(handler, { before = (_c, next) => next(), ...options } = {}) {
+async function serve(handler, { before = (_c, next) => next(), outer = (app) => app, ...options } = {}) {
   const clock = fakeClock();
   const limit = rateLimit({ limits: [{ tokens: 10_000, concurrency: 1 }], maxWait: 0, clock, ...options });
   const errors = [];
   const app = new Hono().use(before, limit).post('*', handler);
   app.onError((error, c) => errors.push(error) && c.text('Failed', 500));
-  const url = await host(http.createServer(getRequestListener(app.fetch, { overrideGlobalObjects: false })));
+  const url = await host(http.createServer(getRequestListener(outer(app).fetch, { overrideGlobalObjects: false })));
   const settled = collect(limit.limiter, 'settle');
   const start = (body = chatRequest()) => send(`${url}/v1/chat/completions`, body);
   async function charges() {
@@ -104,6 +105,61 @@ describe("a Hono handler that writes to Node's response", () => {
   });
 });
 
+async function copyRequest(c, next) {
+  c.req.raw = new Request(c.req.url, { method: 'POST', headers: JSON_TYPE, body: await c.req.raw.text() });
+  await next();
+}
+
+describe.each([
+  ['in a mounted app', { outer: (app) => new Hono().mount('/v1', app.fetch) }],
+  ['after its request was copied', { before: copyRequest }],
+])("a Hono handler that writes to Node's response %s", (_name, options) => {
+  test('is charged the usage in a compressed reply', async () => {
+    const headers = { ...JSON_TYPE, 'content-encoding': 'gzip' };
+    const app = await serveDirect((outgoing) => outgoing.writeHead(200, headers).end(gzipSync(REPLY)), options);
+    await app.start().whole();
+    expect(await app.charges()).toEqual([[20, 30]]);
+  });
+
+  test('is charged its usage if it throws afterwards', async () => {
+    const app = await serveDirect((outgoing) => {
+      outgoing.writeHead(200, JSON_TYPE).end(REPLY);
+      throw new Error('The database is down.');
+    }, options);
+    await app.start().whole();
+    expect(await app.charges()).toEqual([[20, 30]]);
+  });
+
+  test('is charged what it wrote if it throws when its client leaves', async () => {
+    const app = await serveDirect(async (outgoing) => {
+      outgoing.write(chatChunk(words(40)));
+      await once(outgoing, 'close');
+      throw new Error('The pipe broke.');
+    }, options);
+    const client = app.start();
+    await client.head;
+    client.leave();
+    expect(await app.charges()).toEqual([[8, 40]]);
+  });
+});
+
+test("a mounted Hono handler keeps its slot past the outer app's timeout, and is charged its usage", async () => {
+  const [arrived, finished] = [latch(), latch()];
+  const timeout = (c, next) => Promise.race([next(), arrived.opened.then(() => c.text('Too slow', 408))]);
+  async function handler(c) {
+    arrived.open(c.get('tokenweir').signal);
+    await finished.opened;
+    return c.json(chatReply(20, 30));
+  }
+  const app = await serve(handler, { outer: (inner) => new Hono().use(timeout).mount('/v1', inner.fetch) });
+  expect((await app.start().whole()).status).toBe(408);
+  const signal = await arrived.opened;
+  await until(() => signal.aborted);
+  expect(app.limiter.stats().active).toBe(1);
+  finished.open();
+  expect(await app.charges()).toEqual([[20, 30]]);
+});
+
 test("a Hono handler keeps its slot past an earlier middleware's timeout, and its reply is one that nobody saw", async () => {
   const [arrived, finished] = [latch(), latch()];
   let passing;
@@ -143,10 +199,13 @@ test('a Hono handler is not run for a replaced request that earlier middleware h
 
 describe("a request that a Hono app makes to itself, with the server's bindings,", () => {
   /** `outer` gets Node's response, and a function that makes the inner request. */
-  async function chargesOf(outer) {
-    const limit = rateLimit({ limits: [{ tokens: 10_000, concurrency: 1 }], maxWait: 0 });
+  async function chargesOf(outer, beforeReply = () => {}) {
+    const limit = rateLimit({ limits: [{ tokens: 10_000 }], maxWait: 0 });
     const settled = collect(limit.limiter, 'settle');
-    const app = new Hono().post('/v1/chat/completions', limit, (c) => c.json(chatReply(20, 30)));
+    const app = new Hono().post('/v1/chat/completions', limit, async (c) => {
+      await beforeReply(c.env.outgoing);
+      return c.json(chatReply(20, 30));
+    });
     const done = latch();
     app.post('/agent', (c) => {
       const init = { method: 'POST', headers: JSON_TYPE, body: JSON.stringify(chatRequest()) };
@@ -170,6 +229,27 @@ describe("a request that a Hono app makes to itself, with the server's bindings,
       outgoing.end();
     });
     expect(charges).toEqual([50, 50]);
+  });
+
+  test('gets its reply if the outer one closes while it runs', async () => {
+    let reply;
+    const charges = await chargesOf(
+      async (_outgoing, ask) => (reply = await ask()),
+      (outgoing) => once(outgoing.end(), 'close'),
+    );
+    expect([charges, JSON.parse(reply).usage.completion_tokens]).toEqual([[50], 30]);
+  });
+
+  test('adds no more to the outer response than the first such request did', async () => {
+    const states = [];
+    const charges = await chargesOf(async (outgoing, ask) => {
+      for (const count of [1, 20]) {
+        await Promise.all(Array.from({ length: count }, ask));
+        states.push([outgoing.listenerCount('close'), outgoing.write, outgoing.writeHead]);
+      }
+      outgoing.end();
+    });
+    expect([charges, states[1]]).toEqual([Array(21).fill(50), states[0]]);
   });
 
   test('is charged its own reply after the outer one has closed', async () => {

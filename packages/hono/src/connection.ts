@@ -1,4 +1,3 @@
-import type { EventEmitter } from 'node:events';
 import type { Context } from 'hono';
 
 interface BunServer {
@@ -9,7 +8,6 @@ interface BunServer {
 interface ServerBindings extends BunServer {
   /** Node. */
   incoming?: { socket?: { remoteAddress?: string } };
-  outgoing?: EventEmitter;
   /** Bun, if the app passes it on by name. */
   server?: BunServer;
   /** Deno. */
@@ -30,9 +28,4 @@ export function peerAddressOf({ env, req }: Context): string | undefined {
     remoteAddr?.hostname ??
     (requestContext?.http ?? requestContext?.identity)?.sourceIp
   );
-}
-
-/** On Node, no signal aborts if an HTTP/2 client cancels, or if earlier middleware sends another response in place of ours. */
-export function onServerClose({ env }: Context, listener: () => void): void {
-  (env as ServerBindings | undefined)?.outgoing?.once('close', listener);
 }

@@ -1,6 +1,6 @@
 import type { KeptBody, NodeMessages, RequestSource } from '@tokenweir/http';
 import type { Context } from 'hono';
-import { onServerClose, peerAddressOf } from './connection.js';
+import { peerAddressOf } from './connection.js';
 import { nodeMessagesOf, wholeBodyOf } from './node-server.js';
 
 async function keptBodyOf({ req }: Context): Promise<KeptBody> {
@@ -46,10 +46,6 @@ export class ContextSource implements RequestSource {
 
   hasResponse(): boolean {
     return this.#context.finalized;
-  }
-
-  onClose(listener: () => void): void {
-    onServerClose(this.#context, listener);
   }
 
   keptBody(): Promise<KeptBody> | undefined {

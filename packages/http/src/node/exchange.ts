@@ -13,7 +13,7 @@ import { bodyOf } from './body.js';
 import { discard, overwrite } from './peek.js';
 import { isDestroyed, type RawRequest, type RawResponse } from './raw.js';
 import { send } from './send.js';
-import { type BodyObserver, tapBody, tapHead } from './tap.js';
+import { type BodyObserver, OWN_TAPS, type Taps } from './tap.js';
 
 /** No shorter header name matters here, so shorter ones need not be put in lower case. */
 const SHORTEST_NOTABLE_NAME = 'x-ratelimit-limit-tokens'.length;
@@ -22,6 +22,7 @@ const SHORTEST_NOTABLE_NAME = 'x-ratelimit-limit-tokens'.length;
 export class NodeExchange implements Exchange, BodyObserver {
   readonly #request: RawRequest;
   readonly #response: RawResponse;
+  readonly #taps: Taps;
   #clock!: Clock;
   #onEnding!: (ending: Ending) => void;
   #limitHeaders: Record<string, string> | undefined;
@@ -42,9 +43,10 @@ export class NodeExchange implements Exchange, BodyObserver {
   #closedAt = 0;
   #cancelGrace: (() => void) | undefined;
 
-  constructor(request: RawRequest, response: RawResponse) {
+  constructor(request: RawRequest, response: RawResponse, taps: Taps = OWN_TAPS) {
     this.#request = request;
     this.#response = response;
+    this.#taps = taps;
     this.#hasLeft = isDestroyed(response);
   }
 
@@ -77,8 +79,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
     this.#clock = clock;
     this.#onEnding = onEnding;
-    // Only this event means the same on both protocols. Those of the request also fire on healthy connections.
-    this.#response.on('close', () => this.#onClose());
+    this.#taps.close(this.#response, () => this.#onClose());
   }
 
   endingSoFar(): MaybePromise<Ending> {
@@ -113,6 +114,7 @@ export class NodeExchange implements Exchange, BodyObserver {
     if (!this.#response.headersSent) this.#response.setHeader(name, value);
   }
 
+  /** It also begins to watch the head, whose headers say how to read the body. */
   setLimitHeaders(headers: Record<string, string> | undefined): void {
     const response = this.#response;
     if (response.headersSent) return;
@@ -120,7 +122,7 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#limitHeaders = headers;
     // HTTP/2 can send its head without `writeHead`.
     if ('stream' in response) for (const name in headers) response.setHeader(name, headers[name]!);
-    if (!this.#isHeadTapped) tapHead(response, (given) => this.#editHead(given));
+    if (!this.#isHeadTapped) this.#taps.head(response, (given) => this.#editHead(given));
     this.#isHeadTapped = true;
   }
 
@@ -183,7 +185,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   }
 
   #tap(): void {
-    if (!this.#isTapped) tapBody(this.#response, this);
+    if (!this.#isTapped) this.#taps.body(this.#response, this);
     this.#isTapped = true;
   }
 

@@ -8,6 +8,24 @@ export interface BodyObserver {
   onEnd(): void;
 }
 
+/** Makes the headers to send out of those given to `writeHead`. */
+export type EditHead = (given: OutgoingHttpHeaders | undefined) => OutgoingHttpHeaders | undefined;
+
+/** How an exchange learns what happens to its response. */
+export interface Taps {
+  head(response: RawResponse, edit: EditHead): void;
+  body(response: RawResponse, observer: BodyObserver): void;
+  close(response: RawResponse, listener: () => void): void;
+}
+
+/** These last as long as the response does. */
+export const OWN_TAPS: Taps = {
+  head: tapHead,
+  body: tapBody,
+  // Only this event means the same on both protocols. Those of the request also fire on healthy connections.
+  close: (response, listener) => response.on('close', listener),
+};
+
 // V8 allocates a function literal in the old generation if it is assigned straight to a property. Its whole request
 // would then outlive the quick collections, so these wrappers are declared first and assigned after.
 
@@ -23,7 +41,7 @@ function chunkOf(data: unknown, encoding: unknown): Chunk | undefined {
 }
 
 /** Shows `observer` the body. Arguments and results pass through untouched, which is what keeps back-pressure. */
-export function tapBody(response: RawResponse, observer: BodyObserver): void {
+function tapBody(response: RawResponse, observer: BodyObserver): void {
   const methods = response as unknown as { write: Method; end: Method };
   const { write, end } = methods;
   // HTTP/2 and Fastify's `inject` pass the chunk of `end` on to `write`.
@@ -52,10 +70,7 @@ export function tapBody(response: RawResponse, observer: BodyObserver): void {
 type HeadFields = OutgoingHttpHeaders | unknown[];
 
 /** Sends the headers that `edit` makes of those given to `writeHead`. They win over any that are set on the response. */
-export function tapHead(
-  response: RawResponse,
-  edit: (given: OutgoingHttpHeaders | undefined) => OutgoingHttpHeaders | undefined,
-): void {
+function tapHead(response: RawResponse, edit: EditHead): void {
   const methods = response as unknown as { writeHead: Method };
   const { writeHead } = methods;
   function tappedWriteHead(this: unknown, status: unknown, second: unknown, third: unknown): unknown {

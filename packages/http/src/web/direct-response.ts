@@ -1,6 +1,10 @@
 import type { Clock } from '@tokenweir/core';
 import type { Ending } from '../exchange.js';
 import { NodeExchange } from '../node/exchange.js';
+import type { RawResponse } from '../node/raw.js';
+import { SharedTaps } from '../node/shared-taps.js';
+import { OWN_TAPS } from '../node/tap.js';
+import type { Origin } from './origin.js';
 import type { NodeMessages } from './request.js';
 
 /**
@@ -9,28 +13,39 @@ import type { NodeMessages } from './request.js';
  */
 export class DirectResponse extends NodeExchange {
   isUsed = false;
-  /** It is false if others may write to the response too. It then gets no headers, and its bytes prove nothing. */
-  readonly #isExclusive: boolean;
+  readonly #outgoing: RawResponse;
+  readonly #origin: Origin;
+  /** It is set if others may write to the response too. The response then gets no headers from here. */
+  readonly #sharedTaps: SharedTaps | undefined;
   #onEnding!: (ending: Ending) => void;
   #latestEnding: Ending | undefined;
 
-  /** `isServersRequest` is false for a request that the app has made itself, perhaps as one step of another. */
-  constructor({ incoming, outgoing }: NodeMessages, isServersRequest: boolean) {
-    super(incoming, outgoing);
-    this.#isExclusive = isServersRequest && !outgoing.headersSent;
+  constructor({ incoming, outgoing }: NodeMessages, origin: Origin) {
+    const sharedTaps = origin === 'server' && !outgoing.headersSent ? undefined : new SharedTaps();
+    super(incoming, outgoing, sharedTaps);
+    this.#outgoing = outgoing;
+    this.#origin = origin;
+    this.#sharedTaps = sharedTaps;
   }
 
   /** Whether something has begun to answer this very request. */
   get hasBegun(): boolean {
-    return this.#isExclusive && this.headersSent;
+    if (!this.#sharedTaps) return this.headersSent;
+    // An error may be from the app that a copy is mounted in, whose timeouts cannot be seen from here.
+    return this.#origin === 'copy' && this.headersSent && this.#outgoing.statusCode < 400;
+  }
+
+  /** Whether the response has ended well as the answer to another request, which this one may outlive. */
+  get hasAnsweredAnother(): boolean {
+    return this.#origin === 'app' && this.#outgoing.writableEnded;
   }
 
   override setHeader(name: string, value: string): void {
-    if (this.#isExclusive) super.setHeader(name, value);
+    if (!this.#sharedTaps) super.setHeader(name, value);
   }
 
   override setLimitHeaders(headers: Record<string, string> | undefined): void {
-    if (this.#isExclusive) super.setLimitHeaders(headers);
+    super.setLimitHeaders(this.#sharedTaps ? undefined : headers);
   }
 
   override watch(clock: Clock, onEnding: (ending: Ending) => void): void {
@@ -39,6 +54,11 @@ export class DirectResponse extends NodeExchange {
       this.#latestEnding = ending;
       if (this.isUsed) onEnding(ending);
     });
+  }
+
+  /** No signal aborts if an HTTP/2 client cancels, or if earlier middleware sends another response in place of ours. */
+  onClose(listener: () => void): void {
+    (this.#sharedTaps ?? OWN_TAPS).close(this.#outgoing, listener);
   }
 
   /** The handler writes to it, so its ending is that of the request. */
@@ -53,5 +73,10 @@ export class DirectResponse extends NodeExchange {
     this.ignoreResponse();
     this.setLimitHeaders(undefined);
     this.onHandlerDone();
+  }
+
+  /** That `Response` has ended. Node's may stay open for any number of other requests. */
+  release(): void {
+    this.#sharedTaps?.remove();
   }
 }

@@ -10,6 +10,7 @@ import { PROVIDER_HEADERS } from '../headers.js';
 import { type ResponseMessage, toResponse } from '../message.js';
 import { isDestroyed } from '../node/raw.js';
 import { DirectResponse } from './direct-response.js';
+import { originOf } from './origin.js';
 import { bodyOf, discard, type RequestSource, viewOf, withJson } from './request.js';
 import { type StreamObserver, StreamTap } from './tap.js';
 
@@ -72,7 +73,7 @@ export class WebExchange implements Exchange, StreamObserver {
     if (!writable) return;
     // A request that the app makes itself may come after the server's response has closed, and is still to be served.
     if (isDestroyed(writable.outgoing)) this.#hasLeft ||= source.hasResponse!();
-    else this.#direct = new DirectResponse(writable, messages !== undefined);
+    else this.#direct = new DirectResponse(writable, messages ? 'server' : originOf(source.request, writable));
   }
 
   get method(): string {
@@ -109,7 +110,7 @@ export class WebExchange implements Exchange, StreamObserver {
       onEnding(ending);
       this.afterEnding?.();
     });
-    this.source.onClose?.(() => this.#onClose());
+    this.#direct?.onClose(() => this.#onClose(this.#direct!));
   }
 
   endingSoFar(): MaybePromise<Ending> {
@@ -235,6 +236,7 @@ export class WebExchange implements Exchange, StreamObserver {
   onEnd(wasCut: boolean): MaybePromise<unknown> {
     this.#requestSignal?.removeEventListener('abort', this.#onAbort);
     this.#cancelGrace?.();
+    if (this.#hasResponded) this.#direct?.release();
     this.#hasLeft ||= wasCut;
     this.#closedAt ??= this.#clock.now();
     const at = this.#closedAt;
@@ -266,16 +268,15 @@ export class WebExchange implements Exchange, StreamObserver {
     this.#direct!.use();
   }
 
-  #onClose(): void {
-    const direct = this.#direct;
-    if (direct && this.#isWritingDirectly) {
+  #onClose(direct: DirectResponse): void {
+    if (this.#isWritingDirectly) {
       this.#closedAt = this.#clock.now();
       this.#hasLeft = direct.signal.aborted;
       this.#endWithDirectResponse();
       if (this.#hasLeft) this.#controller?.abort();
     } else {
-      this.#isOvertaken = direct?.headersSent === true && !this.#hasResponded && this.source.hasResponse!();
-      this.#onAbort();
+      this.#isOvertaken = direct.headersSent && !this.#hasResponded && this.source.hasResponse!();
+      if (this.#isOvertaken || !direct.hasAnsweredAnother) this.#onAbort();
     }
   }
 
