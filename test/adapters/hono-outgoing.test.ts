@@ -106,7 +106,7 @@ describe("a Hono handler that writes to Node's response", () => {
 });
 
 async function copyRequest(c, next) {
-  c.req.raw = new Request(c.req.url, { method: 'POST', headers: JSON_TYPE, body: await c.req.raw.text() });
+  c.req.raw = new Request(c.req.url, { method: 'POST', headers: c.req.raw.headers, body: await c.req.raw.text() });
   await next();
 }
 
@@ -143,7 +143,13 @@ describe.each([
   });
 });
 
-test("a mounted Hono handler keeps its slot past the outer app's timeout, and is charged its usage", async () => {
+test.each([
+  ['mounted', (app, inner) => app.mount('/v1', inner.fetch)],
+  [
+    'forwarded to',
+    (app, inner) => app.post('*', (c) => inner.fetch(new Request('http://inner/other', c.req.raw), c.env)),
+  ],
+])("a Hono app that is %s is told of the outer app's timeout, and keeps its slot", async (_name, attach) => {
   const [arrived, finished] = [latch(), latch()];
   const timeout = (c, next) => Promise.race([next(), arrived.opened.then(() => c.text('Too slow', 408))]);
   async function handler(c) {
@@ -151,7 +157,7 @@ test("a mounted Hono handler keeps its slot past the outer app's timeout, and is
     await finished.opened;
     return c.json(chatReply(20, 30));
   }
-  const app = await serve(handler, { outer: (inner) => new Hono().use(timeout).mount('/v1', inner.fetch) });
+  const app = await serve(handler, { outer: (inner) => attach(new Hono().use(timeout), inner) });
   expect((await app.start().whole()).status).toBe(408);
   const signal = await arrived.opened;
   await until(() => signal.aborted);
@@ -207,14 +213,15 @@ describe("a request that a Hono app makes to itself, with the server's bindings,
       return c.json(chatReply(20, 30));
     });
     const done = latch();
-    app.post('/agent', (c) => {
+    // Its path ends with the inner one, as that of a mounted app does.
+    app.post('/agent/v1/chat/completions', (c) => {
       const init = { method: 'POST', headers: JSON_TYPE, body: JSON.stringify(chatRequest()) };
-      const ask = async () => (await app.request('/v1/chat/completions', init, c.env)).text();
+      const ask = async () => (await app.request(new URL('/v1/chat/completions', c.req.url), init, c.env)).text();
       done.open(outer(c.env.outgoing, ask));
       return RESPONSE_ALREADY_SENT;
     });
     const url = await host(http.createServer(getRequestListener(app.fetch, { overrideGlobalObjects: false })));
-    await send(`${url}/agent`, {}).whole();
+    await send(`${url}/agent/v1/chat/completions`, {}).whole();
     await done.opened;
     expect(limit.limiter.stats().active).toBe(0);
     return settled.map(({ usage }) => usage.inputTokens + usage.outputTokens);

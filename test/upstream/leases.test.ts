@@ -1,6 +1,6 @@
 import { memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
-import { chatReply, chatRequest, event, words } from '../support/chat.js';
+import { chatChunk, chatReply, chatRequest, event, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
 import { collect, setUp } from '../support/limiter.js';
 import { latch, serve, until } from '../support/serve.js';
@@ -258,4 +258,43 @@ test.each([
   await app.post();
   await until(() => app.limiter.stats().active === 0);
   expect(settled.reduce((sum, { usage }) => sum + usage.inputTokens + usage.outputTokens, 0)).toBe(tokens + 600);
+});
+
+test("an app's 504 adds no charge to a stream that it has cut off, whatever was estimated", async () => {
+  const { upstream, ask } = setUpUpstream([
+    await startProvider(() => [200, [chatChunk(words(20)), chatChunk(words(20))]]),
+  ]);
+  async function handler({ lease }) {
+    const response = await ask({ stream: true }, {}, upstream.fetchFor(lease));
+    await response.body.cancel();
+    return { status: 504, body: 'Too slow' };
+  }
+  const estimate = () => ({ inputTokens: 500 });
+  const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }], estimate }, { handler });
+  const settled = collect(app.limiter, 'settle');
+  await app.post();
+  await until(() => app.limiter.stats().active === 0);
+  expect(settled.map(({ usage }) => usage.inputTokens)).toEqual([8]);
+});
+
+test("a provider's 504 stays free if a call beside it ends later", async () => {
+  const [arrived, failed] = [latch(), latch()];
+  const slow = setUpUpstream([
+    await startProvider(() => {
+      arrived.open();
+      return failed.opened.then(() => [200, chatReply(8, 2)]);
+    }),
+  ]);
+  const failing = setUpUpstream([await startProvider(() => [504, {}])], { maxAttempts: 1 });
+  async function handler({ lease }) {
+    const beside = slow.ask({}, {}, slow.upstream.fetchFor(lease));
+    await arrived.opened;
+    const { status } = await failing.ask({}, {}, failing.upstream.fetchFor(lease));
+    failed.open();
+    await (await beside).text();
+    return { status, body: 'Too slow' };
+  }
+  const estimate = () => ({ inputTokens: 500 });
+  const app = await serve(frameworks[0], { limits: [{ tokens: 1000 }], estimate }, { handler });
+  expect([(await app.post()).status, await app.left()]).toEqual([504, [990]]);
 });

@@ -39,6 +39,7 @@ export function outcomeOf(reply: Reply): Outcome {
     kind: 'unreported',
     outputTokens,
     silentMs,
+    wasCut,
     soFar: usage,
     served: reply.isProviders ? reader?.served() : undefined,
   };

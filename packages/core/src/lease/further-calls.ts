@@ -18,8 +18,8 @@ export class FurtherCalls {
   readonly upstreamCalls: Set<FurtherCall> = new Set();
   /** Whether `upstream` has ever had a call admitted under this lease. */
   hasUsedUpstream = false;
-  /** Whether the paid call of `upstream` that ended last got no answer. A retry that succeeds clears it. */
-  wasLatestUnanswered = false;
+  /** Whether a paid call of `upstream` has failed or been cut off, and no other, such as a retry, has begun since. */
+  hasFailedCall = false;
   /** The call that `extend` last made room for. */
   latestExtension: FurtherCall | undefined;
   /** The calls that have yet to be admitted or refused, oldest first. */
@@ -161,6 +161,7 @@ export class FurtherCalls {
     (call.madeBy === 'handler' ? this.extensions : this.upstreamCalls).add(call);
     if (call.madeBy === 'upstream') {
       this.hasUsedUpstream = true;
+      if (!call.hints.isFree) this.hasFailedCall = false;
       lease.engine.upstreamCalls++;
     } else {
       this.latestExtension = call;

@@ -119,10 +119,11 @@ export class MeteredLease implements Lease {
     return this.#furtherCalls?.hasUsedUpstream === true;
   }
 
-  /** Whether a call through `upstream` is still running, or the last one failed or was given up on. */
+  /** Whether a paid call through `upstream` is still running, or has failed with none begun since. */
   get hasUnansweredCall(): boolean {
     const calls = this.#furtherCalls;
-    return calls !== undefined && (calls.upstreamCalls.size > 0 || calls.wasLatestUnanswered);
+    if (!calls) return false;
+    return calls.hasFailedCall || [...calls.upstreamCalls].some(({ hints }) => !hints.isFree);
   }
 
   get furtherCalls(): FurtherCalls {

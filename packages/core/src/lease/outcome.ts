@@ -20,6 +20,7 @@ export type Outcome =
       readonly kind: 'unreported';
       readonly outputTokens: number;
       readonly silentMs: number;
+      readonly wasCut: boolean;
       readonly soFar?: ReportedUsage;
       readonly served?: Pick<Usage, 'model' | 'tier'>;
     }
@@ -68,6 +69,11 @@ export function recordOf(
       );
     }
   }
+}
+
+/** Whether the call failed, or its reply did not come whole. */
+export function isUnanswered(outcome: Outcome): boolean {
+  return outcome.kind === 'unreported' ? outcome.wasCut : outcome.kind === 'failed' || outcome.kind === 'unseen';
 }
 
 /** Whether a later outcome of a call, with its record, says more than the `earlier` record did. */

@@ -5,7 +5,7 @@ import type { CallRecord } from './call-record.js';
 import { learnFromCall } from './feedback.js';
 import type { FurtherCall } from './further-call.js';
 import type { MeteredLease } from './lease.js';
-import { FAILED, type Outcome, recordOf, replaces, UNSEEN } from './outcome.js';
+import { FAILED, isUnanswered, type Outcome, recordOf, replaces, UNSEEN } from './outcome.js';
 
 /** A call that `upstream` makes under a lease, from its admission until its real usage is known. */
 export class UpstreamCall {
@@ -58,9 +58,7 @@ export class UpstreamCall {
     if (outcome.kind === 'background' && outcome.id !== undefined) {
       awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
     }
-    if (isRunning && !call.hints.isFree) {
-      lease.furtherCalls.wasLatestUnanswered = outcome.kind === 'failed' || outcome.kind === 'unseen';
-    }
+    if (isRunning && !call.hints.isFree && isUnanswered(outcome)) lease.furtherCalls.hasFailedCall = true;
     if (isRunning) lease.furtherCalls.end(call, this.#record ? 'ended' : 'cancelled');
     lease.engine.running.delete(this);
     lease.reconcile();

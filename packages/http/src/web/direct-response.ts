@@ -37,7 +37,7 @@ export class DirectResponse extends NodeExchange {
 
   /** Whether the response has ended well as the answer to another request, which this one may outlive. */
   get hasAnsweredAnother(): boolean {
-    return this.#origin === 'app' && this.#outgoing.writableEnded;
+    return this.#origin === 'app' && this.#outgoing.writableEnded && this.#outgoing.statusCode < 400;
   }
 
   override setHeader(name: string, value: string): void {

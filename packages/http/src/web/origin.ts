@@ -9,13 +9,13 @@ import type { NodeMessages } from './request.js';
  */
 export type Origin = 'server' | 'copy' | 'app';
 
-/** For a request that is not the server's. A copy keeps the method and the host. A mounted app sees only the end of the path. */
+/** For a request that is not the server's. A copy keeps the method and the headers. A mounted app sees only the end of the path. */
 export function originOf(request: Request, { incoming, outgoing }: NodeMessages): Exclude<Origin, 'server'> {
-  const { host, pathname } = new URL(request.url);
+  const { pathname } = new URL(request.url);
   const isCopy =
     !outgoing.headersSent &&
     request.method === incoming.method &&
-    host === (incoming.headers.host ?? incoming.headers[':authority']) &&
+    Object.keys(incoming.headers).every((name) => name.startsWith(':') || request.headers.has(name)) &&
     (pathname === '/' || incoming.url!.split('?')[0]!.endsWith(pathname));
   return isCopy ? 'copy' : 'app';
 }
