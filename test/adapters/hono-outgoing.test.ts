@@ -110,9 +110,18 @@ async function copyRequest(c, next) {
   await next();
 }
 
+function dropHeader(c, next) {
+  c.req.raw.headers.delete('connection');
+  return next();
+}
+
+const forward = (inner) => (c) => inner.fetch(new Request('http://inner/other/chat/completions', c.req.raw), c.env);
+
 describe.each([
   ['in a mounted app', { outer: (app) => new Hono().mount('/v1', app.fetch) }],
   ['after its request was copied', { before: copyRequest }],
+  ['after a header was removed', { outer: (app) => new Hono().use(dropHeader).mount('/v1', app.fetch) }],
+  ['at a rewritten URL', { outer: (app) => new Hono().post('*', forward(app)) }],
 ])("a Hono handler that writes to Node's response %s", (_name, options) => {
   test('is charged the usage in a compressed reply', async () => {
     const headers = { ...JSON_TYPE, 'content-encoding': 'gzip' };
@@ -145,10 +154,7 @@ describe.each([
 
 test.each([
   ['mounted', (app, inner) => app.mount('/v1', inner.fetch)],
-  [
-    'forwarded to',
-    (app, inner) => app.post('*', (c) => inner.fetch(new Request('http://inner/other', c.req.raw), c.env)),
-  ],
+  ['forwarded to', (app, inner) => app.post('*', forward(inner))],
 ])("a Hono app that is %s is told of the outer app's timeout, and keeps its slot", async (_name, attach) => {
   const [arrived, finished] = [latch(), latch()];
   const timeout = (c, next) => Promise.race([next(), arrived.opened.then(() => c.text('Too slow', 408))]);
@@ -262,4 +268,33 @@ describe("a request that a Hono app makes to itself, with the server's bindings,
   test('is charged its own reply after the outer one has closed', async () => {
     expect(await chargesOf((outgoing, ask) => once(outgoing.end(), 'close').then(ask))).toEqual([50]);
   });
+});
+
+test.each([
+  ['succeeds', (c) => c.json(chatReply(20, 30)), [20, 30]],
+  ['fails', (c) => c.text('Failed', 500), [0, 0]],
+  ["succeeds after a look at Node's response", (c) => c.json(chatReply(20, 30)), [20, 30], (c) => c.env.outgoing],
+])("a Hono app's request to itself is not charged the outer reply if it looks the same and %s", async (...row) => {
+  const [, reply, charge, begin] = row;
+  const [arrived, finished] = [latch(), latch()];
+  async function handler(c) {
+    begin?.(c);
+    arrived.open();
+    await finished.opened;
+    return reply(c);
+  }
+  let closed;
+  const outer = (inner) =>
+    new Hono().post('*', async (c) => {
+      closed = once(c.env.outgoing, 'close');
+      inner.request(c.req.url, { method: 'POST', headers: c.req.raw.headers, body: await c.req.text() }, c.env);
+      await arrived.opened;
+      return c.json(chatReply(700, 800));
+    });
+  const app = await serve(handler, { outer });
+  await app.start().whole();
+  await closed;
+  expect(app.limiter.stats().active).toBe(1);
+  finished.open();
+  expect(await app.charges()).toEqual([charge]);
 });

@@ -6,14 +6,16 @@
 
 import type { NodeMessages } from '@tokenweir/http';
 import type { Context } from 'hono';
+import { nodeBindingsOf } from './node-bindings.js';
 
 function hiddenFieldsOf(target: object): unknown[] {
   return Object.getOwnPropertySymbols(target).map((symbol) => Reflect.get(target, symbol));
 }
 
 /** Node's own request and response, unless middleware has put another request in the place of the server's. */
-export function nodeMessagesOf({ env, req }: Context): NodeMessages | undefined {
-  return env?.incoming && env.outgoing && hiddenFieldsOf(req.raw).includes(env.incoming) ? env : undefined;
+export function nodeMessagesOf(context: Context): NodeMessages | undefined {
+  const bindings = nodeBindingsOf(context);
+  return bindings && hiddenFieldsOf(context.req.raw).includes(bindings.incoming) ? bindings : undefined;
 }
 
 /** The text or bytes that a response was made from. The server keeps them as `[status, body, headers]`. */

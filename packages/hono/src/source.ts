@@ -1,6 +1,7 @@
 import type { KeptBody, NodeMessages, RequestSource } from '@tokenweir/http';
 import type { Context } from 'hono';
 import { peerAddressOf } from './connection.js';
+import { nodeBindingsOf, onOutgoingRead } from './node-bindings.js';
 import { nodeMessagesOf, wholeBodyOf } from './node-server.js';
 
 async function keptBodyOf({ req }: Context): Promise<KeptBody> {
@@ -19,7 +20,7 @@ export class ContextSource implements RequestSource {
   constructor(context: Context) {
     this.#context = context;
     this.peerAddress = peerAddressOf(context);
-    this.writableMessages = context.env?.incoming && context.env.outgoing ? context.env : undefined;
+    this.writableMessages = nodeBindingsOf(context);
   }
 
   get request(): Request {
@@ -46,6 +47,10 @@ export class ContextSource implements RequestSource {
 
   hasResponse(): boolean {
     return this.#context.finalized;
+  }
+
+  onResponseTaken(listener: () => void): void {
+    onOutgoingRead(this.#context, listener);
   }
 
   keptBody(): Promise<KeptBody> | undefined {

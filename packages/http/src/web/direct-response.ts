@@ -4,8 +4,7 @@ import { NodeExchange } from '../node/exchange.js';
 import type { RawResponse } from '../node/raw.js';
 import { SharedTaps } from '../node/shared-taps.js';
 import { OWN_TAPS } from '../node/tap.js';
-import type { Origin } from './origin.js';
-import type { NodeMessages } from './request.js';
+import type { NodeMessages, RequestSource } from './request.js';
 
 /**
  * Follows Node's own response, for a handler that may write to that rather than give a `Response`. Which it does is
@@ -14,30 +13,38 @@ import type { NodeMessages } from './request.js';
 export class DirectResponse extends NodeExchange {
   isUsed = false;
   readonly #outgoing: RawResponse;
-  readonly #origin: Origin;
-  /** It is set if others may write to the response too. The response then gets no headers from here. */
+  /**
+   * It is set unless the request is the server's own. Any other may be a copy of that one, or one step of it, so others
+   * may write to the response too. The response then gets no headers from here.
+   */
   readonly #sharedTaps: SharedTaps | undefined;
+  /** Whether the handler asked for a shared response before anything had been written to it. */
+  #isTaken = false;
   #onEnding!: (ending: Ending) => void;
   #latestEnding: Ending | undefined;
 
-  constructor({ incoming, outgoing }: NodeMessages, origin: Origin) {
-    const sharedTaps = origin === 'server' && !outgoing.headersSent ? undefined : new SharedTaps();
+  constructor({ incoming, outgoing }: NodeMessages, source: RequestSource) {
+    const sharedTaps = source.nodeMessages?.() && !outgoing.headersSent ? undefined : new SharedTaps();
     super(incoming, outgoing, sharedTaps);
     this.#outgoing = outgoing;
-    this.#origin = origin;
     this.#sharedTaps = sharedTaps;
+    if (!sharedTaps) return;
+    source.onResponseTaken!(() => {
+      this.#isTaken ||= !outgoing.headersSent;
+    });
   }
 
   /** Whether something has begun to answer this very request. */
   get hasBegun(): boolean {
     if (!this.#sharedTaps) return this.headersSent;
-    // An error may be from the app that a copy is mounted in, whose timeouts cannot be seen from here.
-    return this.#origin === 'copy' && this.headersSent && this.#outgoing.statusCode < 400;
+    // An error may be from an outer app, whose timeouts cannot be seen from here.
+    return this.#isTaken && this.headersSent && this.#outgoing.statusCode < 400;
   }
 
-  /** Whether the response has ended well as the answer to another request, which this one may outlive. */
-  get hasAnsweredAnother(): boolean {
-    return this.#origin === 'app' && this.#outgoing.writableEnded && this.#outgoing.statusCode < 400;
+  /** Whether the response has ended well, perhaps as the answer to another request, which this one may outlive. */
+  get mayHaveAnsweredAnother(): boolean {
+    if (!this.#sharedTaps || this.isUsed) return false;
+    return this.#outgoing.writableEnded && this.#outgoing.statusCode < 400;
   }
 
   override setHeader(name: string, value: string): void {

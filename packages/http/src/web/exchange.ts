@@ -10,7 +10,6 @@ import { PROVIDER_HEADERS } from '../headers.js';
 import { type ResponseMessage, toResponse } from '../message.js';
 import { isDestroyed } from '../node/raw.js';
 import { DirectResponse } from './direct-response.js';
-import { originOf } from './origin.js';
 import { bodyOf, discard, type RequestSource, viewOf, withJson } from './request.js';
 import { type StreamObserver, StreamTap } from './tap.js';
 
@@ -73,7 +72,7 @@ export class WebExchange implements Exchange, StreamObserver {
     if (!writable) return;
     // A request that the app makes itself may come after the server's response has closed, and is still to be served.
     if (isDestroyed(writable.outgoing)) this.#hasLeft ||= source.hasResponse!();
-    else this.#direct = new DirectResponse(writable, messages ? 'server' : originOf(source.request, writable));
+    else this.#direct = new DirectResponse(writable, source);
   }
 
   get method(): string {
@@ -269,14 +268,17 @@ export class WebExchange implements Exchange, StreamObserver {
   }
 
   #onClose(direct: DirectResponse): void {
+    const isOvertaken = direct.headersSent && !this.#hasResponded && this.source.hasResponse!();
+    // What the handler returns will tell whether that was its reply.
+    if (direct.mayHaveAnsweredAnother && !isOvertaken) return;
     if (this.#isWritingDirectly) {
       this.#closedAt = this.#clock.now();
       this.#hasLeft = direct.signal.aborted;
       this.#endWithDirectResponse();
       if (this.#hasLeft) this.#controller?.abort();
     } else {
-      this.#isOvertaken = direct.headersSent && !this.#hasResponded && this.source.hasResponse!();
-      if (this.#isOvertaken || !direct.hasAnsweredAnother) this.#onAbort();
+      this.#isOvertaken = isOvertaken;
+      this.#onAbort();
     }
   }
 

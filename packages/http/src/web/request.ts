@@ -32,12 +32,14 @@ export interface RequestSource {
   nodeMessages?(): NodeMessages | undefined;
   /** The text or bytes that a response was made from, for a server that can give those without a stream. */
   wholeBodyOf?(response: Response): string | Uint8Array | undefined;
-  /** Node's messages, for a server that lets a handler write to the response itself. It needs the next two methods. */
+  /** Node's messages, for a server that lets a handler write to the response itself. It needs the next three methods. */
   readonly writableMessages?: NodeMessages | undefined;
   /** Whether a response only tells the server that the handler does so. */
   isStandIn?(response: Response): boolean;
   /** Whether the framework has a response, which may be one that earlier middleware gave in place of the handler's. */
   hasResponse?(): boolean;
+  /** Calls `listener` when this request's handler asks for Node's response, as it must before it can write to it. */
+  onResponseTaken?(listener: () => void): void;
   /** The bytes of a body that has been consumed, if the framework has kept them. */
   keptBody?(): Promise<KeptBody> | undefined;
   /** Whether the handler will use a copy of the body that a change cannot reach, such as a validator's. */
