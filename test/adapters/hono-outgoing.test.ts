@@ -139,6 +139,18 @@ describe.each([
     expect(await app.charges()).toEqual([[20, 30]]);
   });
 
+  test.each([
+    ['never returns, as with Connect middleware', () => new Promise(() => {})],
+    ['later returns a reply that cannot be sent', (c) => once(c.env.outgoing, 'close').then(() => c.text('OK'))],
+  ])('is charged its usage if it %s', async (_name, finish) => {
+    const app = await serve((c) => {
+      c.env.outgoing.writeHead(200, JSON_TYPE).end(REPLY);
+      return finish(c);
+    }, options);
+    await app.start().whole();
+    expect(await app.charges()).toEqual([[20, 30]]);
+  });
+
   test('is charged what it wrote if it throws when its client leaves', async () => {
     const app = await serveDirect(async (outgoing) => {
       outgoing.write(chatChunk(words(40)));
@@ -214,8 +226,9 @@ describe("a request that a Hono app makes to itself, with the server's bindings,
   async function chargesOf(outer, beforeReply = () => {}) {
     const limit = rateLimit({ limits: [{ tokens: 10_000 }], maxWait: 0 });
     const settled = collect(limit.limiter, 'settle');
+    let outgoing;
     const app = new Hono().post('/v1/chat/completions', limit, async (c) => {
-      await beforeReply(c.env.outgoing);
+      await beforeReply(outgoing);
       return c.json(chatReply(20, 30));
     });
     const done = latch();
@@ -223,7 +236,8 @@ describe("a request that a Hono app makes to itself, with the server's bindings,
     app.post('/agent/v1/chat/completions', (c) => {
       const init = { method: 'POST', headers: JSON_TYPE, body: JSON.stringify(chatRequest()) };
       const ask = async () => (await app.request(new URL('/v1/chat/completions', c.req.url), init, c.env)).text();
-      done.open(outer(c.env.outgoing, ask));
+      outgoing = c.env.outgoing;
+      done.open(outer(outgoing, ask));
       return RESPONSE_ALREADY_SENT;
     });
     const url = await host(http.createServer(getRequestListener(app.fetch, { overrideGlobalObjects: false })));
@@ -273,19 +287,20 @@ describe("a request that a Hono app makes to itself, with the server's bindings,
 test.each([
   ['succeeds', (c) => c.json(chatReply(20, 30)), [20, 30]],
   ['fails', (c) => c.text('Failed', 500), [0, 0]],
-  ["succeeds after a look at Node's response", (c) => c.json(chatReply(20, 30)), [20, 30], (c) => c.env.outgoing],
+  ['succeeds with copied bindings', (c) => c.json(chatReply(20, 30)), [20, 30], true],
+  ['fails with copied bindings', (c) => c.text('Failed', 500), [0, 0], true],
 ])("a Hono app's request to itself is not charged the outer reply if it looks the same and %s", async (...row) => {
-  const [, reply, charge, begin] = row;
+  const [, reply, charge, copiesBindings] = row;
   const [arrived, finished] = [latch(), latch()];
   async function handler(c) {
-    begin?.(c);
+    if (copiesBindings) c.env = { ...c.env };
     arrived.open();
     await finished.opened;
     return reply(c);
   }
   let closed;
   const outer = (inner) =>
-    new Hono().post('*', async (c) => {
+    new Hono().post('*', rateLimit({ limits: [{ tokens: 10_000 }] }), async (c) => {
       closed = once(c.env.outgoing, 'close');
       inner.request(c.req.url, { method: 'POST', headers: c.req.raw.headers, body: await c.req.text() }, c.env);
       await arrived.opened;

@@ -1,3 +1,4 @@
+import { sharedSymbol } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { Ending } from '../exchange.js';
 import { NodeExchange } from '../node/exchange.js';
@@ -6,13 +7,17 @@ import { SharedTaps } from '../node/shared-taps.js';
 import { OWN_TAPS } from '../node/tap.js';
 import type { NodeMessages, RequestSource } from './request.js';
 
+/** Marks Node's response once the server's own request has given a `Response`, which is what the server will write. */
+const CARRIES_RESPONSE = sharedSymbol('carries response');
+type Marked = Record<typeof CARRIES_RESPONSE, true | undefined>;
+
 /**
  * Follows Node's own response, for a handler that may write to that rather than give a `Response`. Which it does is
  * known only later, so an ending is held back until `use`.
  */
 export class DirectResponse extends NodeExchange {
   isUsed = false;
-  readonly #outgoing: RawResponse;
+  readonly #outgoing: RawResponse & Marked;
   /**
    * It is set unless the request is the server's own. Any other may be a copy of that one, or one step of it, so others
    * may write to the response too. The response then gets no headers from here.
@@ -26,7 +31,7 @@ export class DirectResponse extends NodeExchange {
   constructor({ incoming, outgoing }: NodeMessages, source: RequestSource) {
     const sharedTaps = source.nodeMessages?.() && !outgoing.headersSent ? undefined : new SharedTaps();
     super(incoming, outgoing, sharedTaps);
-    this.#outgoing = outgoing;
+    this.#outgoing = outgoing as RawResponse & Marked;
     this.#sharedTaps = sharedTaps;
     if (!sharedTaps) return;
     source.onResponseTaken!(() => {
@@ -37,14 +42,14 @@ export class DirectResponse extends NodeExchange {
   /** Whether something has begun to answer this very request. */
   get hasBegun(): boolean {
     if (!this.#sharedTaps) return this.headersSent;
+    if (!this.#isTaken || this.#outgoing[CARRIES_RESPONSE]) return false;
     // An error may be from an outer app, whose timeouts cannot be seen from here.
-    return this.#isTaken && this.headersSent && this.#outgoing.statusCode < 400;
+    return this.headersSent && this.#outgoing.statusCode < 400;
   }
 
-  /** Whether the response has ended well, perhaps as the answer to another request, which this one may outlive. */
-  get mayHaveAnsweredAnother(): boolean {
-    if (!this.#sharedTaps || this.isUsed) return false;
-    return this.#outgoing.writableEnded && this.#outgoing.statusCode < 400;
+  /** Whether the response has ended well. For a handler that did not write it, it answered a request that this one may outlive. */
+  get hasAnsweredAnother(): boolean {
+    return this.#sharedTaps !== undefined && this.#outgoing.writableEnded && this.#outgoing.statusCode < 400;
   }
 
   override setHeader(name: string, value: string): void {
@@ -77,6 +82,7 @@ export class DirectResponse extends NodeExchange {
 
   /** The handler has given a `Response`, which passes through here untouched. */
   dismiss(): void {
+    if (!this.#sharedTaps && !this.headersSent) this.#outgoing[CARRIES_RESPONSE] = true;
     this.ignoreResponse();
     this.setLimitHeaders(undefined);
     this.onHandlerDone();

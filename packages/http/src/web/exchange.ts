@@ -268,17 +268,14 @@ export class WebExchange implements Exchange, StreamObserver {
   }
 
   #onClose(direct: DirectResponse): void {
-    const isOvertaken = direct.headersSent && !this.#hasResponded && this.source.hasResponse!();
-    // What the handler returns will tell whether that was its reply.
-    if (direct.mayHaveAnsweredAnother && !isOvertaken) return;
     if (this.#isWritingDirectly) {
       this.#closedAt = this.#clock.now();
       this.#hasLeft = direct.signal.aborted;
       this.#endWithDirectResponse();
       if (this.#hasLeft) this.#controller?.abort();
     } else {
-      this.#isOvertaken = isOvertaken;
-      this.#onAbort();
+      this.#isOvertaken = direct.headersSent && !this.#hasResponded && this.source.hasResponse!();
+      if (this.#isOvertaken || !direct.hasAnsweredAnother) this.#onAbort();
     }
   }
 

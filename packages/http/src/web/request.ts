@@ -38,7 +38,7 @@ export interface RequestSource {
   isStandIn?(response: Response): boolean;
   /** Whether the framework has a response, which may be one that earlier middleware gave in place of the handler's. */
   hasResponse?(): boolean;
-  /** Calls `listener` when this request's handler asks for Node's response, as it must before it can write to it. */
+  /** Calls `listener` when this request's later middleware or handler asks for Node's response, as any writer must. */
   onResponseTaken?(listener: () => void): void;
   /** The bytes of a body that has been consumed, if the framework has kept them. */
   keptBody?(): Promise<KeptBody> | undefined;
