@@ -284,32 +284,46 @@ describe("a request that a Hono app makes to itself, with the server's bindings,
   });
 });
 
-test.each([
-  ['succeeds', (c) => c.json(chatReply(20, 30)), [20, 30]],
-  ['fails', (c) => c.text('Failed', 500), [0, 0]],
-  ['succeeds with copied bindings', (c) => c.json(chatReply(20, 30)), [20, 30], true],
-  ['fails with copied bindings', (c) => c.text('Failed', 500), [0, 0], true],
-])("a Hono app's request to itself is not charged the outer reply if it looks the same and %s", async (...row) => {
-  const [, reply, charge, copiesBindings] = row;
-  const [arrived, finished] = [latch(), latch()];
-  async function handler(c) {
-    if (copiesBindings) c.env = { ...c.env };
-    arrived.open();
-    await finished.opened;
-    return reply(c);
+describe("a Hono app's request to itself, which looks like the outer one, is not charged the outer reply", () => {
+  async function chargesOf(reply, { begin, outerMiddleware = [] } = {}) {
+    const [arrived, finished] = [latch(), latch()];
+    async function handler(c) {
+      begin?.(c);
+      arrived.open();
+      await finished.opened;
+      return reply(c);
+    }
+    let closed;
+    const outer = (inner) =>
+      new Hono().post('*', ...outerMiddleware, async (c) => {
+        closed = once(c.env.outgoing, 'close');
+        inner.request(c.req.url, { method: 'POST', headers: c.req.raw.headers, body: await c.req.text() }, c.env);
+        await arrived.opened;
+        return c.json(chatReply(700, 800));
+      });
+    const app = await serve(handler, { outer });
+    await app.start().whole();
+    await closed;
+    expect(app.limiter.stats().active).toBe(1);
+    finished.open();
+    return app.charges();
   }
-  let closed;
-  const outer = (inner) =>
-    new Hono().post('*', rateLimit({ limits: [{ tokens: 10_000 }] }), async (c) => {
-      closed = once(c.env.outgoing, 'close');
-      inner.request(c.req.url, { method: 'POST', headers: c.req.raw.headers, body: await c.req.text() }, c.env);
-      await arrived.opened;
-      return c.json(chatReply(700, 800));
+
+  describe.each([
+    ['succeeds', (c) => c.json(chatReply(20, 30)), [20, 30]],
+    ['fails', (c) => c.text('Failed', 500), [0, 0]],
+  ])('if it %s', (_outcome, reply, charge) => {
+    test('under an unlimited request', async () => {
+      expect(await chargesOf(reply)).toEqual([charge]);
     });
-  const app = await serve(handler, { outer });
-  await app.start().whole();
-  await closed;
-  expect(app.limiter.stats().active).toBe(1);
-  finished.open();
-  expect(await app.charges()).toEqual([charge]);
+
+    test.each([
+      ['its bindings untouched', undefined],
+      ["a look at Node's response", (c) => c.env.outgoing],
+      ['copied bindings', (c) => Object.assign(c, { env: { ...c.env } })],
+    ])('under a limited request, with %s', async (_name, begin) => {
+      const outerMiddleware = [rateLimit({ limits: [{ tokens: 10_000 }] })];
+      expect(await chargesOf(reply, { begin, outerMiddleware })).toEqual([charge]);
+    });
+  });
 });
