@@ -3,8 +3,8 @@ export { processWide, sharedSymbol, shareInstances } from './copies.js';
 export { Heap, type HeapItem } from './heap.js';
 export { andThen, type Deferred, deferred, type MaybePromise } from './maybe-promise.js';
 export { RecentMap } from './recent-map.js';
-export { keyOfCredential, listsSecret, looksSecret, withoutScheme } from './secret.js';
-export { asDigest, digestOf, isDigest, shorten } from './shorten.js';
+export { isKeyOfCredential, keyOfCredential, listsSecret, looksSecret, withoutScheme } from './secret.js';
+export { asDigest, digestOf, isDigest, nameOf, shorten } from './shorten.js';
 export { within } from './time-limit.js';
 export {
   checkFields,

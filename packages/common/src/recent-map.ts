@@ -1,3 +1,5 @@
+import { nameOf, shorten } from './shorten.js';
+
 /**
  * Keeps at least the `capacity` keys that were used last, and twice that at most. When it is full, those that have not been
  * used since it was last full go. A hit is one look-up, with no list to keep in order as an LRU cache has.
@@ -18,17 +20,19 @@ export class RecentMap<Value> {
 
   /** This does not count as a use. */
   peek(key: string): Value | undefined {
-    return this.#recent.get(key) ?? this.#earlier.get(key);
+    const name = nameOf(key);
+    return this.#recent.get(name) ?? this.#earlier.get(name);
   }
 
   /** Gives the key's value, which `create` makes if there is none. */
   use(key: string, create: () => Value): Value {
-    const recent = this.#recent.get(key);
+    const name = nameOf(key);
+    const recent = this.#recent.get(name);
     if (recent !== undefined) return recent;
-    const value = this.#earlier.get(key) ?? create();
-    this.#earlier.delete(key);
+    const value = this.#earlier.get(name) ?? create();
+    this.#earlier.delete(name);
     if (this.#recent.size >= this.#capacity) [this.#earlier, this.#recent] = [this.#recent, new Map()];
-    this.#recent.set(key, value);
+    this.#recent.set(shorten(name), value);
     return value;
   }
 }

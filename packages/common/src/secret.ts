@@ -21,6 +21,10 @@ export function keyOfCredential(credential: string): string | undefined {
   return secret === '' ? undefined : hash('sha256', secret).slice(0, 32);
 }
 
+export function isKeyOfCredential(key: string): boolean {
+  return /^[0-9a-f]{32}$/.test(key);
+}
+
 export function withoutScheme(credential: string): string {
   return credential.replace(/^bearer(\s+|$)/i, '');
 }

@@ -16,7 +16,15 @@ export function asDigest(text: string): string {
   return isDigest(text) ? text : digestOf(text);
 }
 
-/** Long text becomes its digest, so that a client cannot make the state that is kept about it large. */
-export function shorten(text: string): string {
+/** The name that text goes by in stores and caches. That of long text is its digest. */
+export function nameOf(text: string): string {
   return text.length <= MAX_LENGTH ? text : digestOf(text);
+}
+
+/**
+ * The name of a client's text, for keeping. It is in memory of its own, because V8 keeps a whole string alive for as long
+ * as any slice of it is.
+ */
+export function shorten(text: string): string {
+  return ` ${nameOf(text)}`.slice(1);
 }

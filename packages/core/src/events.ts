@@ -1,4 +1,4 @@
-import { invalid } from '@tokenweir/common';
+import { invalid, nameOf, shorten } from '@tokenweir/common';
 import type { Usage } from '@tokenweir/llm';
 import type { Caller, Priority } from './call.js';
 import type { Unit } from './limits/options.js';
@@ -175,8 +175,8 @@ export class Events {
   /** Warns once per code and `subject`. With no listener, it becomes a process warning. */
   warn(warning: WarningEvent, subject = ''): void {
     const subjects = this.#warned.get(warning.code) ?? new Set();
-    if (subjects.has(subject) || subjects.size >= MAX_WARNINGS) return;
-    this.#warned.set(warning.code, subjects.add(subject));
+    if (subjects.size >= MAX_WARNINGS || subjects.has(nameOf(subject))) return;
+    this.#warned.set(warning.code, subjects.add(shorten(subject)));
     if (this.listeners.warning.length > 0) this.emit('warning', warning);
     else process.emitWarning(warning.message, { type: 'TokenweirWarning', code: warning.code });
   }

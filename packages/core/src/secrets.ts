@@ -1,4 +1,5 @@
-import { digestOf, isDigest, listsSecret, looksSecret, shorten } from '@tokenweir/common';
+import { digestOf, isDigest, listsSecret, looksSecret, nameOf } from '@tokenweir/common';
+import { copyOf } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import type { Caller, Labels } from './call.js';
 
@@ -19,7 +20,7 @@ export class Secrets {
   scopeOf(text: string, by: readonly string[]): string {
     const isSecret =
       (by.length > 1 ? listsSecret(text) : looksSecret(text)) || (this.#covers(text) && by.includes('key'));
-    return isSecret ? digestOf(text) : shorten(text);
+    return isSecret ? digestOf(text) : nameOf(text);
   }
 
   /** The caller as events show it. */
@@ -32,7 +33,7 @@ export class Secrets {
     const digest = digestOf(key);
     this.#keys ??= new LRUCache({ max: MAX_REMEMBERED });
     // Only a key of a usual length is kept, so that clients cannot fill the memory.
-    if (key.length <= 1000) this.#keys.set(digest, key);
+    if (key.length <= 1000) this.#keys.set(digest, copyOf(key));
     return digest;
   }
 

@@ -1,4 +1,4 @@
-import { RecentMap, shorten } from '@tokenweir/common';
+import { RecentMap } from '@tokenweir/common';
 import type { Caller } from '../call.js';
 
 const MAX_KEYS = 10_000;
@@ -26,12 +26,12 @@ export class ByKey<Value> {
   }
 
   find({ key, model }: Caller, kind: Kind): Value | undefined {
-    return this.#entries.peek(shorten(key))?.find((entry) => entry.model === model && entry.kind === kind)?.value;
+    return this.#entries.peek(key)?.find((entry) => entry.model === model && entry.kind === kind)?.value;
   }
 
   /** Like `find`, but begins a value if there is none. */
   use({ key, model }: Caller, kind: Kind): Value {
-    const entries = this.#entries.use(shorten(key), noEntries);
+    const entries = this.#entries.use(key, noEntries);
     const known = entries.find((entry) => entry.model === model && entry.kind === kind);
     if (known) return known.value;
     const value = this.#create();

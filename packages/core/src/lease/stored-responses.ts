@@ -1,6 +1,6 @@
 /** The sizes of the responses and caches that providers keep, as far as any limiter of this process has seen them. */
 
-import { processWide } from '@tokenweir/common';
+import { nameOf, processWide, shorten } from '@tokenweir/common';
 import type { ReportedUsage } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 
@@ -10,12 +10,12 @@ const MAX_SIZES = 50_000;
 const shared = processWide<{ sizes?: LRUCache<string, number> }>('storedResponses', {});
 
 export function storedSizeOf(id: string | undefined): number | undefined {
-  return id === undefined ? undefined : shared.sizes?.get(id);
+  return id === undefined ? undefined : shared.sizes?.get(nameOf(id));
 }
 
 export function noteStoredSize(id: string, tokens: number): void {
   shared.sizes ??= new LRUCache({ max: MAX_SIZES });
-  shared.sizes.set(id, tokens);
+  shared.sizes.set(shorten(id), tokens);
 }
 
 /** Only OpenAI's responses and Gemini's interactions can be continued, and their ids begin in these ways. */

@@ -1,4 +1,4 @@
-import { checkFields, checkType, invalid } from '@tokenweir/common';
+import { checkFields, checkType, invalid, shorten } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
 import type { Caller } from '../call.js';
 import type { Clock } from '../clock.js';
@@ -187,7 +187,7 @@ export class Limit {
   /** Remembers the terms that the store has for a scope. */
   learnTerms(scope: string, terms: Terms | undefined): void {
     this.#knownTerms ??= newCache();
-    this.#knownTerms.set(scope, terms);
+    this.#knownTerms.set(shorten(scope), terms);
   }
 
   /** One of its quotas, under the terms that are now known for `scope`. */

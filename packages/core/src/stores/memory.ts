@@ -1,3 +1,4 @@
+import { shorten } from '@tokenweir/common';
 import type { Limit } from '../limits/limit.js';
 import { withTerms } from '../limits/quota.js';
 import { type Account, createAccount, meterOf, RATE } from '../meters/account.js';
@@ -106,7 +107,7 @@ export class MemoryStore implements Store<false> {
   /** Keeps the accounts of these entries, which have changed. */
   protected keep(_entries: readonly LimitEntry[]): void {
     if (!this.#created) return;
-    for (const [{ limit, scope }, account] of this.#created) this.tableOf(limit.name).set(scope, account);
+    for (const [{ limit, scope }, account] of this.#created) this.tableOf(limit.name).set(shorten(scope), account);
     this.#created = undefined;
   }
 
