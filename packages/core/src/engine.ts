@@ -14,6 +14,7 @@ import { loadPriceList, NO_HINTS, type Price, Pricing } from '@tokenweir/llm';
 import { AdmissionRequest, type CallSize, type Decision } from './admission-request.js';
 import { type Call, callerOf } from './call.js';
 import { type Clock, systemClock } from './clock.js';
+import { Credentials } from './credentials.js';
 import { type CallEvent, Events } from './events.js';
 import { Calibration } from './lease/calibration.js';
 import type { FurtherCalls } from './lease/further-calls.js';
@@ -23,6 +24,7 @@ import { UsualReplies } from './lease/usual-replies.js';
 import { leastRequest } from './least-request.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
+import { isLifetime } from './limits/period.js';
 import { LimitRegistry } from './limits/registry.js';
 import type { LimitEntry } from './meters/entry.js';
 import { Backlogs } from './queue/backlogs.js';
@@ -75,6 +77,7 @@ export class Engine {
   readonly registry: LimitRegistry;
   readonly pricing: Pricing;
   readonly secrets: Secrets;
+  readonly credentials: Credentials;
   readonly events: Events = new Events();
   readonly holdEstimator: HoldEstimator = new HoldEstimator();
   readonly usualReplies: UsualReplies = new UsualReplies();
@@ -131,6 +134,7 @@ export class Engine {
     this.secrets = new Secrets(options.hashKeys ?? false);
     this.registry = new LimitRegistry(options.store, this.secrets, clock);
     this.store = new StoreClient(store, this.registry, host);
+    this.credentials = new Credentials(this.registry, this.store, clock);
     this.scheduler = new Scheduler(this.store, clock, backlogs);
     const limits = this.registry.compileGeneral(options.limits);
     setImmediate(() => {
@@ -300,7 +304,7 @@ export class Engine {
   #prepare(limits: readonly Limit[]): void {
     this.store.backend.define?.(limits);
     this.hasShadows ||= limits.some(({ isShadow }) => isShadow);
-    this.hasBudgets ||= limits.some(({ isBudget }) => isBudget);
+    this.hasBudgets ||= limits.some(({ isBudget, period }) => isBudget || isLifetime(period));
     if (limits.some(({ units }) => units.includes('usd'))) loadPriceList();
   }
 }

@@ -1,4 +1,12 @@
-import { checkFields, type Duration, invalid, type MaybePromise, processWide, toMilliseconds } from '@tokenweir/common';
+import {
+  andThen,
+  checkFields,
+  type Duration,
+  invalid,
+  type MaybePromise,
+  processWide,
+  toMilliseconds,
+} from '@tokenweir/common';
 import { type Amounts, adjustment, changeEvent, clearance, targetOf } from './adjustments.js';
 import type { Decision } from './admission-request.js';
 import { Amender } from './amendments/amender.js';
@@ -86,12 +94,14 @@ export class Limiter<Remote extends boolean = boolean> {
 
   /** What is left of the limits that cover `call`, those of routes included. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
-    return (await this.#read(call, this.#engine.registry.general)).map(remainingOf);
+    return (await this.#forCaller(call, (own) => this.#read(own, this.#engine.registry.general))).map(remainingOf);
   }
 
   /** Like `remaining`, with more about each meter. It leaves out any limit whose amount function throws for `call`. */
   async meters(call: Call = {}): Promise<MeterReport[]> {
-    return (await this.#read(call, [])).map((status) => reportOf(status, this.clock.now()));
+    return (await this.#forCaller(call, (own) => this.#read(own, []))).map((status) =>
+      reportOf(status, this.clock.now()),
+    );
   }
 
   /**
@@ -112,11 +122,13 @@ export class Limiter<Remote extends boolean = boolean> {
    * the caller's own limits. With `limit`, it touches the limit of that name and no other.
    */
   async adjust(call: Call, amounts: Amounts, options: { limit?: string } = {}): Promise<void> {
-    const target = targetOf(call, options, this.#engine);
-    const entries = adjustment(target, amounts);
-    const event = changeEvent(target, amounts, this.#engine);
-    await this.#change(entries);
-    this.#engine.events.emit('adjust', event);
+    await this.#forCaller(call, async (own) => {
+      const target = targetOf(own, options, this.#engine);
+      const entries = adjustment(target, amounts);
+      const event = changeEvent(target, amounts, this.#engine);
+      await this.#change(entries);
+      this.#engine.events.emit('adjust', event);
+    });
   }
 
   /**
@@ -126,9 +138,11 @@ export class Limiter<Remote extends boolean = boolean> {
   async reset(...args: [call?: Call, options?: { limit?: string }]): Promise<void> {
     // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
     const [call, options = {}] = args.length === 0 ? [{}] : args;
-    const target = targetOf(call!, options, this.#engine);
-    await this.#change(clearance(target));
-    this.#engine.events.emit('reset', changeEvent(target, {}, this.#engine));
+    await this.#forCaller(call!, async (own) => {
+      const target = targetOf(own, options, this.#engine);
+      await this.#change(clearance(target));
+      this.#engine.events.emit('reset', changeEvent(target, {}, this.#engine));
+    });
   }
 
   /**
@@ -136,12 +150,12 @@ export class Limiter<Remote extends boolean = boolean> {
    * to `false` if that is a repeat. If it rejects, it is safe to call again.
    */
   async grant(call: Call, options: GrantOptions): Promise<boolean> {
-    return this.#amender.amend(grantRequest(call, options, this.#engine));
+    return this.#forCaller(call, (own) => this.#amender.amend(grantRequest(own, options, this.#engine)));
   }
 
   /** Sets one caller's amounts on one limit, for every process. It replaces any earlier override. No amounts removes that. */
   async override(call: Call, options: OverrideOptions): Promise<void> {
-    await this.#amender.amend(overrideRequest(call, options, this.#engine));
+    await this.#forCaller(call, (own) => this.#amender.amend(overrideRequest(own, options, this.#engine)));
   }
 
   /**
@@ -197,7 +211,16 @@ export class Limiter<Remote extends boolean = boolean> {
   }
 
   #admit(call: Call, maxWaitMs: number): MaybePromise<Decision> {
-    return this.#engine.admit(call, this.#engine.registry.general, maxWaitMs, call);
+    const engine = this.#engine;
+    const known = engine.credentials.resolveCaller(call);
+    if (known instanceof Promise)
+      return known.then((own) => engine.admit(own, engine.registry.general, maxWaitMs, own));
+    return engine.admit(known, engine.registry.general, maxWaitMs, known);
+  }
+
+  /** Does `work` with the key that the call's meters go by. With an in-process store it begins at once. */
+  #forCaller<Result>(call: Call, work: (call: Call) => Promise<Result>): MaybePromise<Result> {
+    return andThen(this.#engine.credentials.resolve(call), work);
   }
 
   readonly #toLease = (decision: Decision): Lease => {

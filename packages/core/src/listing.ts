@@ -39,10 +39,11 @@ export async function* listMeters(
   const store = engine.store.backend;
   if (!store.list)
     throw new LimitError(refusal('store_unavailable', 'This store cannot list its meters.', undefined, Infinity));
+  const key = given && ((await engine.credentials.resolve({ key: given })).key as string);
   for (const limit of limits) {
     const isForAll = limit.by.length === 0;
     if (isForAll && given) continue;
-    const wanted = isForAll ? '' : given && limit.currentScope(given);
+    const wanted = isForAll ? '' : given && limit.currentScope(limit.by.includes('key') ? key! : given);
     let isUnused = true;
     for await (const batch of store.list(limit, wanted)) {
       const accounts = batch.filter(([scope]) => wanted === undefined || scope === wanted);

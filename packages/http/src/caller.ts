@@ -2,7 +2,8 @@ import { andThen, type MaybePromise } from '@tokenweir/common';
 import type { Call } from '@tokenweir/core';
 import type { Estimate } from '@tokenweir/llm';
 import type { FrameworkRequest } from './adapter.js';
-import { keys } from './keys.js';
+import { ClientError } from './client-error.js';
+import { keys, kindOf } from './keys.js';
 import type { PerRequest, RequestOptions } from './options.js';
 
 /** What the app's options say about one request. */
@@ -12,6 +13,7 @@ export interface Description extends Pick<Call, 'key' | 'labels' | 'priority' | 
 
 const clientAddress = keys.ip();
 
+const NO_CREDENTIAL = 'The request has no API key or other header that says who is calling.';
 const EMPTY_KEY =
   'tokenweir: the key option gave nothing for this request. Authentication has probably not run yet: put the limiter ' +
   "after it (in Fastify, await register() before declaring routes), or set fallback: 'ip' for anonymous callers.";
@@ -26,10 +28,15 @@ export function valueFor<Request, Value>(request: Request, option: PerRequest<Re
   return isThenable(value) ? Promise.resolve(value) : value;
 }
 
-function keyOf(given: Call['key'] | null, request: FrameworkRequest, fallback: 'ip' | undefined): Call['key'] {
+function keyOf(
+  given: Call['key'] | null,
+  request: FrameworkRequest,
+  { key, fallback }: { key?: unknown; fallback?: 'ip' },
+): Call['key'] {
   if (given !== undefined && given !== null && given !== '' && !Number.isNaN(given)) return given;
-  if (fallback !== 'ip') throw new Error(EMPTY_KEY);
-  return clientAddress(request);
+  if (fallback === 'ip') return clientAddress(request);
+  // A ready-made extractor reads only what the client sent, so the client has left it out.
+  throw kindOf(key) ? new ClientError(401, 'missing_api_key', NO_CREDENTIAL) : new Error(EMPTY_KEY);
 }
 
 const OPTIONAL_FIELDS = ['labels', 'priority', 'weight', 'estimate'] as const;
@@ -43,7 +50,7 @@ export function describe<Request>(
   let description: MaybePromise<Description> = andThen(
     valueFor<Request, Call['key'] | null>(request, options.key ?? clientAddress(view)),
     (key) => ({
-      key: keyOf(key, view, options.fallback),
+      key: keyOf(key, view, options),
     }),
   );
   for (const field of OPTIONAL_FIELDS) {

@@ -14,9 +14,10 @@ import type { Adapter, FrameworkRequest } from './adapter.js';
 import { Admission } from './admission.js';
 import type { BodyReading } from './body/reading.js';
 import { type Description, describe, valueFor } from './caller.js';
+import { ClientError } from './client-error.js';
 import { limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
-import { givesSecrets } from './keys.js';
+import { kindOf } from './keys.js';
 import { MisuseWatch } from './misuse.js';
 import {
   checkRouteOptions,
@@ -28,7 +29,7 @@ import {
 import { PassiveBody } from './passive-body.js';
 import { BodyRefusedError, PendingBody } from './pending-body.js';
 import { Plan } from './plan.js';
-import { refusalJson, refusalOf, retryHeaders } from './refusal.js';
+import { errorJson, refusalOf, retryHeaders } from './refusal.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 
@@ -71,7 +72,10 @@ export class Gate<Request, Reply> {
     this.#misuse = new MisuseWatch(this.#engine);
     this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
     this.#maxBodyBytes = options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES;
-    if (givesSecrets(options.key)) this.#engine.hashAllKeys();
+    const kind = kindOf(options.key);
+    if (kind === 'secret') this.#engine.hashAllKeys();
+    if (kind === 'hashed') this.#engine.credentials.areKeys = true;
+    if (kind !== 'hashed' || options.fallback) this.#engine.credentials.hasOtherKeys = true;
     this.#makePlans();
   }
 
@@ -171,6 +175,7 @@ export class Gate<Request, Reply> {
   async #act(request: Request, reply: Reply, admission: Admission, pending: MaybePromise<Refused>): Promise<boolean> {
     const { exchange } = admission;
     let refused: Refused;
+    let mistake: ClientError | undefined;
     try {
       refused = await pending;
     } catch (error) {
@@ -181,14 +186,17 @@ export class Gate<Request, Reply> {
       } else if (error instanceof BodyRefusedError) {
         this.#engine.refuse(error.decision);
         refused = error.decision;
+      } else if (error instanceof ClientError) {
+        mistake = error;
       } else if (!exchange.isOver) {
         throw error;
       }
     }
-    if (!refused && !exchange.isOver) return true;
+    if (!refused && !mistake && !exchange.isOver) return true;
 
     admission.cancel();
     if (refused && !exchange.isOver) await this.#refuse(request, reply, refused);
+    else if (mistake && !exchange.isOver) this.#reject(request, reply, mistake);
     else this.adapter.abandon?.(reply);
     admission.isRefused = true;
     exchange.onHandlerDone();
@@ -291,6 +299,12 @@ export class Gate<Request, Reply> {
     });
   }
 
+  #reject(request: Request, reply: Reply, mistake: ClientError): void {
+    const headers = { 'x-should-retry': 'false', ...(mistake.status === 401 && { 'www-authenticate': 'Bearer' }) };
+    this.adapter.prepare(reply, mistake.status, headers);
+    this.adapter.sendJson(reply, errorJson(mistake, this.adapter.view(request).originalUrl));
+  }
+
   async #refuse(request: Request, reply: Reply, refused: NonNullable<Refused>): Promise<void> {
     const refusal = refused.refusal!;
     const { onRefused } = this.#options;
@@ -304,7 +318,7 @@ export class Gate<Request, Reply> {
     const hasReplied =
       onRefused && (await this.adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));
     if (!hasReplied && !exchange.headersSent)
-      this.adapter.sendJson(reply, refusalJson(refusal, this.adapter.view(request).originalUrl));
+      this.adapter.sendJson(reply, errorJson(refusal, this.adapter.view(request).originalUrl));
   }
 }
 

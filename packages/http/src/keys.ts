@@ -3,6 +3,7 @@ import { loadIpaddr } from '@tokenweir/lazy';
 import { fields, type JsonObject, parseJson } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import type { FrameworkRequest } from './adapter.js';
+import { ClientError } from './client-error.js';
 
 export type KeyExtractor = (
   request: Partial<FrameworkRequest> & Pick<FrameworkRequest, 'headers'>,
@@ -41,11 +42,19 @@ export const SECRET_HEADER: RegExp = /auth(orization)?$|api-?key|token|secret|co
 /** Other names under which a secret is sent. Their values are hashed by the limiter, after plans have seen them. */
 export const LIKELY_SECRET_HEADER: RegExp = /key$|passw|credential|session/;
 
-const secretExtractors = processWide('secretExtractors', new WeakSet<object>());
+/** What a ready-made extractor's keys are: plain text, secrets as they were sent, or hashes of those. */
+export type KeyKind = 'plain' | 'secret' | 'hashed';
 
-/** Whether the `key` option gives secrets as they are. */
-export function givesSecrets(key: unknown): boolean {
-  return typeof key === 'function' && secretExtractors.has(key);
+const kinds = processWide('keyKinds', new WeakMap<object, KeyKind>());
+
+/** It is `undefined` for a `key` option of the app's own. */
+export function kindOf(key: unknown): KeyKind | undefined {
+  return typeof key === 'function' ? kinds.get(key) : undefined;
+}
+
+function ofKind<Extractor extends object>(kind: KeyKind | undefined, extractor: Extractor): Extractor {
+  if (kind) kinds.set(extractor, kind);
+  return extractor;
 }
 
 function readHeader(headers: FrameworkRequest['headers'], name: string): string {
@@ -56,10 +65,9 @@ function readHeader(headers: FrameworkRequest['headers'], name: string): string 
 function header(name: string): KeyExtractor {
   if (typeof name !== 'string' || name.trim() === '') throw invalid('the name in keys.header()', 'a header name', name);
   const lowerName = name.trim().toLowerCase();
-  if (SECRET_HEADER.test(lowerName)) return ({ headers }) => keyOfCredential(readHeader(headers, lowerName));
-  const extractor: KeyExtractor = ({ headers }) => readHeader(headers, lowerName);
-  if (LIKELY_SECRET_HEADER.test(lowerName)) secretExtractors.add(extractor);
-  return extractor;
+  const read: KeyExtractor = ({ headers }) => readHeader(headers, lowerName);
+  if (!SECRET_HEADER.test(lowerName)) return ofKind(LIKELY_SECRET_HEADER.test(lowerName) ? 'secret' : 'plain', read);
+  return ofKind<KeyExtractor>('hashed', ({ headers }) => keyOfCredential(readHeader(headers, lowerName)));
 }
 
 /** A token that lasts no longer than this is one that its holder renews. */
@@ -84,16 +92,9 @@ function keysInQuery(url = ''): string[] {
   return query ? new URLSearchParams(query).getAll('key').map((key) => key.trim()) : [];
 }
 
-/** A client's mistake. Express, Koa and Fastify answer an error by these fields. */
-export class BadRequestError extends Error {
-  readonly status = 400;
-  readonly statusCode = 400;
-  readonly expose = true;
-}
-
 /** A hash of the API key, wherever the official clients send it. Use it only after that key has been verified. */
 function apiKey(): KeyExtractor {
-  return ({ headers, originalUrl }) => {
+  return ofKind<KeyExtractor>('hashed', ({ headers, originalUrl }) => {
     const credentials = [...CREDENTIAL_HEADERS.map((name) => readHeader(headers, name)), ...keysInQuery(originalUrl)];
     if (credentials.some(isShortLived)) {
       throw new Error(
@@ -104,20 +105,19 @@ function apiKey(): KeyExtractor {
     const given = credentials.map(keyOfCredential).filter(Boolean);
     if (given.every((key) => key === given[0])) return given[0];
     // Only one of them was verified, and a client could change the other with every request.
-    throw new BadRequestError(
-      `The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')} and ?key=. Send one.`,
-    );
-  };
+    const message = `The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')} and ?key=. Send one.`;
+    throw new ClientError(400, 'conflicting_api_keys', message);
+  });
 }
 
 /** The issuer and subject of the bearer token, as `issuer|subject`. Use it only after that token has been verified. */
 function jwt(): KeyExtractor {
-  return ({ headers }) => {
+  return ofKind<KeyExtractor>('plain', ({ headers }) => {
     const { iss = '', sub } = claimsOf(readHeader(headers, 'authorization'));
     const hasSubject = (typeof sub === 'string' && sub !== '') || typeof sub === 'number';
     // The issuer is escaped, so that no issuer and subject can pass for another pair.
     return hasSubject ? `${String(iss).replace(/[%|]/g, encodeURIComponent)}|${sub}` : undefined;
-  };
+  });
 }
 
 /** Ready-made values for the `key` option. */
@@ -145,9 +145,7 @@ export function keysFor<Request>(view: (request: Request) => FrameworkRequest): 
   function through<Args extends unknown[]>(factory: (...args: Args) => KeyExtractor) {
     function viewingFactory(...args: Args): (request: Request) => string | undefined {
       const extractor = factory(...args);
-      const viewing = (request: Request): string | undefined => extractor(view(request));
-      if (givesSecrets(extractor)) secretExtractors.add(viewing);
-      return viewing;
+      return ofKind(kindOf(extractor), (request: Request) => extractor(view(request)));
     }
     factories.add(viewingFactory);
     return viewingFactory;

@@ -7,6 +7,8 @@ const LONGEST_RETRY_MS = 60_000;
 
 /** These are Anthropic's error types. OpenAI's clients go by `code` instead. */
 const ERROR_TYPES: Readonly<Record<number, string>> = {
+  400: 'invalid_request_error',
+  401: 'authentication_error',
   402: 'billing_error',
   413: 'request_too_large',
   429: 'rate_limit_error',
@@ -23,14 +25,20 @@ export function retryHeaders({ retryAfterMs }: Refusal): Record<string, string> 
 }
 
 const GOOGLE_STATUSES: Readonly<Record<number, string>> = {
+  400: 'INVALID_ARGUMENT',
+  401: 'UNAUTHENTICATED',
   402: 'RESOURCE_EXHAUSTED',
   413: 'INVALID_ARGUMENT',
   429: 'RESOURCE_EXHAUSTED',
   503: 'UNAVAILABLE',
 };
 
-/** The refusal in the shape of the errors of the API at `url`. `extra` goes into its `error`. */
-function bodyOf({ message, status, code, limit, retryAfterMs }: Refusal, url: string, extra?: object): object {
+/** A refusal, or a client's mistake. */
+type Problem = Pick<Refusal, 'message' | 'status'> &
+  Partial<Pick<Refusal, 'limit' | 'retryAfterMs'>> & { code: string };
+
+/** The problem in the shape of the errors of the API at `url`. `extra` goes into its `error`. */
+function bodyOf({ message, status, code, limit, retryAfterMs }: Problem, url: string, extra?: object): object {
   const format = endpointOf(url).format?.name;
   const error = { message, type: ERROR_TYPES[status], code, limit: limit ?? null, ...extra };
   if (format !== 'gemini') return format === 'anthropic-messages' ? { type: 'error', error } : { error };
@@ -50,8 +58,8 @@ function bodyOf({ message, status, code, limit, retryAfterMs }: Refusal, url: st
   return { error: { code: status, message, status: GOOGLE_STATUSES[status], details, limit: error.limit, ...extra } };
 }
 
-export function refusalJson(refusal: Refusal, url: string): string {
-  return JSON.stringify(bodyOf(refusal, url));
+export function errorJson(problem: Problem, url: string): string {
+  return JSON.stringify(bodyOf(problem, url));
 }
 
 /** A refusal as a provider's client receives it. Some clients keep only the body, so that holds all of it. */

@@ -4,8 +4,6 @@ import type { MaybePromise } from '@tokenweir/common';
 import type { Adapter } from '../adapter.js';
 import { Admission } from '../admission.js';
 import type { Gate } from '../gate.js';
-import { BadRequestError } from '../keys.js';
-import { jsonMessage } from '../message.js';
 import { CLIENT_LEFT, type WebExchange } from './exchange.js';
 import { freezesAfterResponse, platformsWaitUntil, type WaitUntil } from './platform.js';
 
@@ -68,14 +66,8 @@ export async function handleWith<Request>(
 ): Promise<Response> {
   const exchange = gate.adapter.exchange(request, request) as WebExchange;
   async function answer(): Promise<Response> {
-    try {
-      if (!(await gate.admit(request, request)))
-        return exchange.refusal?.response ?? new Response(null, { status: CLIENT_LEFT });
-    } catch (error) {
-      if (!(error instanceof BadRequestError)) throw error;
-      // These servers answer 500 to an error, whatever status it has.
-      return exchange.send(jsonMessage(error.status, { error: { message: error.message } }, {}));
-    }
+    if (!(await gate.admit(request, request)))
+      return exchange.refusal?.response ?? new Response(null, { status: CLIENT_LEFT });
     const response = await gate.proceed(request, handler);
     if (isResponse(response)) return response;
     throw new TypeError('tokenweir: the handler must return a Response');
