@@ -54,12 +54,9 @@ describe.each(stores)('$name store', (store) => {
   test('a stated cap that does not fit is refused with the cap that would', async () => {
     const { limiter } = setUp([budget(0.5)]);
     await limiter.adjust({}, { usd: 0.2 });
-    for (const [maxOutputTokens, status] of [
-      [64_000, 413],
-      [40_000, 402],
-    ]) {
+    for (const maxOutputTokens of [64_000, 40_000]) {
       const message = expect.stringContaining('An output cap of 30000 tokens would fit.');
-      expect(await limiter.tryAcquire({ ...uncapped, maxOutputTokens })).toMatchObject({ status, message });
+      expect(await limiter.tryAcquire({ ...uncapped, maxOutputTokens })).toMatchObject({ status: 402, message });
     }
     expect((await limiter.acquire({ ...uncapped, maxOutputTokens: 30_000 })).maxOutputTokens).toBe(30_000);
   });

@@ -80,9 +80,8 @@ const UNIT_NAMES: Readonly<Record<Unit, string>> = {
   concurrency: 'concurrent requests',
 };
 
-/** Only a budget in money lowers a cap, so a balance of tokens says what the call would need. */
-function outOfBudget({ limit, quota: { unit }, need }: LimitEntry): string {
-  const hint = countsTokens(unit) ? ` With its output cap, it needs ${need} ${UNIT_NAMES[unit]}.` : '';
+function outOfBudget({ limit, quota: { unit }, leastNeed }: LimitEntry): string {
+  const hint = countsTokens(unit) ? ` To be served, it needs ${leastNeed} ${UNIT_NAMES[unit]}.` : '';
   return `Budget "${limit.name}" has too little left for this request.${hint}`;
 }
 
@@ -103,7 +102,8 @@ export function refuseIfTooLarge(entries: readonly LimitEntry[]): Refusal | unde
   if (size === 0) return refusal('request_too_large', `Limit "${name}" allows no ${UNIT_NAMES[unit]}.`, name);
   const needed = `${inOwnUnits(unit, entry.need)} ${UNIT_NAMES[unit]}`;
   const reason = `This request needs ${needed}, but limit "${name}" allows ${inOwnUnits(unit, size)}.`;
-  return refusal('request_too_large', reason, name);
+  // Clients take a 413 to be about bytes, and some show advice of their own in place of the message.
+  return refusal(unit === 'usd' ? 'insufficient_quota' : 'request_too_large', reason, name, Infinity);
 }
 
 /**

@@ -4,6 +4,7 @@ import type { Call } from '../call.js';
 import { countsUsage } from '../limits/options.js';
 import type { LimitEntry, MeterStatus, Reading } from '../meters/entry.js';
 import type { Balance, ReservationState } from './balance.js';
+import { isOnBudget } from './budget-holds.js';
 import type { MeteredLease } from './lease.js';
 
 /**
@@ -115,6 +116,6 @@ function topUpOf(whole: LimitEntry, hold: number): LimitEntry {
     hold,
     margin,
     need: hold,
-    leastNeed: whole.quota.unit === 'usd' ? whole.leastNeed : hold,
+    leastNeed: whole.quota.unit === 'usd' || isOnBudget(whole) ? whole.leastNeed : hold,
   };
 }

@@ -1,5 +1,6 @@
 import { costOf, DEFAULT_OUTPUT_TOKENS, dearestOutputOf, limitsOf } from '@tokenweir/llm';
 import type { AdmissionRequest } from '../admission-request.js';
+import type { Unit } from '../limits/options.js';
 import { expectedUsage, tariffFor } from './hold-size.js';
 import { likelyInput, usualOutput } from './outcome.js';
 import { storedSizeOf } from './stored-responses.js';
@@ -7,7 +8,7 @@ import { storedSizeOf } from './stored-responses.js';
 /** A reply with a smaller cap than this is not worth asking for. */
 const LEAST_USEFUL_CAP = 256;
 
-/** What a call can cost. Money is in picodollars, and a cap is the most output of each of its replies. */
+/** What a call can come to on one meter, in picodollars or in tokens. A cap is the most output of each of its replies. */
 export interface WorstCase {
   /** The price of the input whose size is known. */
   readonly input: number;
@@ -23,26 +24,50 @@ export interface WorstCase {
   readonly usual: number;
 }
 
-/** It is `undefined` for a call that costs nothing. */
-export function worstCaseOf(call: AdmissionRequest): WorstCase | undefined {
+/** What a meter charges for a call's tokens. */
+interface Scale {
+  priceOf(input: number, output?: number): number;
+  /** The most that a token of output can come to, after that much input. */
+  dearestOutput(input: number): number;
+  /** Whether its prices are so high that a default reply covers a long one at a real price. */
+  readonly isFallback: boolean;
+}
+
+function scaleOf(call: AdmissionRequest, unit: Unit): Scale | undefined {
+  const { hints } = call;
+  if (hints.isFree) return undefined;
+  if (unit !== 'usd') {
+    const priceOf = (input: number, output = 0): number => (unit === 'tokens' ? input + output : output);
+    return { priceOf, dearestOutput: () => 1, isFallback: false };
+  }
   const tariff = tariffFor(call);
   if (tariff === 'empty' || tariff === 'free') return undefined;
+  return {
+    priceOf: (input, output = 0) => costOf(expectedUsage(input, output, hints), tariff),
+    dearestOutput: (input) => dearestOutputOf(tariff, input),
+    isFallback: tariff.source === 'fallback',
+  };
+}
+
+/** It is `undefined` for a call that comes to nothing in that unit. */
+export function worstCaseOf(call: AdmissionRequest, unit: Unit): WorstCase | undefined {
+  const scale = scaleOf(call, unit);
+  if (!scale) return undefined;
+  const { priceOf } = scale;
   const { inputTokens, maxOutputTokens, hints } = call;
   const limits = limitsOf(call.caller.model);
-  const priceOf = (input: number, output = 0): number => costOf(expectedUsage(input, output, hints), tariff);
 
   const storedTokens = hints.storedId === undefined ? 0 : storedSizeOf(hints.storedId);
   const knownTokens = Math.max(inputTokens - hints.guessedTokens, 0) + (storedTokens ?? 0);
   const unseenTokens = storedTokens === undefined ? Infinity : hints.guessedTokens + hints.excessTokens;
   const mostTokens = Math.max(Math.min(knownTokens + unseenTokens, limits.contextTokens), knownTokens);
 
-  // The fallback price is so high that a default reply at that price covers a long one at a real price.
-  const isGuess = maxOutputTokens === undefined && tariff.source === 'fallback';
+  const isGuess = maxOutputTokens === undefined && scale.isFallback;
   const stated = (maxOutputTokens ?? Infinity) / hints.replies;
   const cap = Math.min(stated, isGuess ? DEFAULT_OUTPUT_TOKENS : limits.maxOutputTokens);
   const mustKeepCap = maxOutputTokens !== undefined && !hints.canWriteCap;
   const perToken =
-    dearestOutputOf(tariff, hints.tier === 'batch' ? mostTokens / hints.replies : mostTokens) * hints.replies;
+    scale.dearestOutput(hints.tier === 'batch' ? mostTokens / hints.replies : mostTokens) * hints.replies;
   return {
     input: priceOf(knownTokens),
     unseen:

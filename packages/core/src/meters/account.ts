@@ -16,7 +16,7 @@ export interface Account {
   units: readonly Unit[];
   period: Period;
   cells: number[];
-  /** The part of its held money that is for the worst case only. Accounts in format 1 have none. */
+  /** The part of what it holds in its `marginUnitOf` that is for the worst case only. Accounts in format 1 have none. */
   margin?: number;
   /** Its override and grants, and the digests of the grants' ids. Most accounts have none. */
   terms?: Terms;
@@ -61,4 +61,9 @@ export function meterOf({ units }: Account, unit: Unit, likelyIndex = 0): number
 /** The index just past the last meter. */
 export function endOfMeters({ units }: Account): number {
   return FIRST_METER + units.length * METER_CELLS;
+}
+
+/** An account has one margin. It is in dollars if the account counts those, and otherwise in the tokens that a cap bounds. */
+export function marginUnitOf(units: readonly Unit[]): Unit | undefined {
+  return units.includes('usd') ? 'usd' : units.find((unit) => unit === 'tokens' || unit === 'outputTokens');
 }

@@ -7,6 +7,7 @@ import {
   ALERTED,
   createAccount,
   HELD,
+  marginUnitOf,
   meterOf,
   OPEN,
   OUTFLOW,
@@ -108,7 +109,7 @@ export function forfeitHolds(account: Account): void {
   cells[OPEN] = 0;
   for (const unit of units) {
     const meter = meterOf(account, unit);
-    const held = cells[meter + HELD]! - (unit === 'usd' ? (account.margin ?? 0) : 0);
+    const held = cells[meter + HELD]! - (unit === marginUnitOf(units) ? (account.margin ?? 0) : 0);
     if (unit !== 'concurrency' && held > 0) windowOf(account).charge(account, meter, held);
     cells[meter + HELD] = 0;
   }

@@ -14,11 +14,14 @@ local function silenceOf(process)
   return now - aliveUntil[process]
 end
 
--- Counts what a silent process held of a meter as spent. Of money, the margin for the worst case is let off.
+-- Counts what a silent process held of a meter as spent. The margin for the worst case is let off.
 -- The spend is only presumed while the process may yet come back.
 local function forfeit(account, limit, column, holder, isDormant)
   local meter, amount = account[column], holder[column]
-  if column == account.columns[USD] then amount = math.max(amount - (holder.margin or 0), 0) end
+  local columns = account.columns
+  if column == (columns[USD] or columns[TOKENS] or columns[OUTPUT_TOKENS]) then
+    amount = math.max(amount - (holder.margin or 0), 0)
+  end
   meter.used = meter.used + amount
   if isDormant then
     meter.presumed = (meter.presumed or 0) + amount
