@@ -211,7 +211,7 @@ describe.each(frameworks)('$name', (framework) => {
     });
 
     test('an empty key is an error that names the likely cause, unless there is a fallback', async () => {
-      const app = await serve(framework, { limits: [{ requests: 1 }], key: keys.header('X-Tenant') });
+      const app = await serve(framework, { limits: [{ requests: 1 }], key: ({ user }) => user?.id });
       const { status, json } = await app.post();
       expect([status, json().message]).toEqual([500, expect.stringContaining('Authentication')]);
       if (framework.lacksAddress) return;

@@ -140,7 +140,7 @@ test.each([
 ])('%s is not changed, so a cap that does not fit is refused', async (_name, path, options, given) => {
   const app = await serve(frameworks[1], { ...plan(0.5), ...options }, given);
   const response = await app.post(claude(), { path });
-  expect([response.status, response.json().error.message]).toEqual([413, expect.stringMatching(/cap of 33331 tokens/)]);
+  expect([response.status, response.json().error.message]).toEqual([402, expect.stringMatching(/cap of 33331 tokens/)]);
 });
 
 test.each([

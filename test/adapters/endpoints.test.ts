@@ -300,7 +300,7 @@ test('a cap is written into a Bedrock request, unless AWS has signed it', async 
   const signed = (given) => ({ ...given, headers: { authorization: 'AWS4-HMAC-SHA256 a' } });
   await call(`/model/${sonnet}/converse`, init);
   expect(JSON.parse(sent[0].body).inferenceConfig).toEqual({ maxTokens: 8192 });
-  expect((await call(`/model/${sonnet}/converse`, signed(init)))[0]).toBe(413);
+  expect((await call(`/model/${sonnet}/converse`, signed(init)))[0]).toBe(402);
   await call(`/model/${sonnet}/converse`, signed(post(converse)));
   expect([sent[1].body, sent[1].headers.get('authorization')]).toEqual([
     JSON.stringify(converse),
