@@ -1,4 +1,5 @@
 import { defineConfig } from 'vitest/config';
+import { scaled } from './test/support/soak.js';
 
 export default defineConfig({
   test: {
@@ -9,7 +10,7 @@ export default defineConfig({
     server: { deps: { external: [/\/dist\//] } },
     globalSetup: './test/support/global-setup.ts',
     reporters: ['default', './test/support/totals-reporter.ts'],
-    testTimeout: 60_000,
+    testTimeout: scaled(60_000, 600_000),
     hookTimeout: 60_000,
     // Loading the tokenizer once per worker, not per file.
     isolate: false,

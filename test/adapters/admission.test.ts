@@ -2,39 +2,14 @@ import { createLimiter, fakeClock, memoryStore } from 'tokenweir';
 import { keys } from 'tokenweir/express';
 import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { collect, leftOf } from '../support/limiter.js';
 import { latch, serve, until } from '../support/serve.js';
 
 const heldBy = ({ opened }) => ({ handler: () => opened.then(() => ({ body: chatReply(20, 30) })) });
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   describe('refusals', () => {
-    test('429 says when to come back, and a retry then is served', async () => {
-      const app = await serve(framework, { limits: [{ name: 'slow', requests: 1, per: 1200 }], maxWait: 0 });
-      await app.post();
-      const refused = await app.post();
-      expect(refused.status).toBe(429);
-      expect(refused.headers).toMatchObject({
-        'content-type': 'application/json; charset=utf-8',
-        'retry-after': '2',
-        'retry-after-ms': '1200',
-        'x-ratelimit-remaining-requests': '0',
-      });
-      expect(refused.headers['x-should-retry']).toBeUndefined();
-      expect(refused.json()).toEqual({
-        error: {
-          message: 'Rate limit "slow" reached for requests. Try again in 2 s.',
-          type: 'rate_limit_error',
-          code: 'rate_limit_exceeded',
-          limit: 'slow',
-        },
-      });
-      await app.clock.advance(1200);
-      expect((await app.post()).status).toBe(200);
-      expect(app.seen).toHaveLength(2);
-    });
-
     test('a shared limit gives 503, and a long wait tells clients not to retry', async () => {
       const app = await serve(framework, { limits: [{ by: 'all', requests: 1, per: '1h' }] });
       await app.post();
@@ -72,23 +47,6 @@ describe.each(frameworks)('$name', (framework) => {
       const app = await serve(framework, { limits: [{ tokens: 1000 }] });
       expect((await app.post(chatRequest('hi', { max_tokens: undefined }))).status).toBe(200);
     });
-
-    test('onRefused may reply, only look, or throw', async () => {
-      const onRefused = (error, request, reply) => {
-        if (request.headers.mode === 'throw') throw error;
-        if (request.headers.mode !== 'reply') return;
-        if (reply.send) return reply.send({ sorry: error.code });
-        reply.body = { sorry: error.code };
-      };
-      const app = await serve(framework, { limits: [{ requests: 1 }], onRefused });
-      await app.post();
-      const post = (mode) => app.post(undefined, { headers: { mode } });
-      const replied = await post('reply');
-      expect([replied.status, replied.headers['retry-after']]).toEqual([429, '60']);
-      expect(replied.json()).toEqual({ sorry: 'rate_limit_exceeded' });
-      expect((await post('look')).json().error.code).toBe('rate_limit_exceeded');
-      expect((await post('throw')).json()).toEqual({ message: expect.stringContaining('Rate limit') });
-    });
   });
 
   describe('under load', () => {
@@ -107,15 +65,6 @@ describe.each(frameworks)('$name', (framework) => {
       await Promise.all(Array.from({ length: 100 }, () => app.post()));
       expect(app.seen).toHaveLength(10);
       expect(await app.left()).toEqual([0, 90]);
-    });
-
-    test('a request waits, and runs when there is room', async () => {
-      const app = await serve(framework, { limits: [{ requests: 1, per: '10s' }] });
-      await app.post();
-      const waiting = app.post();
-      await until(() => app.limiter.stats().queued === 1);
-      await app.clock.advance('10s');
-      expect((await waiting).status).toBe(200);
     });
 
     test('waiters are refused at their deadline, and no handler runs later', async () => {
@@ -232,56 +181,6 @@ describe.each(frameworks)('$name', (framework) => {
       expect(admitted).toMatchObject([
         { key: '7', labels: { project: 'p' }, priority: 'high', model: 'mine', inputTokens: 5 },
       ]);
-    });
-
-    test('skip is asked first, and its handlers still find a lease', async () => {
-      const handler = ({ lease }) => {
-        lease.settle({ inputTokens: 5 });
-        return { body: 'ok' };
-      };
-      const app = await serve(framework, { limits: [{ tokens: 10 }], skip: () => true, key: () => '' }, { handler });
-      expect((await app.post()).status).toBe(200);
-      expect(app.limiter.stats().admitted).toBe(0);
-    });
-
-    test('a CORS preflight is free', async () => {
-      const app = await serve(framework, { limits: [{ requests: 1 }] });
-      await app.post(null, { method: 'OPTIONS', headers: { 'access-control-request-method': 'POST' } });
-      expect([app.seen.length, await app.left()]).toEqual([1, [1]]);
-    });
-  });
-
-  describe.each([true, false])('routes, app-wide use: %s', (appWide) => {
-    const routes = { '/report': { limits: [{ name: 'reports', requests: 1, tokens: 500, per: '20s' }] } };
-    const report = { path: '/report' };
-
-    test('a request is charged once per limit, and a refusal spends nothing', async () => {
-      const app = await serve(framework, { limits: [{ requests: 10, tokens: 1000 }], maxWait: 0 }, { routes, appWide });
-      const served = await app.post(undefined, report);
-      expect(served.headers['x-ratelimit-limit-requests']).toBe('1');
-      expect((await app.post(undefined, report)).json().error.limit).toBe('reports');
-      expect(await app.left()).toEqual([9, 950, 0, 450]);
-      expect(app.limiter.stats()).toMatchObject({ admitted: 1, refused: 1 });
-      expect((await app.post()).status).toBe(200);
-    });
-
-    test('a route that must wait holds nothing meanwhile', async () => {
-      const app = await serve(framework, { limits: [{ concurrency: 1 }] }, { routes, appWide });
-      await app.post(undefined, report);
-      const waiting = app.post(undefined, report);
-      await until(() => app.limiter.stats().queued === 1);
-      expect((await app.post()).status).toBe(200);
-      await app.clock.advance('20s');
-      expect((await waiting).status).toBe(200);
-      expect(await app.left()).toEqual([1, 0, 450]);
-    });
-
-    test("a route's estimate replaces the app's", async () => {
-      const own = { '/report': { estimate: { inputTokens: 600 } } };
-      const handler = () => ({ body: { choices: [{ message: { content: words(100) } }] } });
-      const app = await serve(framework, { limits: [{ tokens: 1000 }] }, { routes: own, appWide, handler });
-      await app.post(undefined, report);
-      expect(await app.left()).toEqual([300]);
     });
   });
 

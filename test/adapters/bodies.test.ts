@@ -14,7 +14,7 @@ import { rateLimit } from 'tokenweir/express';
 import tokenweir from 'tokenweir/fastify';
 import { describe, expect, test } from 'vitest';
 import { chatChunk, chatEnd, chatReply, chatRequest, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { collect, leftOf } from '../support/limiter.js';
 import { host, send, serve, until } from '../support/serve.js';
 
@@ -22,7 +22,7 @@ const limits = [{ by: 'all', tokens: 1_000_000 }];
 const json = (tokens) => JSON.stringify(chatRequest(words(tokens - 7)));
 const chunked = (text) => Readable.from([text.slice(0, 10), text.slice(10)]);
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   async function admit(body, headers = {}, options = {}) {
     const app = await serve(framework, { limits, ...options }, { parser: 'after' });
     const admitted = collect(app.limiter, 'admit');

@@ -2,7 +2,7 @@ import { Readable } from 'node:stream';
 import { memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { chatChunk, chatEnd, chatReply, chatUsage, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { frameworks, policyFrameworks } from '../support/frameworks.js';
 import { collect } from '../support/limiter.js';
 import { serve } from '../support/serve.js';
 
@@ -22,7 +22,7 @@ async function spentApp(framework, options = {}) {
   return app;
 }
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   test.each([FREE_MODEL, 'local'])(
     "%s passes a spent budget only on a provider's path, or if the app names it",
     async (model) => {
@@ -160,7 +160,7 @@ describe('what a reply says of its price', () => {
   });
 });
 
-describe.each(frameworks)("$name: a reply with no type on an app's own route", (framework) => {
+describe.each(policyFrameworks)("$name: a reply with no type on an app's own route", (framework) => {
   async function settledAfter(text) {
     const handler = () => ({ body: Readable.from([Buffer.from(text)]) });
     const app = await serve(framework, plan({ limits: [{ usd: 1000, per: 'month' }] }), { handler });

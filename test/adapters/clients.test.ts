@@ -3,14 +3,14 @@ import OpenAI from 'openai';
 import { describe, expect, test } from 'vitest';
 import { chatRequest } from '../support/chat.js';
 import { clients } from '../support/clients.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { collect, leftOf } from '../support/limiter.js';
 import { providerReply } from '../support/providers.js';
 import { serve } from '../support/serve.js';
 
 const events = (...chunks) => ({ headers: { 'content-type': 'text/event-stream' }, body: Readable.from(chunks) });
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   describe('the OpenAI client', () => {
     const clientOf = (app, options = {}) => new OpenAI({ baseURL: `${app.url}/v1`, apiKey: 'test', ...options });
 

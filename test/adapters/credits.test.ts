@@ -1,7 +1,7 @@
 import { memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { serve } from '../support/serve.js';
 
 const prices = { flat: { input: 1000, output: 1000 } };
@@ -12,7 +12,7 @@ const request = chatRequest('hi', { model: 'flat', max_tokens: 300 });
 const about = (word, { headers }) =>
   Object.fromEntries(Object.entries(headers).filter(([name]) => name.includes(word)));
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   const start = (limits, options = {}) =>
     serve(framework, { limits, prices, store: memoryStore(), key: () => 'a', ...options }, { handler });
 

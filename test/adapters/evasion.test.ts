@@ -2,7 +2,7 @@ import { memoryStore } from 'tokenweir';
 import { keys } from 'tokenweir/express';
 import { describe, expect, test } from 'vitest';
 import { chatRequest } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { collect } from '../support/limiter.js';
 import { serve } from '../support/serve.js';
 
@@ -12,7 +12,7 @@ const bearer = (claims) => ({
 });
 const GEMINI = '/v1beta/models/gemini-2.5-flash:generateContent';
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   describe('a limit on one model', () => {
     const limits = [{ name: 'dear', requests: 1, per: '1h', when: { model: 'gpt-4.1' } }];
     const asText = { headers: { 'content-type': 'text/plain' } };

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
 import { seeded } from '../../bench/support/random.js';
-import { frameworks } from '../support/frameworks.js';
+import { frameworks, policyFrameworks } from '../support/frameworks.js';
 import { collect, setUp } from '../support/limiter.js';
 import { serve } from '../support/serve.js';
 import { bytesOf, exchanges, moreExchanges, NEEDS_TRAFFIC } from '../support/traffic.js';
@@ -22,7 +22,7 @@ function* piecesOf(row, random) {
 
 const isCharged = (usage, [input, output]) => (usage ? input === usage.input && output === usage.output : input > 0);
 
-test.for(frameworks)('$name: recorded exchanges pass unchanged and are charged their usage', async (framework, t) => {
+test.for(policyFrameworks)('$name: recordings pass unchanged and are charged their usage', async (framework, t) => {
   t.skip(rows.length === 0, NEEDS_TRAFFIC);
   const random = seeded(frameworks.indexOf(framework));
   function handler({ headers }) {

@@ -6,7 +6,7 @@ import vm from 'node:vm';
 import { createUpstream } from 'tokenweir/upstream';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { chatChunk, chatRequest, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { frameworks, policyFrameworks } from '../support/frameworks.js';
 import { host, serve } from '../support/serve.js';
 
 const KB = 1000;
@@ -68,7 +68,7 @@ describe('an open stream keeps neither its events nor its prompt', () => {
     return figures[1] - figures[0];
   }
 
-  test.each(frameworks)('on $name', async (framework) => {
+  test.each(policyFrameworks)('on $name', async (framework) => {
     const handler = () => ({ headers, body: writeEvents(new PassThrough()) });
     expect(await overheadOn(framework, handler)).toBeLessThan(45 * KB);
   });

@@ -3,7 +3,7 @@ import { PassThrough } from 'node:stream';
 import { fileStore, memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { chatChunk, chatReply, event, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { frameworks, policyFrameworks } from '../support/frameworks.js';
 import { collect, setUp } from '../support/limiter.js';
 import { anthropicEvents } from '../support/providers.js';
 import { latch, serve, until } from '../support/serve.js';
@@ -37,7 +37,7 @@ async function streamingApp(framework, options = plan()) {
   return { ...app, open, settled: collect(app.limiter, 'settle') };
 }
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   test.each([
     ['gpt-5', 'end', 40 * 75 + 50],
     ['gpt-5', 'leave', 40 * 75 + 50],

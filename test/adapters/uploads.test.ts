@@ -8,7 +8,7 @@ import zlib from 'node:zlib';
 import { memoryStore } from 'tokenweir';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { chatReply, chatRequest, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { frameworks, policyFrameworks } from '../support/frameworks.js';
 import { collect } from '../support/limiter.js';
 import { latch, serve, until } from '../support/serve.js';
 
@@ -49,7 +49,7 @@ function inChunks(app, bytes, sizes) {
 
 const refusedOf = (uploads) => uploads.filter(({ code }) => code !== undefined);
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   const start = (options, app = {}) =>
     serve(framework, { key, store: memoryStore(), ...options }, { parser: 'after', ...app });
   const large = { 'content-length': 30 * MB };
@@ -267,22 +267,22 @@ describe.each(frameworks)('$name', (framework) => {
       await new Promise((resolve) => request.end(`{${' '.repeat(12 * MB)}}`, resolve));
       expect(await status).toBe(413);
     });
-
-    test.runIf(framework.hasHttp2)('bounds bodies on HTTP/2', async () => {
-      const app = await start(options, { http2: true });
-      const session = http2.connect(app.url).on('error', () => {});
-      onTestFinished(() => session.destroy());
-      const statuses = [];
-      const streams = Array.from({ length: 6 }, () => session.request({ ':method': 'POST', ...as('a').headers }));
-      for (const stream of streams) {
-        stream.on('response', (headers) => statuses.push(headers[':status'])).on('error', () => {});
-        stream.resume().write(audio(400 * KB));
-      }
-      await until(() => statuses.length >= 4);
-      expect(new Set(statuses)).toEqual(new Set([503]));
-      for (const stream of streams) stream.end();
-      await until(() => streams.every(({ closed }) => closed));
-      expect(statuses).toContain(200);
-    });
   });
+});
+
+test.each(frameworks.filter(({ hasHttp2 }) => hasHttp2))('$name: maxQueueBytes holds on HTTP/2', async (framework) => {
+  const app = await serve(framework, { key, limits: [tokens], maxQueueBytes: MB }, { parser: 'after', http2: true });
+  const session = http2.connect(app.url).on('error', () => {});
+  onTestFinished(() => session.destroy());
+  const statuses = [];
+  const streams = Array.from({ length: 6 }, () => session.request({ ':method': 'POST', ...as('a').headers }));
+  for (const stream of streams) {
+    stream.on('response', (headers) => statuses.push(headers[':status'])).on('error', () => {});
+    stream.resume().write(audio(400 * KB));
+  }
+  await until(() => statuses.length >= 4);
+  expect(new Set(statuses)).toEqual(new Set([503]));
+  for (const stream of streams) stream.end();
+  await until(() => streams.every(({ closed }) => closed));
+  expect(statuses).toContain(200);
 });

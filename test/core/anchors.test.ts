@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { createLimiter, fakeClock, fileStore, memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { collect, input, setUp } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 import { scratchFile, setUpOn, stores } from '../support/stores.js';
 
 /** The ends of the next periods, as the limiter reports them. It checks that spend stays until each, and no longer. */
@@ -100,7 +101,7 @@ test('any anchor renews once in each period, on its own day and time, through sh
       expect([0, Math.max(jump, 0)]).toContain(wallAt(+end, timeZone) - wanted);
     }
   });
-  await fc.assert(property, { seed: 19, numRuns: 150 });
+  await fc.assert(property, { seed: 19, numRuns: scaled(30, 150) });
 });
 
 describe.each(stores)('$name store', (store) => {

@@ -1,6 +1,7 @@
 import { createLimiter, fakeClock, readUsage } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { collect, input, setUp as setUpInMemory, track } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 
 /** A dollar per 1,000 tokens, in or out. */
@@ -218,10 +219,11 @@ describe('prices', () => {
     ]);
   });
 
-  test('a million tiny calls add up exactly', async () => {
+  test('very many tiny calls add up exactly', async () => {
     const { limiter, left } = setUpInMemory([{ usd: 1, per: '1m' }]);
-    for (let call = 0; call < 1e6; call++) limiter.tryAcquire(input(1, { model: 'deepseek-v3.2' })).lease.settle();
-    expect(await left()).toEqual([0.7712]);
+    for (let call = 0; call < scaled(1e5, 1e6); call++)
+      limiter.tryAcquire(input(1, { model: 'deepseek-v3.2' })).lease.settle();
+    expect(await left()).toEqual([scaled(0.97712, 0.7712)]);
   });
 });
 

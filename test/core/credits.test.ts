@@ -4,6 +4,7 @@ import { createLimiter, fakeClock, fileStore, memoryStore } from 'tokenweir';
 import { sendAlerts } from 'tokenweir/monitor';
 import { describe, expect, test } from 'vitest';
 import { collect, input, setUp, track } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 import { scratchFile, setUpOn, stores } from '../support/stores.js';
 
 /** A dollar per 1,000 tokens. */
@@ -225,7 +226,7 @@ test('whatever the markup and the order of grants and calls, a balance is what w
       await limiter.close();
     },
   );
-  await fc.assert(property, { seed: 19, numRuns: 60 });
+  await fc.assert(property, { seed: 19, numRuns: scaled(12, 60) });
 });
 
 test('each change raises one event, with secrets hashed, and a repeated grant raises none', async () => {

@@ -5,6 +5,7 @@ import { bursts, flood, shares } from '../../bench/quota/scenarios.js';
 import { simulate, tokenweir } from '../../bench/quota/simulate.js';
 import { arrivalsOf, workloads } from '../../bench/quota/workloads.js';
 import { input, setUp, track } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 
 /** Queues `calls` behind one slot, and gives their names in the order that they run. */
 async function orderOf(calls) {
@@ -243,5 +244,5 @@ test('property: every call is answered, none waits for nothing, and all capacity
     expect(limiter.stats()).toMatchObject({ queued: 0, active: 0 });
     expect(await left({ key: 'a', model: 'x', labels: { project: 'p' } })).toEqual([900, 2, 800, 700, 9, 1000]);
   });
-  await fc.assert(property, { seed: 1, numRuns: 300, endOnFailure: true });
+  await fc.assert(property, { seed: 1, numRuns: scaled(60, 300), endOnFailure: true });
 });

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test, vi } from 'vitest';
 import { input, track } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 
 describe.each(stores)('$name store', (store) => {
@@ -250,6 +251,6 @@ describe.each(stores)('$name store', (store) => {
         }
       }
     });
-    await fc.assert(property, { seed: 1, numRuns: 60 });
+    await fc.assert(property, { seed: 1, numRuns: scaled(12, 60) });
   });
 });

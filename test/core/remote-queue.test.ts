@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { fakeClock, memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { input, setUp, track } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 
 /** A limiter whose store answers after `roundTripMs`, and knows nothing of turns. */
 function setUpDistant(limits, roundTripMs, options = {}) {
@@ -47,7 +48,7 @@ describe('with a distant store', () => {
       const expected = await orderOf(calls, setUp(limits));
       expect([expected.length, await orderOf(calls, setUpDistant(limits, 30))]).toEqual([calls.length, expected]);
     });
-    await fc.assert(property, { seed: 1, numRuns: 40 });
+    await fc.assert(property, { seed: 1, numRuns: scaled(10, 40) });
   });
 
   test('property: every call is answered by its deadline, and all that was not admitted comes back', async () => {
@@ -82,6 +83,6 @@ describe('with a distant store', () => {
       const admitted = waits.filter(({ outcome }) => outcome.state === 'admitted').length;
       expect(await reading).toEqual([2, 1000, 1000 - admitted]);
     });
-    await fc.assert(property, { seed: 1, numRuns: 60 });
+    await fc.assert(property, { seed: 1, numRuns: scaled(12, 60) });
   });
 });

@@ -5,6 +5,7 @@ import { redisStore } from 'tokenweir/redis';
 import { describe, expect, test } from 'vitest';
 import { collect, setUp as setUpLimiter, track } from '../support/limiter.js';
 import { hasRedis, sharedClients } from '../support/redis.js';
+import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 
 // gpt-5 costs $1.25 and $10 per million tokens, and can produce 128,000.
@@ -162,7 +163,7 @@ describe.each(stores)('$name store', (store) => {
       expect([used <= 1, used > 0.997, held]).toEqual([true, true, 0]);
       expect((await left({ key }))[1]).toBeCloseTo(1.5 - used, 9);
     });
-    await fc.assert(property, { seed: 1, numRuns: 25 });
+    await fc.assert(property, { seed: 1, numRuns: scaled(10, 25) });
   });
 });
 

@@ -6,6 +6,7 @@ import { chatChunk, chatEnd, chatReply, words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
 import { collect } from '../support/limiter.js';
 import { serve, until } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 import { setUpUpstream } from '../support/upstream.js';
 
@@ -217,7 +218,7 @@ describe.each([stores[0], ...stores.slice(2, 3)])('$name store', (store) => {
     const property = fc.asyncProperty(story, async (given) => {
       for (const order of given.orders) await play(given, order);
     });
-    await fc.assert(property, { seed: 1, numRuns: Number(process.env.TOKENWEIR_STORIES ?? 200), endOnFailure: true });
+    await fc.assert(property, { seed: 1, numRuns: scaled(20, 200), endOnFailure: true });
     expect(limiter.stats()).toMatchObject({ active: 0, queued: 0 });
   });
 });

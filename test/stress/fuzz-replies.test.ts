@@ -4,6 +4,7 @@ import { readUsage } from 'tokenweir';
 import { expect, test } from 'vitest';
 import { chatChunk, chatEnd, chatReply, event } from '../support/chat.js';
 import { setUp } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 import { setUpUpstream } from '../support/upstream.js';
 
 const NOWHERE = { url: 'http://127.0.0.1' };
@@ -51,7 +52,7 @@ test("fuzz: no header of a provider's breaks a call, or shuts the provider out f
     await upstream.close();
   });
   const tiny = Object.entries({ 'x-ratelimit-limit-requests': '1e-320', 'x-ratelimit-remaining-requests': '0' });
-  await fc.assert(property, { seed: 1, numRuns: 300, examples: [[[[200, tiny, {}]]]] });
+  await fc.assert(property, { seed: 1, numRuns: scaled(60, 300), examples: [[[[200, tiny, {}]]]] });
 });
 
 /** A value that cannot be turned into text or a number is among them. */
@@ -70,7 +71,7 @@ test("fuzz: a provider's error reaches the caller with its status, whatever is i
     expect([response.status, upstream.limiter.stats().active]).toEqual([status, 0]);
     await upstream.close();
   });
-  await fc.assert(property, { seed: 1, numRuns: 400 });
+  await fc.assert(property, { seed: 1, numRuns: scaled(80, 400) });
 });
 
 function inPieces(bytes, cuts) {
@@ -95,7 +96,7 @@ test('fuzz: a stream loses only its usage event and is charged that usage, where
     lease.cancel();
     expect(await left({ key })).toEqual([1e6 - 50]);
   });
-  await fc.assert(property, { seed: 1, numRuns: 400 });
+  await fc.assert(property, { seed: 1, numRuns: scaled(80, 400) });
 });
 
 test("fuzz: Amazon's event stream gives its true usage or none, whichever byte is damaged", () => {
@@ -111,5 +112,5 @@ test("fuzz: Amazon's event stream gives its true usage or none, whichever byte i
     expect([usage, undefined]).toContainEqual(readUsage(Buffer.from(stream).fill(byte, Math.max(at, 1), at + 1)));
     expect(readUsage(stream.subarray(0, at))).toBeUndefined();
   });
-  fc.assert(property, { seed: 1, numRuns: 1000 });
+  fc.assert(property, { seed: 1, numRuns: scaled(200, 1000) });
 });

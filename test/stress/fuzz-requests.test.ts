@@ -6,6 +6,7 @@ import { expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
 import { gateways, startGateway } from '../support/gateway.js';
 import { recordings } from '../support/media.js';
+import { scaled } from '../support/soak.js';
 import { startProvider } from '../support/upstream.js';
 
 const [express] = gateways;
@@ -33,10 +34,10 @@ test('fuzz: whatever its path, a request is refused, or is charged and goes to a
     await buffer(response);
     expect([200, 400, 404]).toContain(response.statusCode);
   });
-  await fc.assert(property, { seed: 1, numRuns: 500, examples: [['/model/..%2Fm/converse']] });
+  await fc.assert(property, { seed: 1, numRuns: scaled(100, 500), examples: [['/model/..%2Fm/converse']] });
   const allowed = /^\/(v1\/(chat\/completions|messages|models\/[^/]+:generateContent)|model\/[^/]+\/converse)$/;
   const strays = provider.calls.filter(({ url }) => !allowed.test(url) || /\/\.\.?\//.test(decodeURIComponent(url)));
-  expect([strays, provider.calls.length > 50]).toEqual([[], true]);
+  expect([strays, provider.calls.length > scaled(10, 50)]).toEqual([[], true]);
   expect(await gateway.left()).toEqual([1e15 - provider.calls.length]);
 });
 
@@ -60,7 +61,7 @@ test('fuzz: a damaged form is forwarded or refused, and leaves no lease open', a
     const headers = { 'content-type': `multipart/form-data; ${boundary}` };
     expect([200, 400]).toContain((await gateway.post(Buffer.from(body, 'latin1'), { path, headers })).status);
   });
-  await fc.assert(property, { seed: 1, numRuns: 300 });
+  await fc.assert(property, { seed: 1, numRuns: scaled(60, 300) });
   expect((await gateway.left())[0]).toBeLessThan(1e15);
 });
 
@@ -74,7 +75,7 @@ test('fuzz: no value in a body makes a proxy with weighted targets fail', async 
   const property = fc.asyncProperty(messages, rest, async (messages, rest) => {
     expect([200, 400, 404]).toContain((await gateway.post(chatRequest('', { messages, ...rest }))).status);
   });
-  await fc.assert(property, { seed: 1, numRuns: 300 });
+  await fc.assert(property, { seed: 1, numRuns: scaled(60, 300) });
 });
 
 /** Each path, the rest of a body for it, and the places where a server may look for its cap. */
@@ -119,6 +120,6 @@ test.each(CAPPED)('fuzz: no cap that reaches %s is more than the budget can pay 
   });
   const [first, ...others] = places.split(' ');
   const examples = others.flatMap((other) => [1, -1].map((value) => [{ [first]: 20_000, [other]: value }]));
-  await fc.assert(property, { seed: 1, numRuns: 60, examples });
+  await fc.assert(property, { seed: 1, numRuns: scaled(30, 60), examples });
   expect(provider.calls.length).toBeGreaterThan(10);
 });

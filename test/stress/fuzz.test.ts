@@ -7,6 +7,7 @@ import { frameworks } from '../support/frameworks.js';
 import { jpeg, png, recordings } from '../support/media.js';
 import { root } from '../support/processes.js';
 import { serve } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 
 const NAMES =
   `model messages content text type role input prompt contents parts tools function parameters properties items
@@ -76,7 +77,7 @@ test('fuzz: an estimate is always whole and never negative', () => {
       expect([inputTokens, maxOutputTokens].every(isCount)).toBe(true);
     }
   });
-  fc.assert(property, { seed: 1, numRuns: 3000 });
+  fc.assert(property, { seed: 1, numRuns: scaled(600, 3000) });
 });
 
 test('fuzz: usage is always whole and never negative, however the response is cut or mangled', () => {
@@ -95,7 +96,7 @@ test('fuzz: usage is always whole and never negative, however the response is cu
       }
     },
   );
-  fc.assert(property, { seed: 1, numRuns: 2000 });
+  fc.assert(property, { seed: 1, numRuns: scaled(400, 2000) });
 });
 
 test.each([

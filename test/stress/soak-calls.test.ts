@@ -10,11 +10,12 @@ import { behaviours, startFaultyProvider } from '../support/faulty-provider.js';
 import { heapUsed } from '../support/heap.js';
 import { instrumented, post } from '../support/instrument.js';
 import { host, until } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 import { setUpUpstream } from '../support/upstream.js';
 
 /** For each store. `npm run soak` makes that a million in all. */
-const REQUESTS = Number(process.env.TOKENWEIR_SOAK_CALLS ?? 500);
+const REQUESTS = scaled(500, 334_000);
 const ROUND = 250;
 const CLIENTS = 32;
 const SLOTS = 24;

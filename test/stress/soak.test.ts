@@ -10,12 +10,13 @@ import { chatChunk, chatEnd, chatReply, chatRequest, words } from '../support/ch
 import { frameworks, listen } from '../support/frameworks.js';
 import { heapUsed } from '../support/heap.js';
 import { until } from '../support/serve.js';
+import { isSoak, scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 import { setUpUpstream } from '../support/upstream.js';
 
 /** For each framework, protocol and store. `npm run soak` makes that a million in all. */
-const REQUESTS = Number(process.env.TOKENWEIR_SOAK ?? 600);
-const ROUND = 300;
+const REQUESTS = scaled(200, 42_000);
+const ROUND = scaled(100, 300);
 const CLIENTS = 48;
 const CAPACITY = 1e12;
 const KEYS = 8;
@@ -99,7 +100,9 @@ const runs = frameworks.flatMap((framework) =>
 );
 
 describe.each(stores.slice(0, 3))('$name store', (store) => {
-  test.each(runs)('$name, HTTP/2: $isHttp2', { timeout: 3_600_000 }, async (framework) => {
+  // Outside a soak, the stores share the runs between them.
+  const ownRuns = runs.filter((_run, index) => isSoak || index % 3 === stores.indexOf(store));
+  test.each(ownRuns)('$name, HTTP/2: $isHttp2', { timeout: 3_600_000 }, async (framework) => {
     const limits = [
       { tokens: CAPACITY, per: 'month' },
       { by: 'all', concurrency: 24 },

@@ -20,6 +20,7 @@ import fastifyPlugin, * as forFastify from 'tokenweir/fastify';
 import * as forFetch from 'tokenweir/fetch';
 import * as forHono from 'tokenweir/hono';
 import * as forKoa from 'tokenweir/koa';
+import { scaled } from './soak.js';
 
 /*
  * One way to describe an app, built on each framework in that framework's own idiom.
@@ -210,6 +211,12 @@ export const frameworks = [
   { name: 'Hono', build: honoApp, hasHttp2: true, encodings: ['gzip'], lacksProxyTrust: true },
   { name: 'fetch', build: fetchApp, hasHttp2: false, encodings: [], lacksProxyTrust: true, lacksAddress: true },
 ];
+
+/** Adapters hold no policy, so one on Node's request and one on the web's are enough to test it. A soak uses all. */
+export const policyFrameworks = scaled(
+  frameworks.filter(({ name }) => name === 'Express 5' || name === 'fetch'),
+  frameworks,
+);
 
 /** Listens on a free loopback port. */
 export async function listen(server) {

@@ -16,13 +16,15 @@ import { frameworks } from '../support/frameworks.js';
 import { collect, setUp } from '../support/limiter.js';
 import { root } from '../support/processes.js';
 import { host, send, serve, until } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 import { setUpUpstream, startProvider } from '../support/upstream.js';
 
+const REQUESTS_PER_TENANT = scaled(2, 20);
 const prices = { dear: { input: 1000, output: 1000 }, cheap: { input: 1, output: 1 } };
 
 describe.each(frameworks)('$name: an API with its own shapes', (framework) => {
   test.each(['in the handler', 'through a job queue', 'after the response'])(
-    'is charged exactly, to the right tenant, for three calls made %s by each of 200 requests',
+    'is charged exactly, to the right tenant, for three calls made %s by each of many requests',
     async (where) => {
       const provider = await startProvider(({ body }) => [200, chatReply(Number(body.user) + 1, 7)]);
       const { upstream } = setUpUpstream([provider], { caller: 'context' });
@@ -32,7 +34,7 @@ describe.each(frameworks)('$name: an API with its own shapes', (framework) => {
         fetch: upstream.fetch,
         maxRetries: 0,
       });
-      const jobs = new PQueue({ concurrency: 20, autoStart: where !== 'after the response' });
+      const jobs = new PQueue({ concurrency: REQUESTS_PER_TENANT, autoStart: where !== 'after the response' });
       async function handler({ lease, headers: { tenant } }) {
         const client = where === 'in the handler' ? openai : openai.withOptions({ fetch: upstream.fetchFor(lease) });
         const ask = () => client.chat.completions.create(chatRequest('hi', { user: tenant }));
@@ -46,14 +48,14 @@ describe.each(frameworks)('$name: an API with its own shapes', (framework) => {
         { limits: [{ tokens: 100_000 }], key: (request) => request.headers.tenant },
         { handler },
       );
-      const responses = Array.from({ length: 200 }, (_, index) =>
+      const responses = Array.from({ length: 10 * REQUESTS_PER_TENANT }, (_, index) =>
         app.post({ question: 'Why?' }, { path: '/ask', headers: { tenant: index % 10 } }),
       );
       expect((await Promise.all(responses)).every(({ status }) => status === 200)).toBe(true);
       await app.idle();
       await jobs.start().onIdle();
       for (let tenant = 0; tenant < 10; tenant++)
-        expect(await app.left(`${tenant}`)).toEqual([100_000 - 20 * 3 * (tenant + 8)]);
+        expect(await app.left(`${tenant}`)).toEqual([100_000 - REQUESTS_PER_TENANT * 3 * (tenant + 8)]);
     },
   );
 });

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { budgetOf, chat, instrumented } from '../support/instrument.js';
 import { leftOf, track } from '../support/limiter.js';
 import { latch, serve, until } from '../support/serve.js';
@@ -16,7 +16,7 @@ const ways = {
   'on a route': [{}, { appWide: false, routes: { [path]: { estimate: false } } }],
 };
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   describe.each(Object.entries(ways))('estimate: false %s', (_name, [way, rest]) => {
     const start = (options, handler = undefined) => serve(framework, { key, ...options, ...way }, { ...rest, handler });
 

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { describe, expect, test } from 'vitest';
 import { chatChunk, chatReply, chatRequest, words } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { collect, input, setUp } from '../support/limiter.js';
 import { serve, until } from '../support/serve.js';
 import { setUpOn, stores } from '../support/stores.js';
@@ -17,7 +17,7 @@ async function obligingProvider() {
   return { upstream, elapse, call: (lease, user, body = {}) => ask({ user, ...body }, {}, upstream.fetchFor(lease)) };
 }
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   /** The tokens charged for one request. `after` runs once its response has closed. */
   async function charged({ handler, after = () => {}, body = undefined, path = undefined }) {
     const { call } = await obligingProvider();

@@ -3,7 +3,7 @@ import OpenAI from 'openai';
 import PQueue from 'p-queue';
 import { describe, expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
-import { frameworks } from '../support/frameworks.js';
+import { policyFrameworks } from '../support/frameworks.js';
 import { input, setUp } from '../support/limiter.js';
 import { serve, until } from '../support/serve.js';
 import { setUpUpstream, startProvider } from '../support/upstream.js';
@@ -37,7 +37,7 @@ const queues = {
   },
 };
 
-describe.each(frameworks)('$name', (framework) => {
+describe.each(policyFrameworks)('$name', (framework) => {
   describe.each(Object.entries(queues))('behind %s', (_name, createQueue) => {
     /** Tenants 100 and 200 each queue a call of that many tokens. Gives their statuses, and what they were charged. */
     async function twoTenants(jobFor) {
