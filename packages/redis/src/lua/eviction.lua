@@ -9,6 +9,11 @@ local function deleteAfter(key, lifeMs)
   deletionsDue = deletionsDue + DELETIONS_PER_KEY * redis.call('ZADD', EXPIRIES_KEY, now + lifeMs, key)
 end
 
+local function deleteNow(key)
+  redis.call('DEL', key)
+  redis.call('ZREM', EXPIRIES_KEY, key)
+end
+
 local function deleteExpired()
   for _, key in ipairs(redis.call('ZRANGEBYSCORE', EXPIRIES_KEY, 0, now, 'LIMIT', 0, deletionsDue)) do
     -- The key is out of reach while a cluster moves its slot. If it has an expiry, it has been written as something else.

@@ -58,18 +58,29 @@ local function load(key, limit, isForReading)
   return account
 end
 
+-- Whether the account's open reservations would count as spend if their processes died.
+local function holdsSpend(account)
+  for column, meter in ipairs(account) do
+    if meter.held > TOLERANCE and column ~= account.columns[CONCURRENCY] then return true end
+  end
+  return false
+end
+
 -- Gives the time until the account is as good as new, unless it is used again.
 local function msUntilEmpty(account, limit)
   local longest = account.terms and math.max((account.terms.keepUntil or math.huge) - now, 1) or 0
   for column = 1, #account do
     local meter = account[column]
     -- A threshold is announced once in its period, even if the spend is refunded.
-    if meter.used > TOLERANCE or (limit.kind == CALENDAR and meter.alerted > 0) then
-      local ms = msToDrain(account, limit, column, meter.used, meter.rate)
+    local hasAlerted = limit.kind == CALENDAR and meter.alerted > 0
+    if meter.used > TOLERANCE or hasAlerted then
+      -- A lifetime has no end, and an alert alone is not worth a key for ever.
+      local ms = limit.isLifetime and meter.used <= TOLERANCE and DAY_MS or msToDrain(account, limit, column, meter.used, meter.rate)
       if ms > longest then longest = ms end
     end
   end
   if not account.own and #account.others == 0 then return longest end
+  if limit.isLifetime and not holdsSpend(account) then return longest + DAY_MS end
   -- A reservation may stay open for long without a write, and a calendar's holds may yet turn into spend.
   return longest + DAY_MS + (account.period.finish or now + limit.ms) - now
 end
@@ -88,8 +99,15 @@ local function saveChanged()
   for key in pairs(unreadable) do changed[key] = nil end
   for key in pairs(movedAway) do changed[key] = nil end
   for key in pairs(changed) do
-    -- A budget outlasts its spend by a day, in case the server's clock is ahead.
-    if mustNotBeEvicted(accounts[key]) then deleteAfter(KEYS[KEYS_BEFORE_ACCOUNTS + key], lifeMsOf(accounts[key]) + DAY_MS) end
+    local account, name = accounts[key], KEYS[KEYS_BEFORE_ACCOUNTS + key]
+    if account.limit.isLifetime and not account.queue and lifeMsOf(account) == 0 then
+      -- This may come before the other writes, because the batch would leave the account empty if it ran again.
+      deleteNow(name)
+      changed[key] = nil
+    elseif mustNotBeEvicted(account) then
+      -- A budget outlasts its spend by a day, in case the server's clock is ahead.
+      deleteAfter(name, lifeMsOf(account) + DAY_MS)
+    end
   end
   if deletionsDue > 0 then deleteExpired() end
 
