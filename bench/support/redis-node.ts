@@ -1,5 +1,6 @@
 import { Redis } from 'ioredis';
 import { HOST, RedisServer } from './redis-server.js';
+import { until } from './until.js';
 
 /** A server, with a client for administering it. */
 export interface RedisNode {
@@ -25,6 +26,15 @@ export class RedisNodes {
     const client = new Redis(server.port, HOST).on('error', () => {});
     this.#clients.push(client);
     return { server, client };
+  }
+
+  /** Resolves once the replica is getting the primary's writes. */
+  async addReplica(primary: RedisNode): Promise<RedisNode> {
+    // A sync through a file begins at once, and needs no reply from the replica to end.
+    await primary.client.config('SET', 'repl-diskless-sync', 'no');
+    const replica = await this.add(['--replicaof', HOST, `${primary.server.port}`]);
+    await until('the replica to sync', async () => (await replica.client.info()).includes('master_link_status:up'));
+    return replica;
   }
 
   async stop(): Promise<void> {

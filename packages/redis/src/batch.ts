@@ -29,7 +29,14 @@ const ACTIONS = {
   leaveQueue: 8,
   amend: 9,
 } as const;
-const NOTICES = { dataLost: 0, unreadableKey: 1, evictsAnyKey: 2, otherTerms: 3, amendOutcome: 4 } as const;
+const NOTICES = {
+  dataLost: 0,
+  unreadableKey: 1,
+  evictsAnyKey: 2,
+  otherTerms: 3,
+  amendOutcome: 4,
+  replicas: 5,
+} as const;
 const AMEND_OUTCOMES = ['amended', 'repeated', 'outdated', 'unavailable'] as const;
 export const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
 const NEVER = -1;
@@ -79,6 +86,15 @@ export interface PendingAmendment {
 /** An operation that nobody waits for. `fill` is `apply` with charges that stop when their meters are full. */
 export type Change = 'apply' | 'fill' | 'leaveQueue' | 'move' | 'restore' | 'retire';
 
+/** How far a server's replicas are. Offsets are in bytes of its history. */
+export interface Replicas {
+  readonly online: number;
+  /** The server's own offset, before the batch that asked. */
+  readonly written: number;
+  /** The offset that every replica has reached. It is -1 while one is missing. */
+  readonly replicated: number;
+}
+
 /** What a batch's reply says. If the reply was lost with its receipt, there is no time and there are no readings. */
 export interface Answer {
   /** The server's time. */
@@ -94,6 +110,8 @@ export interface Answer {
   readonly unreadableKeys: readonly string[];
   /** Whether Redis may evict a key with no expiry. It is `undefined` if the script did not look. */
   readonly evictsAnyKey: boolean | undefined;
+  /** It is `undefined` if the script did not look, or found no replicas to wait for. */
+  readonly replicas: Replicas | undefined;
 }
 
 type Reply = [
@@ -159,6 +177,8 @@ export class Batch {
   age = 0;
   /** Whether it tells Redis that this process is alive. */
   renews = false;
+  /** Whether it asks how far the replicas are. */
+  checksReplicas = false;
   /** The time to run it at, in place of the server's. */
   readonly time: number | undefined;
   /** The id that its holds are kept under. It is set when the batch is first sent. */
@@ -260,6 +280,7 @@ export class Batch {
       notices.filter((notice) => notice[0] === kind).map(([, value]) => value);
     const unreadableKeys = noticed(NOTICES.unreadableKey).map((number) => [...this.keys][number - 1]!);
     const [evicts] = noticed(NOTICES.evictsAnyKey);
+    const replicasJson = notices.find(([kind]) => kind === NOTICES.replicas)?.[2];
     const otherTerms = new Map<number, Terms | undefined>();
     for (const [kind, at, json] of notices)
       if (kind === NOTICES.otherTerms) otherTerms.set(at, json && JSON.parse(json));
@@ -275,6 +296,7 @@ export class Batch {
       lostAfter: noticed(NOTICES.dataLost)[0],
       unreadableKeys,
       evictsAnyKey: evicts === undefined ? undefined : evicts === 1,
+      replicas: replicasJson && JSON.parse(replicasJson),
     };
   }
 

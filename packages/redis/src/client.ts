@@ -11,6 +11,16 @@ export type RunScript = (keys: string[], args: Argument[]) => Promise<unknown>;
 
 type Evaluate = (script: string, keys: string[], args: Argument[]) => Promise<unknown>;
 
+/**
+ * Replicas say how far they are once a second, and `WAIT` has them say it at once. That only saves time, so it does not
+ * matter if the user has no right to it, or if a cluster's client lacks it or sends it to another shard.
+ */
+export function promptReplicas(client: RedisClient, count: number): void {
+  const waiter = client as { wait?(count: number, timeoutMs: number): Promise<unknown> };
+  // The timeout is the least that there is, because calls on the same connection wait too.
+  waiter.wait?.(count, 1).catch(() => {});
+}
+
 export function scriptRunner(client: RedisClient, source: string): RunScript {
   const sha = hash('sha1', source);
   const methods = client as unknown as Record<string, (...args: unknown[]) => Promise<unknown>> | undefined;

@@ -10,6 +10,7 @@ import listRequest from './lua/list-request.lua';
 import main from './lua/main.lua';
 import operations from './lua/operations.lua';
 import repairs from './lua/repairs.lua';
+import replicas from './lua/replicas.lua';
 import request from './lua/request.lua';
 import reshape from './lua/reshape.lua';
 import scan from './lua/scan.lua';
@@ -43,6 +44,7 @@ export const SCRIPT: string = [
   operations,
   onFirstUse('amending', amend),
   onFirstUse('repairs', repairs),
+  onFirstUse('replicas', replicas),
   main,
 ].join('\n');
 

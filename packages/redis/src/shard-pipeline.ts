@@ -1,9 +1,10 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { asDigest } from '@tokenweir/common';
+import { asDigest, within } from '@tokenweir/common';
 import type { Amendment, AmendOutcome, Limit, LimitEntry, Reading, StoreHost, Turn } from '@tokenweir/core/store';
 import { type Answer, Batch, type Query } from './batch.js';
 import type { RunScript } from './client.js';
 import { Holder } from './holder.js';
+import { Replication } from './replication.js';
 
 /** Redis keeps this many replies for batches that may be sent again, so no more may be unanswered. */
 const MAX_UNANSWERED = 32;
@@ -16,6 +17,7 @@ const MAX_RETRY_STEPS = 40;
 
 export interface PipelineOptions {
   readonly run: RunScript;
+  readonly promptReplicas: (count: number) => void;
   readonly host: StoreHost;
   /** The start of every key, with its hash tag. */
   readonly keyStart: string;
@@ -40,6 +42,7 @@ export class ShardPipeline {
   evictsAnyKey = false;
   readonly #options: PipelineOptions;
   readonly #holder = new Holder();
+  readonly #replication: Replication;
   readonly #ownKeys: string[];
   readonly #keyStarts = new WeakMap<Limit, string>();
   /** The batches that have not been sent, oldest first. The last is still being filled. */
@@ -61,7 +64,13 @@ export class ShardPipeline {
 
   constructor(options: PipelineOptions) {
     this.#options = options;
-    this.#ownKeys = [`${this.keyStart}receipts:${this.#holder.id}`, this.processesKey, `${this.keyStart}expiries`];
+    this.#replication = new Replication(() => this.#checkReplicas(), options.promptReplicas);
+    this.#ownKeys = [
+      `${this.keyStart}receipts:${this.#holder.id}`,
+      this.processesKey,
+      `${this.keyStart}expiries`,
+      `${this.keyStart}replicas`,
+    ];
   }
 
   get keyStart(): string {
@@ -83,6 +92,11 @@ export class ShardPipeline {
   /** Batches that the store has yet to confirm. */
   get backlog(): number {
     return this.#unsent.length + this.#unanswered.size;
+  }
+
+  /** These resolve once the replicas have the amendments that have been answered so far. */
+  get confirmations(): Promise<void>[] {
+    return this.#replication.confirmations;
   }
 
   /** Resolves to `undefined` if Redis does not answer in time. */
@@ -112,13 +126,19 @@ export class ShardPipeline {
       // An answer may be a reservation that the closed limiter now releases.
       await nextTurn();
     }
+    await within(giveUpAt - performance.now(), Promise.allSettled(this.confirmations), () => []);
     this.#isClosed = true;
+    this.#replication.close();
     this.#cancelRenewal?.();
     clearInterval(this.#watchdog);
     this.#giveUp();
     for (const { amendments } of [...this.#unanswered, ...this.#unsent]) {
       for (const { resolve } of amendments) resolve('unavailable');
     }
+  }
+
+  #checkReplicas(): void {
+    this.#batch().checksReplicas = true;
   }
 
   /** While any reservation is open, the process keeps telling the store that it is alive. */
@@ -209,6 +229,7 @@ export class ShardPipeline {
       String.fromCharCode(65 + (batch.sequence % MAX_UNANSWERED)),
       leaseMs,
       batch.renews ? 'renew' : '',
+      batch.checksReplicas ? 'check' : '',
       batch.time ?? '',
     ].map(String);
     const attempt = ++batch.attempts;
@@ -230,6 +251,7 @@ export class ShardPipeline {
     const { host, onUp, onOrphan } = this.#options;
     const answer = batch.read(reply);
     this.#learn(batch, answer);
+    this.#replication.learn(batch, answer);
     for (const other of this.#unanswered) other.age = 0;
     if (this.isDown) {
       this.isDown = false;

@@ -17,7 +17,7 @@ import {
   underLimit,
 } from '@tokenweir/core/store';
 import { mustNotBeEvicted } from './batch.js';
-import { type RedisClient, type RunScript, scriptRunner } from './client.js';
+import { promptReplicas, type RedisClient, type RunScript, scriptRunner } from './client.js';
 import { Fallback, needsRedis, type OnStoreError } from './fallback.js';
 import { KeyMigration } from './key-migration.js';
 import { accountsIn } from './listing.js';
@@ -41,6 +41,7 @@ const CLOSE_WAIT_MS = 5000;
 export class RedisStore implements Store<true> {
   readonly isRemote = true;
   readonly isLasting = true;
+  readonly #client: RedisClient;
   readonly #run: RunScript;
   readonly #scan: RunScript;
   readonly #list: RunScript;
@@ -54,6 +55,7 @@ export class RedisStore implements Store<true> {
   #migration!: KeyMigration;
 
   constructor(client: RedisClient, settings: Settings) {
+    this.#client = client;
     this.#run = scriptRunner(client, SCRIPT);
     this.#scan = scriptRunner(client, SCAN_SCRIPT);
     this.#list = scriptRunner(client, LIST_SCRIPT);
@@ -139,6 +141,11 @@ export class RedisStore implements Store<true> {
     if (this.#migration.searches > 0) return 'unavailable';
     if (pipeline.isDown || (pipeline.evictsAnyKey && !this.#acceptsEviction())) return 'unavailable';
     return pipeline.amend(amendment);
+  }
+
+  /** Resolves once no failover can lose the amendments that Redis has answered. */
+  async flush(): Promise<void> {
+    await Promise.all(this.#pipelines.flatMap(({ confirmations }) => confirmations));
   }
 
   async *list(limit: Limit, scope: string | undefined): AsyncGenerator<ScopedAccount[]> {
@@ -249,6 +256,7 @@ export class RedisStore implements Store<true> {
     const { prefix, partitions, timeoutMs, leaseMs, usesServerTime } = this.#settings;
     this.#pipelines[partition] ??= new ShardPipeline({
       run: this.#run,
+      promptReplicas: (count) => promptReplicas(this.#client, count),
       host: this.#host,
       keyStart: `{${prefix}${partitions === 0 ? '' : `:${partition}`}}:${FORMAT}:`,
       timeoutMs,

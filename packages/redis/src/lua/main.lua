@@ -43,6 +43,8 @@ if renews == 'renew' or not lastApplied then
   deleteAfter(RECEIPTS_KEY, WEEK_MS)
   noteEvictionPolicy()
 end
+-- Renewals look too, so that the number of replicas is known before an amendment needs it.
+if renews == 'renew' or checksReplicas == 'check' or amendmentsJson ~= '' then replicas().report() end
 saveChanged()
 if amendmentsJson ~= '' then amending().saveIds() end
 
