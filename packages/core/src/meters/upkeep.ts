@@ -1,7 +1,7 @@
 /** Keeps an account in step with the time and with its limit. */
 
 import type { Limit } from '../limits/limit.js';
-import { anchorOf, type Period } from '../limits/period.js';
+import { anchorOf, isLifetime, type Period } from '../limits/period.js';
 import {
   type Account,
   ALERTED,
@@ -83,7 +83,7 @@ function reshape(account: Account, limit: Limit, period: Period): void {
 
 /**
  * The time from `now` until the account is as good as new, unless it is used again. A store may drop it then. It is
- * `Infinity` while a reservation is open, and for a lifetime balance or an override with no end.
+ * `Infinity` while a reservation is open, and for spend or grants on a lifetime limit, or an override with no end.
  */
 export function msUntilEmpty(stored: Account, now: number): number {
   if (stored.cells[OPEN]! > 0) return Infinity;
@@ -95,8 +95,8 @@ export function msUntilEmpty(stored: Account, now: number): number {
   for (const unit of units) {
     const meter = meterOf(account, unit);
     const used = cells[meter + USED]! - TOLERANCE;
-    // A threshold is announced once in its period, even if the spend is refunded.
-    const hasAlerted = period.kind === 'calendar' && cells[meter + ALERTED]! > 0;
+    // A threshold is announced once in its period, even if the spend is refunded. That is no reason to keep a key for ever.
+    const hasAlerted = period.kind === 'calendar' && !isLifetime(period) && cells[meter + ALERTED]! > 0;
     if (used <= 0 && !hasAlerted) continue;
     longest = Math.max(longest, windowOf(account).msToDrain(account, meter, used, cells[meter + RATE]!));
   }

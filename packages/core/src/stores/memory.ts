@@ -34,12 +34,14 @@ export class MemoryStore implements Store<false> {
     const now = this.host.clock.now();
     for (const limit of limits) {
       for (const account of this.tableOf(limit.name).values()) {
+        this.onProgress();
         update(account, limit, limit.period, now);
         for (const quota of limit.fixedQuotas ?? []) {
           account.cells[meterOf(account, quota.unit) + RATE] = withTerms(quota, account.terms, now).rate;
         }
       }
       for (const scope of this.tableOf(limit.name).keys()) {
+        this.onProgress();
         const current = limit.currentScope(scope);
         if (current !== scope) this.move(limit, scope, current);
       }
@@ -48,7 +50,11 @@ export class MemoryStore implements Store<false> {
 
   reserve(entries: readonly LimitEntry[], now: number): Reading {
     const accounts = this.#accountsOf(entries, now);
-    if (this.#created?.some(([{ limit }]) => this.tableOf(limit.name).size >= this.host.maxKeys)) {
+    const full = this.#created?.find(([{ limit }]) => this.tableOf(limit.name).size >= this.host.maxKeys);
+    if (full) {
+      const { name } = full[0].limit;
+      const message = `The limit "${name}" has reached maxKeys (${this.host.maxKeys}), and takes no new keys while it is full.`;
+      this.host.warn({ code: 'store_full', message }, name);
       return UNAVAILABLE_READING;
     }
     const reading = reserve(entries, accounts, now, this.#crossings);
@@ -94,6 +100,9 @@ export class MemoryStore implements Store<false> {
     }
     return table;
   }
+
+  /** Called for each account in a pass over all of them, during which no timer can run. */
+  protected onProgress(): void {}
 
   /** Moves an account from a scope that is a secret to the hash of that. */
   protected move(limit: Limit, from: string, to: string): void {
