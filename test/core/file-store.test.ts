@@ -1,8 +1,9 @@
-import { execFileSync } from 'node:child_process';
-import { appendFileSync, copyFileSync, mkdirSync, readFileSync, statSync, utimesSync, writeFileSync } from 'node:fs';
+import { execFileSync, spawnSync } from 'node:child_process';
+import { appendFileSync, copyFileSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { setTimeout as pause } from 'node:timers/promises';
 import { createLimiter, fakeClock, fileStore } from 'tokenweir';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { seeded } from '../../bench/support/random.js';
 import { collect, input, setUp } from '../support/limiter.js';
 import { root, start, startNode } from '../support/processes.js';
@@ -27,7 +28,8 @@ test('spend and alerts outlast a restart, a change of amount or units, and a run
   const { limiter, left } = open(path, [{ ...budget, requests: 5, usd: 11 }]);
   const alerts = collect(limiter, 'threshold');
   await limiter.adjust({}, { usd: 3 });
-  expect([await left(), alerts.map(({ threshold }) => threshold)]).toEqual([[5, 2], [0.8]]);
+  expect(await left()).toEqual([5, 2]);
+  expect(alerts.map(({ threshold }) => threshold)).toEqual([0.8]);
 });
 
 test('a file in format 1 opens whole', async () => {
@@ -83,20 +85,6 @@ test('limits need names', () => {
   );
 });
 
-test('a second live process is refused, and a lock from a container that has gone is not', async () => {
-  const path = scratchFile();
-  const spender = startNode(['test/fixtures/spender.js', path]);
-  await spender.printed(/@/);
-  expect(() => open(path)).toThrow(`in use by process ${spender.child.pid}`);
-
-  const other = scratchFile();
-  mkdirSync(`${other}.lock`);
-  writeFileSync(`${other}.lock/elsewhere_1_1_1`, '');
-  utimesSync(`${other}.lock/elsewhere_1_1_1`, 1, 1);
-  open(other);
-  expect(() => open(other)).toThrow('in use');
-});
-
 test('100,000 keys are saved and rewritten while changes go on, and nothing is lost', async () => {
   const path = scratchFile();
   const limits = [{ name: 'tenant', tokens: 1000, per: 'month' }];
@@ -111,30 +99,58 @@ test('100,000 keys are saved and rewritten while changes go on, and nothing is l
     expect(await left({ key })).toEqual([key < changes ? 992 : 999]);
 });
 
-const KILLS = Number(process.env.TOKENWEIR_KILLS ?? 12);
+const KILLS = Number(process.env.TOKENWEIR_KILLS ?? 3);
 
-test(`killed at ${KILLS} random moments, it always opens and misses at most a second`, {
-  timeout: 600_000,
-}, async () => {
+test(`killed at ${KILLS} random moments, it always opens with all that was saved`, { timeout: 600_000 }, async () => {
   const random = seeded(5);
-  const lanes = Array.from({ length: 2 }, async () => {
-    const path = scratchFile();
-    let bounds = [0, 0];
-    for (let kill = 0; kill <= KILLS / 2; kill++) {
-      const spender = startNode(['test/fixtures/spender.js', path]);
-      const found = Number((await spender.printed(/^(\d+)@/))[1]);
-      expect(found).toSatisfy((total) => total >= bounds[0] && total <= bounds[1] + 200);
-      await pause(random() * 1600);
-      const killedAt = Date.now();
-      await spender.kill();
-      const reports = [...spender.output().matchAll(/(\d+)@(\d+)\n/g)].map(([, total, at]) => [
-        Number(total),
-        Number(at),
-      ]);
-      bounds = [reports.findLast(([, at]) => at <= killedAt - 1000)?.[0] ?? found, reports.at(-1)[0]];
-    }
+  const path = scratchFile();
+  let least = 0;
+  let most = 0;
+  for (let kill = 0; kill <= KILLS; kill++) {
+    const spender = startNode(['test/fixtures/spender.js', path]);
+    const found = Number((await spender.printed(/^found (\d+)\n/))[1]);
+    expect(found).toBeGreaterThanOrEqual(least);
+    expect(found).toBeLessThanOrEqual(most);
+    if (kill === KILLS) break;
+    await spender.printed(/saved \d+\n/);
+    // A soak's longer runs are also killed during rewrites.
+    await pause(random() * Math.min(KILLS * 50, 1600));
+    await spender.kill();
+    const last = (word) => Number([...spender.output().matchAll(new RegExp(`${word} (\\d+)\n`, 'g'))].at(-1)[1]);
+    least = last('saved');
+    most = last('spending');
+  }
+});
+
+test('a change reaches the file without a flush or a close', async () => {
+  const path = scratchFile();
+  await open(path).limiter.adjust({}, { usd: 6 });
+  await vi.waitUntil(() => /^tokenweir-state 2 0*[1-9]\d* /.test(readFileSync(path, 'utf8')), {
+    interval: 5,
+    timeout: 2000,
   });
-  await Promise.all(lanes);
+  const copy = scratchFile();
+  copyFileSync(path, copy);
+  expect(await open(copy).left()).toEqual([4]);
+});
+
+/** Runs a command with a disk of 4 MB at `folder`, which no other process sees. */
+const onSmallDisk = (folder, ...command) =>
+  spawnSync('unshare', ['-rm', 'sh', '-c', 'mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"', folder, ...command], {
+    cwd: root,
+    encoding: 'utf8',
+    timeout: 30_000,
+  });
+
+test('with no room for a rewrite, its draft is removed and changes are still saved', ({ skip }) => {
+  const folder = dirname(scratchFile());
+  skip(onSmallDisk(folder, 'true').status !== 0, 'It needs user namespaces, to mount a small disk.');
+  const { stdout, stderr } = onSmallDisk(folder, process.execPath, 'test/fixtures/no-room.js', folder);
+  expect(stderr).toBe('');
+  const { free, size, ...outcome } = JSON.parse(stdout);
+  expect(outcome).toEqual({ used: 50, isGranted: true, warnings: ['store_rewrite_failed'] });
+  expect(size).toBeGreaterThan(1_500_000);
+  expect(free).toBeGreaterThan(950_000);
 });
 
 test.skipIf(process.platform === 'win32')('a full disk is a warning, and memory stays flat', async () => {

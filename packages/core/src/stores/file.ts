@@ -2,18 +2,20 @@ import { existsSync, realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { deferred, invalid } from '@tokenweir/common';
+import { invalid } from '@tokenweir/common';
 import type { Limit } from '../limits/limit.js';
 import { type Account, createAccount } from '../meters/account.js';
 import type { Amendment, AmendOutcome } from '../meters/amendment.js';
-import type { LimitEntry } from '../meters/entry.js';
+import type { LimitEntry, Reading } from '../meters/entry.js';
 import { forfeitHolds } from '../meters/upkeep.js';
-import { lock } from './file-lock.js';
+import { LimitError, UNAVAILABLE } from '../refusal.js';
+import { FileLock } from './file-lock.js';
 import { Journal } from './journal.js';
 import { AccountLines } from './lines.js';
 import { MemoryStore } from './memory.js';
+import { Rewriter } from './rewriter.js';
 import { take } from './slices.js';
-import type { Store, StoreHost } from './store.js';
+import { type Store, type StoreHost, UNAVAILABLE_READING } from './store.js';
 
 /** A process that is killed loses the changes of about this long, and of the write that was under way. */
 const SAVE_DELAY_MS = 15;
@@ -21,8 +23,6 @@ const SAVE_DELAY_MS = 15;
 const RETRY_DELAY_MS = 200;
 /** This many accounts are written out before other work gets a turn, which takes about 2 ms. */
 const SLICE = 1000;
-/** The journal is rewritten once it is twice what it was after the last time, and at least this long. */
-const MIN_REWRITE_BYTES = 1024 * 1024;
 
 /** What each open store does at exit. They share one listener, because Node warns of more than ten. */
 const lastSaves = new Set<() => void>();
@@ -34,54 +34,80 @@ function saveAll(): void {
 /** Meters in memory, with each change saved to a journal soon after. */
 class FileStore extends MemoryStore {
   override readonly isLasting = true;
-  isHealthy = true;
   readonly #path: string;
   #journal!: Journal;
-  #unlock!: () => void;
+  #lock!: FileLock;
+  #rewriter!: Rewriter;
   /** Accounts that have changed since they were last written out, by limit name and scope. */
   readonly #changed = new Map<string, Map<string, Account>>();
   readonly #lines = new AccountLines();
-  /** What to call once the changes so far have been committed. */
-  readonly #onCommit: (() => void)[] = [];
+  /** Those who wait for the changes so far to be committed. */
+  readonly #flushes: { resolve(): void; reject(error: Error): void }[] = [];
   /** Lines that have been written out but not committed. */
   #unsaved: Buffer[] = [];
-  /** A fresh journal that will replace the old one, and the lines that it still lacks. */
-  #rewrite: { readonly journal: Journal; readonly lines: Iterator<Buffer> } | undefined;
-  #rewriteAt = MIN_REWRITE_BYTES;
   #timer: NodeJS.Timeout | undefined;
   #saving: Promise<void> = Promise.resolve();
   #closing: Promise<void> | undefined;
+  #isLost = false;
+  #hasFailedSave = false;
 
   constructor(path: string) {
     super();
     this.#path = path;
   }
 
+  get isHealthy(): boolean {
+    return !this.#hasFailedSave && !this.#isLost;
+  }
+
   override open(host: StoreHost): void {
     super.open(host);
-    this.#unlock = lock(this.#path);
+    this.#lock = new FileLock(this.#path, () => this.#giveUp());
+    this.#rewriter = new Rewriter(this.#lock, () => this.#allLines());
     try {
-      this.#journal = Journal.open(this.#path, (line) => this.#lines.read(line, (name) => this.tableOf(name)));
+      this.#journal = Journal.open(this.#path, this.#lock, (line) =>
+        this.#lines.read(line, (name) => this.tableOf(name)),
+      );
     } catch (error) {
-      this.#unlock();
+      this.#lock.release();
       throw error;
     }
-    for (const table of this.tables.values()) for (const account of table.values()) forfeitHolds(account);
+    for (const table of this.tables.values()) {
+      for (const account of table.values()) {
+        forfeitHolds(account);
+        this.onProgress();
+      }
+    }
     this.sweeper.expect(host.clock.now());
     if (lastSaves.size === 0) process.on('exit', saveAll);
     lastSaves.add(this.#onExit);
   }
 
+  /** Opening ends here, so a process that has lost the file while loading it fails to start. */
+  override define(limits: readonly Limit[]): void {
+    super.define(limits);
+    this.#lock.confirm();
+  }
+
+  override reserve(entries: readonly LimitEntry[], now: number): Reading {
+    return this.#hasLostLock() ? UNAVAILABLE_READING : super.reserve(entries, now);
+  }
+
+  override inspect(entries: readonly LimitEntry[], now: number): Reading {
+    return this.#hasLostLock() ? UNAVAILABLE_READING : super.inspect(entries, now);
+  }
+
   override amend(amendment: Amendment, now: number): AmendOutcome {
-    return this.#closing ? 'unavailable' : super.amend(amendment, now);
+    return this.#hasLostLock() || this.#closing ? 'unavailable' : super.amend(amendment, now);
   }
 
   flush(): Promise<void> {
-    if (this.#closing) return this.#closing;
-    const { promise, resolve } = deferred<void>();
-    this.#onCommit.push(resolve);
-    this.#saveSoon();
-    return promise;
+    if (this.#hasLostLock()) return Promise.reject(new LimitError(UNAVAILABLE));
+    if (this.#closing) return this.#closing.then(() => (this.#isLost ? this.flush() : undefined));
+    return new Promise((resolve, reject) => {
+      this.#flushes.push({ resolve, reject });
+      this.#saveSoon();
+    });
   }
 
   override close(): Promise<void> {
@@ -98,7 +124,27 @@ class FileStore extends MemoryStore {
     lastSaves.delete(this.#onExit);
     if (lastSaves.size === 0) process.off('exit', saveAll);
     this.#journal.close();
-    this.#unlock();
+    this.#lock.release();
+  }
+
+  #hasLostLock(): boolean {
+    if (!this.#lock.renewIfDue()) this.#giveUp();
+    return this.#isLost;
+  }
+
+  /** These meters are no longer the true ones, so nothing more is admitted, confirmed or saved. */
+  #giveUp(): void {
+    if (this.#isLost) return;
+    this.#isLost = true;
+    this.#changed.clear();
+    this.#unsaved = [];
+    for (const { reject } of this.#flushes.splice(0)) reject(new LimitError(UNAVAILABLE));
+    const message = `Another process has taken the lock on ${this.#path}. This one now refuses every call, and should be stopped.`;
+    this.host.warn({ code: 'store_lock_lost', message });
+  }
+
+  protected override onProgress(): void {
+    this.#lock.renewIfDue();
   }
 
   protected override keep(entries: readonly LimitEntry[]): void {
@@ -111,11 +157,11 @@ class FileStore extends MemoryStore {
     super.move(limit, from, to);
     this.#noteChange(limit, from, createAccount(limit, this.host.clock.now()));
     this.#noteChange(limit, to, this.tableOf(limit.name).get(to)!);
-    this.#rewriteAt = 0;
+    this.#rewriter.hasSecrets = true;
   }
 
   #noteChange({ name }: Limit, scope: string, account: Account): void {
-    if (this.#closing) return;
+    if (this.#closing || this.#isLost) return;
     this.#changed.set(name, (this.#changed.get(name) ?? new Map()).set(scope, account));
     this.#saveSoon();
   }
@@ -137,10 +183,10 @@ class FileStore extends MemoryStore {
     ).unref();
   }
 
-  #afterSave(isHealthy: boolean): void {
-    this.isHealthy = isHealthy;
+  #afterSave(isSaved: boolean): void {
+    this.#hasFailedSave = !isSaved;
     this.#timer = undefined;
-    if (!this.#closing && this.#changed.size + this.#unsaved.length + this.#onCommit.length > 0) this.#saveSoon();
+    if (!this.#closing && this.#changed.size + this.#unsaved.length + this.#flushes.length > 0) this.#saveSoon();
   }
 
   async #save(): Promise<void> {
@@ -149,7 +195,7 @@ class FileStore extends MemoryStore {
         // Lines from a save that failed go first. While the disk stays full, later changes thus take no more memory.
         await this.#journal.append(Buffer.concat(this.#unsaved));
         this.#unsaved = [];
-        const waiting = this.#onCommit.length;
+        const waiting = this.#flushes.length;
         // Changes are saved between the steps of a rewrite, so that a long one does not let them fall behind.
         for (const line of this.#changedLines()) {
           this.#unsaved.push(line);
@@ -158,34 +204,34 @@ class FileStore extends MemoryStore {
         const lines = Buffer.concat(this.#unsaved);
         await this.#journal.append(lines);
         this.#unsaved = [];
-        for (const resolve of this.#onCommit.splice(0, waiting)) resolve();
-        await this.#continueRewrite(lines);
-      } while (this.#rewrite);
-    } finally {
-      this.#rewrite?.journal.close();
-      this.#rewrite = undefined;
+        for (const { resolve } of this.#flushes.splice(0, waiting)) resolve();
+        await this.#continueRewrite(lines).catch((cause) => this.#abandonRewrite(cause));
+      } while (this.#rewriter.isUnderWay);
+    } catch (cause) {
+      // The draft may be what has filled the disk.
+      if (this.#rewriter.isUnderWay) this.#abandonRewrite(cause as Error);
+      if (!this.#hasLostLock()) throw cause;
     }
   }
 
   async #continueRewrite(saved: Buffer): Promise<void> {
+    const rewriter = this.#rewriter;
     // Only a rewrite that removes secrets is worth holding up `close` for.
-    const isDue = this.#closing ? this.#rewriteAt === 0 : this.#journal.length >= this.#rewriteAt;
-    if (!this.#rewrite && !isDue) return;
-    const lines = this.#rewrite ? [saved] : [];
-    this.#rewrite ??= { journal: Journal.draft(this.#path), lines: this.#allLines() };
-    let isWhole = false;
-    for (const stopAt = Date.now() + SAVE_DELAY_MS; !isWhole && Date.now() < stopAt; await nextTurn()) {
-      const next = this.#rewrite.lines.next();
-      if (next.done) isWhole = true;
-      else lines.push(next.value);
-    }
-    await this.#rewrite.journal.append(Buffer.concat(lines));
+    const isDue = this.#closing ? rewriter.hasSecrets : rewriter.isDue(this.#journal);
+    if (!rewriter.isUnderWay && !isDue) return;
+    const isWhole = await rewriter.step(saved);
     if (!isWhole) return;
     const old = this.#journal;
-    this.#journal = this.#rewrite.journal.publish(this.#path);
-    this.#rewrite = undefined;
-    this.#rewriteAt = Math.max(2 * this.#journal.length, MIN_REWRITE_BYTES);
+    this.#journal = rewriter.publish(this.#path);
     old.close();
+  }
+
+  /** The old journal is still whole, so saving goes on there. */
+  #abandonRewrite(cause: Error): void {
+    this.#rewriter.abandon();
+    const message = `Could not compact ${this.#path}, so it will grow until that succeeds: ${cause.message}`;
+    if (this.#lock.renew()) this.host.warn({ code: 'store_rewrite_failed', message, cause });
+    else this.#giveUp();
   }
 
   /** Takes as many changes as there are now, however many more come meanwhile. */
@@ -210,9 +256,8 @@ class FileStore extends MemoryStore {
   }
 
   readonly #onExit = (): void => {
-    const lines = Buffer.concat([...this.#unsaved, ...this.#changedLines()]);
-    if (lines.length > 0) this.#journal.appendLast(lines);
-    this.#unlock();
+    this.#journal.appendLast(Buffer.concat([...this.#unsaved, ...this.#changedLines()]));
+    this.#lock.release();
   };
 }
 
