@@ -6,11 +6,11 @@ import { input } from '../support/limiter.js';
 import { hasRedis, sharedClients } from '../support/redis.js';
 
 const limit = 'trial';
-const limits = [{ name: limit, tokens: 1000, concurrency: 5, per: 'lifetime' }];
 
 describe.runIf(hasRedis)("a caller's lifetime key", () => {
-  /** Gives where the caller is named in Redis, just after `act` and three days later. */
-  async function tracesOf(act) {
+  /** Gives whether Redis has a trace of the caller, just after `act` and three days later. */
+  async function tracesOf(act, amounts = {}) {
+    const limits = [{ name: limit, tokens: 1000, concurrency: 5, per: 'lifetime', ...amounts }];
     const [prefix, clock, client] = [randomUUID(), fakeClock(), sharedClients.ioredis()];
     const limiterOn = (ownClock) => {
       const store = redisStore(client, { prefix, time: 'limiter', timeout: '10s' });
@@ -43,11 +43,17 @@ describe.runIf(hasRedis)("a caller's lifetime key", () => {
   });
 
   test.each([
-    ['an alert from a cancelled call', async (limiter, call) => (await limiter.acquire(input(900, call))).cancel()],
+    [
+      'an alert from cancelled calls',
+      async (limiter, call) => {
+        for (const lease of await Promise.all([1, 2].map(() => limiter.acquire(input(1, call))))) lease.cancel();
+      },
+      { requests: 4 },
+    ],
     ["a dead process's slot", (limiter, call) => limiter.acquire(input(0, call))],
     ['an override that was removed', (limiter, call) => limiter.override(call, { limit })],
-  ])('goes within days if it has only %s', async (_name, act) => {
-    expect(await tracesOf(act)).toEqual({ atOnce: true, later: false });
+  ])('goes within days if it has only %s', async (_name, act, amounts = {}) => {
+    expect(await tracesOf(act, amounts)).toEqual({ atOnce: true, later: false });
   });
 
   test.each([

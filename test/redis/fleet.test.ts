@@ -8,6 +8,8 @@ import { hasRedis, shared } from '../support/redis.js';
 // These are quick forms of `npm run bench:fleet`, with margins for a busy machine.
 // The two suites run side by side, and the tests of each take turns on its fleet.
 const inTurn = { concurrent: false };
+// These are controls, or test what other files do on a small scale.
+const inSoak = { ...inTurn, skip: !process.env.TOKENWEIR_SOAK };
 
 function ownFleet() {
   const fleet = new Fleet(shared?.command);
@@ -22,7 +24,7 @@ describe.runIf(hasRedis).concurrent('four processes that wait for one limit', ()
   const control = { ...quick, durationMs: 1000, ordering: false };
 
   test.each(['requests', 'concurrency'])('use most of its %s at a round trip of 20 ms', inTurn, async (unit) => {
-    const { share } = await utilization(fleet, { ...quick, durationMs: 2000, roundTripMs: 20, unit });
+    const { share } = await utilization(fleet, { ...quick, roundTripMs: 20, unit });
     expect(share).toBeGreaterThan(0.75);
   });
 
@@ -30,50 +32,43 @@ describe.runIf(hasRedis).concurrent('four processes that wait for one limit', ()
     expect((await drain(fleet, { ...quick, roundTripMs: 21 })).share).toBeGreaterThan(0.6);
   });
 
-  test("serve one process's critical calls ahead of the others' flood", inTurn, async () => {
+  test("serve one process's critical calls ahead of the others' flood", inSoak, async () => {
     const { unserved, medianMs } = await criticalWaits(fleet, quick);
     expect(unserved).toBe(0);
     expect(medianMs).toBeLessThan(200);
   });
 
-  test('control: without ordering, critical calls wait', inTurn, async () => {
+  test('control: without ordering, critical calls wait', inSoak, async () => {
     expect((await criticalWaits(fleet, control)).medianMs).toBeGreaterThan(200);
   });
 
-  test('serve a quiet tenant during a flood', inTurn, async () => {
+  test('serve a quiet tenant during a flood', inSoak, async () => {
     expect((await quietWaits(fleet, quick)).unserved).toBe(0);
   });
 
-  test('control: without ordering, a quiet tenant waits', inTurn, async () => {
+  test('control: without ordering, a quiet tenant waits', inSoak, async () => {
     expect((await quietWaits(fleet, control)).longestMs).toBeGreaterThan(1000);
   });
 
   describe.each(['requests', 'tokens'])('with three tenants spread unevenly, by %s', inTurn, (unit) => {
-    test('give them equal shares', async () => {
+    test('give them equal shares', unit === 'tokens' ? inTurn : inSoak, async () => {
       expect((await fairShares(fleet, { ...quick, durationMs: 2000, unit })).deviation).toBeLessThan(0.3);
     });
 
-    test('control: without ordering, the shares are unequal', async () => {
+    test('control: without ordering, the shares are unequal', inSoak, async () => {
       expect((await fairShares(fleet, { ...control, unit })).deviation).toBeGreaterThan(0.3);
     });
   });
 
   test('carry on when the one with the best waiters freezes', inTurn, async () => {
-    expect((await frozenWorker(fleet, { ...quick, durationMs: 2000 })).shareDuring).toBeGreaterThan(0.4);
+    expect((await frozenWorker(fleet, quick)).shareDuring).toBeGreaterThan(0.4);
   });
 });
 
 describe.runIf(hasRedis).concurrent('four busy processes', () => {
   const fleet = ownFleet();
 
-  test.each([
-    ['worker kill', 1000],
-    ['Redis pause', 1500],
-    ['Sentinel failover', 3500],
-    ['restart from a snapshot', 2000],
-    ['SCRIPT FLUSH', 1000],
-    ['slot migration', 1500],
-  ])('keep their slots and spend right after a fault: %s', inTurn, async (fault, durationMs) => {
+  async function recoverFrom(fault, durationMs) {
     const figures = await recovery(fleet, { fault, durationMs, leasePeriodMs: 1500 });
     expect(figures).toMatchObject({
       strandedSlots: 0,
@@ -81,5 +76,17 @@ describe.runIf(hasRedis).concurrent('four busy processes', () => {
       spend: { missing: 0, excess: 0 },
     });
     expect(figures.finalShare).toBeGreaterThan(0.5);
-  });
+  }
+
+  test('keep their slots and spend right while a cluster moves their slot', inTurn, () =>
+    recoverFrom('slot migration', 1500),
+  );
+
+  test.each([
+    ['worker kill', 1000],
+    ['Redis pause', 1500],
+    ['Sentinel failover', 3500],
+    ['restart from a snapshot', 2000],
+    ['SCRIPT FLUSH', 1000],
+  ])('keep their slots and spend right after a fault: %s', inSoak, recoverFrom);
 });

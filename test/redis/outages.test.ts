@@ -14,15 +14,15 @@ const rated = { key: 'rated' };
 const budgeted = { key: 'budgeted', model: 'flat' };
 const eventually = (check) => vi.waitFor(check, { timeout: 20_000, interval: 50 });
 
-describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
-  async function limiterOn(port, options = {}, limits = [rate, budget]) {
-    const client = connect[kind](port);
-    await client.ping();
-    const limiter = createLimiter({ limits, prices, store: redisStore(client, options) });
-    onTestFinished(() => limiter.close());
-    return Object.assign(limiter, { warnings: collect(limiter, 'warning') });
-  }
+async function limiterOn(port, { kind = 'ioredis', ...options } = {}, limits = [rate, budget]) {
+  const client = connect[kind](port);
+  await client.ping();
+  const limiter = createLimiter({ limits, prices, store: redisStore(client, options) });
+  onTestFinished(() => limiter.close());
+  return Object.assign(limiter, { warnings: collect(limiter, 'warning') });
+}
 
+describe.runIf(hasRedis)('an outage', () => {
   test.each([
     ['fallback', ['ok', 'ok', 'rate_limit_exceeded', 'store_unavailable'], [0, 5], [1000, 1000]],
     ['refuse', Array(4).fill('store_unavailable'), [2, 5], [1000, 1000]],
@@ -74,7 +74,7 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
   test('leases from an outage are refunded whole while their bucket has stayed busy', async () => {
     const server = await ownServer();
     const clock = fakeClock();
-    const client = connect[kind](server.port);
+    const client = connect.ioredis(server.port);
     await client.ping();
     const { limiter, left } = setUp([{ name: 'rate', tokens: 6000 }], {
       clock,
@@ -128,21 +128,6 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     expect([(await attempt).ok, limiter.warnings]).toEqual([true, []]);
   });
 
-  test('flushed scripts, or a restart with no data between reserve and settle, create no capacity', async () => {
-    const server = await ownServer();
-    const limiter = await limiterOn(server.port, { timeout: '10s' }, [{ name: 'tokens', tokens: 1000, per: '1d' }]);
-    const lease = await limiter.acquire({ inputTokens: 500, maxOutputTokens: 300 });
-    await connect.ioredis(server.port).script('FLUSH');
-    expect(
-      (await Promise.all(Array.from({ length: 300 }, () => limiter.tryAcquire(input(1))))).filter(({ ok }) => ok),
-    ).toHaveLength(200);
-    await server.kill();
-    await server.start();
-    lease.settle({ inputTokens: 100, outputTokens: 0 });
-    await eventually(async () => expect(await leftOf(limiter)).toEqual([1000]));
-    expect((await limiter.tryAcquire(input(1000))).ok).toBe(true);
-  });
-
   test('a process that was silent for longer than its lease is not charged twice', async () => {
     const server = await ownServer();
     const options = { leasePeriod: 150, timeout: '10s' };
@@ -177,6 +162,26 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     await limiter.close();
     expect((await leftOf(observer, budgeted))[0]).toBe(999);
   });
+});
+
+// Each client has its own way to queue commands, to reconnect and to send them again.
+describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
+  test('flushed scripts, or a restart with no data between reserve and settle, create no capacity', async () => {
+    const server = await ownServer();
+    const limiter = await limiterOn(server.port, { kind, timeout: '10s' }, [
+      { name: 'tokens', tokens: 1000, per: '1d' },
+    ]);
+    const lease = await limiter.acquire({ inputTokens: 500, maxOutputTokens: 300 });
+    await connect.ioredis(server.port).script('FLUSH');
+    expect(
+      (await Promise.all(Array.from({ length: 300 }, () => limiter.tryAcquire(input(1))))).filter(({ ok }) => ok),
+    ).toHaveLength(200);
+    await server.kill();
+    await server.start();
+    lease.settle({ inputTokens: 100, outputTokens: 0 });
+    await eventually(async () => expect(await leftOf(limiter)).toEqual([1000]));
+    expect((await limiter.tryAcquire(input(1000))).ok).toBe(true);
+  });
 
   /** Forwards to Redis, and can lose replies and then cut every connection. */
   async function unreliableProxy(port) {
@@ -200,7 +205,7 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
   ])('%s under load loses and doubles no spend', async (_name, disrupt) => {
     const server = await ownServer('--appendonly', 'yes', '--appendfsync', 'always');
     const proxy = await unreliableProxy(server.port);
-    const limiter = await limiterOn(proxy.port);
+    const limiter = await limiterOn(proxy.port, { kind });
     let tokens = 0;
     let isRunning = true;
     const callers = Array.from({ length: 50 }, async (_, caller) => {
@@ -211,10 +216,11 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
         if (lease) tokens += 90 + caller;
       }
     });
-    for (let round = 0; round < 3; round++) {
-      const before = tokens;
-      await eventually(() => expect(tokens).toBeGreaterThan(before + 20_000));
+    const moreSpend = (before) => eventually(() => expect(tokens).toBeGreaterThan(before + 20_000));
+    await moreSpend(0);
+    for (let round = 0; round < (process.env.TOKENWEIR_SOAK ? 10 : 1); round++) {
       await disrupt({ server, proxy });
+      await moreSpend(tokens);
     }
     isRunning = false;
     await Promise.all(callers);

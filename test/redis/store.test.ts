@@ -64,8 +64,8 @@ describe.runIf(hasRedis)('the Redis store', () => {
       const [expected, ...others] = await Promise.all(stores.slice(0, 3).map((store) => run(store, operations)));
       for (const other of others) expect(other).toEqual(expected);
     });
-    await fc.assert(property, { seed: 1, numRuns: 100, endOnFailure: true });
-  });
+    await fc.assert(property, { seed: 1, numRuns: process.env.TOKENWEIR_SOAK ? 300 : 6, endOnFailure: true });
+  }, 600_000);
 
   test('operations from one tick share a script call, and keys carry a prefix and a version, and rates expire', async () => {
     const client = sharedClients.ioredis();

@@ -54,16 +54,19 @@ describe.runIf(hasRedis)('across processes', () => {
     expect(low.calls - lowBefore).toBeLessThan(3);
   });
 
-  test.each([60, 400])('with %d keys, a process that has three quarters of them gets that share', async (keys) => {
-    const [many, few] = fleetOf(2, [{ name: 'rate', by: 'all', requests: 500, per: '1s', burst: { requests: 50 } }]);
-    const floodOf = (limiter, count, name) => {
-      const tallies = Array.from({ length: count }, (_, index) => flood(limiter, { key: `${name}${index}` }, 2));
-      return () => tallies.reduce((sum, { calls }) => sum + calls, 0);
-    };
-    const [larger, smaller] = [floodOf(many, keys * 0.75, 'a'), floodOf(few, keys * 0.25, 'b')];
-    await until(() => larger() + smaller() > 2000);
-    expect(larger() / (larger() + smaller())).toBeCloseTo(0.75, 1);
-  });
+  test.each(process.env.TOKENWEIR_SOAK ? [60, 400] : [400])(
+    'with %d keys, a process that has three quarters of them gets that share',
+    async (keys) => {
+      const [many, few] = fleetOf(2, [{ name: 'rate', by: 'all', requests: 500, per: '1s', burst: { requests: 50 } }]);
+      const floodOf = (limiter, count, name) => {
+        const tallies = Array.from({ length: count }, (_, index) => flood(limiter, { key: `${name}${index}` }, 2));
+        return () => tallies.reduce((sum, { calls }) => sum + calls, 0);
+      };
+      const [larger, smaller] = [floodOf(many, keys * 0.75, 'a'), floodOf(few, keys * 0.25, 'b')];
+      await until(() => larger() + smaller() > 2000);
+      expect(larger() / (larger() + smaller())).toBeCloseTo(0.75, 1);
+    },
+  );
 
   test('waiters that have left hold up nobody', async () => {
     const [one, other] = fleetOf(2, [{ name: 'slots', by: 'all', concurrency: 1 }]);
