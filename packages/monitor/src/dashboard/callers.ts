@@ -4,6 +4,8 @@ import { Activity } from './activity.js';
 
 /** At least this many keys are remembered, and twice that at most. So are as many values of each label that a limit is shared by. */
 const MAX_CALLERS = 100_000;
+/** A record keeps this many labels, as an app may pass on all that a client sent. */
+const MAX_LABELS = 32;
 
 /** A key, or one value of a label. */
 export interface Owner {
@@ -33,9 +35,10 @@ export class CallerRecord extends Activity {
 
   noteCaller({ labels, model }: Caller, now: number): void {
     this.lastSeenAt = now;
-    this.model = model;
+    if (model !== this.model) this.model = model && shorten(model);
     if (isWithin(labels, this.labels) && isWithin(this.labels, labels)) return;
-    this.labels = Object.fromEntries(Object.entries(labels).map(([name, value]) => [name, shortened(value)]));
+    const kept = Object.entries(labels).slice(0, MAX_LABELS);
+    this.labels = Object.fromEntries(kept.map(([name, value]) => [shorten(name), shortened(value)]));
   }
 }
 

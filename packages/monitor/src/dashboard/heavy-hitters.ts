@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { nameOf, shorten } from '@tokenweir/common';
 import { Activity, type Totals, totalsOf } from './activity.js';
 import { HISTORY_SECONDS } from './timeline.js';
 
@@ -30,11 +31,11 @@ class Summary {
   }
 
   counterOf(name: string): Counter {
-    let counter = this.counters.get(name);
+    let counter = this.counters.get(nameOf(name));
     if (counter) return counter;
     if (this.counters.size >= CAPACITY) this.#purge();
     counter = new Counter();
-    this.counters.set(name, counter);
+    this.counters.set(shorten(name), counter);
     return counter;
   }
 
@@ -83,7 +84,7 @@ export class HeavyHitters {
   }
 
   totalsOf(name: string, second: number): Totals {
-    return totalsOf(this.#recent(second).flatMap(({ counters }) => counters.get(name) ?? []));
+    return totalsOf(this.#recent(second).flatMap(({ counters }) => counters.get(nameOf(name)) ?? []));
   }
 
   /** The tokens that a name has been charged, by slot. */

@@ -1,4 +1,3 @@
-import { shorten } from '@tokenweir/common';
 import type { Caller, Limiter, LimiterEvents } from '@tokenweir/core';
 import { type Activity, causeOf } from './activity.js';
 import { CallerRecord, Callers } from './callers.js';
@@ -81,7 +80,7 @@ export class Recorder {
     const tokens = requests * inputTokens;
     return [
       second,
-      this.keys.count(shorten(key), requests, tokens, second.at),
+      this.keys.count(key, requests, tokens, second.at),
       this.models.count(model, requests, tokens, second.at),
     ];
   }
@@ -102,7 +101,7 @@ export class Recorder {
     // The estimated input has been weighed with the request.
     const weight = Math.max(tokens - event.estimate.inputTokens, 0);
     second.noteCharge(tokens, usd);
-    this.keys.count(shorten(event.key), 0, weight, second.at).noteCharge(tokens, usd);
+    this.keys.count(event.key, 0, weight, second.at).noteCharge(tokens, usd);
     for (const record of this.#recordsOf(event, second.at * 1000)) record.noteCharge(tokens, usd);
     for (const { model = '', usage, usd: cost } of event.calls) {
       const own = sign * (usage.inputTokens + usage.outputTokens);
@@ -114,7 +113,7 @@ export class Recorder {
   #onChange({ key, labels }: Caller): void {
     const owners = Object.entries({ ...labels, key }).map(([field, value]) => ({
       field,
-      value: shorten(String(value)),
+      value: String(value),
     }));
     for (const record of [this.everyone, ...owners.map((owner) => this.callers.find(owner))]) {
       if (record) record.refusal = undefined;
@@ -123,11 +122,10 @@ export class Recorder {
 
   #recordsOf({ key, labels }: Caller, now: number): CallerRecord[] {
     const create = (): CallerRecord => new CallerRecord(now);
-    const records = [this.callers.keys.use(shorten(key), create)];
+    const records = [this.callers.keys.use(key, create)];
     for (const name of this.#labels) {
       const value = labels[name];
-      if (value !== undefined && value !== null)
-        records.push(this.callers.under(name).use(shorten(String(value)), create));
+      if (value !== undefined && value !== null) records.push(this.callers.under(name).use(String(value), create));
     }
     return records;
   }

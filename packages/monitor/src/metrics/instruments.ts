@@ -1,4 +1,4 @@
-import { invalid } from '@tokenweir/common';
+import { invalid, shorten } from '@tokenweir/common';
 import type { Limiter, LimiterEvents } from '@tokenweir/core';
 import { checkLimiter, isLimiter } from '../check.js';
 
@@ -31,11 +31,15 @@ const WAIT_BUCKETS = [0, 0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60];
 
 /** Clients choose model names, so one gets its own label only if a provider served it, and only while there is room. */
 function modelLabeller(): (model: string | undefined, wasServed: boolean) => string {
-  const known = new Set<string>();
+  /** Each label is a copy, since a model's name may be a slice that keeps a whole body alive. */
+  const labels = new Map<string, string>();
   return (model = '', wasServed) => {
-    if (known.has(model)) return model;
-    if (wasServed && known.size < MAX_MODELS && MODEL_NAME.test(model)) known.add(model);
-    return known.has(model) ? model : 'other';
+    const known = labels.get(model);
+    if (known !== undefined) return known;
+    if (!wasServed || labels.size >= MAX_MODELS || !MODEL_NAME.test(model)) return 'other';
+    const copy = shorten(model);
+    labels.set(copy, copy);
+    return copy;
   };
 }
 
