@@ -64,7 +64,9 @@ describe.runIf(hasPostgres)('on PostgreSQL', () => {
     onTestFinished(() => void server.close());
     await once(server, 'listening');
     const cwd = scratchFolder();
-    const { code } = await runScript(cwd, [`postgres://postgres@127.0.0.1:${server.address().port}/app`]);
+    const { code } = await runScript(cwd, [`postgres://postgres@127.0.0.1:${server.address().port}/app`], {
+      HURRY: '20',
+    });
     expect([code, spooled(cwd).length]).toEqual([0, 3]);
   });
 

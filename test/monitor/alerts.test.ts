@@ -22,7 +22,7 @@ async function setUpAlerts(channelsFor, statuses = []) {
   const alerts = sendAlerts(limiter, channelsFor(await host(server)));
   await clock.advance('8d');
   const cross = (key = 'acme') => limiter.adjust({ key, labels: { email: 'private' } }, { usd: 80 });
-  const tick = (condition) => until(() => clock.advance(250).then(condition));
+  const tick = (condition) => until(() => clock.advance('1s').then(condition));
   return { received, alerts, cross, tick, warnings: collect(limiter, 'warning') };
 }
 

@@ -30,7 +30,7 @@ const limits = [
   { name: 'plan', usd: ({ labels }) => (labels.plan === 'pro' ? 500 : 10), per: 'month' },
   { name: 'teams', by: 'team', usd: 5000, per: 'month' },
 ];
-const eventually = (read) => expect.poll(read, { timeout: 15_000 });
+const eventually = (read) => expect.poll(read, { timeout: 15_000, interval: 20 });
 
 function start(store, time = '2027-01-28T12:00:00Z') {
   const context = setUp(limits, { prices, store, clock: fakeClock(time), maxWait: 0 });
@@ -93,6 +93,7 @@ describe.runIf(executablePath)('in Chromium', () => {
       await page.close();
       expect(problems).toEqual([]);
     });
+    await page.clock.install();
     await page.goto(url + fragment);
     const panel = (name) => page.getByRole('region', { name, exact: true });
     const flat = (text) => text.replace(/\s+/g, ' ').trim();
@@ -100,6 +101,9 @@ describe.runIf(executablePath)('in Chromium', () => {
       page,
       server,
       panel,
+      /** Like `eventually`, with a second of the page's time skipped before each look. */
+      afterRefresh: (read) =>
+        expect.poll(() => page.clock.fastForward(1000).then(read), { timeout: 15_000, interval: 100 }),
       text: async (name) => flat(await panel(name).innerText()),
       rows: async (name) => (await panel(name).locator('tbody tr').allInnerTexts()).map(flat),
       search: (text) => page.getByRole('searchbox').fill(text),
@@ -188,15 +192,17 @@ describe.runIf(executablePath)('in Chromium', () => {
     redis.signal('SIGSTOP');
     onTestFinished(() => redis.signal('SIGCONT'));
     const [fresh, caller] = [await open(watch(limiter).handler), await open(watch(limiter).handler, '#key=a')];
-    await eventually(() => caller.text('Limits')).toBe(
-      'Limits All processes · not read The store is not answering. These figures are unknown.',
-    );
-    await eventually(() => fresh.text('Budgets')).toMatch(/The store is not answering. These figures are unknown.$/);
-    await eventually(() => watching.text('Budgets')).toMatch(/may be out of date.* \$10.00 of \$10.00/);
+    await caller
+      .afterRefresh(() => caller.text('Limits'))
+      .toBe('Limits All processes · not read The store is not answering. These figures are unknown.');
+    await fresh
+      .afterRefresh(() => fresh.text('Budgets'))
+      .toMatch(/The store is not answering. These figures are unknown.$/);
+    await watching.afterRefresh(() => watching.text('Budgets')).toMatch(/may be out of date.* \$10.00 of \$10.00/);
     expect(await watching.text('Outlook')).toContain('Budgets spent unknown Next to run out unknown');
 
     redis.signal('SIGCONT');
-    await eventually(() => fresh.text('Outlook')).toContain('Budgets spent 1 of 2');
+    await fresh.afterRefresh(() => fresh.text('Outlook')).toContain('Budgets spent 1 of 2');
   });
 
   test('paused or failing, the age of the figures stays in view and grows', async () => {
@@ -205,11 +211,13 @@ describe.runIf(executablePath)('in Chromium', () => {
     await eventually(() => text('Traffic')).toMatch(/This process, since Jan 28, 12:00 PM · .* s old/);
     await page.getByRole('button', { name: 'Pause' }).click();
     await page.mouse.wheel(0, 2000);
-    await eventually(() => status.innerText()).toMatch(/^Paused. The figures .* are 3 s old/);
-    expect((await status.boundingBox()).y).toBe(0);
+    await page.clock.fastForward('05:00');
+    await eventually(() => status.innerText()).toMatch(/^Paused. The figures .* are 5 min old/);
+    await eventually(async () => (await status.boundingBox()).y).toBe(0);
     server.isFailing = true;
     await page.getByRole('button', { name: 'Resume' }).click();
-    await eventually(() => status.innerText()).toMatch(/^Not up to date. The server answered 502.* are [4-9] s old/);
+    await page.clock.fastForward('01:00');
+    await eventually(() => status.innerText()).toMatch(/^Not up to date. The server answered 502.* are 6 min old/);
   });
 
   test('a selected key and a hidden series outlast a refresh, and the keyboard reads a chart', async () => {
@@ -218,20 +226,22 @@ describe.runIf(executablePath)('in Chromium', () => {
     await call('first', 100);
     await call('second', 50);
     await clock.advance('3s');
-    const { page, panel, text, rows } = await open(handler);
+    const { page, panel, text, rows, afterRefresh } = await open(handler);
     const allKeys = panel('Tokens a minute').getByRole('button', { name: /All keys/ });
     await allKeys.click();
     await panel('Top keys').getByRole('link', { name: 'second' }).selectText();
 
     await call('second', 900);
     await call('third', 2000);
-    await eventually(() => text('Tokens a minute')).toContain('Key third');
+    await afterRefresh(() => text('Tokens a minute')).toContain('Key third');
     expect([await page.evaluate(() => String(getSelection())), await allKeys.getAttribute('aria-pressed')]).toEqual([
       'second',
       'false',
     ]);
     await page.evaluate(() => getSelection().empty());
-    await eventually(async () => (await rows('Top keys'))[0]).toBe('third 1 2,000 input tokens 1 2,000 tokens 0 $2.00');
+    await afterRefresh(async () => (await rows('Top keys'))[0]).toBe(
+      'third 1 2,000 input tokens 1 2,000 tokens 0 $2.00',
+    );
 
     await panel('Tokens a minute').getByRole('slider').press('ArrowLeft');
     await eventually(() => text('Tokens a minute')).toContain('12:00:02 All keys 150');
@@ -325,19 +335,28 @@ describe.runIf(executablePath)('in Chromium', () => {
           .then(() => panel('Requests').waitFor())
           .then(views.overview),
     };
+    const looks = [
+      ['light', 1280],
+      ['dark', 360],
+      ['dark', 560],
+      ...(process.env.TOKENWEIR_SOAK
+        ? [
+            ['light', 360],
+            ['dark', 1280],
+          ]
+        : []),
+    ];
     const faults = [];
     for (const [name, show] of Object.entries(views)) {
       await show();
-      for (const [colorScheme, width] of [
-        ['light', 1280],
-        ['light', 360],
-        ['dark', 1280],
-        ['dark', 360],
-        ['dark', 560],
-      ]) {
+      for (const [colorScheme, width] of looks) {
         await page.emulateMedia({ colorScheme });
         await page.setViewportSize({ width, height: 800 });
-        const { violations } = await page.evaluate(() => globalThis.axe.run());
+        // axe is slow, and the middle width is here only for what it might cut off.
+        const violations =
+          width === 560
+            ? []
+            : await page.evaluate(async () => (await globalThis.axe.run({ resultTypes: ['violations'] })).violations);
         const cut = await page.evaluate(() => {
           const isCut = (element) => element.scrollWidth > element.clientWidth + 1;
           return [...document.querySelectorAll('html, section, .results, td, tbody th, dd, .chart')]
