@@ -1,11 +1,6 @@
 import { fakeClock } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
-import { hasPostgres, setUpLedger, usePglite, usePostgres } from '../support/ledger.js';
-
-const databases = [
-  { name: 'PGlite', use: usePglite },
-  ...(hasPostgres ? [{ name: 'PostgreSQL', use: usePostgres }] : []),
-];
+import { databases, setUpLedger } from '../support/ledger.js';
 
 /** New York's clocks go forward on 14 March 2027. Each call's tokens are a power of two, so a sum names its calls. */
 const CALLS = [

@@ -57,6 +57,17 @@ export function usePglite() {
   return { newDb: () => db.exec('drop schema public cascade; create schema public').then(() => db) };
 }
 
+export const databases = [
+  { name: 'PGlite', use: usePglite },
+  ...(hasPostgres ? [{ name: 'PostgreSQL', use: usePostgres }] : []),
+];
+
+/** The SQL that adds that many calls, which take turns among that many keys. */
+export const fillLedger = (calls, keys = calls) => `insert into tokenweir_calls
+  select timestamptz '2027-01-01Z' - n % 3 * interval '1 day', 1, n, 0, 0, 0, n % 97 * 0.001, 'tenant-' || n % ${keys},
+    'gpt-4.1', null, '{}', 'reported', 'list', null, '{}', 'event-' || n, 0
+  from generate_series(1, ${calls}) as n`;
+
 /** A million input tokens cost $1 and $10. */
 export const prices = { small: { input: 1, output: 2 }, large: { input: 10, output: 20 } };
 

@@ -1,6 +1,6 @@
 /** What a query may ask, and the checks on it. */
 
-import { checkFields, digestOf, invalid, looksSecret, placeOf, wholeNumber } from '@tokenweir/common';
+import { checkFields, digestOf, invalid, keyOfCredential, looksSecret, placeOf, wholeNumber } from '@tokenweir/common';
 import { canonicalModel } from '@tokenweir/llm';
 import { storedText } from './text.js';
 
@@ -129,15 +129,20 @@ function filterOf(field: Field, match: unknown): Filter {
   return { field, texts: texts.map(storedText), matchesNull: values.includes(null) };
 }
 
-/** Events show a secret as its digest, and a model by its canonical name. A query may give either as the app knows it. */
+/**
+ * Events show a secret as its digest, or as `keys.apiKey()` hashed it, and a model by its canonical name. A query may give
+ * either as the app knows it.
+ */
 function spellingsOf(field: Field, value: unknown): string[] {
   const option = `where.${headingOf(field)}`;
   if (!['string', 'number', 'bigint', 'boolean'].includes(typeof value)) {
     throw invalid(option, 'text, a number, a boolean, null, or a list of those', value);
   }
   const text = String(value);
-  if (field.kind === 'label' || field.name === 'key')
-    return looksSecret(text) ? [digestOf(text)] : [text, digestOf(text)];
+  if (field.kind === 'label' || field.name === 'key') {
+    const hashes = [digestOf(text), keyOfCredential(text)].filter((each) => each !== undefined);
+    return looksSecret(text) ? hashes : [text, ...hashes];
+  }
   if (field.name === 'model') return [text, canonicalModel(text)];
   if (field.name === 'source' && text !== 'reported' && text !== 'estimated') {
     throw invalid(option, "'reported' or 'estimated'", value);
