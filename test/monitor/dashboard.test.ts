@@ -1,35 +1,24 @@
-import http from 'node:http';
-import express from 'express';
-import express4 from 'express4';
 import fc from 'fast-check';
-import Fastify from 'fastify';
-import Koa from 'koa';
 import { fakeClock, memoryStore } from 'tokenweir';
 import { keys } from 'tokenweir/express';
 import { dashboard } from 'tokenweir/monitor';
 import { redisStore } from 'tokenweir/redis';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { watch } from '../support/dashboard.js';
+import { mounts, watch } from '../support/dashboard.js';
 import { input, setUp } from '../support/limiter.js';
 import { connect, hasRedis, ownServer } from '../support/redis.js';
 import { host } from '../support/serve.js';
 
-const authorize = async ({ headers }) =>
-  headers.cookie === 'broken' ? JSON.parse('{') : headers.cookie === 'admin=yes' || headers.cookie;
+async function authorize(request) {
+  const cookie = request.headers ? request.headers.cookie : request.req.header('cookie');
+  return cookie === 'broken' ? JSON.parse('{') : cookie === 'admin=yes' || cookie;
+}
 
 function idleDashboard() {
   const { limiter } = setUp([{ tokens: 10_000 }]);
   limiter.on('warning', () => {});
   return watch(limiter, { authorize }).handler;
 }
-
-const mounts = {
-  'Express 4': (handler) => http.createServer(express4().use('/a/b', handler)),
-  'Express 5': (handler) => http.createServer(express().all('/a/b', handler)),
-  Koa: (handler) =>
-    http.createServer(new Koa().use((ctx, next) => (ctx.path === '/a/b' ? handler(ctx, next) : next())).callback()),
-  Fastify: async (handler) => (await Fastify().all('/a/b', handler).ready()).server,
-};
 
 test.each(Object.keys(mounts))('on %s it is read-only, and only for those whom authorize lets in', async (name) => {
   const url = `${await host(await mounts[name](idleDashboard()))}/a/b`;
@@ -48,7 +37,7 @@ test.each([
   [{ authorize, ledger: {} }, 'ledger must be the result of ledger()'],
   [{ authorize, upstream: {} }, 'upstream must be the result of createUpstream()'],
   [{ authorize, timeZone: 'UTC' }, 'timeZone must be left out unless there is a ledger'],
-  [{ authorize, ledger: { query() {}, csv() {} }, timeZone: 'Mars/Olympus' }, "timeZone must be 'UTC' or a name"],
+  [{ authorize, ledger: { query() {}, csvStream() {} }, timeZone: 'Mars/Olympus' }, "timeZone must be 'UTC' or a name"],
 ])('the options %o throw', (options, message) => {
   expect(() => dashboard(setUp([]).limiter, options)).toThrow(message);
 });
@@ -85,7 +74,7 @@ test('among any number of keys, a flood of tokens, one of small requests and one
       expect(figure).toBeGreaterThanOrEqual(real - all / 512);
     }
   });
-  await fc.assert(property, { seed: 20, numRuns: 5 });
+  await fc.assert(property, { seed: 20, numRuns: process.env.TOKENWEIR_SOAK ? 20 : 2 });
 });
 
 test('top keys cover five minutes, a caller keeps its record, and a correction is counted once', async () => {

@@ -9,15 +9,15 @@ import { groupColumn, SUMS } from './totals.js';
  */
 const BEFORE_FORMULA = /(^\s+|[;\t\r\n][\s"]*)(?=[=+\-@])/g;
 
-/** RFC 4180, with the byte order mark that Excel needs to read UTF-8. */
-export function csvOf(rows: readonly TextRow[], groups: readonly Field[]): string {
+/** RFC 4180. The first page of a file has the headings, and the byte order mark that Excel needs to read UTF-8. */
+export function csvOf(rows: readonly TextRow[], groups: readonly Field[], isFirstPage = true): string {
   const headings = [...groups.map(headingOf), ...SUMS];
   const records = rows.map((row) => [
     ...groups.map((_, index) => row[groupColumn(index)]),
     ...SUMS.map((column) => row[column]),
   ]);
-  return stringify([headings, ...records], {
-    bom: true,
+  return stringify(isFirstPage ? [headings, ...records] : records, {
+    bom: isFirstPage,
     record_delimiter: 'windows',
     cast: {
       // The sums are decimal text from the database, and must stay numbers.

@@ -24,6 +24,7 @@ export interface PgPool {
     database?: string | undefined;
     user?: string | undefined;
     options?: string | undefined;
+    max?: number | undefined;
     connectionTimeoutMillis?: number | undefined;
   };
   connect(): Promise<PoolClient>;
@@ -48,6 +49,8 @@ export interface Statement {
 export type TextRow = Readonly<Record<string, string | null>>;
 
 const TIMEOUT_MS = 10_000;
+/** The size of a pool that does not state one. */
+const DEFAULT_CONNECTIONS = 10;
 
 function ignore(): void {}
 
@@ -84,20 +87,82 @@ export class Database {
     return [url, host, port, user, database, options].join('\n');
   }
 
+  /** Whether it is PGlite, where a statement holds up the event loop until it has ended. */
+  get isEmbedded(): boolean {
+    return !isPool(this.#db);
+  }
+
+  get maxConnections(): number {
+    return (this.#db as PgPool).options?.max ?? DEFAULT_CONNECTIONS;
+  }
+
   /** Rejects when the statement's time is up, or when `signal` aborts. The statement may still take effect then. */
-  async run(statement: Statement, signal?: AbortSignal): Promise<TextRow[]> {
-    signal?.throwIfAborted();
+  run({ text, values, timeoutMs = TIMEOUT_MS }: Statement, signal?: AbortSignal): Promise<TextRow[]> {
+    const db = this.#db;
+    return this.#within(timeoutMs, signal, async (givenUp) => {
+      if (!isPool(db)) return (await Promise.race([db.query(text, values), givenUp])).rows as TextRow[];
+      const connection = await Connection.take(db, givenUp);
+      try {
+        await connection.begin(timeoutMs, timeoutMs, givenUp);
+        const rows = await connection.send({ text, values }, givenUp);
+        await connection.end('commit', givenUp);
+        return rows;
+      } catch (error) {
+        await connection.end('rollback', givenUp).catch(ignore);
+        throw error;
+      } finally {
+        connection.release();
+      }
+    });
+  }
+
+  /**
+   * Reads a result through a cursor, on a pool. It gives one page at least, and each has the statement's time limit. It
+   * keeps a connection until the last page, and the server ends that if no page is asked for in `maxIdleMs`.
+   */
+  async *pages(
+    statement: Statement,
+    pageSize: number,
+    maxIdleMs: number,
+    signal: AbortSignal,
+  ): AsyncGenerator<TextRow[]> {
     const { text, values, timeoutMs = TIMEOUT_MS } = statement;
+    const connection = await this.#within(timeoutMs, signal, (givenUp) => Connection.take(this.#db as PgPool, givenUp));
+    let rows: TextRow[];
+    try {
+      await this.#within(timeoutMs, signal, async (givenUp) => {
+        await connection.begin(timeoutMs, maxIdleMs, givenUp);
+        // The planner would otherwise suppose that only a tenth of the rows will be read.
+        await connection.send({ text: 'set local cursor_tuple_fraction = 1' }, givenUp);
+        await connection.send({ text: `declare pages no scroll cursor for ${text}`, values }, givenUp);
+      });
+      const fetch = { text: `fetch ${pageSize} from pages` };
+      for (;;) {
+        rows = await this.#within(timeoutMs, signal, (givenUp) => connection.send(fetch, givenUp));
+        if (rows.length < pageSize) break;
+        yield rows;
+      }
+      await this.#within(timeoutMs, signal, (givenUp) => connection.end('commit', givenUp));
+    } finally {
+      connection.release();
+    }
+    yield rows;
+  }
+
+  /** Gives `work` a promise that rejects when its time is up, or when `signal` aborts. */
+  async #within<Result>(
+    timeoutMs: number,
+    signal: AbortSignal | undefined,
+    work: (givenUp: Promise<never>) => Promise<Result>,
+  ): Promise<Result> {
+    signal?.throwIfAborted();
     const givenUp = deferred<never>();
     const onAbort = (): void => givenUp.reject(signal?.reason);
     const onTimeout = (): void => givenUp.reject(new Error(`The database did not answer in ${timeoutMs / 1000} s.`));
     const cancelTimer = this.#clock.setTimer(onTimeout, timeoutMs, { background: true });
     signal?.addEventListener('abort', onAbort);
     try {
-      const { rows } = await (isPool(this.#db)
-        ? runOnPool(this.#db, statement, givenUp.promise)
-        : Promise.race([this.#db.query(text, values), givenUp.promise]));
-      return rows as TextRow[];
+      return await work(givenUp.promise);
     } finally {
       cancelTimer();
       signal?.removeEventListener('abort', onAbort);
@@ -105,35 +170,44 @@ export class Database {
   }
 }
 
-/** A connection that has failed or hangs is destroyed, so that it keeps neither a place in the pool nor the process. */
-async function runOnPool(pool: PgPool, statement: Statement, givenUp: Promise<never>): Promise<{ rows: unknown[] }> {
-  const connecting = connect(pool);
-  const client = await Promise.race([connecting, givenUp]).catch((error: unknown) => {
-    connecting.then((late) => late.release(), ignore);
-    throw error;
-  });
-  const send = (text: string, values?: unknown[]): Promise<{ rows: unknown[] }> =>
-    Promise.race([client.query(text, values), givenUp]);
-  let isUsable = true;
-  client.on('error', ignore);
-  try {
-    // The server needs the time limit too. It does not notice a client that has left while it waits for a lock.
-    const limit = statement.timeoutMs ?? TIMEOUT_MS;
-    await send(
-      `begin; set local statement_timeout = ${limit}; set local idle_in_transaction_session_timeout = ${limit}`,
-    );
-    const result = await send(statement.text, statement.values);
-    await send('commit');
-    return result;
-  } catch (error) {
-    isUsable = await send('rollback').then(
-      () => true,
-      () => false,
-    );
-    throw error;
-  } finally {
-    if (isUsable) client.off('error', ignore);
-    client.release(!isUsable);
+/** One of a pool's connections, taken for one transaction. Each method rejects as soon as `givenUp` does. */
+class Connection {
+  readonly #client: PoolClient;
+  #hasEnded = false;
+
+  static async take(pool: PgPool, givenUp: Promise<never>): Promise<Connection> {
+    const connecting = connect(pool);
+    const client = await Promise.race([connecting, givenUp]).catch((error: unknown) => {
+      connecting.then((late) => late.release(), ignore);
+      throw error;
+    });
+    return new Connection(client);
+  }
+
+  constructor(client: PoolClient) {
+    this.#client = client;
+    client.on('error', ignore);
+  }
+
+  /** The server needs the time limits too. It does not notice a client that has left while it waits for a lock. */
+  async begin(timeoutMs: number, maxIdleMs: number, givenUp: Promise<never>): Promise<void> {
+    const text = `begin; set local statement_timeout = ${timeoutMs}; set local idle_in_transaction_session_timeout = ${maxIdleMs}`;
+    await this.send({ text }, givenUp);
+  }
+
+  async send({ text, values }: Statement, givenUp: Promise<never>): Promise<TextRow[]> {
+    return (await Promise.race([this.#client.query(text, values), givenUp])).rows as TextRow[];
+  }
+
+  async end(text: 'commit' | 'rollback', givenUp: Promise<never>): Promise<void> {
+    await this.send({ text }, givenUp);
+    this.#hasEnded = true;
+  }
+
+  /** If its transaction has not ended it is destroyed, so that it keeps neither a place in the pool nor the process. */
+  release(): void {
+    if (this.#hasEnded) this.#client.off('error', ignore);
+    this.#client.release(!this.#hasEnded);
   }
 }
 

@@ -1,13 +1,15 @@
+import type { Readable } from 'node:stream';
 import { checkFields, invalid, wholeNumber } from '@tokenweir/common';
 import type { Limiter } from '@tokenweir/core';
 import { csvOf } from './csv.js';
+import { CsvStreams } from './csv-streams.js';
 import { Database, type PgLite, type PgPool, type TextRow } from './database.js';
 import { type CheckedQuery, checkQuery, type Query } from './query.js';
 import { CHANGE_KINDS, callRows, changeRow } from './rows.js';
 import { Spool } from './spool.js';
 import { chosenFolder, defaultFolder } from './spool-folder.js';
 import { type Totals, totalsOf, totalsStatement } from './totals.js';
-import { reasonOf, Warnings } from './warnings.js';
+import { failed, Warnings } from './warnings.js';
 import { Writer } from './writer.js';
 
 export interface LedgerOptions {
@@ -27,6 +29,8 @@ export interface Ledger {
   query(query?: Query): Promise<Totals[]>;
   /** The same totals, as text that is safe to open in a spreadsheet. */
   csv(query?: Query): Promise<string>;
+  /** The same text as a stream of bytes, for a result of any size. Destroying it frees its connection. */
+  csvStream(query?: Query): Readable;
   /** Resolves once the database has every row so far, and rejects if it cannot take them now. */
   flush(): Promise<void>;
   /** Stops recording. It gives the database 5 s to take the last rows, and leaves any others in the spool. */
@@ -47,6 +51,7 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
   const folder = spoolFolder(options.spool, database, warnings);
   const spool = folder === undefined ? undefined : new Spool(folder, maxSpoolBytes, clock, warnings);
   const writer = new Writer({ database, spool, maxMemory: Math.min(maxSpoolBytes, MAX_MEMORY_BYTES), clock, warnings });
+  const csvStreams = new CsvStreams(database, clock, flush);
   let closing: Promise<void> | undefined;
 
   const stops = [
@@ -83,10 +88,11 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
       const checked = checkQuery(query);
       return csvOf(await select(checked), checked.groups);
     },
+    csvStream: (query = {}) => csvStreams.open(checkQuery(query)),
     flush,
     close() {
       if (!closing) stopIfIdle();
-      closing ??= writer.close();
+      closing ??= Promise.all([writer.close(), csvStreams.close()]).then(() => {});
       return closing;
     },
   };
@@ -97,10 +103,4 @@ function spoolFolder(spool: unknown, { address }: Database, warnings: Warnings):
   if (spool === undefined) return address === undefined ? undefined : defaultFolder(address, warnings);
   if (typeof spool !== 'string' || spool.trim() === '') throw invalid('spool', "a folder's path, or false", spool);
   return chosenFolder(spool, warnings);
-}
-
-function failed(action: 'read' | 'brought up to date'): (cause: unknown) => never {
-  return (cause) => {
-    throw new Error(`tokenweir: the ledger could not be ${action}. ${reasonOf(cause)}`, { cause });
-  };
 }

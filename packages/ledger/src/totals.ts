@@ -45,8 +45,17 @@ export function groupColumn(index: number): string {
   return `group_${index}`;
 }
 
-/** Everything that a user wrote goes in as a parameter. */
-export function totalsStatement({ from, to, filters, groups, timeZone, top }: CheckedQuery): Statement {
+/** A condition on the sums. A group whose calls have all been reversed is left out. */
+export const IS_USED: string = SUMS.map((column) => `${column} <> 0`).join(' or ');
+
+export const SUMS_AS_TEXT: readonly string[] = SUMS.map((column) => `trim_scale(${column})::text as ${column}`);
+
+export function groupAsText({ kind, name }: Field, index: number): string {
+  return kind === 'period' ? `to_char(${groupColumn(index)}, '${PERIOD_FORMATS[name]}')` : groupColumn(index);
+}
+
+/** Sums the matching rows of `calls` by group, in no order. Any text that a user wrote goes in as a parameter. */
+export function sumsStatement({ from, to, filters, groups, timeZone }: CheckedQuery, calls: string): Statement {
   const values: unknown[] = [];
   const parameter = (value: unknown, type: string): string => `$${values.push(value)}::${type}`;
 
@@ -77,24 +86,22 @@ export function totalsStatement({ from, to, filters, groups, timeZone, top }: Ch
     ...groups.map((field, index) => `${expressionOf(field)} as ${names[index]}`),
     ...SUMS.map((column) => `coalesce(sum(${column}), 0) as ${column}`),
   ];
-  const asText = [
-    ...groups.map(({ kind, name }, index) =>
-      kind === 'period' ? `to_char(${names[index]}, '${PERIOD_FORMATS[name]}') as ${names[index]}` : names[index],
-    ),
-    ...SUMS.map((column) => `trim_scale(${column})::text as ${column}`),
-  ];
-  const order = [...(top < Infinity ? ['usd desc'] : []), ...names].map((term) => `totals.${term}`);
-  // A group whose calls have all been reversed is left out.
-  const isUsed = SUMS.map((column) => `${column} <> 0`).join(' or ');
+  const text = `select ${selected.join(', ')} from ${calls}
+    ${conditions.length > 0 ? `where ${conditions.join(' and ')}` : ''}
+    ${names.length > 0 ? `group by ${names.join(', ')}` : ''}`;
+  return { text, values };
+}
 
-  const text = `select ${asText.join(', ')} from (
-      select ${selected.join(', ')} from tokenweir_calls
-      ${conditions.length > 0 ? `where ${conditions.join(' and ')}` : ''}
-      ${names.length > 0 ? `group by ${names.join(', ')}` : ''}
-    ) as totals
-    ${names.length > 0 ? `where ${isUsed} order by ${order.join(', ')}` : ''}
-    ${top < Number.MAX_SAFE_INTEGER ? `limit ${parameter(top, 'bigint')}` : ''}`;
-  return { text, values, timeoutMs: TIMEOUT_MS };
+export function totalsStatement(query: CheckedQuery): Statement {
+  const { groups, top } = query;
+  const sums = sumsStatement(query, 'tokenweir_calls');
+  const names = groups.map((_, index) => groupColumn(index));
+  const asText = [...groups.map((field, index) => `${groupAsText(field, index)} as ${names[index]}`), ...SUMS_AS_TEXT];
+  const order = [...(top < Infinity ? ['usd desc'] : []), ...names].map((term) => `totals.${term}`);
+  const text = `select ${asText.join(', ')} from (${sums.text}) as totals
+    ${names.length > 0 ? `where ${IS_USED} order by ${order.join(', ')}` : ''}
+    ${top < Number.MAX_SAFE_INTEGER ? `limit ${top}` : ''}`;
+  return { text, values: sums.values, timeoutMs: TIMEOUT_MS };
 }
 
 export function totalsOf(row: TextRow, groups: readonly Field[]): Totals {

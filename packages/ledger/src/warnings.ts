@@ -3,9 +3,15 @@ import type { Limiter } from '@tokenweir/core';
 import { NewerSchemaError } from './schema.js';
 
 /** Node's error for a host with several addresses has a code and no message. */
-export function reasonOf(cause: unknown): string {
+function reasonOf(cause: unknown): string {
   const { message, code } = (cause ?? {}) as Partial<NodeJS.ErrnoException>;
   return (message || code || String(cause)).replace(/\.?$/, '.');
+}
+
+export function failed(action: 'read' | 'brought up to date'): (cause: unknown) => never {
+  return (cause) => {
+    throw new Error(`tokenweir: the ledger could not be ${action}. ${reasonOf(cause)}`, { cause });
+  };
 }
 
 /** Words the ledger's warnings. The limiter raises each once for a subject, so each outage is a new subject. */

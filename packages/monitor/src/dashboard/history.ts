@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import type { Clock } from '@tokenweir/core';
 import { LRUCache } from 'lru-cache';
 import type { Owner } from './callers.js';
@@ -27,7 +28,7 @@ interface LedgerRow {
 /** The result of `ledger()` from `tokenweir/ledger`. */
 export interface LedgerLike {
   query(query: LedgerQuery): Promise<LedgerRow[]>;
-  csv(query: LedgerQuery): Promise<string>;
+  csvStream(query: LedgerQuery): Readable;
 }
 
 export interface Spend {
@@ -74,8 +75,8 @@ export class History {
     return { ...(await answer.view), now: this.#clock.now() };
   }
 
-  csv(days: number, owner: Owner | undefined): Promise<string> {
-    return this.#ledger.csv(this.#queryFor(days, owner, ['day', 'key', 'model']));
+  csv(days: number, owner: Owner | undefined): Readable {
+    return this.#ledger.csvStream(this.#queryFor(days, owner, ['day', 'key', 'model']));
   }
 
   /** The queries go one after another, so that they take one connection of the app's pool. */

@@ -2,7 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { checkFields, invalid, placeOf } from '@tokenweir/common';
 import type { Limiter } from '@tokenweir/core';
 import { checkLimiter } from '../check.js';
-import { type HonoContext, readRequest, respond, type WebRequest } from './frameworks.js';
+import { departureOf, type HonoContext, readRequest, respond, type WebRequest } from './frameworks.js';
 import { History, type LedgerLike } from './history.js';
 import { buildPage } from './page.js';
 import { plain, type Reply, Routes } from './routes.js';
@@ -34,7 +34,7 @@ function historyFor({ ledger, timeZone }: DashboardOptions<never>, { clock }: Li
     if (timeZone !== undefined) throw invalid('timeZone', 'left out unless there is a ledger', timeZone);
     return undefined;
   }
-  if (typeof ledger?.query !== 'function' || typeof ledger.csv !== 'function') {
+  if (typeof ledger?.query !== 'function' || typeof ledger.csvStream !== 'function') {
     throw invalid('ledger', 'the result of ledger()', typeof ledger);
   }
   return new History(ledger, placeOf('timeZone', timeZone ?? 'UTC'), clock);
@@ -57,17 +57,17 @@ export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
   const { html, policy } = buildPage(history !== undefined);
   const routes = new Routes(limiter, history, upstream && new UpstreamHealth(upstream));
 
-  async function answer(request: Request): Promise<Reply> {
+  async function answer(request: Request, second: unknown): Promise<Reply> {
     const { method, query, header } = readRequest(request, PARAMETERS_HEADER);
     if ((await options.authorize(request)) !== true) return plain(403, 'Forbidden');
     if (method !== 'GET' && method !== 'HEAD') return plain(405, 'The dashboard is read-only.');
     const view = query.get('data');
     if (view === null) return { status: 200, type: 'text/html', body: html };
-    return routes.answer(view, header === '' ? query : new URLSearchParams(header));
+    return routes.answer(view, header === '' ? query : new URLSearchParams(header), () => departureOf(request, second));
   }
 
   async function handle(request: Request, second: unknown): Promise<Response | undefined> {
-    const reply = await answer(request).catch((cause: unknown): Reply => {
+    const reply = await answer(request, second).catch((cause: unknown): Reply => {
       limiter.warn({ code: 'dashboard_failed', message: 'The dashboard or its authorize function threw.', cause });
       return plain(500, 'Internal Server Error');
     });

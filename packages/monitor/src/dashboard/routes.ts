@@ -1,8 +1,9 @@
 /** Says what each request to the dashboard gets. The query's `data` names a view, and without it the answer is the page. */
 
+import { once } from 'node:events';
+import { addAbortSignal, type Readable } from 'node:stream';
 import type { Limiter } from '@tokenweir/core';
 import { callerViewOf, shownOwner } from './caller-view.js';
-import type { Owner } from './callers.js';
 import type { History } from './history.js';
 import { overviewOf } from './overview.js';
 import { Ranking } from './ranking.js';
@@ -16,12 +17,16 @@ const MAX_TEXT_LENGTH = 4096;
 export interface Reply {
   readonly status: number;
   readonly type: string;
-  readonly body: string;
+  readonly body: string | Readable;
   readonly headers?: Record<string, string>;
 }
 
 export const plain = (status: number, body: string): Reply => ({ status, type: 'text/plain', body });
 const json = (value: unknown): Reply => ({ status: 200, type: 'application/json', body: JSON.stringify(value) });
+
+const LEDGER_DOWN = plain(503, 'The ledger is not answering.');
+/** The codes with which Node ends a stream whose reader has gone. */
+const CLIENT_LEFT: readonly unknown[] = ['ABORT_ERR', 'ERR_STREAM_PREMATURE_CLOSE'];
 
 export class Routes {
   readonly #sources: Sources;
@@ -34,7 +39,8 @@ export class Routes {
     this.#upstream = upstream;
   }
 
-  async answer(view: string, parameters: URLSearchParams): Promise<Reply> {
+  /** `departure` gives a signal that aborts when the client leaves. */
+  async answer(view: string, parameters: URLSearchParams, departure: () => AbortSignal): Promise<Reply> {
     const text = (name: string): string => parameters.get(name) ?? '';
     const number = (name: string): number => Number(parameters.get(name));
     if (['text', 'field', 'value'].some((name) => text(name).length > MAX_TEXT_LENGTH)) {
@@ -52,8 +58,9 @@ export class Routes {
     }
     if (view === 'search') return json(await search(this.#sources, text('text')));
     if (view === 'caller' && owner) return json(await callerViewOf(this.#sources, owner));
-    if ((view === 'history' || view === 'csv') && this.#history)
-      return this.#fromLedger(this.#history, view, number('days'), owner);
+    if (view === 'history' && this.#history)
+      return this.#history.view(number('days'), owner).then(json, this.#ledgerFailed);
+    if (view === 'csv' && this.#history) return this.#download(this.#history.csv(number('days'), owner), departure());
     return plain(404, 'There is no such view.');
   }
 
@@ -63,17 +70,21 @@ export class Routes {
     this.#upstream?.stop();
   }
 
-  async #fromLedger(history: History, view: 'history' | 'csv', days: number, owner: Owner | undefined): Promise<Reply> {
-    try {
-      if (view === 'history') return json(await history.view(days, owner));
-      const headers = { 'content-disposition': 'attachment; filename="spend.csv"' };
-      return { status: 200, type: 'text/csv', body: await history.csv(days, owner), headers };
-    } catch (cause) {
-      this.#sources.limiter.warn(
-        { code: 'dashboard_failed', message: 'The dashboard could not read the ledger.', cause },
-        'ledger',
-      );
-      return plain(503, 'The ledger is not answering.');
-    }
+  /** It waits for the first bytes, so that a ledger that is down gets a status of its own. */
+  async #download(csv: Readable, departure: AbortSignal): Promise<Reply> {
+    addAbortSignal(departure, csv).on('error', (cause: NodeJS.ErrnoException) => {
+      if (!CLIENT_LEFT.includes(cause.code)) this.#ledgerFailed(cause);
+    });
+    const headers = { 'content-disposition': 'attachment; filename="spend.csv"' };
+    return once(csv, 'readable').then(
+      () => ({ status: 200, type: 'text/csv', body: csv, headers }),
+      () => LEDGER_DOWN,
+    );
   }
+
+  readonly #ledgerFailed = (cause: unknown): Reply => {
+    const message = 'The dashboard could not read the ledger.';
+    this.#sources.limiter.warn({ code: 'dashboard_failed', message, cause }, 'ledger');
+    return LEDGER_DOWN;
+  };
 }
