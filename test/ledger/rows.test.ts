@@ -3,6 +3,7 @@ import pg from 'pg';
 import { fakeClock } from 'tokenweir';
 import { ledger } from 'tokenweir/ledger';
 import { describe, expect, test } from 'vitest';
+import { heapUsed } from '../support/heap.js';
 import { setUpLedger, usePglite } from '../support/ledger.js';
 import { collect, setUp } from '../support/limiter.js';
 import { until } from '../support/serve.js';
@@ -107,6 +108,18 @@ describe('awkward values', () => {
     }
     for (const { key, ...totals } of rows) expect(await book.query({ where: { key } })).toEqual([totals]);
     expect(warnings).toEqual([]);
+  });
+
+  test('a row that waits does not keep the large text that its own was cut from', async () => {
+    const { spend, book } = setUpLedger(await newDb());
+    await spend(1).then(book.flush);
+    const before = heapUsed();
+    for (let call = 0; call < 20; call++) {
+      const large = () => Buffer.alloc(1e6, `${call} `).toString();
+      await spend(1, { labels: { long: large(), slice: large().slice(0, 40) } });
+    }
+    expect(heapUsed() - before).toBeLessThan(8e6);
+    expect(await book.query()).toMatchObject([{ calls: 21 }]);
   });
 
   test('labels of any type are stored as they were when the call ended', async () => {

@@ -109,6 +109,12 @@ export interface AttemptEvent {
   readonly failed: boolean;
 }
 
+/** A response has ended on a serverless platform, which may now freeze the process. */
+export interface FlushEvent {
+  /** Keeps the process running until `work` has settled. Call it before the listener returns. */
+  waitUntil(work: Promise<unknown>): void;
+}
+
 export interface WarningEvent {
   /** The code never changes between releases, so it can be filtered on. */
   readonly code: string;
@@ -126,6 +132,7 @@ export interface LimiterEvents {
   grant: GrantEvent;
   override: OverrideEvent;
   attempt: AttemptEvent;
+  flush: FlushEvent;
   warning: WarningEvent;
 }
 
@@ -147,6 +154,7 @@ export class Events {
     grant: [],
     override: [],
     attempt: [],
+    flush: [],
     warning: [],
   };
   readonly #warned = new Map<string, Set<string>>();

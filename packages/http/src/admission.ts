@@ -106,11 +106,16 @@ export class Admission implements RequestLease {
   }
 
   /**
-   * Resolves once the stores have answered for all that its leases have done, as they take operations in order.
-   * It never rejects, since a store that fails only warns.
+   * Resolves once the stores have answered for all that its leases have done, as they take operations in order, and
+   * listeners such as the ledger have written what they hold. It never rejects, since a store that fails only warns.
    */
   async stored(): Promise<void> {
-    await Promise.all(this.leases.map(({ engine, entries }) => engine.store.inspect(entries, engine.clock.now())));
+    const pending: unknown[] = [];
+    for (const { engine, entries } of this.leases) {
+      pending.push(engine.store.inspect(entries, engine.clock.now()));
+      engine.events.emit('flush', { waitUntil: (work) => void pending.push(work) });
+    }
+    await Promise.allSettled(pending);
   }
 
   /** Has the response read for its usage. The request's body is let go of then, and a later gate would read it afresh. */

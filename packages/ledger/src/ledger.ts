@@ -59,6 +59,7 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
       for (const row of callRows(event)) writer.add(row);
       if (closing) stopIfIdle();
     }),
+    limiter.on('flush', ({ waitUntil }) => waitUntil(writer.flushBeforeFreeze())),
     ...CHANGE_KINDS.map((kind) => limiter.on(kind, (event) => writer.add(changeRow(kind, event)))),
   ];
 

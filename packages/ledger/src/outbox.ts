@@ -1,6 +1,5 @@
 import type { Clock } from '@tokenweir/core';
 import { Backlog } from './backlog.js';
-import type { Row } from './rows.js';
 import type { Spool } from './spool.js';
 import type { Warnings } from './warnings.js';
 
@@ -30,11 +29,12 @@ export class Outbox {
     return this.#backlog.size > 0;
   }
 
-  add(rows: readonly Row[]): void {
+  /** Each line is one row, as JSON. */
+  add(lines: readonly string[]): void {
     let dropped = 0;
-    for (const row of rows) {
+    for (const line of lines) {
       if (this.#isStuck && this.#backlog.size >= this.#maxMemory) dropped++;
-      else this.#backlog.add(JSON.stringify(row));
+      else this.#backlog.add(line);
     }
     if (dropped > 0) this.#warnings.dropped(dropped);
     this.#saveWhenOverdue();

@@ -1,3 +1,4 @@
+import { deferred } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { Database } from './database.js';
 import { insert } from './insert.js';
@@ -15,6 +16,9 @@ const MAX_RETRY_MS = 5000;
 /** How often an idle process looks for rows that others have left in the spool. */
 const IDLE_MS = 30_000;
 const CLOSE_TIMEOUT_MS = 5000;
+/** How long a serverless function waits for its rows, and how long once the database has failed or been too slow. */
+const FREEZE_TIMEOUT_MS = 5000;
+const FREEZE_TIMEOUT_IN_OUTAGE_MS = 500;
 
 /** The writers that may have rows in memory. They share one `exit` listener. */
 const unfinished = new Set<Writer>();
@@ -45,8 +49,8 @@ export interface WriterParts {
 export class Writer {
   readonly #parts: WriterParts;
   readonly #outbox: Outbox;
-  /** The rows that are being gathered. They become JSON later, off the request's path. */
-  #gathered: Row[] = [];
+  /** The rows that are being gathered. They are JSON already, as a row's text may be a slice that keeps a whole body alive. */
+  #gathered: string[] = [];
   #cancelGathering: (() => void) | undefined;
   #cancelNextAttempt: (() => void) | undefined;
   /** It resolves when the latest attempt has ended, however that went. */
@@ -56,6 +60,8 @@ export class Writer {
   #abort = new AbortController();
   #isMigrated = false;
   #failures = 0;
+  /** Whether a serverless function has given up waiting since the last attempt that succeeded. */
+  #isSlow = false;
   #isClosed = false;
 
   constructor(parts: WriterParts) {
@@ -65,7 +71,7 @@ export class Writer {
   }
 
   add(row: Row): void {
-    this.#gathered.push(row);
+    this.#gathered.push(JSON.stringify(row));
     if (this.#cancelGathering) return;
     // This is the only timer that keeps the process alive, so that a script's last rows get one attempt.
     this.#cancelGathering = this.#parts.clock.setTimer(this.#onGathered, GATHER_MS);
@@ -83,6 +89,20 @@ export class Writer {
     // The attempt itself warns of its failure.
     this.#lastAttempt = attempt.catch(() => {});
     return attempt;
+  }
+
+  /** Like `flush`, for a process that may be frozen. It never rejects, and spools the rows if the database is too slow. */
+  async flushBeforeFreeze(): Promise<void> {
+    const timeoutMs = this.#failures > 0 || this.#isSlow ? FREEZE_TIMEOUT_IN_OUTAGE_MS : FREEZE_TIMEOUT_MS;
+    const waited = deferred<void>();
+    const cancelTimer = this.#parts.clock.setTimer(() => {
+      this.#isSlow = true;
+      this.#parts.warnings.writeFailed(new Error(`It had not taken them ${timeoutMs / 1000} s after a response.`));
+      void this.#outbox.save().then(waited.resolve);
+    }, timeoutMs);
+    // The attempt itself warns of its failure.
+    await Promise.race([this.#isClosed ? this.close() : this.flush().catch(() => {}), waited.promise]);
+    cancelTimer();
   }
 
   /** Makes a last attempt, and leaves the rest in the spool. A row that is added later is treated in the same way. */
@@ -128,9 +148,9 @@ export class Writer {
   #endGathering(): void {
     this.#cancelGathering?.();
     this.#cancelGathering = undefined;
-    const rows = this.#gathered;
+    const lines = this.#gathered;
     this.#gathered = [];
-    this.#outbox.add(rows);
+    this.#outbox.add(lines);
   }
 
   async #attempt(signal: AbortSignal): Promise<void> {
@@ -141,8 +161,9 @@ export class Writer {
       if (!this.#isMigrated) await migrate(database, signal);
       this.#isMigrated = true;
       await this.#outbox.drain((lines) => this.#send(lines, signal));
-      if (this.#failures > 0) warnings.endOutage();
+      if (this.#failures > 0 || this.#isSlow) warnings.endOutage();
       this.#failures = 0;
+      this.#isSlow = false;
     } catch (error) {
       // The database that comes back may be an empty one, or one that a newer release has upgraded.
       this.#isMigrated = false;
