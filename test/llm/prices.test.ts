@@ -1,21 +1,10 @@
 import { calcPrice, waitForUpdate } from '@pydantic/genai-prices';
 import { memoryStore, readUsage, updatePrices } from 'tokenweir';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { collect, setUp } from '../support/limiter.js';
+import { setUp } from '../support/limiter.js';
+import { pricer, USUAL } from '../support/pricer.js';
 
 const list = await waitForUpdate();
-const USUAL = { inputTokens: 10_000, outputTokens: 1000 };
-
-/** Gives a function that says what a call is charged. */
-function pricer(options = {}) {
-  const { limiter, clock } = setUp([{ requests: 1e9 }], options);
-  const [settled, warnings] = [collect(limiter, 'settle'), collect(limiter, 'warning')];
-  function charge(call, usage = USUAL) {
-    limiter.tryAcquire(call).lease.settle(usage);
-    return settled.pop().calls[0];
-  }
-  return { charge, clock, warnings };
-}
 
 function nameMatching(match) {
   return (

@@ -4,6 +4,7 @@ import { get_encoding } from 'tiktoken';
 import { estimate } from 'tokenweir';
 import { expect, test } from 'vitest';
 import { root } from '../support/processes.js';
+import { scaled } from '../support/soak.js';
 
 const read = (path) => readFileSync(root + path, 'utf8');
 const declaration = (code) =>
@@ -71,7 +72,7 @@ test('property: short text of any kind is within two tokens of tiktoken, and nea
     expect(difference).toBeLessThanOrEqual(2);
     differences += difference;
   });
-  fc.assert(property, { seed: 1, numRuns: 3000 });
+  fc.assert(property, { seed: 1, numRuns: scaled(500, 3000) });
   expect(differences).toBeLessThan(60);
 });
 

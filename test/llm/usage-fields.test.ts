@@ -3,6 +3,7 @@ import { readUsage } from 'tokenweir';
 import { expect, test } from 'vitest';
 import { event } from '../support/chat.js';
 import { setUp } from '../support/limiter.js';
+import { scaled } from '../support/soak.js';
 
 const countsOf = (usage) =>
   usage && [usage.inputTokens, usage.cacheReadTokens, usage.cacheWriteTokens, usage.outputTokens];
@@ -95,7 +96,7 @@ test('property: whatever a usage holds, reading and charging it never throws or 
     limiter.tryAcquire({ model: 'gpt-4.1' }).lease.settle(reported);
     expect(usd >= 0 && usd < 1e5).toBe(true);
   });
-  fc.assert(property, { seed: 1, numRuns: 3000 });
+  fc.assert(property, { seed: 1, numRuns: scaled(500, 3000) });
 });
 
 test('usage whose output is null counts as missing, unless its total tells', () => {

@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import { readUsage } from 'tokenweir';
 import { expect, test } from 'vitest';
 import { chatChunk, chatEnd, chatReply, chatUsage, event, words } from '../support/chat.js';
+import { scaled } from '../support/soak.js';
 
 const counts = (usage) => usage && [usage.inputTokens, usage.outputTokens];
 const stream = chatChunk('a "usage": {"prompt_tokens": 1} 你好\\') + chatEnd(20, 30);
@@ -48,7 +49,7 @@ test('property: usage is found among large members, and never inside one', () =>
     const text = JSON.stringify({ ...named(before, 'a'), usage: chatUsage(20, 30), ...named(after, 'z') });
     expect(counts(readInPieces(text, cuts).usage())).toEqual([20, 30]);
   });
-  fc.assert(property, { seed: 1, numRuns: 150 });
+  fc.assert(property, { seed: 1, numRuns: scaled(15, 150) });
 });
 
 test('the output of a long stream without usage is estimated from a sample', () => {
@@ -133,7 +134,7 @@ test('property: the tool calls in an output of any length are charged for, cut a
     expect(readUsage(JSON.stringify(whole))).toEqual(streamed);
     expect(readInPieces(JSON.stringify(whole, null, 2), cuts).usage()).toEqual(streamed);
   });
-  fc.assert(property, { seed: 1, numRuns: 30, endOnFailure: true });
+  fc.assert(property, { seed: 1, numRuns: scaled(4, 30), endOnFailure: true });
 });
 
 test('more tool calls than are kept do not hide the usage', () => {

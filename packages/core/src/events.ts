@@ -33,7 +33,7 @@ export interface Charge {
 
 export interface CallCharge extends Charge {
   /** Where its price came from: the provider's reply, the `prices` option, the price list, or the fallback. */
-  readonly priceSource: 'provider' | 'prices' | 'list' | 'fallback';
+  readonly priceSource: 'provider' | 'prices' | 'list' | 'similar' | 'fallback';
   /** The host whose listed prices applied. */
   readonly provider: string | undefined;
   /** It is `'estimated'` if the call had no reported usage. */

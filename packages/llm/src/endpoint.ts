@@ -1,5 +1,6 @@
 import { unescape as percentDecode } from 'node:querystring';
 import { LRUCache } from 'lru-cache';
+import { copyOf } from './copy.js';
 import type { Format } from './formats/format.js';
 import { FORMATS } from './formats/index.js';
 
@@ -71,5 +72,5 @@ export function endpointOf(url: string): Endpoint {
   // Routers drop a fragment too, so nothing in one may count.
   const end = url.search(/[?#]/);
   const path = (end === -1 ? url : url.slice(0, end)).slice(-MAX_PATH_LENGTH);
-  return endpoints.get(path) ?? endpoints.memo(path);
+  return endpoints.get(path) ?? endpoints.memo(copyOf(path));
 }

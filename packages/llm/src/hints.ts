@@ -11,7 +11,7 @@ export interface Hints {
   /** How many replies share the output cap. */
   readonly replies: number;
   /** Input that is written to a cache costs more. */
-  readonly cacheWrite: '5m' | '1h' | undefined;
+  readonly cacheWrite: '5m' | '1h' | '12h' | undefined;
   /** What it asks for that is not billed by the token. */
   readonly units: Units | undefined;
   /** The service tier and region that it asks for, where those change the price. */

@@ -1,3 +1,4 @@
+export { copyOf } from './copy.js';
 export { type Endpoint, endpointOf, MAX_PATH_LENGTH } from './endpoint.js';
 export { type Estimate, type EstimateOptions, estimate } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS, type Upload } from './formats/format.js';
@@ -8,9 +9,10 @@ export { canonicalModel, UNREADABLE_MODEL } from './model-name.js';
 export { isFitted } from './models.js';
 export { loadPriceList, updatePrices } from './prices/list.js';
 export { type Cost, type PricedCall, Pricing } from './prices/pricing.js';
+export { findRelative } from './prices/relatives.js';
 export { costOf, dearestOutputOf, type Price, type Tariff } from './prices/tariff.js';
 export { LlmRequest, type TokenCounter } from './request.js';
-export { type Chunk, copyOf, endOfEvents, eventParser } from './response/event-parser.js';
+export { type Chunk, endOfEvents, eventParser } from './response/event-parser.js';
 export { ResponseReader, readUsage } from './response/reader.js';
 export { BYTES_PER_TOKEN } from './response/text-sample.js';
 export { usageFromSdk } from './sdk-usage.js';

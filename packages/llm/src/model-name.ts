@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache';
+import { copyOf } from './copy.js';
 
 /** No real name is longer. Clients choose the name, so the work spent on it is bounded. */
 const MAX_NAME_LENGTH = 200;
@@ -28,14 +29,15 @@ export function canonicalModel(name: string): string {
   const bounded = boundedName(name);
   let canonical = known.get(bounded);
   if (canonical === undefined) {
-    canonical = bounded
+    const key = copyOf(bounded);
+    canonical = key
       .trim()
       .toLowerCase()
       .replace(PROVIDER_PREFIX, '')
       .replace(ROUTING_SUFFIX, '')
       .replace(RELEASE_SUFFIX, '')
       .replace(VERSION_DASH, '.');
-    known.set(bounded, canonical);
+    known.set(key, canonical);
   }
   return canonical;
 }

@@ -5,7 +5,7 @@ import { detectFormat } from './formats/index.js';
 import { tallyUnknown } from './formats/unknown.js';
 import { type Hints, NO_HINTS } from './hints.js';
 import { fields, isObject, type JsonObject, textOf } from './json.js';
-import { acceptsAnyCap } from './model-limits.js';
+import { acceptsAddedCap, hasKnownLimits } from './model-limits.js';
 import { factsOf, NEWEST, PARTS } from './models.js';
 import { Tally } from './tally.js';
 import { countTokens } from './text/count.js';
@@ -16,6 +16,7 @@ import { tierOf } from './usage.js';
 export type TokenCounter = (text: string, model: string | undefined) => number;
 
 const NO_CAP: OutputCap = { tokens: undefined, replies: 1 };
+const DEARER_TIERS: readonly (string | undefined)[] = ['priority', 'fast', 'ultrafast'];
 
 /** The tokens of everything gathered in `tally`. */
 function totalOf(tally: Tally, model: string | undefined, counter: TokenCounter | undefined): number {
@@ -110,7 +111,7 @@ export class LlmRequest {
       isFree: this.isFree,
       units: format?.units?.(body, model, this.#upload),
       // A cheaper tier counts only once the reply confirms it.
-      tier: format?.isBatch ? 'batch' : tier === 'priority' || tier === 'fast' ? tier : undefined,
+      tier: format?.isBatch ? 'batch' : DEARER_TIERS.includes(tier) ? tier : undefined,
       region: body.inference_geo === 'us' ? 'us' : undefined,
       thinkingCap: format?.thinkingCap?.(body) ?? 0,
     };
@@ -128,18 +129,21 @@ export class LlmRequest {
         guessedTokens: Math.ceil(tally.guessedTokens),
         excessTokens: Math.ceil(tally.excessTokens),
         storedId: tally.storedId,
-        cacheWrite: tally.cacheWrite,
+        cacheWrite: fields(fields(this.#body).prompt_cache_options).ttl === '12h' ? '12h' : tally.cacheWrite,
         thinks: tally.parts.thinking > 0,
         textKind: isText ? (tally.parts.toolPrompt > 0 ? 'tools' : 'plain') : undefined,
       },
     };
   }
 
-  /** A stated cap can always be lowered. A missing one is added only if the provider is sure to accept it. */
+  /** A stated cap can always be lowered. A missing one is added only where the provider can be expected to accept it. */
   canWriteCap(model: string | undefined, inputTokens: number): boolean {
     const { format, endpoint } = this;
     if (!format?.withCap || format !== endpoint.format) return false;
-    return this.#cap.tokens !== undefined || (!endpoint.isDeployment && acceptsAnyCap(model, inputTokens));
+    if (this.#cap.tokens !== undefined) return true;
+    if (endpoint.isDeployment || !(format.capsAnyModel || hasKnownLimits(model))) return false;
+    // A body in which the format finds no place for a cap is left as it is.
+    return acceptsAddedCap(model, inputTokens) && !isEmpty(this.withCap(1, model));
   }
 
   /** The top-level fields that give each reply a cap of `tokens`. Ask `canWriteCap` first. */

@@ -26,6 +26,7 @@ export interface Usage extends Units {
   cacheWriteTokens: number;
   /** The parts of the totals that have prices of their own. */
   cacheWrite1hTokens?: number;
+  cacheWrite12hTokens?: number;
   cacheReadAudioTokens?: number;
   inputAudioTokens?: number;
   inputImageTokens?: number;
@@ -34,13 +35,17 @@ export interface Usage extends Units {
   /** Searches that the provider ran and charges a fee for. */
   webSearches?: number;
   fileSearches?: number;
+  /** The part of `webSearches` that has the higher fee of OpenAI's `web_search_preview`. */
+  previewSearches?: number;
+  /** The memory of the containers that the provider started for it. */
+  containerGigabytes?: number;
   /** How many requests the totals are of, in a provider's batch. Default 1. */
   requests?: number;
   /** The model that served the call. */
   model?: string;
   /** Who hosted the model. */
   provider?: string;
-  /** The service tier: `'standard'`, `'priority'`, `'flex'`, `'fast'` or `'batch'`. */
+  /** The service tier: `'standard'`, `'priority'`, `'flex'`, `'fast'`, `'ultrafast'`, `'batch'` or `'unknown'`. */
   tier?: string;
   /** Where it ran, if that costs extra. */
   region?: string;
@@ -75,6 +80,7 @@ export function hasUnitCounts({
 /** The optional counts of a usage. */
 export const USAGE_DETAILS: readonly (UnitCount | TokenDetail)[] = [
   'cacheWrite1hTokens',
+  'cacheWrite12hTokens',
   'cacheReadAudioTokens',
   'inputAudioTokens',
   'inputImageTokens',
@@ -82,6 +88,8 @@ export const USAGE_DETAILS: readonly (UnitCount | TokenDetail)[] = [
   'outputImageTokens',
   'webSearches',
   'fileSearches',
+  'previewSearches',
+  'containerGigabytes',
   'requests',
   ...UNIT_COUNTS,
 ];
@@ -110,10 +118,15 @@ export function sumOfCounts(...values: unknown[]): number | undefined {
   return sum;
 }
 
+const PRICED_TIER = /priority|flex|ultrafast|batch|(?<![a-z])fast/;
+/** The names of the usual tier, and of capacity that has been paid for already. */
+const STANDARD_TIER =
+  /standard|default|auto|normal|basic|free|paid|demand|unspecified|none|scale|provisioned|reserved|performance/;
+
 /** Each provider has its own names for the same few tiers, such as Vertex's `ON_DEMAND_FLEX`. */
 export function tierOf(name: unknown): string | undefined {
   const text = textOf(name)?.toLowerCase();
-  return text ? (/priority|flex|fast|batch/.exec(text)?.[0] ?? 'standard') : undefined;
+  return text ? (PRICED_TIER.exec(text)?.[0] ?? (STANDARD_TIER.test(text) ? 'standard' : 'unknown')) : undefined;
 }
 
 /** Usage from a provider's figures. It is `null` if a total or a cached count is nonsense. Any other detail that is nonsense is left out. */

@@ -97,7 +97,7 @@ export class BudgetHolds {
       const worst = this.#worst[entry.quota.unit]!;
       const left = this.#leftOf(entry);
       const cap = this.#capWithin(left, worst);
-      if (cap < Math.min(worst.cap, this.cap ?? Infinity)) this.cap = cap;
+      if (cap < worst.cap) this.cap = Math.min(cap, worst.mostLoweredCap, this.cap ?? Infinity);
       this.#fittingCap = Math.min(this.#fittingCap, capFor(left, worst));
       this.#leastCap = worst.leastCap;
     }
@@ -113,12 +113,11 @@ export class BudgetHolds {
 
   /** The cap to serve the call with. If that is more than `left` can pay for, the store will refuse it. */
   #capWithin(left: number, worst: WorstCase): number {
-    const { maxOutputTokens, hints } = this.#call;
     const affordable = capFor(left, worst);
-    const isStatedCapAffordable = maxOutputTokens !== undefined && affordable >= worst.cap;
+    const isKept = worst.keepsCap && affordable >= worst.cap;
     const shareCap = Math.max(capFor(left * SHARE, worst), Math.min(AMPLE_CAP, affordable));
     // A cap that cannot be written is only advice, so the call holds as much of its worst case as there is.
-    const cap = hints.canWriteCap && !isStatedCapAffordable ? shareCap : affordable;
+    const cap = this.#call.hints.canWriteCap && !isKept ? shareCap : affordable;
     return Math.max(Math.min(cap, worst.cap), worst.leastCap);
   }
 

@@ -135,6 +135,7 @@ export function expectedUsage(inputTokens: number, outputTokens: number, hints: 
     cacheWriteTokens: cacheWrite ? inputTokens : 0,
   };
   if (cacheWrite === '1h') usage.cacheWrite1hTokens = inputTokens;
+  if (cacheWrite === '12h') usage.cacheWrite12hTokens = inputTokens;
   if (tier === 'batch') usage.requests = replies;
   return units ? { ...usage, ...units } : usage;
 }

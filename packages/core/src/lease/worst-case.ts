@@ -7,6 +7,8 @@ import { storedSizeOf } from './stored-responses.js';
 
 /** A reply with a smaller cap than this is not worth asking for. */
 const LEAST_USEFUL_CAP = 256;
+/** The longest reply that is provided for at the fallback price, if the call can be given a cap. */
+const UNPRICED_REPLY = 32_768;
 
 /** What a call can come to on one meter, in picodollars or in tokens. A cap is the most output of each of its replies. */
 export interface WorstCase {
@@ -18,6 +20,10 @@ export interface WorstCase {
   readonly perToken: number;
   /** Its stated cap, or the most that the model can produce if that is less. */
   readonly cap: number;
+  /** Whether that cap is left alone for as long as the budget can pay for it, and not lowered to make room for others. */
+  readonly keepsCap: boolean;
+  /** The largest cap that may be written into it in place of that one. */
+  readonly mostLoweredCap: number;
   /** The smallest cap that it can be served with. */
   readonly leastCap: number;
   /** What it will probably cost. */
@@ -29,7 +35,7 @@ interface Scale {
   priceOf(input: number, output?: number): number;
   /** The most that a token of output can come to, after that much input. */
   dearestOutput(input: number): number;
-  /** Whether its prices are so high that a default reply covers a long one at a real price. */
+  /** Whether its prices are so high that a shorter reply covers a long one at a real price. */
   readonly isFallback: boolean;
 }
 
@@ -64,7 +70,9 @@ export function worstCaseOf(call: AdmissionRequest, unit: Unit): WorstCase | und
 
   const isGuess = maxOutputTokens === undefined && scale.isFallback;
   const stated = (maxOutputTokens ?? Infinity) / hints.replies;
-  const cap = Math.min(stated, isGuess ? DEFAULT_OUTPUT_TOKENS : limits.maxOutputTokens);
+  const guess = hints.canWriteCap ? UNPRICED_REPLY : DEFAULT_OUTPUT_TOKENS;
+  const cap = Math.min(stated, limits.maxOutputTokens, isGuess ? guess : Infinity);
+  const mostLoweredCap = maxOutputTokens === undefined && hints.canWriteCap ? limits.addedCap : cap;
   const mustKeepCap = maxOutputTokens !== undefined && !hints.canWriteCap;
   const perToken =
     scale.dearestOutput(hints.tier === 'batch' ? mostTokens / hints.replies : mostTokens) * hints.replies;
@@ -76,6 +84,9 @@ export function worstCaseOf(call: AdmissionRequest, unit: Unit): WorstCase | und
       (limits.reasonsPastCap ? (limits.maxOutputTokens - cap) * perToken : 0),
     perToken,
     cap,
+    // A cap that may be far below what the model can produce is a last resort.
+    keepsCap: maxOutputTokens !== undefined || (mostLoweredCap < cap && !isGuess),
+    mostLoweredCap,
     leastCap: mustKeepCap ? cap : Math.min(cap, Math.max(LEAST_USEFUL_CAP, hints.thinkingCap)),
     usual: priceOf(likelyInput(call), usualOutput(call, undefined)),
   };

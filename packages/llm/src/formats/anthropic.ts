@@ -1,14 +1,16 @@
 import { countOf, fields, isObject, items, type JsonObject, textOf } from '../json.js';
 import { NEWEST } from '../models.js';
 import { makeUsage, type ReportedUsage, type Usage, type UsageReading } from '../usage.js';
+import { isUnbilled } from './anthropic-refusals.js';
 import { tallyContent } from './content.js';
-import { type CapFields, type Format, loweredCaps } from './format.js';
+import { type CapFields, type Format, largest, loweredCaps } from './format.js';
 import { loweredThinking, openaiChat, tallyChatMessage } from './openai-chat.js';
 import { tallyOutputSchema, tallyToolChoice, tallyTools } from './tools.js';
 import { readUsageFields } from './usage-fields.js';
 
 const EVENT_TYPE = /^(message_(start|delta|stop)|content_block_(start|delta|stop)|ping)$/;
 const CAP_FIELDS: CapFields = { standard: ['max_tokens'], extra: ['max_completion_tokens', 'n_predict'] };
+const NOTHING: Usage = { inputTokens: 0, outputTokens: 0, cacheReadTokens: 0, cacheWriteTokens: 0 };
 
 /** Streamed figures are running totals: a later one replaces an earlier one, and a missing one changes nothing. */
 function withEarlier(usage: JsonObject, earlier: ReportedUsage | undefined): JsonObject {
@@ -35,12 +37,16 @@ function usageFrom(usage: JsonObject, message: JsonObject, earlier: ReportedUsag
     region: usage.inference_geo === 'us' ? 'us' : earlier?.region,
   });
   const iterations = items(usage.iterations).map(fields);
-  if (!whole || iterations.length === 0) return whole;
+  if (!whole) return whole;
+  if (iterations.length === 0) {
+    return isUnbilled([{ output_tokens: whole.outputTokens }], 0, message) ? { ...whole, billedAs: [NOTHING] } : whole;
+  }
 
   // Compaction and advisor passes are left out of the top-level figures. An advisor is another model, at its own price.
   const passes = iterations.map((pass) => readUsageFields(pass, { model: pass.model }));
   const sumOf = (name: keyof Usage): number =>
     passes.reduce((sum, pass) => sum + Number(pass ? (pass[name] ?? 0) : Number.NaN), 0);
+  const billed = passes.map((pass, index) => (isUnbilled(iterations, index, message) ? NOTHING : pass));
   const searches = whole.webSearches ? [makeUsage({ webSearches: whole.webSearches })] : [];
   return makeUsage({
     ...whole,
@@ -49,7 +55,7 @@ function usageFrom(usage: JsonObject, message: JsonObject, earlier: ReportedUsag
     cacheReadTokens: sumOf('cacheReadTokens'),
     cacheWriteTokens: sumOf('cacheWriteTokens'),
     cacheWrite1hTokens: sumOf('cacheWrite1hTokens'),
-    billedAs: passes.length > 1 ? [...passes, ...searches] : undefined,
+    billedAs: billed.length > 1 || billed[0] === NOTHING ? [...billed, ...searches] : undefined,
   });
 }
 
@@ -63,6 +69,32 @@ function withoutThinking(message: JsonObject): JsonObject {
   return Array.isArray(message.content)
     ? { ...message, content: message.content.filter((block) => !isThinking(block)) }
     : message;
+}
+
+/** The models that are tried if the first declines. Each may have a cap and a thinking budget of its own. */
+function fallbacksOf({ fallbacks }: JsonObject): readonly JsonObject[] {
+  return items(fallbacks).filter(isObject);
+}
+
+function capOf(body: JsonObject): number | undefined {
+  const own = countOf(body.max_tokens);
+  if (own === undefined) return undefined;
+  return fallbacksOf(body).reduce((most, fallback) => Math.max(most, countOf(fallback.max_tokens) ?? 0), own);
+}
+
+function fallbackWithCap(fallback: unknown, tokens: number): unknown {
+  if (!isObject(fallback)) return fallback;
+  const isAbove = (largest(fallback.max_tokens) ?? 0) > tokens;
+  return { ...fallback, ...(isAbove && { max_tokens: tokens }), ...loweredThinking(fallback, tokens) };
+}
+
+function withCap(body: JsonObject, tokens: number): JsonObject {
+  const { fallbacks } = body;
+  return {
+    ...loweredCaps(body, CAP_FIELDS, tokens),
+    ...loweredThinking(body, tokens),
+    ...(Array.isArray(fallbacks) && { fallbacks: fallbacks.map((each) => fallbackWithCap(each, tokens)) }),
+  };
 }
 
 export const anthropicMessages: Format = {
@@ -94,9 +126,10 @@ export const anthropicMessages: Format = {
     if (body.container) tally.allow('storedContext');
   },
 
-  outputCap: (body) => ({ tokens: countOf(body.max_tokens), replies: 1 }),
-  withCap: (body, tokens) => ({ ...loweredCaps(body, CAP_FIELDS, tokens), ...loweredThinking(body, tokens) }),
-  thinkingCap: openaiChat.thinkingCap,
+  outputCap: (body) => ({ tokens: capOf(body), replies: 1 }),
+  withCap,
+  thinkingCap: (body) =>
+    [body, ...fallbacksOf(body)].reduce((most, each) => Math.max(most, openaiChat.thinkingCap!(each)), 0),
 
   readUsage(document, earlier) {
     const message = document.type === 'message_start' ? fields(document.message) : document;

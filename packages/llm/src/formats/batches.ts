@@ -2,7 +2,7 @@
 
 import { fields, items, type JsonObject, textOf } from '../json.js';
 import { PARTS } from '../models.js';
-import { dearestOf } from '../prices/list.js';
+import { dearestOf } from '../prices/relatives.js';
 import { anthropicMessages } from './anthropic.js';
 import type { Format } from './format.js';
 import { gemini } from './gemini.js';

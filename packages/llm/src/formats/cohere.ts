@@ -1,6 +1,6 @@
 import { fields, isObject, items, textOf } from '../json.js';
 import { NEWEST } from '../models.js';
-import { makeUsage } from '../usage.js';
+import { makeUsage, reportedCount, sumOfCounts } from '../usage.js';
 import { type Format, largest } from './format.js';
 import { openaiChat, tallyChatMessage } from './openai-chat.js';
 import { tallyOutputSchema } from './tools.js';
@@ -43,15 +43,21 @@ export const cohereChat: Format = {
   readUsage(document) {
     const { meta, usage, delta, response, id, response_id } = document;
     const report = fields(meta ?? usage ?? fields(delta).usage ?? fields(response).meta);
-    const billed = report.billed_units;
-    if (!isObject(billed)) return undefined;
+    if (!isObject(report.billed_units) && !isObject(report.tokens)) return undefined;
+    const billed = fields(report.billed_units);
+    const processed = isObject(report.tokens) ? report.tokens : { input_tokens: report.tokens };
+    const output = billed.output_tokens ?? processed.output_tokens;
+    // Gateways give other rerankers' replies this envelope, with only a total. A count that is left out is not free.
+    const total = reportedCount(billed.total_tokens);
+    const input = billed.input_tokens ?? (total ? total - (reportedCount(output) ?? 0) : processed.input_tokens);
+    if (sumOfCounts(input, output, total, billed.search_units, billed.image_tokens) === undefined) return undefined;
     const units = { rerankSearches: billed.search_units, inputImageTokens: billed.image_tokens };
-    const asBilled = { inputTokens: billed.input_tokens, outputTokens: billed.output_tokens, ...units };
+    const asBilled = { inputTokens: input, outputTokens: output, ...units };
     if (!isObject(report.tokens)) return makeUsage({ ...asBilled, id });
     return makeUsage({
       id: response_id ?? id,
-      inputTokens: report.tokens.input_tokens,
-      outputTokens: report.tokens.output_tokens,
+      inputTokens: processed.input_tokens ?? input,
+      outputTokens: processed.output_tokens ?? output,
       cacheReadTokens: report.cached_tokens,
       billedAs: [makeUsage(asBilled)],
     });

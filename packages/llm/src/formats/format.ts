@@ -45,6 +45,8 @@ export interface Format {
   readonly isBatch?: boolean;
   /** The top-level fields that give each reply of `body` a cap of `tokens`, with any thinking budget fitted inside it. */
   withCap?(body: JsonObject, tokens: number, model: string | undefined): JsonObject;
+  /** Whether a cap may be added for a model whose limits are not known. Elsewhere many models accept only a small one. */
+  readonly capsAnyModel?: boolean;
   /** The smallest cap that the provider accepts beside the thinking that `body` asks for, or 0. */
   thinkingCap?(body: JsonObject): number;
   /** The usage known after one response document, which is a body or a stream event. */

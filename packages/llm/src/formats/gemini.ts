@@ -135,6 +135,7 @@ export const gemini: Format = {
     };
   },
   withCap: withGeminiCap,
+  capsAnyModel: true,
   thinkingCap: geminiThinkingCap,
 
   readUsage(document, earlier) {

@@ -14,7 +14,7 @@ import { images, ocr, videos } from './images.js';
 import { ollama } from './ollama.js';
 import { openaiChat } from './openai-chat.js';
 import { openaiCompletions } from './openai-completions.js';
-import { openaiResponses } from './openai-responses.js';
+import { openaiCompaction, openaiResponses } from './openai-responses.js';
 import { rerank } from './rerank.js';
 import { vertexPredict } from './vertex-predict.js';
 
@@ -40,6 +40,7 @@ export const FORMATS: readonly Format[] = [
   ollama,
   openaiChat,
   embeddings,
+  openaiCompaction,
   openaiResponses,
 ];
 

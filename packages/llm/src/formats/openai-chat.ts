@@ -1,6 +1,5 @@
 import { fields, isObject, items, type JsonObject, textOf } from '../json.js';
-import { canonicalModel } from '../model-name.js';
-import { NEWEST } from '../models.js';
+import { factsOf, NEWEST } from '../models.js';
 import type { Tally } from '../tally.js';
 import { makeUsage, sumOfCounts } from '../usage.js';
 import { MIN_STRAY_LENGTH, tallyContent } from './content.js';
@@ -48,13 +47,14 @@ export function tallyChatMessage(value: unknown, tally: Tally): void {
 /** Claude's thinking budget is at least this, and has to be below the cap. */
 export const LEAST_CLAUDE_THINKING = 1024;
 
-/** OpenAI's reasoning models reject `max_tokens`, while older deployments and other servers know only that name. */
-const NEEDS_NEW_CAP_FIELD = /^(o\d|gpt-5)/;
 /** llama.cpp goes by `n_predict` first. */
 const CAP_FIELDS: CapFields = { standard: ['max_tokens', 'max_completion_tokens'], extra: ['n_predict'] };
 
-function withChatCap(body: JsonObject, tokens: number, model = ''): JsonObject {
-  const usual = NEEDS_NEW_CAP_FIELD.test(canonicalModel(model)) ? 'max_completion_tokens' : 'max_tokens';
+function withChatCap(body: JsonObject, tokens: number, model: string | undefined): JsonObject {
+  // OpenAI's reasoning models reject `max_tokens`, and a name that tells nothing may be a deployment of one. The servers
+  // of other models may know only that field.
+  const usual =
+    (factsOf(model) ?? NEWEST.openai).family === NEWEST.openai.family ? 'max_completion_tokens' : 'max_tokens';
   return { ...loweredCaps(body, CAP_FIELDS, tokens, usual), ...loweredThinking(body, tokens) };
 }
 
@@ -107,6 +107,7 @@ export const openaiChat: Format = {
 
   outputCap: (body) => ({ tokens: capIn(body, CAP_FIELDS), replies: largest(body.n) ?? 1 }),
   withCap: withChatCap,
+  capsAnyModel: true,
   thinkingCap: chatThinkingCap,
 
   readUsage(document) {

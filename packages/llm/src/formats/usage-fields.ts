@@ -91,6 +91,7 @@ export function readUsageFields(
   const longWrites = items(usage.cacheDetails)
     .map(fields)
     .find(({ ttl }) => ttl === '1h')?.inputTokens;
+  const cached = fields(details.cached_tokens_details);
   return makeUsage({
     inputTokens: input === undefined ? undefined : input + missing,
     outputTokens: sumOfCounts(output, restIsInput ? 0 : rest),
@@ -98,8 +99,11 @@ export function readUsageFields(
     cacheWriteTokens: written,
     cacheWrite1hTokens:
       fields(usage.cache_creation).ephemeral_1h_input_tokens ?? details.ephemeral_1h_input_tokens ?? longWrites,
+    cacheWrite12hTokens: fields(details.cache_write_tokens_details).ttl_12h_tokens,
+    cacheReadAudioTokens: cached.audio_tokens,
     inputAudioTokens: audio,
-    inputImageTokens: details.image_tokens,
+    // Images that were read from the cache are priced as cache reads.
+    inputImageTokens: (reportedCount(details.image_tokens) ?? 0) - (reportedCount(cached.image_tokens) || 0),
     outputAudioTokens: outputDetails.audio_tokens ?? outputDetails.audio,
     outputImageTokens: outputDetails.image_tokens,
     audioSeconds: usage.prompt_audio_seconds,

@@ -4,9 +4,9 @@ import type * as GenaiPrices from '@pydantic/genai-prices';
 import { invalid, processWide } from '@tokenweir/common';
 import { loadPrices } from '@tokenweir/lazy';
 import { fields, isObject } from '../json.js';
-import { canonicalModel, UNREADABLE_MODEL } from '../model-name.js';
+import { canonicalModel } from '../model-name.js';
 import { costOf, mapPrices, type Price, type Tariff, tariffOf } from './tariff.js';
-import { factorFor, UNLISTED } from './unlisted.js';
+import { CLAUDE_1H_WRITE_FACTOR, factorFor, UNLISTED } from './unlisted.js';
 
 /** The list's name for each price, and what to multiply it by. */
 const LIST_FIELDS: { readonly [Field in keyof Price]: readonly [string, number?] } = {
@@ -78,7 +78,9 @@ function index({ findProvider }: typeof GenaiPrices): Map<string, Listing[]> {
     for (const { id, match } of findProvider({ providerId })?.models ?? []) {
       for (const name of new Set([id, ...exactNamesIn(match)])) {
         const canonical = canonicalModel(name);
-        byName.set(canonical, [...(byName.get(canonical) ?? []), { providerId, name }]);
+        // The list does not match the id of a fine-tune, only a longer beginning.
+        const matched = id.startsWith('ft:') && 'starts_with' in match ? match.starts_with : name;
+        byName.set(canonical, [...(byName.get(canonical) ?? []), { providerId, name: matched }]);
       }
     }
   }
@@ -132,6 +134,12 @@ export function listingsOf(model: string): readonly Listing[] {
   return current.listings!.get(canonicalModel(model)) ?? [];
 }
 
+/** The canonical name of every model that has a price. */
+export function listedNames(): string[] {
+  loadPriceList();
+  return [...current.listings!.keys(), ...UNLISTED.keys()];
+}
+
 /** How and when a call is served. */
 export interface Service {
   readonly tier: string | undefined;
@@ -139,7 +147,7 @@ export interface Service {
   readonly now: number;
 }
 
-function bandsOf(listed: GenaiPrices.ModelPrice): Tariff['bands'] {
+function bandsOf(listed: GenaiPrices.ModelPrice, modelId: string): Tariff['bands'] {
   const entries = Object.entries(LIST_FIELDS).map(([field, [key, factor = 1]]) => ({
     field: field as keyof Price,
     value: listed[key],
@@ -157,6 +165,9 @@ function bandsOf(listed: GenaiPrices.ModelPrice): Tariff['bands'] {
         else if (value)
           price[field] = (value.tiers.findLast(({ start }) => start <= above)?.price ?? value.base) * factor;
       }
+      if (price.input && price.cacheWrite && modelId.includes('claude')) {
+        price.cacheWrite1h ??= price.input * CLAUDE_1H_WRITE_FACTOR;
+      }
       return { above, price };
     });
 }
@@ -167,12 +178,12 @@ export function listedTariff({ providerId, name }: Listing, { tier, region, now 
     tier === 'batch' ? { processing: tier } : { service_tier: tier ?? 'default' };
   const listed = loadPriceList().calcPrice({}, name, { providerId, priceContext, timestamp: new Date(now) });
   if (!listed) return undefined;
-  const tariff = tariffOf(bandsOf(listed.model_price), 'list', providerId);
+  const tariff = tariffOf(bandsOf(listed.model_price, listed.model.id), 'list', providerId);
   const isTierListed =
     listed.provider.models.includes(listed.model) &&
     listed.model.price_variants?.some(({ when }) => Object.values(when).includes(tier!));
-  const factor = factorFor(providerId, listed.model.id, isTierListed ? undefined : tier, region);
-  return factor === 1 ? tariff : mapPrices(tariff, (price) => scaled(price, factor));
+  const { factor, isGuess } = factorFor(providerId, listed.model.id, isTierListed ? undefined : tier, region);
+  return factor === 1 ? tariff : { ...mapPrices(tariff, (price) => scaled(price, factor)), isTierGuessed: isGuess };
 }
 
 /** Fees for searches are the same in every tier. */
@@ -183,8 +194,9 @@ function scaled(price: Price, factor: number): Price {
 }
 
 export function unlistedTariff(model: string): Tariff | undefined {
-  const [, providerId, price] = UNLISTED.find(([pattern]) => pattern.test(canonicalModel(model))) ?? [];
-  return price && tariffOf([{ above: -1, price }], 'list', providerId);
+  // Cohere's names may end in `.0`, and on Bedrock in `:0`.
+  const unlisted = UNLISTED.get(canonicalModel(model).replace(/[.:]0$/, ''));
+  return unlisted && tariffOf([{ above: -1, price: unlisted.price }], 'list', unlisted.providerId);
 }
 
 /** A call of a usual shape, by which tariffs are compared. */
@@ -193,17 +205,4 @@ const SAMPLE = { inputTokens: 10_000, outputTokens: 1000, cacheReadTokens: 0, ca
 export function dearest(tariffs: readonly (Tariff | undefined)[]): Tariff | undefined {
   const paid = tariffs.filter((tariff): tariff is Tariff => tariff !== undefined && !tariff.isFree);
   return paid.sort((a, b) => costOf(SAMPLE, b) - costOf(SAMPLE, a))[0];
-}
-
-/** A client chooses the names, so more than this are not compared. They count as a model that could be any. */
-const MAX_COMPARED = 20;
-
-/** The dearest of one maker's models. One that the list lacks counts as the dearest of all. */
-export function dearestOf(models: readonly string[]): string | undefined {
-  const names = [...new Set(models)];
-  if (names.length <= 1) return names[0];
-  if (names.length > MAX_COMPARED) return UNREADABLE_MODEL;
-  const { calcPrice } = loadPriceList();
-  const priceOf = (name: string): number => calcPrice({ output_tokens: 1 }, name)?.total_price ?? Number.MAX_VALUE;
-  return names.map((name) => ({ name, usd: priceOf(name) })).sort((a, b) => b.usd - a.usd)[0]!.name;
 }

@@ -1,14 +1,20 @@
+import { copyOf } from '../copy.js';
 import type { Hints } from '../hints.js';
 import { boundedName, canonicalModel } from '../model-name.js';
 import type { Usage } from '../usage.js';
 import { findTariff, hostIn, isBedrockId } from './hosts.js';
 import { listVersion, providerNamed, type Service } from './list.js';
 import { OwnPrices, overriding } from './own-prices.js';
-import { costOf, FALLBACK, FALLBACK_PRICE, type Tariff } from './tariff.js';
+import { findRelative } from './relatives.js';
+import { costOf, FALLBACK, FALLBACK_PRICE, type Tariff, tariffOf } from './tariff.js';
 
 /** Listed prices change on the hour or the half hour: by the time of day, or from a date. */
 const LOOKUP_LIFE_MS = 30 * 60_000;
 const MAX_LOOKUPS = 2000;
+
+/** Ollama runs models on the user's own machine. Its usual port tells it apart where only a URL is known. */
+const OLLAMA = /^\s*ollama\s*$|^https?:\/\/[^/]+:11434(\/|$)/i;
+const LOCAL = tariffOf([{ above: -1, price: {} }], 'list', 'ollama');
 
 /** What a call's request says that bears on its price. */
 export interface PricedCall {
@@ -78,7 +84,7 @@ export class Pricing {
     // The client's word for the model counts only if nothing else names one, and it never makes a call free.
     const isClientsWord = hints.isModelUnconfirmed && served.model === undefined;
     const requested = hints.isModelUnconfirmed && !isClientsWord ? undefined : modelId;
-    const { model, provider = askedOf, tier = hints.tier, region = hints.region } = served;
+    const { model, provider: host = askedOf, tier = hints.tier, region = hints.region } = served;
 
     const now = this.#now();
     if (now >= this.#knownUntil || this.#lookups >= MAX_LOOKUPS || this.#listVersion !== listVersion()) {
@@ -89,6 +95,7 @@ export class Pricing {
     }
     const asked = requested && boundedName(requested);
     const answered = model && boundedName(model);
+    const provider = host && boundedName(host);
     const alike = this.#known.get(answered ?? asked) ?? [];
     let tariff = alike.find(
       (each) =>
@@ -99,12 +106,16 @@ export class Pricing {
         each.region === region,
     )?.tariff;
     if (!tariff) {
-      tariff = this.#find(nameOf(asked), nameOf(answered), this.#hostNamed(provider), { tier, region, now });
-      alike.push({ asked, answered, provider, tier, region, tariff });
-      this.#known.set(answered ?? asked, alike);
+      // What is kept is copied, as a name may be a slice of a client's whole body.
+      const names = { asked: kept(asked), answered: kept(answered), provider: kept(provider) };
+      const service = { tier, region, now };
+      tariff = this.#find(nameOf(names.asked), nameOf(names.answered), this.#hostNamed(names.provider), service);
+      if (tariff.isTierGuessed) this.#warnOfTier(tier!, tariff);
+      alike.push({ ...names, tier, region, tariff });
+      this.#known.set(names.answered ?? names.asked, alike);
       this.#lookups++;
     }
-    return isClientsWord && tariff.isFree ? this.#fallbackFor(undefined) : tariff;
+    return isClientsWord && tariff.isFree && tariff !== LOCAL ? this.#fallbackFor(undefined) : tariff;
   }
 
   /**
@@ -113,7 +124,9 @@ export class Pricing {
    * 2. The user's price for the model that served.
    * 3. The user's price for a requested name that the list lacks. That is a deployment or an alias.
    * 4. The list's price for the model that served.
-   * 5. The user's price for the model that was requested, then the list's, then the fallback.
+   * 5. The user's price for the model that was requested.
+   * 6. The list's price for a relative of the model that served.
+   * 7. The list's price for the model that was requested, then for a relative of that, then the fallback.
    */
   #find(
     requested: string | undefined,
@@ -126,8 +139,9 @@ export class Pricing {
       requested !== undefined && answered !== undefined && canonicalModel(requested) === canonicalModel(answered);
     const served = answered === undefined || (isSame && isBedrockId(requested)) ? requested : answered;
     const host = named ?? (isSame ? hostIn(requested) : undefined);
+    const isLocal = host === LOCAL.provider;
     const listed = (model: string | undefined, how = service): Tariff | undefined =>
-      model ? findTariff(model, host, how) : undefined;
+      model && !isLocal ? findTariff(model, host, how) : undefined;
     const own = (model: string | undefined, listedAs = model): Tariff | undefined => {
       const price = this.#own.find(model, host, service);
       return (
@@ -145,17 +159,37 @@ export class Pricing {
       aliased() ??
       listed(served) ??
       own(requested) ??
+      (isLocal ? LOCAL : undefined) ??
+      this.#similarTo(served, host, service) ??
       listed(requested) ??
+      this.#similarTo(requested, host, service) ??
       this.#fallbackFor(served)
     );
   }
 
   #hostNamed(provider: string | undefined): string | undefined {
+    if (provider && OLLAMA.test(provider)) return LOCAL.provider;
     const providerId = provider && providerNamed(provider);
     if (providerId || !provider || provider.includes('://')) return providerId;
     const message = `The price list has no provider ${JSON.stringify(provider)}, so its models are priced as if their host were unknown.`;
     this.#warn('unknown_provider', message, provider);
     return provider.toLowerCase();
+  }
+
+  #similarTo(model: string | undefined, host: string | undefined, service: Service): Tariff | undefined {
+    const relative = model ? findRelative(model, host, service) : undefined;
+    if (!relative) return undefined;
+    const message =
+      `The model ${JSON.stringify(model)} has no price, so unless its reply states a cost it is charged like ${JSON.stringify(relative.name)}. ` +
+      "That may be too little. Update the price list, or add the model to the limiter's prices.";
+    this.#warn('unpriced_model', message, canonicalModel(model!));
+    return relative.tariff;
+  }
+
+  #warnOfTier(tier: string, { provider }: Tariff): void {
+    const subject = tier === 'unknown' ? 'A service tier that tokenweir does not know' : `The service tier "${tier}"`;
+    const message = `${subject} has no price for a model at ${provider}, so it is charged as the dearest tier of its kind.`;
+    this.#warn('unpriced_model', message, `${provider} ${tier}`);
   }
 
   #fallbackFor(model: string | undefined): Tariff {
@@ -166,6 +200,10 @@ export class Pricing {
     this.#warn('unpriced_model', message, model && canonicalModel(model));
     return FALLBACK;
   }
+}
+
+function kept(text: string | undefined): string | undefined {
+  return text && copyOf(text);
 }
 
 function nameOf(model: string | undefined): string | undefined {

@@ -21,8 +21,11 @@ export interface Price {
   thousandPages?: number;
   thousandRerankSearches?: number;
   thousandWebSearches?: number;
+  thousandPreviewSearches?: number;
   thousandFileSearches?: number;
   thousandRequests?: number;
+  /** For one session of a container. */
+  containerGigabyte?: number;
 }
 
 export const INPUT_PRICES = [
@@ -53,14 +56,17 @@ export const PRICE_FIELDS: readonly (keyof Price)[] = [
   ...OUTPUT_PRICES,
   ...UNIT_FIELDS,
   'thousandWebSearches',
+  'thousandPreviewSearches',
   'thousandFileSearches',
   'thousandRequests',
+  'containerGigabyte',
 ];
 
 /** Dearer than all but a few models, so that work which has no price cannot slip past a budget. */
 export const FALLBACK_PRICE: Readonly<Price> = {
   input: 30,
   output: 150,
+  cacheRead: 3,
   millionCharacters: 30,
   audioMinute: 0.01,
   videoSecond: 0.5,
@@ -68,19 +74,28 @@ export const FALLBACK_PRICE: Readonly<Price> = {
   thousandPages: 4,
   thousandRerankSearches: 2.5,
   thousandWebSearches: 10,
+  thousandPreviewSearches: 25,
   thousandFileSearches: 2.5,
+  containerGigabyte: 0.03,
 };
+
+/** OpenAI's cache of twelve hours costs this many times plain input to write. */
+const WRITE_12H_FACTOR = 2.5;
+/** One search of Cohere's covers 100 documents of 500 tokens. */
+const TOKENS_PER_RERANK_SEARCH = 50_000;
 
 /** What one model costs at one host, in one service tier. */
 export interface Tariff {
   /** The dearest band is first. A band applies to the whole of a request with more input than `above`. */
   readonly bands: readonly { readonly above: number; readonly price: Price }[];
-  readonly source: 'prices' | 'list' | 'fallback';
+  readonly source: 'prices' | 'list' | 'similar' | 'fallback';
   /** The host whose price it is. */
   readonly provider: string | undefined;
   readonly isFree: boolean;
   /** Whether work that is counted in other units pays for those alone, and not for its tokens too. */
   readonly unitsCoverTokens?: boolean;
+  /** Whether its tier has no known price, and so has the dearest of its kind. */
+  readonly isTierGuessed?: boolean;
 }
 
 export function tariffOf(bands: Tariff['bands'], source: Tariff['source'], provider?: string): Tariff {
@@ -120,6 +135,10 @@ export function costOf(usage: Usage, tariff: Tariff): number {
   if (tariff.isFree) return 0;
   const price = priceFor(tariff, usage.inputTokens / (usage.requests ?? 1));
   const hasUnits = hasUnitCounts(usage);
+  // A gateway may report only tokens for a reranker that bills by the search.
+  if (price.input === undefined && price.thousandRerankSearches && !hasUnits && usage.inputTokens > 0) {
+    return costOf({ ...usage, rerankSearches: Math.ceil(usage.inputTokens / TOKENS_PER_RERANK_SEARCH) }, tariff);
+  }
   const isByUnit = hasUnits && (tariff.unitsCoverTokens || !canPayInTokens(usage, price));
   const tokens = isByUnit ? 0 : tokensCost(usage, price);
   const units = hasUnits ? unitsCost(usage, isByUnit ? { ...FALLBACK_PRICE, ...price } : price) : 0;
@@ -129,7 +148,7 @@ export function costOf(usage: Usage, tariff: Tariff): number {
 /** Whether a usage that has other units too has the tokens that its model bills. Otherwise its tokens are only a guess. */
 function canPayInTokens(usage: Usage, price: Price): boolean {
   // Reranking has no output, so its input is all that there is to know.
-  const isKnown = usage.outputTokens > 0 || usage.rerankSearches !== undefined;
+  const isKnown = usage.outputTokens > 0 || (usage.rerankSearches !== undefined && usage.inputTokens > 0);
   return (
     price.input !== undefined && (isKnown || UNIT_COUNTS.every((unit) => !usage[unit] || UNIT_PRICES[unit][0] in price))
   );
@@ -139,7 +158,8 @@ function canPayInTokens(usage: Usage, price: Price): boolean {
 function tokensCost(usage: Usage, price: Price): number {
   const { inputTokens, outputTokens, cacheReadTokens: read, cacheWriteTokens: written } = usage;
   const { input = 0, output = 0, cacheRead = input, cacheWrite = input, cacheWrite1h = cacheWrite } = price;
-  const longWritten = Math.min(usage.cacheWrite1hTokens ?? 0, written);
+  const written1h = Math.min(usage.cacheWrite1hTokens ?? 0, written);
+  const written12h = Math.min(usage.cacheWrite12hTokens ?? 0, written - written1h);
   const readAudio = Math.min(usage.cacheReadAudioTokens ?? 0, read);
   const uncached = Math.max(inputTokens - read - written, 0);
   const heard = Math.min(Math.max((usage.inputAudioTokens ?? 0) - readAudio, 0), uncached);
@@ -152,8 +172,9 @@ function tokensCost(usage: Usage, price: Price): number {
     seen * (price.inputImage ?? input) +
     (read - readAudio) * cacheRead +
     readAudio * (price.cacheReadAudio ?? cacheRead) +
-    (written - longWritten) * cacheWrite +
-    longWritten * cacheWrite1h +
+    (written - written1h - written12h) * cacheWrite +
+    written1h * cacheWrite1h +
+    written12h * input * WRITE_12H_FACTOR +
     (outputTokens - spoken - drawn) * output +
     spoken * (price.outputAudio ?? output) +
     drawn * (price.outputImage ?? output)
@@ -171,8 +192,18 @@ function unitsCost(usage: Usage, price: Price): number {
 }
 
 /** In USD. A fee for each request covers that request's searches. */
-function feesOf({ webSearches = 0, fileSearches = 0, requests = 1 }: Usage, price: Price): number {
-  const { thousandRequests = 0, thousandFileSearches = FALLBACK_PRICE.thousandFileSearches! } = price;
-  const { thousandWebSearches = thousandRequests > 0 ? 0 : FALLBACK_PRICE.thousandWebSearches! } = price;
-  return (webSearches * thousandWebSearches + fileSearches * thousandFileSearches + requests * thousandRequests) / 1000;
+function feesOf(usage: Usage, price: Price): number {
+  const { webSearches = 0, previewSearches = 0, fileSearches = 0, containerGigabytes = 0, requests = 1 } = usage;
+  const {
+    thousandRequests = 0,
+    thousandWebSearches = thousandRequests > 0 ? 0 : FALLBACK_PRICE.thousandWebSearches!,
+    thousandPreviewSearches = FALLBACK_PRICE.thousandPreviewSearches!,
+    thousandFileSearches = FALLBACK_PRICE.thousandFileSearches!,
+    containerGigabyte = FALLBACK_PRICE.containerGigabyte!,
+  } = price;
+  const searches =
+    Math.max(webSearches - previewSearches, 0) * thousandWebSearches +
+    previewSearches * thousandPreviewSearches +
+    fileSearches * thousandFileSearches;
+  return (searches + requests * thousandRequests) / 1000 + containerGigabytes * containerGigabyte;
 }

@@ -1,16 +1,12 @@
 import { StringDecoder } from 'node:string_decoder';
 import { createParser, type ParserCallbacks } from 'eventsource-parser';
+import { copyOf } from '../copy.js';
 
 export type Chunk = string | Buffer;
 
 const LINE_FEED = 0x0a;
 /** At each line that ends in a bare carriage return, the parser searches all the rest of its input for a line feed. */
 const MAX_LENGTH_WITH_RETURNS = 4096;
-
-/** The same text in memory of its own. V8 keeps a whole string alive for as long as any slice of it is. */
-export function copyOf(text: string): string {
-  return ` ${text}`.slice(1);
-}
 
 /** Where the last complete event of `text` ends, or 0 if none does. */
 export function endOfEvents(text: string): number {

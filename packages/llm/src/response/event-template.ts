@@ -1,5 +1,5 @@
+import { copyOf } from '../copy.js';
 import { parseJson, textOf } from '../json.js';
-import { copyOf } from './event-parser.js';
 
 /** The values that providers change from one event to the next, and that say nothing of its output. */
 const VARYING_VALUE =

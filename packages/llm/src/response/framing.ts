@@ -1,7 +1,7 @@
 import { awsEvents } from './aws-events.js';
-import { billedCalls } from './billed-calls.js';
 import { type Chunk, eventParser } from './event-parser.js';
 import { ObjectSplitter } from './object-splitter.js';
+import { summarizeForBill } from './summaries.js';
 
 /** Receives one JSON body or stream event, and how many bytes of it were too large to keep. */
 export type OnDocument = (json: string, skippedBytes: number) => void;
@@ -29,7 +29,7 @@ function eventStream(onDocument: OnDocument): Framing {
 }
 
 function jsonObjects(onDocument: OnDocument): Framing {
-  const splitter = new ObjectSplitter(onDocument, billedCalls);
+  const splitter = new ObjectSplitter(onDocument, summarizeForBill);
   return {
     write: (chunk) => splitter.write(typeof chunk === 'string' ? Buffer.from(chunk) : chunk),
     strayLength: () => splitter.strayBytes,

@@ -11,21 +11,26 @@ const STRUCTURAL = Uint8Array.from({ length: 256 }, (_, byte) => Number(STRUCTUR
 
 /** A string, or a top-level member's value, that is longer than this is replaced by `null`. */
 const MAX_VALUE_BYTES = 64 * 1024;
-/** A Responses reply lists the tool calls that it bills for in `output`, which may therefore be longer. */
-const OUTPUT_NAME = /"output"\s*:\s*$/;
+/** A Responses reply lists the items that it has stored in `output`, which may therefore be longer. */
 const MAX_OUTPUT_BYTES = 768 * 1024;
 /** An object that is still longer than this is dropped. */
 const MAX_OBJECT_BYTES = 1024 * 1024;
+/** The name of the member whose value comes next, which is within this many bytes. */
+const MEMBER_NAME = /"(\w+)"\s*:\s*$/;
+const MAX_NAME_BYTES = 64;
 const NULL = Buffer.from('null');
 
 /** A long string is skipped by itself, so that the rest of its member is kept. That may be a generated image. */
 type ValueKind = 'string' | 'member';
 
-/** Is given the bytes of an `output` that is skipped, and says what stands in its place. */
-export interface OutputSummary {
+/** Is given the bytes of a member that is skipped, and says what stands in its place. */
+export interface Summary {
   write(bytes: Buffer): void;
   json(): string;
 }
+
+/** Begins the summary of the member with this name, if anything of it is wanted. */
+export type Summarize = (name: string) => Summary | undefined;
 
 /** The index of the next byte that matters, or the chunk's length. Long runs of numbers are passed over natively. */
 function nextStructural(chunk: Buffer, from: number): number {
@@ -49,7 +54,7 @@ export class ObjectSplitter {
   /** The bytes of text that have come between the objects. */
   strayBytes = 0;
   readonly #onObject: (json: string, skippedBytes: number) => void;
-  readonly #summarize: (() => OutputSummary) | undefined;
+  readonly #summarize: Summarize | undefined;
   /** 0 between objects, 1 among an object's members, more inside a member's value. */
   #depth = 0;
   #inString = false;
@@ -62,9 +67,9 @@ export class ObjectSplitter {
   readonly #offsets: Record<ValueKind, number> = { string: 0, member: 0 };
   readonly #limits: Record<ValueKind, number> = { string: MAX_VALUE_BYTES, member: MAX_VALUE_BYTES };
   #skipping: ValueKind | undefined;
-  #summary: OutputSummary | undefined;
+  #summary: Summary | undefined;
 
-  constructor(onObject: (json: string, skippedBytes: number) => void, summarize?: () => OutputSummary) {
+  constructor(onObject: (json: string, skippedBytes: number) => void, summarize?: Summarize) {
     this.#summarize = summarize;
     this.#onObject = onObject;
   }
@@ -163,12 +168,13 @@ export class ObjectSplitter {
     const offset = offsets[longKind];
     const parts = [...this.#kept, chunk.subarray(start, end)];
     const before = Buffer.concat(parts, offset > MAX_OBJECT_BYTES ? 0 : offset);
-    if (longKind === 'member' && OUTPUT_NAME.test(before.subarray(-16).toString())) {
-      if (limits.member < MAX_OUTPUT_BYTES) {
+    if (longKind === 'member') {
+      const name = MEMBER_NAME.exec(before.subarray(-MAX_NAME_BYTES).toString())?.[1] ?? '';
+      if (name === 'output' && limits.member < MAX_OUTPUT_BYTES) {
         limits.member = MAX_OUTPUT_BYTES;
         return this.#skipIfLarge(kind, chunk, start, end);
       }
-      this.#summary = this.#summarize?.();
+      this.#summary = this.#summarize?.(name);
       this.#summary?.write(Buffer.concat(parts).subarray(offset));
     }
     this.#skipping = longKind;

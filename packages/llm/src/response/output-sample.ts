@@ -1,8 +1,8 @@
+import { copyOf } from '../copy.js';
 import { FORMATS } from '../formats/index.js';
 import { isObject, parseJson } from '../json.js';
 import { NEWEST } from '../models.js';
 import { Tally } from '../tally.js';
-import { copyOf } from './event-parser.js';
 import { EventTemplate } from './event-template.js';
 import { BYTES_PER_TOKEN, type CountTexts, isSampled, TextSample } from './text-sample.js';
 

@@ -1,5 +1,6 @@
 import { StringDecoder } from 'node:string_decoder';
-import { type Chunk, copyOf } from './event-parser.js';
+import { copyOf } from '../copy.js';
+import type { Chunk } from './event-parser.js';
 import { type CountTexts, isSampled, TextSample } from './text-sample.js';
 
 /** Text is sampled in windows of this many characters, so that how it was cut into chunks makes no difference. */

@@ -1,11 +1,13 @@
 import { asBuffer } from '@tokenweir/common';
+import { copyOf } from '../copy.js';
+import { fallbackBlockIn } from '../formats/anthropic-refusals.js';
 import { usageInHeaders } from '../formats/bedrock-invoke.js';
 import { usageIn } from '../formats/index.js';
-import { fields, parseJson, textOf } from '../json.js';
+import { fields, type JsonObject, parseJson, textOf } from '../json.js';
 import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
 import { isBinary } from './binary.js';
-import { type Chunk, copyOf } from './event-parser.js';
+import type { Chunk } from './event-parser.js';
 import { type Framing, framingFor, PLAIN } from './framing.js';
 import { OutputSample } from './output-sample.js';
 import { PlainOutput } from './plain-output.js';
@@ -15,6 +17,8 @@ import { BYTES_PER_TOKEN, type CountTexts } from './text-sample.js';
 const AFTER_USAGE_NAME = /(?<="(?:usage(?:Metadata)?|timings|billed_units|amazon-bedrock-invocationMetrics)"\s*:\s*)/y;
 /** Running totals make earlier reports redundant. A few are kept, as a candidate may turn out to hold none. */
 const RECENT_REPORTS = 3;
+/** No chain of Claude's fallback models is longer. */
+const MAX_FALLBACKS = 8;
 /** The events that a stream may send before its answer begins: openings, keep-alives and summaries of reasoning. */
 const BEFORE_ANSWER = [
   /"type"\s*:\s*"(message_start|ping|content_block_st|thinking|signature|start|reasoning)/,
@@ -54,6 +58,8 @@ export class ResponseReader {
   #framing: Framing | undefined;
   /** Documents that may report usage: the first, then the latest few. */
   readonly #reports: string[] = [];
+  /** A stream says why a model declined in an event of its own, long before the usage that depends on it. */
+  #fallbacks: JsonObject[] | undefined;
   readonly #output = new OutputSample();
   /** The size of the response, while it has no documents. */
   #bytes = 0;
@@ -97,7 +103,10 @@ export class ResponseReader {
     const update = (reading: UsageReading): void => {
       if (reading !== undefined) usage = reading ?? undefined;
     };
-    for (const json of this.#reports) update(usageIn(fields(parseJson(json)), usage));
+    for (const json of this.#reports) {
+      const document = fields(parseJson(json));
+      update(usageIn(this.#fallbacks ? { ...document, content: this.#fallbacks } : document, usage));
+    }
     if (this.header) update(usageInHeaders(this.header, usage));
     return usage;
   }
@@ -156,6 +165,8 @@ export class ResponseReader {
     if (this.answeredAt === undefined && !(this.isEventStream && isBeforeAnswer(json))) this.answeredAt = this.#now();
     this.#output.add(json, skippedBytes);
     this.#documentsSinceReport++;
+    const fallback = mayBeWhole ? undefined : fallbackBlockIn(json);
+    if (fallback) this.#fallbacks = [...(this.#fallbacks ?? []), fallback].slice(0, MAX_FALLBACKS);
     if (!mayBeWhole && !mayReportUsage(json)) return;
     this.#documentsSinceReport = 0;
     this.isUsageFromOpening = this.answeredAt === undefined;

@@ -1,5 +1,6 @@
 import { processWide } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
+import { copyOf } from '../copy.js';
 import type { Encoding } from './encoder.js';
 import { PieceCounter } from './piece-counter.js';
 import { MAX_SCAN_LENGTH } from './pieces.js';
@@ -70,7 +71,7 @@ class TextCounter {
   #rememberIfSeen(text: string, tokens: number): void {
     const fingerprint = fingerprintOf(text);
     const slot = (fingerprint >> 15) & (SEEN_SLOTS - 1);
-    if (this.#seen[slot] === fingerprint) this.#remembered.set(fingerprint, { text, tokens });
+    if (this.#seen[slot] === fingerprint) this.#remembered.set(fingerprint, { text: copyOf(text), tokens });
     else this.#seen[slot] = fingerprint;
   }
 
