@@ -1,5 +1,6 @@
 import type { Clock } from '@tokenweir/core';
 import { Backlog } from './backlog.js';
+import type { Row } from './rows.js';
 import type { Spool } from './spool.js';
 import type { Warnings } from './warnings.js';
 
@@ -29,12 +30,11 @@ export class Outbox {
     return this.#backlog.size > 0;
   }
 
-  /** Each line is one row, as JSON. */
-  add(lines: readonly string[]): void {
+  add(rows: readonly Row[]): void {
     let dropped = 0;
-    for (const line of lines) {
+    for (const row of rows) {
       if (this.#isStuck && this.#backlog.size >= this.#maxMemory) dropped++;
-      else this.#backlog.add(line);
+      else this.#backlog.add(JSON.stringify(row));
     }
     if (dropped > 0) this.#warnings.dropped(dropped);
     this.#saveWhenOverdue();

@@ -13,12 +13,17 @@ function escaped(text: string): string {
   return text.replace(UNSTORABLE, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
 }
 
+/** V8 keeps a whole string alive for as long as any slice of it is, and a row may wait. */
+function copyOf(text: string): string {
+  return ` ${text}`.slice(1);
+}
+
 /**
  * Text as the database holds it. What it cannot hold is spelt out, as in `\u0000`. Long text is cut and ends with its
  * digest, so that two long keys stay apart. Text that has been through here comes back unchanged.
  */
 export function storedText(text: string): string {
   const storable = MAY_BE_UNSTORABLE.test(text) ? escaped(text) : text;
-  if (storable.length <= MAX_LENGTH) return storable;
-  return `${escaped(storable.slice(0, KEPT_OF_LONG_TEXT))}...${digestOf(storable)}`;
+  if (storable.length <= MAX_LENGTH) return copyOf(storable);
+  return `${copyOf(escaped(storable.slice(0, KEPT_OF_LONG_TEXT)))}...${digestOf(storable)}`;
 }

@@ -49,8 +49,8 @@ export interface WriterParts {
 export class Writer {
   readonly #parts: WriterParts;
   readonly #outbox: Outbox;
-  /** The rows that are being gathered. They are JSON already, as a row's text may be a slice that keeps a whole body alive. */
-  #gathered: string[] = [];
+  /** The rows that are being gathered. They become JSON later, off the request's path. */
+  #gathered: Row[] = [];
   #cancelGathering: (() => void) | undefined;
   #cancelNextAttempt: (() => void) | undefined;
   /** It resolves when the latest attempt has ended, however that went. */
@@ -71,7 +71,7 @@ export class Writer {
   }
 
   add(row: Row): void {
-    this.#gathered.push(JSON.stringify(row));
+    this.#gathered.push(row);
     if (this.#cancelGathering) return;
     // This is the only timer that keeps the process alive, so that a script's last rows get one attempt.
     this.#cancelGathering = this.#parts.clock.setTimer(this.#onGathered, GATHER_MS);
@@ -148,9 +148,9 @@ export class Writer {
   #endGathering(): void {
     this.#cancelGathering?.();
     this.#cancelGathering = undefined;
-    const lines = this.#gathered;
+    const rows = this.#gathered;
     this.#gathered = [];
-    this.#outbox.add(lines);
+    this.#outbox.add(rows);
   }
 
   async #attempt(signal: AbortSignal): Promise<void> {
