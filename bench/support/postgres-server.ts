@@ -25,10 +25,13 @@ export class PostgresServer {
   readonly #programs = postgresPrograms();
   readonly #folder = mkdtempSync(`${tmpdir()}/tokenweir-postgres-`);
   readonly #user = serverUser();
+  readonly #settings: readonly string[];
   #child: ChildProcess | undefined;
   port = 0;
 
-  constructor() {
+  /** Each of `settings` replaces a default, as in `'fsync=off'`. */
+  constructor(settings: readonly string[] = []) {
+    this.#settings = settings.map((setting) => `--${setting}`);
     process.once('exit', this.#discard);
     if (!this.#programs) throw new Error('PostgreSQL is not installed.');
     if (this.#user) chownSync(this.#folder, this.#user.uid, this.#user.gid);
@@ -44,7 +47,7 @@ export class PostgresServer {
   async start(): Promise<this> {
     if (this.#child) return this;
     this.port ||= await freePort();
-    const args = ['-D', this.#folder, '-p', String(this.port), '-h', HOST, '-k', ''];
+    const args = ['-D', this.#folder, '-p', String(this.port), '-h', HOST, '-k', '', ...this.#settings];
     const options = { ...this.#user, cwd: this.#folder };
     const child = spawn(`${this.#programs}/postgres`, args, { ...options, stdio: ['ignore', 'ignore', 'pipe'] });
     this.#child = child;

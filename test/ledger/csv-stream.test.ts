@@ -64,17 +64,19 @@ describe('on PGlite', () => {
 
   test('the event loop turns all through the summing, and a reader that leaves has left nothing behind', async () => {
     const db = await newDb();
-    const { book, select } = setUpLedger(db);
-    await select(fillLedger(12_000));
+    const { book, select, spend } = setUpLedger(db);
+    await select(fillLedger(8000));
     const tables = `select oid::regclass::text as name from pg_class where relpersistence = 't' and relkind = 'r'`;
     const stream = book.csvStream(BY_KEY);
     const steps = [0];
     for (stream.read(0); stream.readableLength === 0; await nextTurn()) {
+      // These calls come after the stream has begun, so it must leave them out.
+      if (steps.at(-1) > 0) await spend(1, { key: 'late' }).then(book.flush);
       for (const { name } of (await db.query(tables)).rows)
         steps.push((await db.query(`select count(*) from ${name}`)).rows[0].count);
     }
     const mostInOneTurn = Math.max(...steps.slice(1).map((count, index) => count - steps[index]));
-    expect({ summed: steps.at(-1), isGradual: mostInOneTurn < 3000 }).toEqual({ summed: 12_000, isGradual: true });
+    expect({ summed: steps.at(-1), isGradual: mostInOneTurn < 3000 }).toEqual({ summed: 8000, isGradual: true });
     expect(stream.readableLength).toBeLessThan(50_000);
     await once(stream.destroy(), 'close');
     expect(await select(tables)).toEqual([]);

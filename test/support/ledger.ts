@@ -25,7 +25,8 @@ export function poolOn(connectionString) {
 export function usePostgres() {
   let server;
   beforeAll(() => {
-    server = new PostgresServer();
+    // Its process may be crashed, but not its machine, so waiting for the disk would prove nothing.
+    server = new PostgresServer(['fsync=off']);
   });
   beforeEach(async () => void (await server.start()));
   afterAll(() => server.stop());
@@ -47,13 +48,15 @@ export function usePostgres() {
   };
 }
 
-/** PGlite takes seconds to start, so a suite has one, which is emptied for each test. */
+let pglite;
+
+/** PGlite takes seconds to start, so the suites of a worker share one, which is emptied for each test. */
 export function usePglite() {
   let db;
   beforeAll(async () => {
-    db = await PGlite.create();
+    pglite ??= PGlite.create();
+    db = await pglite;
   });
-  afterAll(() => db.close());
   return { newDb: () => db.exec('drop schema public cascade; create schema public').then(() => db) };
 }
 
