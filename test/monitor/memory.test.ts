@@ -13,6 +13,7 @@ const sliceOf = (index) => Buffer.alloc(MB, `client-${index}-`).toString().slice
 
 test.each([
   ['keys that are slices', (index) => ({ key: sliceOf(index) })],
+  ['models that are slices', (index) => ({ key: index, model: sliceOf(index) })],
   ['labels that are slices', (index) => ({ key: index, labels: { team: sliceOf(index) } })],
   ['long names of labels', (index) => ({ key: index, labels: { [String(index).padEnd(MB, 'x')]: 1 } })],
 ])('the dashboard and the metrics keep little of %s', async (_name, callOf) => {
