@@ -1,4 +1,5 @@
 import { digestOf } from '@tokenweir/common';
+import { copyOf } from '@tokenweir/llm';
 
 /** At three bytes to a character, this fits in an index entry, which PostgreSQL limits to about 2,700 bytes. */
 const MAX_LENGTH = 512;
@@ -11,11 +12,6 @@ const MAY_BE_UNSTORABLE = /[\0\ud800-\udfff]/;
 
 function escaped(text: string): string {
   return text.replace(UNSTORABLE, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
-}
-
-/** V8 keeps a whole string alive for as long as any slice of it is, and a row may wait. */
-function copyOf(text: string): string {
-  return ` ${text}`.slice(1);
 }
 
 /**
