@@ -1,5 +1,6 @@
 export { asBuffer } from './bytes.js';
 export { processWide, sharedSymbol, shareInstances } from './copies.js';
+export { copyOf } from './copy.js';
 export { Heap, type HeapItem } from './heap.js';
 export { andThen, type Deferred, deferred, type MaybePromise } from './maybe-promise.js';
 export { RecentMap } from './recent-map.js';

@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import { copyOf } from './copy.js';
 
 const MAX_LENGTH = 128;
 const DIGEST_START = 'sha256:';
@@ -21,10 +22,7 @@ export function nameOf(text: string): string {
   return text.length <= MAX_LENGTH ? text : digestOf(text);
 }
 
-/**
- * The name of a client's text, for keeping. It is in memory of its own, because V8 keeps a whole string alive for as long
- * as any slice of it is.
- */
+/** The name of a client's text, for keeping. */
 export function shorten(text: string): string {
-  return ` ${nameOf(text)}`.slice(1);
+  return copyOf(nameOf(text));
 }

@@ -1,5 +1,4 @@
-import { digestOf, isDigest, listsSecret, looksSecret, nameOf } from '@tokenweir/common';
-import { copyOf } from '@tokenweir/llm';
+import { copyOf, digestOf, isDigest, listsSecret, looksSecret, nameOf } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
 import type { Caller, Labels } from './call.js';
 

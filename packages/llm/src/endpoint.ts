@@ -1,6 +1,6 @@
 import { unescape as percentDecode } from 'node:querystring';
+import { copyOf } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
-import { copyOf } from './copy.js';
 import type { Format } from './formats/format.js';
 import { FORMATS } from './formats/index.js';
 

@@ -1,4 +1,3 @@
-export { copyOf } from './copy.js';
 export { type Endpoint, endpointOf, MAX_PATH_LENGTH } from './endpoint.js';
 export { type Estimate, type EstimateOptions, estimate } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS, type Upload } from './formats/format.js';

@@ -1,5 +1,5 @@
+import { copyOf } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
-import { copyOf } from './copy.js';
 
 /** No real name is longer. Clients choose the name, so the work spent on it is bounded. */
 const MAX_NAME_LENGTH = 200;

@@ -1,4 +1,5 @@
-import { copyOf, type ResponseReader } from '@tokenweir/llm';
+import { copyOf } from '@tokenweir/common';
+import type { ResponseReader } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import type { ProviderRequest } from './request.js';
 import type { Target } from './target.js';

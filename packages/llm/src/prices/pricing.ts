@@ -1,4 +1,4 @@
-import { copyOf } from '../copy.js';
+import { copyOf } from '@tokenweir/common';
 import type { Hints } from '../hints.js';
 import { boundedName, canonicalModel } from '../model-name.js';
 import type { Usage } from '../usage.js';

@@ -1,6 +1,6 @@
 import { StringDecoder } from 'node:string_decoder';
+import { copyOf } from '@tokenweir/common';
 import { createParser, type ParserCallbacks } from 'eventsource-parser';
-import { copyOf } from '../copy.js';
 
 export type Chunk = string | Buffer;
 

@@ -1,4 +1,4 @@
-import { copyOf } from '../copy.js';
+import { copyOf } from '@tokenweir/common';
 import { parseJson, textOf } from '../json.js';
 
 /** The values that providers change from one event to the next, and that say nothing of its output. */

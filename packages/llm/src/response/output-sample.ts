@@ -1,4 +1,4 @@
-import { copyOf } from '../copy.js';
+import { copyOf } from '@tokenweir/common';
 import { FORMATS } from '../formats/index.js';
 import { isObject, parseJson } from '../json.js';
 import { NEWEST } from '../models.js';

@@ -1,5 +1,5 @@
 import { StringDecoder } from 'node:string_decoder';
-import { copyOf } from '../copy.js';
+import { copyOf } from '@tokenweir/common';
 import type { Chunk } from './event-parser.js';
 import { type CountTexts, isSampled, TextSample } from './text-sample.js';
 

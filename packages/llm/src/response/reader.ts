@@ -1,5 +1,4 @@
-import { asBuffer } from '@tokenweir/common';
-import { copyOf } from '../copy.js';
+import { asBuffer, copyOf } from '@tokenweir/common';
 import { fallbackBlockIn } from '../formats/anthropic-refusals.js';
 import { usageInHeaders } from '../formats/bedrock-invoke.js';
 import { usageIn } from '../formats/index.js';

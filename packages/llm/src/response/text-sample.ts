@@ -1,4 +1,4 @@
-import { copyOf } from '../copy.js';
+import { copyOf } from '@tokenweir/common';
 
 /** The stride is 1 for this many texts, and doubles whenever the stream has doubled in length. */
 const TEXTS_AT_FULL_RATE = 256;

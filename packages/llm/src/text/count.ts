@@ -1,6 +1,5 @@
-import { processWide } from '@tokenweir/common';
+import { copyOf, processWide } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
-import { copyOf } from '../copy.js';
 import type { Encoding } from './encoder.js';
 import { PieceCounter } from './piece-counter.js';
 import { MAX_SCAN_LENGTH } from './pieces.js';
