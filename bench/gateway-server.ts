@@ -5,7 +5,7 @@ import { portkeyServer } from './gateway-portkey.js';
 import { ampleLimiter, KEY } from './support/charges.js';
 import { serve } from './support/serve.js';
 
-export type Gateway = 'pipe' | 'Express' | 'Fastify' | 'Portkey';
+export type Gateway = 'pipe' | 'Express' | 'Fastify' | 'assembled' | 'Portkey';
 
 const [gateway, port] = process.argv.slice(2) as [Gateway, string];
 const limiter = ampleLimiter();
@@ -40,6 +40,15 @@ const builders: Record<Gateway, () => Promise<Server>> = {
     const app = Fastify();
     await app.register(plugin, options);
     await app.all('/v1/*', await proxy()).ready();
+    return app.server;
+  },
+  async assembled() {
+    const { default: Fastify } = await import('fastify');
+    const { default: httpProxy } = await import('@fastify/http-proxy');
+    const { assembled } = await import('./work/assembled.js');
+    const app = Fastify();
+    app.addHook('preHandler', (request, reply) => assembled(KEY, request.body, reply.header.bind(reply)));
+    await app.register(httpProxy, { upstream: `http://127.0.0.1:${port}`, proxyPayloads: false }).ready();
     return app.server;
   },
   Portkey: portkeyServer,

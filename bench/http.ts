@@ -1,20 +1,12 @@
 // The server's CPU time per request, over real sockets. Each way of limiting has a process of its own.
-import { once } from 'node:events';
-import { connect } from 'node:net';
 import type { Variant } from './http-server.js';
-import { type Measured, measured, quantile, type Round, report, runInTurn, show } from './support/compare.js';
-import { chatBody, excerpt, times } from './support/prompts.js';
+import { addedTo, type Measured, quantile, type Round, report, runInTurn, show } from './support/compare.js';
+import { excerpt, times } from './support/prompts.js';
 import { startServer } from './support/server-process.js';
+import { ASSEMBLED, clientsOf, PEERS, requestOf } from './work/http-client.js';
 
-const CONNECTIONS = 16;
 const WARM_UP_ROUNDS = 6;
 const ROUNDS = 13;
-
-function requestOf(contents: string[]): Buffer {
-  const body = chatBody(contents);
-  const head = `POST /v1/chat/completions HTTP/1.1\r\nhost: bench\r\ncontent-type: application/json\r\ncontent-length: ${Buffer.byteLength(body)}`;
-  return Buffer.from(`${head}\r\n\r\n${body}`);
-}
 
 const loads = {
   '2 KB prompt': () => times(1500, () => requestOf([excerpt(2000)])),
@@ -32,31 +24,8 @@ async function start(
   variant: Variant,
 ): Promise<{ roundOf(load: () => Buffer[]): Round; stop(): void }> {
   const server = await startServer(new URL('http-server.ts', import.meta.url), [framework, variant]);
-  const sockets = times(CONNECTIONS, () => connect(server.port, '127.0.0.1').setNoDelay());
-  const clients = sockets.map((socket) => async (request: Buffer): Promise<void> => {
-    socket.write(request);
-    const [response] = await once(socket, 'data');
-    const head: string = response.toString('latin1', 0, 500);
-    const isLowered = head.includes('x-tokenweir-max-output-tokens');
-    if (!head.startsWith('HTTP/1.1 200') || isLowered !== (variant === 'lowering'))
-      throw new Error(`${variant}: ${head}`);
-  });
+  const clients = await clientsOf(server.port, variant === 'lowering');
   return { roundOf: (load) => () => server.cpuPerRequest(load(), clients), stop: server.stop };
-}
-
-/** The usual limiter of requests for each framework. Plain fetch handlers have none. */
-const PEERS = {
-  Express: 'express-rate-limit',
-  Koa: 'koa-ratelimit',
-  Fastify: '@fastify/rate-limit',
-  Hono: 'hono-rate-limiter',
-  'a fetch handler': undefined,
-};
-const ASSEMBLED = 'gpt-tokenizer + rate-limiter-flexible';
-
-/** What a variant adds to the bare framework, round by round. Its spread may be larger than itself. */
-function addedTo(bare: readonly number[], figures: readonly number[]): Measured {
-  return measured(figures.map((figure, round) => figure - bare[round]!));
 }
 
 const notes: string[] = [];

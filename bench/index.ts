@@ -1,4 +1,5 @@
 // `npm run bench`, or `npm run bench -- redis http` for some parts. Each part runs in a process of its own.
+// `npm run bench -- quick` is a short run of every interface, and `npm run bench -- quick fastify` of some.
 import { execFileSync } from 'node:child_process';
 import { cpus } from 'node:os';
 import { fileURLToPath } from 'node:url';
@@ -24,9 +25,14 @@ const PARTS = [
 const asked = process.argv.slice(2);
 
 console.log(`Node ${process.version}, ${cpus().length} cores, ${process.arch}\n`);
-console.log('| Work | tokenweir | Peer | Its figure | Ratio |\n|---|---|---|---|---|');
-for (const part of asked.length > 0 ? asked : PARTS) {
-  execFileSync(process.execPath, [...process.execArgv, fileURLToPath(new URL(`${part}.ts`, import.meta.url))], {
-    stdio: 'inherit',
-  });
+if (asked[0] === 'quick') {
+  const { runQuick } = await import('./quick/index.js');
+  await runQuick(asked.slice(1));
+} else {
+  console.log('| Work | tokenweir | Peer | Its figure | Ratio |\n|---|---|---|---|---|');
+  for (const part of asked.length > 0 ? asked : PARTS) {
+    execFileSync(process.execPath, [...process.execArgv, fileURLToPath(new URL(`${part}.ts`, import.meta.url))], {
+      stdio: 'inherit',
+    });
+  }
 }

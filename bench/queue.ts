@@ -1,44 +1,20 @@
-import PQueue from 'p-queue';
-import { createLimiter, type Lease } from 'tokenweir';
-import { compare, report, timed } from './support/compare.js';
+import { compare, type Round, report, timed } from './support/compare.js';
+import { draining, drainingPQueue } from './work/draining.js';
+import { tenants, type Work } from './work/work.js';
 
-const PRIORITIES = ['critical', 'high', 'normal', 'low'] as const;
-const priorityOf = (index: number): number => Math.imul(index, 0x9e3779b1) >>> 30;
-const settle = (lease: Lease): void => lease.settle();
-const nothing = (): void => {};
+const CALLS = 100_000;
 
-const limiter = createLimiter({ limits: [{ by: 'all', concurrency: 1 }], maxQueue: Infinity, maxWait: '1h' });
-const queue = new PQueue({ concurrency: 1 });
+const roundOf =
+  (work: Work): Round =>
+  () =>
+    timed(CALLS, () => work(CALLS));
 
-/** Queues `waiters` calls behind one slot, and lets them through one at a time. */
-async function drain(waiters: number, keys: readonly string[]): Promise<void> {
-  const first = await limiter.acquire();
-  const calls = Array.from({ length: waiters }, (_, index) =>
-    limiter.acquire({ key: keys[index % keys.length], priority: PRIORITIES[priorityOf(index)] }).then(settle),
-  );
-  first.settle();
-  await Promise.all(calls);
-}
-
-async function drainPeer(waiters: number): Promise<void> {
-  queue.pause();
-  const calls = Array.from({ length: waiters }, (_, index) => queue.add(nothing, { priority: priorityOf(index) }));
-  queue.start();
-  await Promise.all(calls);
-}
-
-const manyKeys = Array.from({ length: 10_000 }, (_, index) => `tenant-${index}`);
 for (const waiters of [100, 1000, 10_000, 100_000]) {
-  // Small queues are drained many times over, so that each round does the same amount of work.
-  const round = (work: () => Promise<void>) => (): Promise<number> =>
-    timed(100_000, async () => {
-      for (let done = 0; done < 100_000; done += waiters) await work();
-    });
   const { one, many, peer } = await compare(
     {
-      one: round(() => drain(waiters, ['tenant'])),
-      many: round(() => drain(waiters, manyKeys)),
-      peer: round(() => drainPeer(waiters)),
+      one: roundOf(draining(waiters, tenants(1))),
+      many: roundOf(draining(waiters, tenants(10_000))),
+      peer: roundOf(drainingPQueue(waiters)),
     },
     5,
   );

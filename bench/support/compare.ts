@@ -60,17 +60,33 @@ export async function timed(count: number, work: () => unknown): Promise<number>
   return ((performance.now() - start) * 1000) / count;
 }
 
+/** The same in microseconds of this process's CPU, which other processes hardly disturb. */
+export async function cpuTimed(count: number, work: () => unknown): Promise<number> {
+  const before = cpuTime();
+  await work();
+  return (cpuTime() - before) / count;
+}
+
+/** What `figures` add to `bare`, round by round. Its spread may be larger than itself. */
+export function addedTo(bare: readonly number[], figures: readonly number[]): Measured {
+  return measured(figures.map((figure, round) => figure - bare[round]!));
+}
+
 export function show({ median, spread }: Measured, unit: string): string {
   return `${Number(median.toPrecision(3)).toLocaleString('en-US')} ${unit} ±${Math.round(spread * 100)}%`;
 }
 
+/** How many times better `ours` is. An added time can be smaller than its own spread, and then that could be anything. */
+export function showRatio(ours: Measured, other: Measured): string {
+  const isClear = [ours, other].every(({ median, spread }) => median > 0 && spread < 1);
+  const ratio = other.median / ours.median;
+  return isClear ? `${ratio.toFixed(ratio < 1 ? 2 : 1)}x` : 'too noisy to say';
+}
+
 /** Prints one row of a Markdown table, and gives how many times better `ours` is. */
 export function report(work: string, unit: string, ours: Measured, peerName: string, peer: Measured): number {
-  const ratio = peer.median / ours.median;
-  // An added time can be smaller than its own spread, and then its ratio could be anything.
-  const verdict = Math.max(ours.spread, peer.spread) < 1 ? `${ratio.toFixed(1)}x` : 'too noisy to say';
-  console.log(`| ${work} | ${show(ours, unit)} | ${peerName} | ${show(peer, unit)} | ${verdict} |`);
-  return ratio;
+  console.log(`| ${work} | ${show(ours, unit)} | ${peerName} | ${show(peer, unit)} | ${showRatio(ours, peer)} |`);
+  return peer.median / ours.median;
 }
 
 export function geometricMean(values: readonly number[]): number {

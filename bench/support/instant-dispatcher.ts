@@ -1,10 +1,11 @@
 import { Dispatcher } from 'undici';
-import { REPLY } from './replies.js';
+import { QUOTA_HEADERS, REPLY } from './replies.js';
 
 const BODY = Buffer.from(JSON.stringify(REPLY));
-const HEADERS = ['content-type', 'application/json', 'content-length', `${BODY.length}`].map((text) =>
-  Buffer.from(text),
-);
+const FIELDS = { 'content-type': 'application/json', 'content-length': `${BODY.length}`, ...QUOTA_HEADERS };
+const HEADERS = Object.entries(FIELDS)
+  .flat()
+  .map((text) => Buffer.from(text));
 
 /** Reads each request's body, and answers in the next turn of the event loop. It opens no socket. */
 export class InstantDispatcher extends Dispatcher {

@@ -9,6 +9,16 @@ export const REPLY = {
   usage: USAGE,
 };
 
+/** What OpenAI says of an account's quota in every answer. This quota is ample. */
+export const QUOTA_HEADERS = {
+  'x-ratelimit-limit-requests': '1000000000',
+  'x-ratelimit-remaining-requests': '999999999',
+  'x-ratelimit-reset-requests': '1ms',
+  'x-ratelimit-limit-tokens': '1000000000000',
+  'x-ratelimit-remaining-tokens': '999999999000',
+  'x-ratelimit-reset-tokens': '1ms',
+};
+
 /** The fields that OpenAI repeats in every chunk of a stream, at their real lengths. */
 export const CHUNK_ENVELOPE = {
   id: 'chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG',

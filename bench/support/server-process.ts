@@ -3,13 +3,13 @@ import { once } from 'node:events';
 
 export interface ServerProcess {
   readonly port: number;
-  ask<Answer>(question: string): Promise<Answer>;
+  ask<Answer>(question: string, count?: number): Promise<Answer>;
   /** The server's microseconds of CPU for each request. Each client sends its next one when its last is answered. */
   cpuPerRequest<Request>(requests: Request[], clients: ((request: Request) => Promise<unknown>)[]): Promise<number>;
   stop(): void;
 }
 
-/** Runs a file that calls `serve` in a process of its own. */
+/** Runs a file that calls `serve` or `answer` in a process of its own. */
 export async function startServer(file: URL, args: string[] = [], options: ForkOptions = {}): Promise<ServerProcess> {
   const child = fork(file, args, options);
   const onExit = (): never => {
@@ -17,8 +17,8 @@ export async function startServer(file: URL, args: string[] = [], options: ForkO
   };
   child.on('exit', onExit);
   const [port] = await once(child, 'message');
-  async function ask<Answer>(question: string): Promise<Answer> {
-    child.send(question);
+  async function ask<Answer>(question: string, count = 0): Promise<Answer> {
+    child.send([question, count]);
     return (await once(child, 'message'))[0];
   }
   return {
