@@ -1,6 +1,6 @@
 // One framework with one way of limiting. It reports its own CPU time, and loads only what it uses, to start quickly.
 import { createServer, type Server } from 'node:http';
-import type { RequestHandler, Response } from 'express';
+import type { RequestHandler } from 'express';
 import { createLimiter, type Limiter, memoryStore } from 'tokenweir';
 import { ampleLimiter } from './support/charges.js';
 import { cpuTimed } from './support/compare.js';
@@ -41,7 +41,7 @@ function withHashTables(parser: RequestHandler): RequestHandler {
     parser(req, res, (error) => {
       const { locals } = res;
       delete req.res;
-      delete (res as Partial<Response>).locals;
+      delete (res as Partial<typeof res>).locals;
       req.res = res;
       res.locals = locals;
       next(error);

@@ -81,7 +81,7 @@ function requestsOnly(framework: string, peer: string): Row {
   const variants: Record<Side, Variant> = { tokenweir: 'tokenweirRequests', peer: 'peerRequests', bare: 'bare' };
   const start: Row['start'] = async (side, build) =>
     selfTimed(await startProgram(build('http-server'), framework, variants[side]), 500);
-  return { title: `Added to ${framework}, requests only`, peer, isAdded: true, warmUpRounds: 12, rounds: 15, start };
+  return { title: `Added to ${framework}, requests only`, peer, isAdded: true, warmUpRounds: 14, rounds: 27, start };
 }
 
 const firstRequest: Row = {
