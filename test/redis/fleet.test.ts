@@ -6,10 +6,14 @@ import { drain, utilization } from '../../bench/fleet/throughput.js';
 import { hasRedis, shared } from '../support/redis.js';
 
 // These are quick forms of `npm run bench:fleet`, with margins for a busy machine.
-// The two suites run side by side, and the tests of each take turns on its fleet.
+// The suites run side by side, and the tests of each take turns on its fleet.
 const inTurn = { concurrent: false };
 // These are controls, or test what other files do on a small scale.
 const inSoak = { ...inTurn, skip: !process.env.TOKENWEIR_SOAK };
+
+// A busy machine must not pass for an outage.
+const quick = { durationMs: 1500, store: { timeout: '10s' } };
+const control = { ...quick, durationMs: 1000, ordering: false };
 
 function ownFleet() {
   const fleet = new Fleet(shared?.command);
@@ -19,9 +23,6 @@ function ownFleet() {
 
 describe.runIf(hasRedis).concurrent('four processes that wait for one limit', () => {
   const fleet = ownFleet();
-  // A busy machine must not pass for an outage.
-  const quick = { durationMs: 1500, store: { timeout: '10s' } };
-  const control = { ...quick, durationMs: 1000, ordering: false };
 
   test.each(['requests', 'concurrency'])('use most of its %s at a round trip of 20 ms', inTurn, async (unit) => {
     const { share } = await utilization(fleet, { ...quick, roundTripMs: 20, unit });
@@ -31,6 +32,10 @@ describe.runIf(hasRedis).concurrent('four processes that wait for one limit', ()
   test('drain a burst faster than one call for each round trip', inTurn, async () => {
     expect((await drain(fleet, { ...quick, roundTripMs: 21 })).share).toBeGreaterThan(0.6);
   });
+});
+
+describe.runIf(hasRedis).concurrent('four processes that take turns', () => {
+  const fleet = ownFleet();
 
   test("serve one process's critical calls ahead of the others' flood", inSoak, async () => {
     const { unserved, medianMs } = await criticalWaits(fleet, quick);
@@ -68,7 +73,14 @@ describe.runIf(hasRedis).concurrent('four processes that wait for one limit', ()
 describe.runIf(hasRedis).concurrent('four busy processes', () => {
   const fleet = ownFleet();
 
-  async function recoverFrom(fault, durationMs) {
+  test.each([
+    ['worker kill', 1000],
+    ['Redis pause', 1500],
+    ['Sentinel failover', 3500],
+    ['restart from a snapshot', 2000],
+    ['SCRIPT FLUSH', 1000],
+    ['slot migration', 1500],
+  ])('keep their slots and spend right after a fault: %s', inSoak, async (fault, durationMs) => {
     const figures = await recovery(fleet, { fault, durationMs, leasePeriodMs: 1500 });
     expect(figures).toMatchObject({
       strandedSlots: 0,
@@ -76,17 +88,5 @@ describe.runIf(hasRedis).concurrent('four busy processes', () => {
       spend: { missing: 0, excess: 0 },
     });
     expect(figures.finalShare).toBeGreaterThan(0.5);
-  }
-
-  test('keep their slots and spend right while a cluster moves their slot', inTurn, () =>
-    recoverFrom('slot migration', 1500),
-  );
-
-  test.each([
-    ['worker kill', 1000],
-    ['Redis pause', 1500],
-    ['Sentinel failover', 3500],
-    ['restart from a snapshot', 2000],
-    ['SCRIPT FLUSH', 1000],
-  ])('keep their slots and spend right after a fault: %s', inSoak, recoverFrom);
+  });
 });

@@ -4,20 +4,27 @@ import { once } from 'node:events';
 import { setTimeout as pause } from 'node:timers/promises';
 import { createLimiter } from 'tokenweir';
 import { redisStore } from 'tokenweir/redis';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { input, leftOf } from '../support/limiter.js';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { collect, input, leftOf } from '../support/limiter.js';
 import { root } from '../support/processes.js';
 import { connect, hasRedis, shared, startCluster } from '../support/redis.js';
+
+// A cluster takes two seconds to form, which it does while the tests on one server run.
+let startingCluster;
+beforeAll(() => {
+  if (hasRedis) startingCluster = startCluster();
+});
+afterAll(async () => (await startingCluster)?.stop());
 
 describe.runIf(hasRedis).each(['one server', 'a cluster'])('on %s', (where) => {
   const isCluster = where === 'a cluster';
   let redis = shared;
   beforeAll(async () => {
-    if (isCluster) redis = await startCluster();
+    if (isCluster) redis = await startingCluster;
   });
-  afterAll(() => redis.stop?.());
   // These run within one slot, where a cluster is as one server.
   const onOneServer = isCluster ? () => {} : test;
+  const onCluster = isCluster ? test : () => {};
 
   async function limiterOn(kind, limits, store) {
     const client = connect[kind](redis.port, isCluster);
@@ -119,4 +126,31 @@ describe.runIf(hasRedis).each(['one server', 'a cluster'])('on %s', (where) => {
       );
     },
   );
+
+  onCluster('moving the slot amid calls loses and doubles no spend', async () => {
+    const prefix = randomUUID();
+    const limiter = await limiterOn('ioredis', [{ name: 'month', tokens: 1e6, concurrency: 5, per: 'month' }], {
+      prefix,
+    });
+    collect(limiter, 'warning');
+    const served = Array(30).fill(0);
+    async function callAs(key) {
+      const { lease } = await limiter.tryAcquire(input(1, { key }));
+      await pause(20);
+      lease?.settle();
+      if (lease) served[key]++;
+    }
+    const keys = [...served.keys()];
+    await Promise.all(keys.map(callAs));
+
+    let isMoving = true;
+    const callers = keys.map(async (key) => {
+      while (isMoving) await callAs(key);
+    });
+    expect(await redis.migrateSlotOf(`{${prefix}}`, 50)).toBeGreaterThan(30);
+    isMoving = false;
+    await Promise.all(callers);
+    const left = () => Promise.all(keys.map((key) => leftOf(limiter, { key })));
+    await vi.waitFor(async () => expect(await left()).toEqual(served.map((calls) => [1e6 - calls, 5])), 20_000);
+  });
 });

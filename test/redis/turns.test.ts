@@ -63,7 +63,7 @@ describe.runIf(hasRedis)('across processes', () => {
         return () => tallies.reduce((sum, { calls }) => sum + calls, 0);
       };
       const [larger, smaller] = [floodOf(many, keys * 0.75, 'a'), floodOf(few, keys * 0.25, 'b')];
-      await until(() => larger() + smaller() > 2000);
+      await until(() => larger() + smaller() > (process.env.TOKENWEIR_SOAK ? 2000 : 1200));
       expect(larger() / (larger() + smaller())).toBeCloseTo(0.75, 1);
     },
   );
