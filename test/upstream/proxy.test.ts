@@ -49,14 +49,20 @@ describe.each(gateways)('on $name', (gateway) => {
     const provider = await startRawProvider((res) => res.writeHead(200, row.responseHeaders).end(bytesOf(row)));
     const limits = [{ inputTokens: 1e9, outputTokens: 1e9 }];
     // A recording has the usage that it has, however it is asked.
-    const app = await startGateway(gateway, [provider], { limits, target: { askForUsage: false } });
+    const files = [
+      'gs://cloud-samples-data',
+      'gs://pydantic-ai-dev',
+      'gs://pydantic-ai-test-files-vertex',
+      's3://pydantic-ai-test-files',
+    ];
+    const app = await startGateway(gateway, [provider], { limits, target: { askForUsage: false }, proxy: { files } });
     const wrong = [];
     for (row of rows) {
       // The recorded headers say that quota is running out.
       await app.clock.advance('1d');
       const sent = JSON.stringify(row.request, undefined, gateway.parses ? 0 : 1);
-      const { bytes } = await app.post(sent, { path: row.path, headers: { tenant: row.id } });
-      const [input, output] = (await app.left(row.id)).map((left) => 1e9 - left);
+      const { bytes } = await app.post(sent, { path: row.path });
+      const [input, output] = (await app.left()).map((left) => 1e9 - left);
       const isCharged = row.usage ? input === row.usage.input && output === row.usage.output : input > 0;
       // Azure has the model in its path, and any other host needs it in the body.
       const isSentWhole = row.path.includes('/deployments/') || String(provider.calls.at(-1).bytes) === sent;

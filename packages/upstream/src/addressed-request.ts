@@ -1,5 +1,6 @@
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import { CREDENTIAL_HEADERS, LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
+import type { ResponseReader } from '@tokenweir/llm';
 import type { Address, SharedPath } from './host.js';
 import type { ProviderRequest } from './request.js';
 import type { Target } from './target.js';
@@ -22,6 +23,8 @@ export class AddressedRequest {
   readonly origin: Target | undefined;
   /** Whether it came through the proxy, and so is addressed to no host. */
   readonly isProxied: boolean;
+  /** Called when a stream has begun, and when any reply has ended or been cut. */
+  onRead: ((reader: ResponseReader) => void) | undefined;
   readonly #shared: SharedPath | undefined;
 
   /** `proxied` is the path that the proxy has allowed. */

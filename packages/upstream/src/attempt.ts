@@ -40,13 +40,22 @@ export type AttemptResult =
     };
 
 /** They are made outside `attempt`, so that a long stream does not keep the prompt in memory through them. */
-function listenersFor({ storedState }: Settings, deployment: Deployment): Pick<MeterOptions, 'onReply' | 'onRead'> {
+function listenersFor(
+  { storedState }: Settings,
+  deployment: Deployment,
+  { onRead }: AddressedRequest,
+): Pick<MeterOptions, 'onReply' | 'onRead'> {
   return {
     onReply(outcome) {
       if (outcome.kind === 'reported') deployment.noteOutput(outcome.usage.outputTokens);
       if (outcome.kind === 'unreported') deployment.noteOutput(outcome.outputTokens);
     },
-    onRead: storedState && ((reader) => storedState.noteReply(deployment.target, reader)),
+    onRead: storedState
+      ? (reader) => {
+          storedState.noteReply(deployment.target, reader);
+          onRead?.(reader);
+        }
+      : onRead,
   };
 }
 
@@ -68,7 +77,7 @@ export async function attempt(
   const stallTimer = timeoutMs < Infinity ? new StallTimer(clock, timeoutMs) : undefined;
   const anySignal =
     stallTimer && signal ? AbortSignal.any([signal, stallTimer.signal]) : (signal ?? stallTimer?.signal);
-  const { onReply, onRead } = listenersFor(settings, deployment);
+  const { onReply, onRead } = listenersFor(settings, deployment, addressed);
   const meter = new Meter({
     clock,
     kind: addressed.request.kind,

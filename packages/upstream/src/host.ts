@@ -56,6 +56,10 @@ export class Host {
     this.apiVersion = url.searchParams.get('api-version') ?? undefined;
   }
 
+  get isGoogles(): boolean {
+    return this.baseURL.includes('.googleapis.com');
+  }
+
   /** Whether it can take a call that was addressed to another host. Only Vertex has Anthropic's models in its paths. */
   accepts({ path }: SharedPath): boolean {
     return !/rawPredict$/i.test(path);
@@ -112,6 +116,10 @@ class AzureHost extends Host {
 
 /** Its models are under their publisher. Anthropic's have the model in the path, and the API's version in the body. */
 class VertexHost extends Host {
+  override get isGoogles(): boolean {
+    return true;
+  }
+
   override accepts(path: SharedPath): boolean {
     return /rawPredict$/i.test(path.path) || (super.accepts(path) && !path.path.endsWith('/count_tokens'));
   }

@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { checkFields, invalid } from '@tokenweir/common';
 import { LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
 import { MAX_PATH_LENGTH } from '@tokenweir/llm';
+import { AllowedFiles } from './files.js';
 import type { SharedPath } from './host.js';
 
 export interface ProxyOptions {
@@ -9,6 +10,8 @@ export interface ProxyOptions {
   endpoints?: readonly string[];
   /** Further headers of the client's to forward. */
   headers?: readonly string[];
+  /** The buckets and folders that clients may name, such as `'gs://bucket/public/'`. By default there are none. */
+  files?: readonly string[];
 }
 
 /** What is forwarded of a client's URL. */
@@ -49,6 +52,8 @@ const MODEL_QUERY = new Set(['alt', '$alt', 'api-version', 'beta']);
 const UNSAFE_QUERY = /^(key|access_token|\$.*)$/;
 
 const REQUEST_HEADERS = ['content-type', 'accept', 'anthropic-version', 'anthropic-beta', 'openai-beta'];
+/** Without these, Bedrock would serve the call with no guardrail, or not say what the guardrail did. */
+const GUARDRAIL_HEADER = /^x-amzn-bedrock-(guardrail|trace$)/;
 const NEVER_FORWARDED =
   /^(host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|proxy-.*|content-(length|encoding)|accept-encoding)$/;
 
@@ -61,11 +66,13 @@ function listOf(option: string, given: unknown = []): unknown[] {
 
 /** Says what of a client's request may go to a provider. Whatever is not listed does not. */
 export class ProxyRules {
+  readonly files: AllowedFiles;
   readonly #endpoints: readonly { readonly method: string; readonly pattern: RegExp }[];
   readonly #headers: readonly string[];
 
   constructor(options: ProxyOptions) {
-    checkFields('the options of proxy()', options, ['endpoints', 'headers']);
+    checkFields('the options of proxy()', options, ['endpoints', 'headers', 'files']);
+    this.files = new AllowedFiles(listOf('files', options.files));
     this.#endpoints = listOf('endpoints', options.endpoints).map((given) => {
       const [, method, path] = (typeof given === 'string' && ENDPOINT.exec(given)) || [];
       if (!method || !path || /\/\.+(\/|$)|\*\*/.test(path)) {
@@ -110,6 +117,7 @@ export class ProxyRules {
     const hopByHop = given.connection?.toLowerCase().split(/\s*,\s*/);
     for (const name of this.#headers)
       if (given[name] !== undefined && !hopByHop?.includes(name)) headers[name] = String(given[name]);
+    for (const name in given) if (GUARDRAIL_HEADER.test(name)) headers[name] = String(given[name]);
     return headers;
   }
 }

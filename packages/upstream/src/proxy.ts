@@ -12,7 +12,10 @@ import { endpointOf, UNREADABLE_MODEL } from '@tokenweir/llm';
 import { AddressedRequest } from './addressed-request.js';
 import type { AttemptResult } from './attempt.js';
 import type { Failure } from './failover/failure.js';
-import { type ProxyOptions, ProxyRules } from './proxy-rules.js';
+import { idsNamed } from './owners.js';
+import { type ProxyOptions, type ProxyRoute, ProxyRules } from './proxy-rules.js';
+import { Redactor } from './redaction.js';
+import { referencesIn } from './references.js';
 import { ProviderRequest } from './request.js';
 import { finalError, send, tooLarge } from './send.js';
 import type { Settings } from './settings.js';
@@ -40,9 +43,14 @@ const RESPONSE_HEADERS = [
 const STREAM_HEADERS = { 'cache-control': 'no-cache', 'x-accel-buffering': 'no' };
 
 const NOT_FORWARDED = 'This gateway does not forward that method and path.';
+const FILE_NOT_ALLOWED = 'This gateway does not allow that address in cloud storage.';
+const NOT_FOUND = 'The request names a stored response, file or other object that was not found.';
+/** Groq answers 413 for a request that is larger than the account's quota, and describes that. */
+const NAMES_QUOTA = /rate_limit|per (minute|day)/;
+const STARTS_AS_JSON = /^\s*\{/;
 
 /** The provider's own message about a key, its credit or its quota may name the account, and is none of the client's business. */
-function answerFor(result: AttemptResult): ResponseMessage {
+function answerFor(result: AttemptResult, redactor: Redactor): ResponseMessage {
   const { failure, response } = result;
   if (failure?.kind === 'broke')
     return finalError(502, 'upstream_unavailable', "The provider has refused this gateway's account.");
@@ -58,13 +66,22 @@ function answerFor(result: AttemptResult): ResponseMessage {
   }
   const headers: ResponseMessage['headers'] = isArriving(body) ? { ...STREAM_HEADERS } : {};
   for (const name of RESPONSE_HEADERS) if (given[name] !== undefined) headers[name] = given[name];
-  const shown = replacementFor(status, failure);
-  return shown ? { ...shown, headers: { ...headers, ...shown.headers } } : { status, headers, body };
+  const shown = replacementFor(response, failure);
+  return shown
+    ? { ...shown, headers: { ...headers, ...shown.headers } }
+    : { status, headers, body: redactor.bodyOf(response) };
 }
 
-function replacementFor(status: number, failure: Failure | undefined): ResponseMessage | undefined {
+function replacementFor({ status, body }: ResponseMessage, failure: Failure | undefined): ResponseMessage | undefined {
   if (status === 429 || failure?.kind === 'busy') {
     return finalError(429, 'rate_limit_exceeded', "The provider's quota has no room for this request.");
+  }
+  if (status === 413 && NAMES_QUOTA.test(String(body))) {
+    return finalError(
+      413,
+      'request_too_large',
+      "The request is too large for the provider's limit on tokens. Reduce its size.",
+    );
   }
   if (status === 403) return finalError(403, 'upstream_forbidden', 'The provider does not allow this request.');
   // The provider's 200 had an error in it.
@@ -74,6 +91,7 @@ function replacementFor(status: number, failure: Failure | undefined): ResponseM
 /** A handler that forwards model calls to the targets, and streams their answers back. */
 export function createProxy(settings: Settings, options: ProxyOptions): ProxyHandler {
   const rules = new ProxyRules(options);
+  const redactor = new Redactor(settings.targets);
   proxies.add(settings);
   const viaFetch = fetchTransport(settings.fetch);
 
@@ -89,15 +107,35 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     const [estimated, { format, isFree }] = [endpointOf(client.url), endpointOf(url)];
     const isSameCall = estimated.format === format && estimated.isFree === isFree;
     const request = await ProviderRequest.from(message, isSameCall ? body : { json: body.json });
-    // A provider might make sense of a body that could not be read here, and the call would then be free.
-    if (route.isModelEndpoint && !isFree && (!request.kind.isPaid || request.model === UNREADABLE_MODEL)) {
+    // A provider might make sense of a body that could not be read here, and the call would then be free and unchecked.
+    const isRead = (request.json ?? request.formFields) !== undefined && request.json?.model !== UNREADABLE_MODEL;
+    const mustBeRead = route.isModelEndpoint || STARTS_AS_JSON.test(String(body.bytes?.slice(0, 1024)));
+    if ((mustBeRead && !isRead) || (route.isModelEndpoint && !isFree && !request.kind.isPaid)) {
       return finalError(400, 'invalid_request', 'The request body must be a JSON object, or a form for an upload.');
     }
+    const addressed = new AddressedRequest(request, settings.targets, route);
+    const trespass = guard(addressed, route, lease.leases.at(-1)?.caller.key ?? '');
+    if (trespass) return trespass;
     const transport = lease.exchange.hasConnection && !settings.hasOwnFetch ? nodeTransport : viaFetch;
-    const result = await send(settings, new AddressedRequest(request, settings.targets, route), { lease }, transport);
+    const result = await send(settings, addressed, { lease }, transport);
     if ('ok' in result) return result;
     if (result.failure && (!result.response || result.failure.kind === 'broke')) warnOf(result);
-    return answerFor(result);
+    return answerFor(result, redactor);
+  }
+
+  /** Gives the error for a call that names what is not its caller's. For any other, it notes whose the reply will be. */
+  function guard(addressed: AddressedRequest, route: ProxyRoute, key: string): ResponseMessage | undefined {
+    const { request } = addressed;
+    const { targets, owners } = settings;
+    const references = referencesIn(request);
+    const mayReachGoogle =
+      request.dialect === 'google' || targets.some((target) => target.host.isGoogles && addressed.canGoTo(target));
+    if (!references.every((reference) => rules.files.allows(reference, mayReachGoogle)))
+      return finalError(403, 'file_not_allowed', FILE_NOT_ALLOWED);
+    const ids = idsNamed(route, references);
+    if (owners.anyIsAnothers(ids, key)) return finalError(404, 'not_found', NOT_FOUND);
+    if (request.kind.mayStore) addressed.onRead = owners.noterFor(route, ids, key);
+    return undefined;
   }
 
   /** The client is not told the cause, so the operator has to be. */

@@ -45,6 +45,7 @@ export class ProviderRequest {
   readonly message: RequestMessage;
   readonly url: URL;
   readonly json: JsonObject | undefined;
+  readonly formFields: Form['entries'] | undefined;
   readonly kind: CallKind;
   readonly dialect: Dialect;
   /** Whether its body is in one of the formats that tokenweir knows. */
@@ -72,6 +73,7 @@ export class ProviderRequest {
     this.#count = known.count;
     const parsed = known.json ?? jsonIn(message.body);
     this.json = isObject(parsed) ? parsed : undefined;
+    this.formFields = form?.entries;
     const body = this.json ?? form?.fields;
     const { format, model = body?.model, isFree, isReplay } = endpointOf(url.pathname);
     const mayBePaid = typeof model === 'string' && !isFree && !MANAGEMENT.test(url.pathname);

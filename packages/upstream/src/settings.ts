@@ -3,6 +3,7 @@ import { type Clock, createLimiter, type Limiter, type LimiterOptions } from '@t
 import { type Engine, engineOf } from '@tokenweir/core/internal';
 import { canonicalModel, isObject } from '@tokenweir/llm';
 import { Balancer } from './balancer.js';
+import { Owners } from './owners.js';
 import { AdaptiveLimiter } from './quota/adaptive-limiter.js';
 import { StoredState } from './stored-state.js';
 import { Target, type TargetOptions } from './target.js';
@@ -45,6 +46,8 @@ export class Settings {
   readonly hasOwnFetch: boolean;
   /** It is there only if there are several targets. */
   readonly storedState: StoredState | undefined;
+  /** All the proxies of one upstream share its accounts, and so they share this. */
+  readonly owners: Owners = new Owners();
   /** It is there only if any target has a weight. */
   readonly balancer: Balancer | undefined;
   /** The first model of each route whose name is not that of one of its models. */

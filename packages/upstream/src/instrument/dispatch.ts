@@ -1,5 +1,6 @@
 /** Meters the model calls among the requests that `fetch` gives a dispatcher. */
 
+import { shorten } from '@tokenweir/common';
 import { LimitError } from '@tokenweir/core';
 import type { Context } from '@tokenweir/core/internal';
 import { type ResponseMessage, refusalMessage } from '@tokenweir/http';
@@ -40,7 +41,7 @@ async function meteredExchange(
   mayAskForUsage = true,
 ): Promise<ResponseMessage> {
   const { url } = request;
-  const endpoint = url.origin + url.pathname;
+  const endpoint = shorten(url.origin + url.pathname);
   const asksForUsage =
     mayAskForUsage && request.lacksUsage && takesStreamOptions(url) && !strictEndpoints.has(endpoint);
   const { body, meter } = await beginCall(request, context, signal, asksForUsage);
