@@ -139,7 +139,9 @@ describe("the operator's storage", () => {
     const app = await start(() => [200, chatReply(1, 1)]);
     const refused = [];
     for (const { id, path, request } of rows) if ((await app.post(path, request)).status === 403) refused.push(id);
-    const naming = rows.filter(({ request }) => /"(gs:|s3:|https:\/\/storage\.googleapis)/.test(JSON.stringify(request)));
+    const naming = rows.filter(({ request }) =>
+      /"(gs:|s3:|https:\/\/storage\.googleapis)/.test(JSON.stringify(request)),
+    );
     expect(refused).toEqual(naming.map(({ id }) => id));
   });
 });

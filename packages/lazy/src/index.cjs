@@ -1,5 +1,6 @@
 // These are CommonJS because a plain `require` is the only synchronous load on first use that every bundler can follow.
-// The build replaces each file of `embedded/` with its value, and bundles each one of `vendored/` with its library.
+// The build replaces each file of `embedded/` with its value.
+// A library here must have a CommonJS build, or it would fail in Jest.
 
 exports.loadIpaddr = () => require('ipaddr.js');
 exports.loadPrices = () => require('@pydantic/genai-prices');
@@ -11,8 +12,19 @@ exports.loadRanks = (encoding) =>
     ? require('tiktoken/encoders/o200k_base.json')
     : require('tiktoken/encoders/cl100k_base.json');
 
-exports.loadBusboy = () => require('./vendored/busboy.cjs');
-exports.loadEventStreamCodec = () => require('./vendored/eventstream-codec.cjs');
-exports.loadIconv = () => require('./vendored/iconv-lite.cjs');
-exports.loadImageSize = () => require('./vendored/image-size.cjs');
-exports.loadTemporal = () => require('./vendored/temporal.cjs');
+exports.loadImageSize = () => require('image-size');
+exports.loadTemporal = () => require('@js-temporal/polyfill');
+
+let busboy;
+
+/** Busboy needs Node's own modules. An ESM bundle looks for those through a global `require`, so it has one for that moment. */
+exports.loadBusboy = () => {
+  const isLent = !busboy && !('require' in globalThis);
+  if (isLent) globalThis.require = process.getBuiltinModule;
+  try {
+    busboy ??= require('@fastify/busboy');
+    return busboy;
+  } finally {
+    if (isLent) delete globalThis.require;
+  }
+};

@@ -6,8 +6,6 @@ export function loadTiktoken(): typeof import('tiktoken/lite/init');
 export function loadTiktokenWasm(): string;
 export function loadRanks(encoding: 'o200k_base' | 'cl100k_base'): { bpe_ranks: string };
 
-export function loadBusboy(): Pick<typeof import('@fastify/busboy'), 'Busboy'>;
-export function loadEventStreamCodec(): Pick<typeof import('@smithy/eventstream-codec'), 'EventStreamCodec'>;
-export function loadIconv(): Pick<typeof import('iconv-lite').default, 'decode' | 'encodingExists'>;
-export function loadImageSize(): Pick<typeof import('image-size'), 'imageSize'>;
-export function loadTemporal(): Pick<typeof import('temporal-polyfill'), 'Temporal'>;
+export function loadImageSize(): typeof import('image-size');
+export function loadBusboy(): typeof import('@fastify/busboy');
+export function loadTemporal(): typeof import('@js-temporal/polyfill');

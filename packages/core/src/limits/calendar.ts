@@ -1,8 +1,8 @@
 /** Where calendar periods begin and end. */
 
+import type { Temporal } from '@js-temporal/polyfill';
 import { invalid } from '@tokenweir/common';
 import { loadTemporal } from '@tokenweir/lazy';
-import type { Temporal } from 'temporal-polyfill';
 import type { CalendarPeriod } from './period.js';
 
 export interface Span {

@@ -1,9 +1,9 @@
 /** Makes what it can of a request body's bytes, whatever server they came from. */
 
 import { isUtf8 } from 'node:buffer';
-import { loadIconv } from '@tokenweir/lazy';
 import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { Body } from '../exchange.js';
+import { decodeAs } from './charset.js';
 import { decompress } from './compression.js';
 import type { Peeked } from './copy.js';
 import { readForm } from './form.js';
@@ -57,7 +57,8 @@ function decode(bytes: Buffer, contentType = ''): string | undefined {
   const isValid = isUtf8(bytes);
   if (isValid && !hasNul) return bytes.toString();
   const charset = /charset="?([\w-]+)/i.exec(contentType)?.[1];
-  if (charset && loadIconv().encodingExists(charset)) return loadIconv().decode(bytes, charset);
+  const decoded = charset === undefined ? undefined : decodeAs(charset, bytes);
+  if (decoded !== undefined) return decoded;
   if (hasNul && !isValid) return undefined;
   const text = bytes.toString();
   // A lenient parser reads these whatever bytes they hold.

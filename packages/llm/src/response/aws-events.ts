@@ -1,6 +1,4 @@
-import type { EventStreamCodec } from '@smithy/eventstream-codec';
-import { asBuffer } from '@tokenweir/common';
-import { loadEventStreamCodec } from '@tokenweir/lazy';
+import { crc32 } from 'node:zlib';
 import { fields, parseJson } from '../json.js';
 import type { Framing, OnDocument } from './framing.js';
 
@@ -9,28 +7,28 @@ const LENGTH_BYTES = 4;
 const MIN_MESSAGE_BYTES = 16;
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
-/** Every message but an error has a header of this name. */
-const EVENT_HEADER = Buffer.from(':event-type');
+/** Before the headers come the two lengths and their checksum. The whole message's checksum ends it. */
+const PRELUDE_BYTES = 12;
+const CHECKSUM_BYTES = 4;
 
-/** Only an error's headers matter. Leaving those of other messages blank saves a third of the time. */
-let codecs: Record<'withHeaders' | 'withoutHeaders', EventStreamCodec> | undefined;
+/** Only an error has one of these headers. After the name come a byte for the type, and two for the length of the text. */
+const ERROR_HEADERS = [':exception-type', ':error-code'];
 
-const textOf = (bytes: Uint8Array): string => asBuffer(bytes).toString();
-
-function decode(message: Buffer): ReturnType<EventStreamCodec['decode']> {
-  if (!codecs) {
-    const Codec = loadEventStreamCodec().EventStreamCodec;
-    codecs = { withHeaders: new Codec(textOf, Buffer.from), withoutHeaders: new Codec(() => '', Buffer.from) };
-  }
-  return codecs[message.includes(EVENT_HEADER) ? 'withoutHeaders' : 'withHeaders'].decode(message);
+function errorNameIn(headers: Buffer): string | undefined {
+  const name = ERROR_HEADERS.find((each) => headers.includes(each));
+  if (!name) return undefined;
+  const start = headers.indexOf(name) + name.length + 3;
+  return headers.toString('utf8', start, start + headers.readUInt16BE(start - 2));
 }
 
 function payloadOf(message: Buffer): string {
-  const { headers, body } = decode(message);
-  const json = textOf(body);
-  const errorName = (headers[':exception-type'] ?? headers[':error-code'])?.value;
+  const end = message.length - CHECKSUM_BYTES;
+  if (crc32(message.subarray(0, end)) !== message.readUInt32BE(end)) throw new RangeError('Not an event stream.');
+  const start = PRELUDE_BYTES + message.readUInt32BE(LENGTH_BYTES);
+  const errorName = errorNameIn(message.subarray(PRELUDE_BYTES, start));
   // It is given the shape that other providers' error events have.
   if (errorName) return JSON.stringify({ type: 'error', error: { type: errorName } });
+  const json = message.toString('utf8', start, end);
   // InvokeModel wraps each of the model's own events in base64.
   const { bytes } = json.includes('"bytes"') ? fields(parseJson(json)) : { bytes: undefined };
   return typeof bytes === 'string' ? Buffer.from(bytes, 'base64').toString() : json;
