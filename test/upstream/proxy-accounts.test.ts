@@ -82,6 +82,13 @@ describe("the operator's storage", () => {
     }).toEqual({ form: 403, count: 400, cache: 400, sent: 0 });
   });
 
+  test.each([
+    ['colons', file(`${':'.repeat(500_000)}/a`)],
+    ['a host', file(`https://${'storage.'.repeat(60_000)}com/a`)],
+  ])('a long address of %s is checked quickly', async (_name, body) => {
+    expect(await outcomeOf(GEMINI, body)).toEqual(SERVED);
+  });
+
   test('a web address of storage is refused only where Google may read it', async () => {
     const body = chat({ type: 'image_url', image_url: { url: 'https://storage.googleapis.com/bucket/a.png' } });
     expect({

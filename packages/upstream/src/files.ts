@@ -6,6 +6,7 @@ import type { Reference } from './references.js';
 const STORAGE_SCHEME = /^[\s\p{C}]*(gs|gcs|s3[an]?|bq)(:\/|:\\|%3a)/iu;
 /** Bedrock takes whatever is here for an address in S3. */
 const S3_PLACE = /^s3location\.uri$|\.s3uri$/;
+const MAX_HOST_LENGTH = 254;
 const WEB_SCHEME = /^[\s\p{C}]*https?:/iu;
 /** The bucket is either the start of the host's name or the start of the path. */
 const GOOGLE_STORAGE_HOST =
@@ -21,7 +22,7 @@ const PREFIX = /^(gs|s3):\/\/([\w.-]+)(\/[^*]*)?$/i;
 function asGoogleStorage(value: string): string | undefined {
   if (!WEB_SCHEME.test(value) || !URL.canParse(value)) return undefined;
   const { hostname, pathname, origin } = new URL(value);
-  const match = GOOGLE_STORAGE_HOST.exec(hostname);
+  const match = GOOGLE_STORAGE_HOST.exec(hostname.slice(-MAX_HOST_LENGTH));
   if (match) return match[1] ? `gs://${match[1]}${pathname}` : `gs:/${pathname}`;
   // Its bucket is not worked out, so no prefix allows it.
   return GOOGLE_STORAGE_API.test(origin + pathname) ? 'gs://' : undefined;

@@ -7,6 +7,7 @@ import type { ProxyRoute } from './proxy-rules.js';
 import type { Reference } from './references.js';
 
 const MAX_IDS = 100_000;
+const MAX_NAME_LENGTH = 2048;
 /** A server that gives one id to more callers than this does not store by it. */
 const MAX_OWNERS = 8;
 
@@ -18,19 +19,23 @@ const MAY_NAME_STORED = /"(container|file_id)"\s*:\s*[{"]/;
 
 /** Google's names, such as `files/abc`, may come with a project or a URL before them. */
 function idOf(name: string): string {
-  const path = name
-    .trim()
-    .toLowerCase()
-    .replace(/[:?#][^/]*$/, '');
-  return shorten(path.split('/').filter(Boolean).slice(-2).join('/'));
+  const parts = name.trim().slice(0, MAX_NAME_LENGTH).toLowerCase().split(/[?#]/, 1)[0]!.split('/').filter(Boolean);
+  return shorten(
+    parts
+      .slice(-2)
+      .map((part) => part.split(':', 1)[0])
+      .join('/'),
+  );
 }
 
-/** The ids that a request names, in its body, its query or its path. */
-export function idsNamed({ path, isModelEndpoint }: ProxyRoute, references: readonly Reference[]): Set<string> {
+/** The ids that a path may name. */
+export function idsInPath({ path, isModelEndpoint }: ProxyRoute): string[] {
   const parts = isModelEndpoint ? [] : decodeURIComponent(path).split('/');
-  const inPath = parts.flatMap((part, index) => [part, `${parts[index - 1]}/${part}`]);
-  const inFields = references.filter(({ place }) => ID_PLACE.test(place)).map(({ value }) => value);
-  return new Set([...inPath, ...inFields].map(idOf));
+  return parts.flatMap((part, index) => [part, `${parts[index - 1]}/${part}`]).map(idOf);
+}
+
+export function idIn({ place, value }: Reference): string | undefined {
+  return ID_PLACE.test(place) ? idOf(value) : undefined;
 }
 
 /** What a reply has made. What it only cites, such as a file that a search has found, may be the operator's and for all. */

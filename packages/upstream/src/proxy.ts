@@ -12,7 +12,7 @@ import { endpointOf, UNREADABLE_MODEL } from '@tokenweir/llm';
 import { AddressedRequest } from './addressed-request.js';
 import type { AttemptResult } from './attempt.js';
 import type { Failure } from './failover/failure.js';
-import { idsNamed } from './owners.js';
+import { idIn, idsInPath } from './owners.js';
 import { type ProxyOptions, type ProxyRoute, ProxyRules } from './proxy-rules.js';
 import { Redactor } from './redaction.js';
 import { referencesIn } from './references.js';
@@ -108,9 +108,9 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     const isSameCall = estimated.format === format && estimated.isFree === isFree;
     const request = await ProviderRequest.from(message, isSameCall ? body : { json: body.json });
     // A provider might make sense of a body that could not be read here, and the call would then be free and unchecked.
-    const isRead = (request.json ?? request.formFields) !== undefined && request.json?.model !== UNREADABLE_MODEL;
     const mustBeRead = route.isModelEndpoint || STARTS_AS_JSON.test(String(body.bytes?.slice(0, 1024)));
-    if ((mustBeRead && !isRead) || (route.isModelEndpoint && !isFree && !request.kind.isPaid)) {
+    const isUnread = request.json ? request.json.model === UNREADABLE_MODEL : mustBeRead && !request.formFields;
+    if (isUnread || (route.isModelEndpoint && !isFree && !request.kind.isPaid)) {
       return finalError(400, 'invalid_request', 'The request body must be a JSON object, or a form for an upload.');
     }
     const addressed = new AddressedRequest(request, settings.targets, route);
@@ -127,12 +127,14 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
   function guard(addressed: AddressedRequest, route: ProxyRoute, key: string): ResponseMessage | undefined {
     const { request } = addressed;
     const { targets, owners } = settings;
-    const references = referencesIn(request);
     const mayReachGoogle =
       request.dialect === 'google' || targets.some((target) => target.host.isGoogles && addressed.canGoTo(target));
-    if (!references.every((reference) => rules.files.allows(reference, mayReachGoogle)))
-      return finalError(403, 'file_not_allowed', FILE_NOT_ALLOWED);
-    const ids = idsNamed(route, references);
+    const ids = new Set(idsInPath(route));
+    for (const reference of referencesIn(request)) {
+      if (!rules.files.allows(reference, mayReachGoogle)) return finalError(403, 'file_not_allowed', FILE_NOT_ALLOWED);
+      const id = idIn(reference);
+      if (id) ids.add(id);
+    }
     if (owners.anyIsAnothers(ids, key)) return finalError(404, 'not_found', NOT_FOUND);
     if (request.kind.mayStore) addressed.onRead = owners.noterFor(route, ids, key);
     return undefined;

@@ -1,5 +1,7 @@
 /** Finds the strings of a request that may point a provider to something: an address, or the id of a stored thing. */
 
+import { isUtf8 } from 'node:buffer';
+import { parseJson } from '@tokenweir/llm';
 import type { ProviderRequest } from './request.js';
 
 export interface Reference {
@@ -65,13 +67,18 @@ function* referencesInJson(json: string): Generator<Reference> {
   }
 }
 
+/** A body in another charset is read as the middleware has decoded it. */
+function jsonTextOf({ json, message: { body } }: ProviderRequest): string {
+  const text = String(body);
+  const isPlain = !Buffer.isBuffer(body) || (isUtf8(body) && !body.includes(0));
+  return isPlain || parseJson(text.trimStart()) !== undefined ? text : JSON.stringify(json);
+}
+
 /** Those of its query, and of its form or its JSON. */
-export function referencesIn({ url, json, formFields, message: { body } }: ProviderRequest): Reference[] {
-  const references = [...url.searchParams, ...(formFields ?? [])]
-    .map(([name, value]) => ({ place: `.${plain(name)}`, value }))
-    .filter(({ place }) => !TEXT.test(place));
-  if (!json) return references;
-  // Only JSON in UTF-16 or UTF-32 has a NUL.
-  const text = body!.includes('\0') ? JSON.stringify(json) : String(body);
-  return [...references, ...referencesInJson(text)];
+export function* referencesIn(request: ProviderRequest): Generator<Reference> {
+  for (const [name, value] of [...request.url.searchParams, ...(request.formFields ?? [])]) {
+    const place = `.${plain(name)}`;
+    if (!TEXT.test(place)) yield { place, value };
+  }
+  if (request.json) yield* referencesInJson(jsonTextOf(request));
 }
