@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { type Amounts, type Call, type Clock, createLimiter, type Labels, type LimitOptions } from '@tokenweir/core';
 import { type CallSize, type Engine, engineOf, entryFor, type MeterStatus } from '@tokenweir/core/internal';
-import { canonicalModel, copyOf } from '@tokenweir/llm';
+import { canonicalModel } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import { Deployment } from '../deployment.js';
 import type { Target } from '../target.js';
@@ -78,8 +78,7 @@ export class AdaptiveLimiter {
   }
 
   deploymentFor(target: Target, model: string | undefined): Deployment {
-    // The name is kept, and may be a slice of a client's long text.
-    const name = copyOf(canonicalModel(model ?? ''));
+    const name = canonicalModel(model ?? '');
     const id = `${target.name} ${name}`;
     const deployment = this.#deployments.get(id) ?? new Deployment(id, target, name);
     this.#deployments.set(id, deployment);
