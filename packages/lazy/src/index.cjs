@@ -13,7 +13,7 @@ exports.loadRanks = (encoding) =>
     : require('tiktoken/encoders/cl100k_base.json');
 
 exports.loadImageSize = () => require('image-size');
-exports.loadTemporal = () => require('@js-temporal/polyfill');
+exports.loadLuxon = () => require('luxon');
 
 let busboy;
 

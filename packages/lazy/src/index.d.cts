@@ -8,4 +8,4 @@ export function loadRanks(encoding: 'o200k_base' | 'cl100k_base'): { bpe_ranks: 
 
 export function loadImageSize(): typeof import('image-size');
 export function loadBusboy(): typeof import('@fastify/busboy');
-export function loadTemporal(): typeof import('@js-temporal/polyfill');
+export function loadLuxon(): typeof import('luxon');

@@ -1,8 +1,8 @@
 /** Where calendar periods begin and end. */
 
-import type { Temporal } from '@js-temporal/polyfill';
 import { invalid } from '@tokenweir/common';
-import { loadTemporal } from '@tokenweir/lazy';
+import { loadLuxon } from '@tokenweir/lazy';
+import type { DateTime, Zone } from 'luxon';
 import type { CalendarPeriod } from './period.js';
 
 export interface Span {
@@ -12,43 +12,53 @@ export interface Span {
 }
 
 /** This was a Monday and the first of a month, so its anniversaries are the calendar's own periods. */
-const DEFAULT_ANCHOR = '2001-01-01T00:00';
+const DEFAULT_ANCHOR = Date.UTC(2001, 0, 1);
 const MEAN_MONTH_MS = (365.2425 / 12) * 86_400_000;
 const LIFETIME: Span = { start: 0, end: Infinity };
 /** A smaller timestamp would be before 1974, and is surely in seconds. */
 const MIN_TIMESTAMP_MS = 1e11;
-const HAS_OFFSET = /:\d\d(?:[.,]\d+)?(?:z|[+-]\d\d(?::?\d\d)?)(?:\[.*\])?$/i;
+const HAS_OFFSET = /T.*[Z+-]/;
+/** Luxon would also take a year alone, or a time of today. */
+const HAS_DAY = /^\d{4}-?\d\d-?\d\d(T|$)/;
 
-/** The library is loaded only if there is a calendar limit. */
-const temporal = (): typeof Temporal => loadTemporal().Temporal;
-
-function wallTimeAt(time: number, timeZone: string): Temporal.PlainDateTime {
-  return temporal().Instant.fromEpochMilliseconds(Math.floor(time)).toZonedDateTimeISO(timeZone).toPlainDateTime();
+/** The library is loaded only if there is a calendar limit. Its own look-up would take names such as `local` too. */
+function zoneNamed(name: string): Zone {
+  const { FixedOffsetZone, IANAZone } = loadLuxon();
+  if (name === 'UTC') return FixedOffsetZone.utcInstance;
+  const [, hours, minutes = '00'] = /^([+-](?:[01]\d|2[0-3]))(?::?([0-5]\d))?$/.exec(name) ?? [];
+  return hours ? FixedOffsetZone.parseSpecifier(`UTC${hours}:${minutes}`) : IANAZone.create(name);
 }
 
-/** Temporal throws a `RangeError` for any text or number that it cannot use. */
-function unlessInvalid<Result>(read: () => Result): Result | undefined {
-  try {
-    return read();
-  } catch (error) {
-    if (error instanceof RangeError) return undefined;
-    throw error;
-  }
+/** What the zone's clocks show at that time. It is held as a time in UTC, which no change of the clocks disturbs. */
+function wallTimeAt(time: number, timeZone: string): DateTime {
+  const { DateTime } = loadLuxon();
+  return DateTime.fromMillis(Math.floor(time), { zone: zoneNamed(timeZone) }).toUTC(0, { keepLocalTime: true });
+}
+
+/** Of a wall time that comes twice, this is the first. One that the clocks skip is moved on by as much as they skip. */
+function timeAt(wallTime: DateTime, timeZone: string): number {
+  const times = wallTime.setZone(zoneNamed(timeZone), { keepLocalTime: true }).getPossibleOffsets();
+  return Math.min(...times.map((each) => each.toMillis()));
 }
 
 export function isTimeZone(name: string): boolean {
-  return unlessInvalid(() => wallTimeAt(0, name)) !== undefined;
+  return zoneNamed(name).isValid;
+}
+
+function timeIn(text: string, timeZone: string): number {
+  const iso = text
+    .trim()
+    .toUpperCase()
+    .replace(' ', 'T')
+    .replace(/\[.*\]$/, '');
+  const parsed = loadLuxon().DateTime.fromISO(iso, { zone: 'utc' });
+  if (!parsed.isValid || !HAS_DAY.test(iso)) return NaN;
+  return HAS_OFFSET.test(iso) ? parsed.toMillis() : timeAt(parsed, timeZone);
 }
 
 /** The time of a date that a user has given. Text without an offset is a wall-clock time in `timeZone`. */
 export function timeOf(name: string, date: unknown, timeZone: string): number {
-  const time = unlessInvalid(() => {
-    if (typeof date !== 'string') return date instanceof Date ? date.getTime() : date;
-    const text = date.trim();
-    const { Instant, PlainDateTime } = temporal();
-    return (HAS_OFFSET.test(text) ? Instant.from(text) : PlainDateTime.from(text).toZonedDateTime(timeZone))
-      .epochMilliseconds;
-  });
+  const time = typeof date === 'string' ? timeIn(date, timeZone) : date instanceof Date ? date.getTime() : date;
   const isInSeconds = typeof date === 'number' && date < MIN_TIMESTAMP_MS;
   if (typeof time === 'number' && !isInSeconds && new Date(time).getUTCFullYear() <= 9999) return time;
   throw invalid(name, "a Date, ISO text such as '2027-01-31', or milliseconds since 1970 (not seconds)", date);
@@ -73,14 +83,11 @@ export function spanAt(period: CalendarPeriod, time: number): Span {
 }
 
 function findSpan({ unit, ms, timeZone, anchor }: CalendarPeriod, time: number): Span {
-  const first = anchor === undefined ? temporal().PlainDateTime.from(DEFAULT_ANCHOR) : wallTimeAt(anchor, timeZone);
+  const first = anchor === undefined ? wallTimeAt(DEFAULT_ANCHOR, 'UTC') : wallTimeAt(anchor, timeZone);
   // Each start is counted from the anchor, so that a short month does not move the later ones.
-  const startOf = (count: number): number =>
-    first.add({ [`${unit}s`]: count }).toZonedDateTime(timeZone).epochMilliseconds;
+  const startOf = (count: number): number => timeAt(first.plus({ [`${unit}s`]: count }), timeZone);
 
-  let count = Math.floor(
-    (time - (anchor ?? Date.parse(`${DEFAULT_ANCHOR}Z`))) / (unit === 'month' ? MEAN_MONTH_MS : ms),
-  );
+  let count = Math.floor((time - (anchor ?? DEFAULT_ANCHOR)) / (unit === 'month' ? MEAN_MONTH_MS : ms));
   let [start, end] = [startOf(count), startOf(count + 1)];
   while (time < start) [start, end] = [startOf(--count), start];
   while (time >= end) [start, end] = [end, startOf(++count + 1)];
