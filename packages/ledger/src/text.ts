@@ -1,5 +1,4 @@
-import { digestOf } from '@tokenweir/common';
-import { copyOf } from '@tokenweir/llm';
+import { copyOf, digestOf } from '@tokenweir/common';
 
 /** At three bytes to a character, this fits in an index entry, which PostgreSQL limits to about 2,700 bytes. */
 const MAX_LENGTH = 512;
