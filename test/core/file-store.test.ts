@@ -8,6 +8,7 @@ import { seeded } from '../../bench/support/random.js';
 import { collect, input, setUp } from '../support/limiter.js';
 import { root, start, startNode } from '../support/processes.js';
 import { until } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 import { scratchFile } from '../support/stores.js';
 
 const budget = { name: 'spend', usd: 10, per: 'month' };
@@ -99,7 +100,7 @@ test('100,000 keys are saved and rewritten while changes go on, and nothing is l
     expect(await left({ key })).toEqual([key < changes ? 992 : 999]);
 });
 
-const KILLS = Number(process.env.TOKENWEIR_KILLS ?? 3);
+const KILLS = scaled(3, 100);
 
 test(`killed at ${KILLS} random moments, it always opens with all that was saved`, { timeout: 600_000 }, async () => {
   const random = seeded(5);

@@ -16,6 +16,7 @@ import { input, setUp } from '../support/limiter.js';
 import { findProgram } from '../support/programs.js';
 import { connect, hasRedis, ownServer, shared } from '../support/redis.js';
 import { host } from '../support/serve.js';
+import { isSoak } from '../support/soak.js';
 import { scratchFile } from '../support/stores.js';
 
 const executablePath = findProgram(process.env.CHROMIUM, 'google-chrome', 'chromium-browser', 'chromium');
@@ -339,7 +340,7 @@ describe.runIf(executablePath)('in Chromium', () => {
       ['light', 1280],
       ['dark', 360],
       ['dark', 560],
-      ...(process.env.TOKENWEIR_SOAK
+      ...(isSoak
         ? [
             ['light', 360],
             ['dark', 1280],

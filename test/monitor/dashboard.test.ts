@@ -8,6 +8,7 @@ import { mounts, watch } from '../support/dashboard.js';
 import { input, setUp } from '../support/limiter.js';
 import { connect, hasRedis, ownServer } from '../support/redis.js';
 import { host } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 
 async function authorize(request) {
   const cookie = request.headers ? request.headers.cookie : request.req.header('cookie');
@@ -74,7 +75,7 @@ test('among any number of keys, a flood of tokens, one of small requests and one
       expect(figure).toBeGreaterThanOrEqual(real - all / 512);
     }
   });
-  await fc.assert(property, { seed: 20, numRuns: process.env.TOKENWEIR_SOAK ? 20 : 2 });
+  await fc.assert(property, { seed: 20, numRuns: scaled(2, 20) });
 });
 
 test('top keys cover five minutes, a caller keeps its record, and a correction is counted once', async () => {

@@ -4,12 +4,13 @@ import { criticalWaits, fairShares, frozenWorker, quietWaits } from '../../bench
 import { recovery } from '../../bench/fleet/recovery.js';
 import { drain, utilization } from '../../bench/fleet/throughput.js';
 import { hasRedis, shared } from '../support/redis.js';
+import { isSoak } from '../support/soak.js';
 
 // These are quick forms of `npm run bench:fleet`, with margins for a busy machine.
 // The suites run side by side, and the tests of each take turns on its fleet.
 const inTurn = { concurrent: false };
 // These are controls, or test what other files do on a small scale.
-const inSoak = { ...inTurn, skip: !process.env.TOKENWEIR_SOAK };
+const inSoak = { ...inTurn, skip: !isSoak };
 
 // A busy machine must not pass for an outage.
 const quick = { durationMs: 1500, store: { timeout: '10s' } };

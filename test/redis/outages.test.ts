@@ -6,6 +6,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { collect, input, leftOf, setUp } from '../support/limiter.js';
 import { connect, hasRedis, ownServer } from '../support/redis.js';
 import { host } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 
 const prices = { flat: { input: 1, output: 1 } };
 const rate = { name: 'rate', requests: 2, concurrency: 5, per: '1d', when: { key: 'rated' } };
@@ -218,7 +219,7 @@ describe.runIf(hasRedis).each(['ioredis', 'redis'])('with %s', (kind) => {
     });
     const moreSpend = (before) => eventually(() => expect(tokens).toBeGreaterThan(before + 20_000));
     await moreSpend(0);
-    for (let round = 0; round < (process.env.TOKENWEIR_SOAK ? 10 : 1); round++) {
+    for (let round = 0; round < scaled(1, 10); round++) {
       await disrupt({ server, proxy });
       await moreSpend(tokens);
     }

@@ -5,6 +5,7 @@ import { redisStore } from 'tokenweir/redis';
 import { describe, expect, test } from 'vitest';
 import { collect, input, leftOf, setUp } from '../support/limiter.js';
 import { hasRedis, sharedClients } from '../support/redis.js';
+import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 
 describe.runIf(hasRedis)('the Redis store', () => {
@@ -64,7 +65,7 @@ describe.runIf(hasRedis)('the Redis store', () => {
       const [expected, ...others] = await Promise.all(stores.slice(0, 3).map((store) => run(store, operations)));
       for (const other of others) expect(other).toEqual(expected);
     });
-    await fc.assert(property, { seed: 1, numRuns: process.env.TOKENWEIR_SOAK ? 300 : 6, endOnFailure: true });
+    await fc.assert(property, { seed: 1, numRuns: scaled(6, 300), endOnFailure: true });
   }, 600_000);
 
   test('operations from one tick share a script call, and keys carry a prefix and a version, and rates expire', async () => {

@@ -4,6 +4,7 @@ import { createLimiter } from 'tokenweir';
 import { redisStore } from 'tokenweir/redis';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { hasRedis, sharedClients } from '../support/redis.js';
+import { scaled } from '../support/soak.js';
 
 /** Limiters on the same meters, each of which Redis takes for a process. */
 function fleetOf(count, limits) {
@@ -54,7 +55,7 @@ describe.runIf(hasRedis)('across processes', () => {
     expect(low.calls - lowBefore).toBeLessThan(3);
   });
 
-  test.each(process.env.TOKENWEIR_SOAK ? [60, 400] : [400])(
+  test.each(scaled([400], [60, 400]))(
     'with %d keys, a process that has three quarters of them gets that share',
     async (keys) => {
       const [many, few] = fleetOf(2, [{ name: 'rate', by: 'all', requests: 500, per: '1s', burst: { requests: 50 } }]);
@@ -63,7 +64,7 @@ describe.runIf(hasRedis)('across processes', () => {
         return () => tallies.reduce((sum, { calls }) => sum + calls, 0);
       };
       const [larger, smaller] = [floodOf(many, keys * 0.75, 'a'), floodOf(few, keys * 0.25, 'b')];
-      await until(() => larger() + smaller() > (process.env.TOKENWEIR_SOAK ? 2000 : 1200));
+      await until(() => larger() + smaller() > scaled(1200, 2000));
       expect(larger() / (larger() + smaller())).toBeCloseTo(0.75, 1);
     },
   );
