@@ -60,7 +60,8 @@ function timeIn(text: string, timeZone: string): number {
 export function timeOf(name: string, date: unknown, timeZone: string): number {
   const time = typeof date === 'string' ? timeIn(date, timeZone) : date instanceof Date ? date.getTime() : date;
   const isInSeconds = typeof date === 'number' && date < MIN_TIMESTAMP_MS;
-  if (typeof time === 'number' && !isInSeconds && new Date(time).getUTCFullYear() <= 9999) return time;
+  const year = typeof time === 'number' ? new Date(time).getUTCFullYear() : NaN;
+  if (!isInSeconds && year >= 0 && year <= 9999) return time as number;
   throw invalid(name, "a Date, ISO text such as '2027-01-31', or milliseconds since 1970 (not seconds)", date);
 }
 
