@@ -4,12 +4,21 @@ import { seeded } from '../../bench/support/random.js';
 import { frameworks, policyFrameworks } from '../support/frameworks.js';
 import { collect, setUp } from '../support/limiter.js';
 import { serve } from '../support/serve.js';
+import { isSoak } from '../support/soak.js';
 import { bytesOf, exchanges, moreExchanges, NEEDS_TRAFFIC } from '../support/traffic.js';
 import { setUpUpstream } from '../support/upstream.js';
 
 const CAPACITY = 1e9;
 const rows = [...exchanges, ...moreExchanges];
 const limits = [{ inputTokens: CAPACITY, outputTokens: CAPACITY }];
+
+const rowsOfKind = ({ api, stream }) => rows.filter((row) => row.api === api && row.stream === stream);
+
+/**
+ * Every sixth recording of each API, whole and streamed, with its index. A soak takes them all. The last test reads
+ * every one, and so do the proxy's tests, over HTTP.
+ */
+const sample = [...rows.entries()].filter(([, row]) => isSoak || rowsOfKind(row).indexOf(row) % 6 === 0);
 
 /** The reply, cut at random offsets if it is a stream. */
 function* piecesOf(row, random) {
@@ -32,7 +41,7 @@ test.for(policyFrameworks)('$name: recordings pass unchanged and are charged the
   const app = await serve(framework, { limits, key: (request) => request.headers.row }, { handler });
 
   const wrong = [];
-  for (const [index, row] of rows.entries()) {
+  for (const [index, row] of sample) {
     const { bytes } = await app.post(row.request, { path: row.path, headers: { row: index } });
     const charged = (await app.left(String(index))).map((left) => CAPACITY - left);
     if (!isCharged(row.usage, charged) || !bytes.equals(bytesOf(row)))
@@ -57,7 +66,7 @@ test("recorded replies are read on an app's own route, even with no type", async
   }
 
   const wrong = [];
-  for (const [index, row] of rows.entries()) {
+  for (const [index, row] of sample) {
     if ((await leftAfter(index, '')) !== (await leftAfter(index, 'application/json'))) wrong.push([row.id, row.api]);
   }
   expect(wrong).toEqual([]);

@@ -353,11 +353,10 @@ describe.runIf(executablePath)('in Chromium', () => {
       for (const [colorScheme, width] of looks) {
         await page.emulateMedia({ colorScheme });
         await page.setViewportSize({ width, height: 800 });
-        // axe is slow, and the middle width is here only for what it might cut off.
-        const violations =
-          width === 560
-            ? []
-            : await page.evaluate(async () => (await globalThis.axe.run({ resultTypes: ['violations'] })).violations);
+        // axe is slow. The middle width is here only for what it might cut off, and a search changes only its results.
+        const scope = name === 'search' && !isSoak ? 'search' : 'html';
+        const audit = async (scope) => (await globalThis.axe.run(scope, { resultTypes: ['violations'] })).violations;
+        const violations = width === 560 ? [] : await page.evaluate(audit, scope);
         const cut = await page.evaluate(() => {
           const isCut = (element) => element.scrollWidth > element.clientWidth + 1;
           return [...document.querySelectorAll('html, section, .results, td, tbody th, dd, .chart')]

@@ -77,7 +77,7 @@ test('fuzz: an estimate is always whole and never negative', () => {
       expect([inputTokens, maxOutputTokens].every(isCount)).toBe(true);
     }
   });
-  fc.assert(property, { seed: 1, numRuns: scaled(600, 3000) });
+  fc.assert(property, { seed: 1, numRuns: scaled(200, 3000) });
 });
 
 test('fuzz: usage is always whole and never negative, however the response is cut or mangled', () => {
@@ -96,7 +96,7 @@ test('fuzz: usage is always whole and never negative, however the response is cu
       }
     },
   );
-  fc.assert(property, { seed: 1, numRuns: scaled(400, 2000) });
+  fc.assert(property, { seed: 1, numRuns: scaled(150, 2000) });
 });
 
 test.each([
@@ -111,19 +111,23 @@ test.each([
 });
 
 test('fuzz: large files and replies of any shape are read to their end under a heap cap of 200 MB', () => {
-  const args = ['--max-old-space-size=200', 'test/support/large-inputs.js', '20'];
+  const runs = scaled(5, 20);
+  const args = ['--max-old-space-size=200', 'test/support/large-inputs.js', String(runs)];
   // The timeout stops a parser that loops, which the test's own could not.
-  expect(String(execFileSync(process.execPath, args, { cwd: root, timeout: 50_000 }))).toBe('101\n');
+  expect(String(execFileSync(process.execPath, args, { cwd: root, timeout: 50_000 }))).toBe(`${5 * runs + 1}\n`);
 });
 
-test('a million keys, and keys of 1 MB, fit under a heap cap of 300 MB', () => {
+// A soak fills the default `maxKeys`, which is a million.
+const { keys, maxKeys, heapMb } = scaled({ keys: 1e5, maxKeys: 1e5, heapMb: 50 }, { keys: 1e6, heapMb: 300 });
+
+test(`${keys} keys, and keys of 1 MB, fit under a heap cap of ${heapMb} MB`, () => {
   const script = `
-    const limiter = require('tokenweir').createLimiter({ limits: [{ requests: 1, tokens: 100, per: '1d' }] });
+    const limiter = require('tokenweir').createLimiter({ limits: [{ requests: 1, tokens: 100, per: '1d' }], maxKeys: ${maxKeys} });
     const take = (key) => { const attempt = limiter.tryAcquire({ key, inputTokens: 1 }); attempt.lease?.settle(); return attempt.code; };
-    for (let key = 0; key < 500; key++) take(JSON.parse('"' + key + 'x'.repeat(1e6) + '"'));
-    for (let key = 500; key < 1e6; key++) take('tenant-' + key);
+    for (let key = 0; key < ${2 * heapMb}; key++) take(JSON.parse('"' + key + 'x'.repeat(1e6) + '"'));
+    for (let key = ${2 * heapMb}; key < ${keys}; key++) take('tenant-' + key);
     console.log(take('one too many'), take('tenant-777'));`;
-  const output = execFileSync(process.execPath, ['--max-old-space-size=300', '-e', script], { cwd: root });
+  const output = execFileSync(process.execPath, [`--max-old-space-size=${heapMb}`, '-e', script], { cwd: root });
   expect(String(output)).toBe('store_unavailable rate_limit_exceeded\n');
 });
 

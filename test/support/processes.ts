@@ -32,5 +32,6 @@ export function start(command, args, { cwd = root, env = {} } = {}) {
 
 export const startNode = (args, options = {}) => start(process.execPath, args, options);
 
+/** With `--liftoff-only`, V8 does not spend seconds optimising PGlite's WebAssembly for so short a run. */
 export const startExample = (name, env = {}) =>
-  startNode(['--import', 'tsx', `examples/${name}.ts`], { env: { PROVIDER_BASE_URL: '', ...env } });
+  startNode(['--liftoff-only', '--import', 'tsx', `examples/${name}.ts`], { env: { PROVIDER_BASE_URL: '', ...env } });

@@ -12,6 +12,7 @@ import { clients } from '../support/clients.js';
 import { gateways, startGateway } from '../support/gateway.js';
 import { collect } from '../support/limiter.js';
 import { host, send, until } from '../support/serve.js';
+import { isSoak } from '../support/soak.js';
 import { bytesOf, exchanges, moreExchanges, NEEDS_TRAFFIC } from '../support/traffic.js';
 import { setUpUpstream, startProvider } from '../support/upstream.js';
 
@@ -43,7 +44,9 @@ describe.each(gateways)('on $name', (gateway) => {
   });
 
   test('recorded exchanges pass byte for byte, and are charged their usage', async (t) => {
-    const rows = [...exchanges, ...moreExchanges];
+    // The gateways share the recordings out among them. In a soak, each takes them all.
+    const isOwn = (_row, index) => isSoak || gateways[index % gateways.length] === gateway;
+    const rows = [...exchanges, ...moreExchanges].filter(isOwn);
     t.skip(rows.length === 0, NEEDS_TRAFFIC);
     let row;
     const provider = await startRawProvider((res) => res.writeHead(200, row.responseHeaders).end(bytesOf(row)));
@@ -169,15 +172,18 @@ describe.each(gateways)('on $name', (gateway) => {
   test('a client that does not read holds the provider back', async () => {
     const chunk = chatChunk('x'.repeat(60_000));
     let written = 0;
+    let chunks = 1000;
     const provider = await startRawProvider(async (res) => {
       res.writeHead(200, SSE);
-      for (; written < 1000; written++) if (!res.write(chunk)) await once(res, 'drain');
+      for (; written < chunks; written++) if (!res.write(chunk)) await once(res, 'drain');
       res.end(chatEnd(20, 30));
     });
     const app = await startGateway(gateway, [provider]);
     const response = await app.start(streamed).head;
     await pause(200);
     expect(written).toBeLessThan(500);
+    // A few more show that the stream flows again.
+    chunks = written + 5;
     await once(response.resume(), 'end');
     expect(await app.left()).toEqual([950]);
   });
