@@ -1,5 +1,5 @@
 import { execFileSync, spawnSync } from 'node:child_process';
-import { appendFileSync, copyFileSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { appendFileSync, copyFileSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { setTimeout as pause } from 'node:timers/promises';
 import { createLimiter, fakeClock, fileStore } from 'tokenweir';
@@ -31,6 +31,15 @@ test('spend and alerts outlast a restart, a change of amount or units, and a run
   await limiter.adjust({}, { usd: 3 });
   expect(await left()).toEqual([5, 2]);
   expect(alerts.map(({ threshold }) => threshold)).toEqual([0.8]);
+});
+
+test('a link to a file that is yet to be made leads spend to that file', async () => {
+  const [path, link] = [scratchFile(), scratchFile()];
+  symlinkSync(path, link);
+  const { limiter } = open(link);
+  await limiter.adjust({}, { usd: 6 });
+  await limiter.close();
+  expect(await open(path).left()).toEqual([4]);
 });
 
 test('a file in format 1 opens whole', async () => {

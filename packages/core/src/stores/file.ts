@@ -1,5 +1,5 @@
-import { existsSync, realpathSync } from 'node:fs';
-import { resolve } from 'node:path';
+import { existsSync, lstatSync, readlinkSync, realpathSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { invalid } from '@tokenweir/common';
@@ -261,9 +261,16 @@ class FileStore extends MemoryStore {
   };
 }
 
+/** Follows a link even if its file is yet to be made. A new state file would otherwise take the place of the link. */
+function realPathOf(path: string): string {
+  if (existsSync(path)) return realpathSync(path);
+  const isLink = lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink();
+  return isLink ? resolve(realpathSync(dirname(path)), readlinkSync(path)) : resolve(path);
+}
+
 /** Keeps the meters in this process and in a file, so that budgets outlast restarts. One process at a time may use it. */
 export function fileStore(path: string | URL): Store<false> {
   const given = path instanceof URL ? fileURLToPath(path) : path;
   if (typeof given !== 'string' || given.trim() === '') throw invalid('the path of fileStore()', 'a file path', path);
-  return new FileStore(existsSync(given) ? realpathSync(given) : resolve(given));
+  return new FileStore(realPathOf(given));
 }
