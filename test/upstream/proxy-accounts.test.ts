@@ -59,6 +59,9 @@ describe("the operator's storage", () => {
     [CONVERSE, converse(image('s3://private/a'))],
     [CONVERSE, converse(image('https://private.s3.amazonaws.com/a'))],
     [CONVERSE, converse({ toolResult: { toolUseId: '1', content: [image('s3://private/a')] } })],
+    ['/v1/messages', chatRequest([{ type: 'document', source: { type: 'url', url: 'gs://private/a' } }])],
+    ['/v1/responses', { model: 'gpt-4.1', prompt: { variables: { a: { file_url: 'gs://private/a' } } } }],
+    ['/v1beta/interactions', { model: 'gemini-2.5-flash', environment: { sources: [{ source: 'gs://private' }] } }],
   ])('is not reached through %s by %j', async (path, body) => {
     expect(await outcomeOf(path, body)).toEqual(REFUSED);
   });
@@ -109,6 +112,12 @@ describe("the operator's storage", () => {
     ['/v1/responses', { model: 'gpt-4.1', input: [{ type: 'function_call_output', output: 'gs://private/a' }] }],
     ['/v1/embeddings', { model: 'text-embedding-3-small', input: ['gs://private/a'] }],
     [CONVERSE, converse({ toolResult: { toolUseId: '1', content: [{ json: { uri: 's3://private/a' } }] } })],
+    ['/v1/messages', chatRequest([{ type: 'search_result', source: 's3://private/a', title: 'A', content: [] }])],
+    ['/v1/messages', chatRequest([{ type: 'text', text: 'A', citations: [{ source: 's3://private/a' }] }])],
+    [CONVERSE, converse({ searchResult: { source: 's3://private/a', title: 'A', content: [] } })],
+    ['/v2/chat', chatRequest([{ type: 'document', document: { data: { url: 's3://private/a' } } }])],
+    ['/v1/responses', { model: 'gpt-4.1', input: [{ type: 'mcp_call', error: 's3://private/a was not found' }] }],
+    ['/v1/responses', { model: 'gpt-4.1', prompt: { id: 'pmpt_1', variables: { folder: 's3://private' } } }],
   ])('a mention through %s in %j is served', async (path, body) => {
     expect(await outcomeOf(path, body)).toEqual(SERVED);
   });
@@ -127,6 +136,8 @@ describe("the operator's storage", () => {
     ['gs://bucket/%2E%2e%2Fprivate/a.pdf', REFUSED],
     ['https://storage.googleapis.com/private/../bucket/a.pdf', REFUSED],
     ['https://private.storage.googleapis.com/bucket/a.pdf', REFUSED],
+    ['https://firebasestorage.googleapis.com/v0/b/bucket/o/photos%2Fa.png?alt=media&token=1', SERVED],
+    ['https://firebasestorage.googleapis.com/v0/b/private/o/bucket%2Fa.png?alt=media', REFUSED],
   ])('`files` answers %s with %j', async (address, outcome) => {
     const proxy = { files: ['gs://bucket', 's3://shared/Public/'] };
     expect(await outcomeOf(GEMINI, file(address), { proxy })).toEqual(outcome);
@@ -290,4 +301,11 @@ describe("a provider's error", () => {
     const reply = await app.post('/v1/responses', { model: 'gpt-4.1', input: 'hi', stream: true });
     expect(String(reply.bytes)).toBe(eventsFor('[hidden]').join(''));
   });
+});
+
+test('of two listed endpoints that end alike, a call goes to the one that it names', async () => {
+  const app = await start(() => [200, {}], { proxy: { endpoints: ['GET /files', 'GET /vector_stores/*/files'] } });
+  const paths = ['/v1/vector_stores/vs_1/files', '/v1/files'];
+  for (const path of paths) await app.send(null, { path, method: 'GET' });
+  expect(app.provider.calls.map(({ url }) => url)).toEqual(paths);
 });

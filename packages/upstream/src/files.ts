@@ -12,6 +12,8 @@ const WEB_SCHEME = /^[\s\p{C}]*https?:/iu;
 const GOOGLE_STORAGE_HOST =
   /^(?:(.+)\.)?(?:[a-z-]*storage[a-z-]*(?:\.[\w.-]+)?\.googleapis|storage\.(?:mtls\.)?cloud\.google)\.com\.?$/;
 const GOOGLE_STORAGE_API = /^https?:\/\/www\.googleapis\.com\.?\/(\w+\/)?storage\//;
+/** Firebase's links name the bucket in the path, and escape the slashes of the object's name. */
+const FIREBASE_LINK = /^https:\/\/firebasestorage\.googleapis\.com\/v0\/b\/([^/]+)\/o\/(.+)/;
 /** Results of a provider's own searches, which clients send back. It does not fetch them again. */
 const CITATION = /^(citations?|annotations|urlcitation|sources|action)\./;
 /** A part that is `..`, or a spelling that a server might decode to one. */
@@ -22,6 +24,8 @@ const PREFIX = /^(gs|s3):\/\/([\w.-]+)(\/[^*]*)?$/i;
 function asGoogleStorage(value: string): string | undefined {
   if (!WEB_SCHEME.test(value) || !URL.canParse(value)) return undefined;
   const { hostname, pathname, origin } = new URL(value);
+  const [, bucket, object] = FIREBASE_LINK.exec(origin + pathname) ?? [];
+  if (object) return `gs://${bucket}/${object.replace(/%2f/gi, '/')}`;
   const match = GOOGLE_STORAGE_HOST.exec(hostname.slice(-MAX_HOST_LENGTH));
   if (match) return match[1] ? `gs://${match[1]}${pathname}` : `gs:/${pathname}`;
   // Its bucket is not worked out, so no prefix allows it.

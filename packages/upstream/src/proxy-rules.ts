@@ -103,12 +103,16 @@ export class ProxyRules {
     const whole = start.slice(-MAX_PATH_LENGTH).replace(/\/$/, '');
     const [, version, versioned, path = versioned] = (method === 'POST' && MODEL_ENDPOINT.exec(whole)) || [];
     if (path) return { version, path, query: queryOf(search, (name) => MODEL_QUERY.has(name)), isModelEndpoint: true };
-    for (const endpoint of this.#endpoints) {
-      const [, version, path] = (endpoint.method === method && endpoint.pattern.exec(whole)) || [];
-      if (path)
-        return { version, path, query: queryOf(search, (name) => !UNSAFE_QUERY.test(name)), isModelEndpoint: false };
-    }
-    return undefined;
+    // `/containers/*/files` ends as `/files` does, so the longest match is the one that was meant.
+    const [longest] = this.#endpoints
+      .flatMap((endpoint) => {
+        const [, version, path] = (endpoint.method === method && endpoint.pattern.exec(whole)) || [];
+        return path ? { version, path } : [];
+      })
+      .sort((a, b) => b.path.length - a.path.length);
+    return (
+      longest && { ...longest, query: queryOf(search, (name) => !UNSAFE_QUERY.test(name)), isModelEndpoint: false }
+    );
   }
 
   headersOf(given: IncomingHttpHeaders): Record<string, string> {

@@ -10,12 +10,12 @@ export interface Reference {
   readonly value: string;
 }
 
-/** A string in one of these fields is text for the model to read. */
+/** A string in one of these fields is text for the model to read. The `source` of a search result is only its label. */
 const TEXT =
-  /\.(texts?|contents?|inputs?|(negative)?prompt|suffix|instructions|system(instruction)?|preamble|message|query|queries|documents|title|context|description|thinking|reasoning(content)?|output|result|stdout|stderr|code|commands?|citedtext|stop(sequences)?)$/;
+  /\.(texts?|contents?|inputs?|(negative)?prompt|suffix|instructions|system(instruction)?|preamble|message|query|queries|documents|title|context|description|thinking|reasoning(content)?|output|result|error|stdout|stderr|code|commands?|citedtext|stop(sequences)?)$|^variables\.|^(content|searchresult|citations)\.source$/;
 /** Everything under these is the client's own data: tools' arguments, results and schemas, and labels. */
 const DATA =
-  /^(functioncall\.args|functionresponse\.response|(tooluse|content)\.input|content\.json|(tools|function|functions|functiondeclarations)\.parameters|\.documents)$|\.(arguments|metadata|labels|inputexamples|\w*schema)$/;
+  /^(functioncall\.args|functionresponse\.response|(tooluse|content)\.input|content\.json|document\.data|(tools|function|functions|functiondeclarations)\.parameters|\.documents)$|\.(arguments|metadata|labels|inputexamples|\w*schema)$/;
 
 /** No field of a provider's has a longer name. */
 const MAX_NAME_LENGTH = 64;
