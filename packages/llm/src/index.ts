@@ -1,3 +1,4 @@
+export { BodyLimitError, checkJsonShape } from './body-limits.js';
 export { type Endpoint, endpointOf, MAX_PATH_LENGTH } from './endpoint.js';
 export { type Estimate, type EstimateOptions, estimate } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS, type Upload } from './formats/format.js';
@@ -15,5 +16,4 @@ export { type Chunk, endOfEvents, eventParser } from './response/event-parser.js
 export { ResponseReader, readUsage } from './response/reader.js';
 export { BYTES_PER_TOKEN } from './response/text-sample.js';
 export { usageFromSdk } from './sdk-usage.js';
-export { BodyLimitError } from './tally.js';
 export { type ReportedUsage, tierOf, USAGE_DETAILS, type Usage } from './usage.js';

@@ -1,23 +1,7 @@
-import { shareInstances } from '@tokenweir/common';
+import { deeper } from './body-limits.js';
 import { isObject } from './json.js';
 import { type Media, MediaReader } from './media/media.js';
 import type { ModelFacts, Part } from './models.js';
-
-/** Deeper values are refused: no real request comes close, and providers reject them too. */
-const MAX_DEPTH = 200;
-
-/** A request body that is past a stated limit, and so was not estimated. */
-export class BodyLimitError extends RangeError {
-  override readonly name = 'BodyLimitError';
-}
-
-shareInstances(BodyLimitError, 'BodyLimitError');
-
-/** Guards each recursive walk of a body. */
-export function deeper(depth: number): number {
-  if (depth >= MAX_DEPTH) throw new BodyLimitError(`The request body is nested more than ${MAX_DEPTH} levels deep.`);
-  return depth + 1;
-}
 
 /** Tokens for input that the body refers to but does not show. */
 const ALLOWANCES = { storedContext: 2000, builtInTool: 2000, hostedTool: 2000, webSearch: 8000 };

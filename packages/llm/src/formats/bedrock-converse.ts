@@ -1,6 +1,7 @@
+import { deeper } from '../body-limits.js';
 import { fields, isObject, items, type JsonObject } from '../json.js';
 import { NEWEST } from '../models.js';
-import { deeper, type Tally } from '../tally.js';
+import type { Tally } from '../tally.js';
 import { type CapFields, capIn, type Format, loweredCaps, withThinkingBudget } from './format.js';
 import { LEAST_CLAUDE_THINKING } from './openai-chat.js';
 import { tallyFunction, tallyToolCall } from './tools.js';

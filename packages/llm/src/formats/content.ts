@@ -1,6 +1,7 @@
+import { deeper } from '../body-limits.js';
 import { fields, isObject, items, type JsonObject } from '../json.js';
 import { kindOf } from '../media/media.js';
-import { deeper, type Tally } from '../tally.js';
+import type { Tally } from '../tally.js';
 import { tallyToolCall } from './tools.js';
 
 /** In a field that is not known to be input, shorter strings are taken for ids and settings. */

@@ -1,6 +1,7 @@
+import { deeper } from '../body-limits.js';
 import { fields, items, type JsonObject, textOf } from '../json.js';
 import { NEWEST } from '../models.js';
-import { deeper, type Tally } from '../tally.js';
+import type { Tally } from '../tally.js';
 import { makeUsage, sumOfCounts } from '../usage.js';
 import { type Format, largest } from './format.js';
 import { tallyOutputSchema, tallyToolCall, tallyTools } from './tools.js';

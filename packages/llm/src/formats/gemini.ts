@@ -1,7 +1,8 @@
+import { deeper } from '../body-limits.js';
 import { fields, isObject, items, type JsonObject, textOf } from '../json.js';
 import { kindOf } from '../media/media.js';
 import { NEWEST } from '../models.js';
-import { deeper, type Tally } from '../tally.js';
+import type { Tally } from '../tally.js';
 import { makeUsage, sumOfCounts } from '../usage.js';
 import { type CapFields, type Format, largest, loweredCaps, withThinkingBudget } from './format.js';
 import { tallyFunction, tallyOutputSchema, tallyToolCall } from './tools.js';

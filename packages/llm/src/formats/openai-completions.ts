@@ -1,5 +1,6 @@
+import { deeper } from '../body-limits.js';
 import { NEWEST } from '../models.js';
-import { deeper, type Tally } from '../tally.js';
+import type { Tally } from '../tally.js';
 import { type CapFields, capIn, type Format, largest, loweredCaps } from './format.js';
 
 const DEFAULT_MAX_TOKENS = 16;

@@ -1,5 +1,6 @@
+import { deeper } from '../body-limits.js';
 import { fields, isObject, items, type JsonObject } from '../json.js';
-import { deeper, type Tally } from '../tally.js';
+import type { Tally } from '../tally.js';
 
 /** A longer keyword, type or title is text all the same. */
 const MAX_STRUCTURE_LENGTH = 64;

@@ -1,5 +1,6 @@
 import { Stream } from 'node:stream';
-import { deeper, type Tally } from '../tally.js';
+import { deeper } from '../body-limits.js';
+import type { Tally } from '../tally.js';
 
 /** Only a data URL that really holds an image, a recording or a PDF is priced as one. Any other is text. */
 const MEDIA_URL = /^data:(image\/|audio\/|video\/|application\/pdf)/i;

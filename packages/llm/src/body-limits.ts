@@ -1,0 +1,88 @@
+import { shareInstances } from '@tokenweir/common';
+
+/** Deeper values are refused: no real request comes close, and providers reject them too. */
+const MAX_DEPTH = 200;
+/**
+ * That is a batch of 50,000 requests, or three times the tokens that OpenAI embeds at once. The worst shapes take about
+ * 100 bytes a part once parsed.
+ */
+const MAX_PARTS = 1_000_000;
+/** A shorter text is harmless to parse, whatever its shape. */
+const MIN_SCANNED_LENGTH = 16 * 1024;
+/** A native search is quicker only for a quote that is further away than this. */
+const NEARBY = 32;
+
+const QUOTE = 0x22;
+const COMMA = 0x2c;
+const COLON = 0x3a;
+const OPEN_BRACKET = 0x5b;
+const BACKSLASH = 0x5c;
+const CLOSE_BRACKET = 0x5d;
+const OPEN_BRACE = 0x7b;
+const CLOSE_BRACE = 0x7d;
+
+/** A request body that is past a stated limit, and so was not estimated. */
+export class BodyLimitError extends RangeError {
+  override readonly name = 'BodyLimitError';
+}
+
+shareInstances(BodyLimitError, 'BodyLimitError');
+
+/** Guards each recursive walk of a body. */
+export function deeper(depth: number): number {
+  if (depth >= MAX_DEPTH) throw new BodyLimitError(`The request body is nested more than ${MAX_DEPTH} levels deep.`);
+  return depth + 1;
+}
+
+function codeAt(json: Buffer | string, index: number): number {
+  return typeof json === 'string' ? json.charCodeAt(index) : json[index]!;
+}
+
+/** The index of the quote that closes a string whose text begins at `start`, or the length of `json` if none does. */
+function endOfString(json: Buffer | string, start: number): number {
+  let index = start;
+  while (index < json.length) {
+    for (const end = Math.min(index + NEARBY, json.length); index < end; index++) {
+      const code = codeAt(json, index);
+      if (code === QUOTE) return index;
+      if (code === BACKSLASH) index++;
+    }
+    const from = index;
+    index = typeof json === 'string' ? json.indexOf('"', from) : json.indexOf(QUOTE, from);
+    if (index === -1) break;
+    let backslashes = 0;
+    while (index - backslashes > from && codeAt(json, index - backslashes - 1) === BACKSLASH) backslashes++;
+    if (backslashes % 2 === 0) return index;
+    index++;
+  }
+  return json.length;
+}
+
+/**
+ * Throws a `BodyLimitError` for JSON that would take too much memory to parse, without parsing it. Otherwise it gives
+ * the number of its parts, which are its values and keys. An empty object or list counts twice. A short text is not
+ * scanned, and its length stands for its parts.
+ */
+export function checkJsonShape(json: Buffer | string): number {
+  const { length } = json;
+  if (length < MIN_SCANNED_LENGTH) return length;
+  let parts = 1;
+  let depth = 0;
+  for (let index = 0; index < length; index++) {
+    const code = codeAt(json, index);
+    if (code === QUOTE) {
+      index = endOfString(json, index + 1);
+    } else if (code === CLOSE_BRACE || code === CLOSE_BRACKET) {
+      depth--;
+    } else if (code === COMMA || code === COLON) {
+      parts++;
+    } else if (code === OPEN_BRACE || code === OPEN_BRACKET) {
+      depth = deeper(depth);
+      parts++;
+    }
+    if (parts > MAX_PARTS) {
+      throw new BodyLimitError(`The request body has more than ${MAX_PARTS.toLocaleString('en-US')} values and keys.`);
+    }
+  }
+  return parts;
+}
