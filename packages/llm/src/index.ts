@@ -17,3 +17,4 @@ export { ResponseReader, readUsage } from './response/reader.js';
 export { BYTES_PER_TOKEN } from './response/text-sample.js';
 export { usageFromSdk } from './sdk-usage.js';
 export { type ReportedUsage, tierOf, USAGE_DETAILS, type Usage } from './usage.js';
+export { warmUp } from './warm-up.js';
