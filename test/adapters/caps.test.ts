@@ -135,7 +135,6 @@ test('a call is refused if what is left cannot pay for the least thinking that i
 
 test.each([
   ["an app's own path", '/api/messages', {}, {}],
-  ['a body that no parser has read', '/v1/messages', {}, { parser: 'after' }],
   ['a cap that the app states', '/v1/messages', { estimate: { maxOutputTokens: 64_000 } }, {}],
 ])('%s is not changed, so a cap that does not fit is refused', async (_name, path, options, given) => {
   const app = await serve(frameworks[1], { ...plan(0.5), ...options }, given);

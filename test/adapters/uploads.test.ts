@@ -32,21 +32,6 @@ function upload(app, bytes, init) {
   return sending;
 }
 
-/** Sends a chunked body, whose chunks have the given sizes in turn. */
-function inChunks(app, bytes, sizes) {
-  const request = http.request(`${app.url}/v1/chat/completions`, {
-    method: 'POST',
-    headers: { 'content-type': 'application/json' },
-  });
-  for (let start = 0, index = 0; start < bytes.length; start += sizes[index++ % sizes.length]) {
-    request.write(bytes.subarray(start, start + sizes[index % sizes.length]));
-  }
-  request.end();
-  return new Promise((resolve, reject) =>
-    request.on('error', reject).on('response', (response) => resolve(response.resume().statusCode)),
-  );
-}
-
 const refusedOf = (uploads) => uploads.filter(({ code }) => code !== undefined);
 
 describe.each(policyFrameworks)('$name', (framework) => {
@@ -55,21 +40,6 @@ describe.each(policyFrameworks)('$name', (framework) => {
   const large = { 'content-length': 30 * MB };
 
   describe('a caller that is sure to be refused', () => {
-    test.each([
-      ['requests', { requests: 1, tokens: 1e9, per: '1h' }, { requests: 1 }, '429 rate_limit_exceeded'],
-      ['tokens', { tokens: 1000, per: 'month' }, { tokens: 1000 }, '429 rate_limit_exceeded'],
-      ['its plan', { tokens: ({ key }) => key.length, per: 'month' }, { tokens: 1 }, '429 rate_limit_exceeded'],
-      ['a budget', { usd: 5, per: 'month' }, { usd: 5 }, '402 insufficient_quota'],
-    ])('for %s is refused before a large body arrives', async (_name, limit, spent, code) => {
-      const app = await start({ limits: [limit] });
-      const refused = collect(app.limiter, 'refuse');
-      await app.limiter.adjust({ key: 'a' }, spent);
-      expect(await upload(app, 2, as('a', large)).ended).toBe(code);
-      // A chunked body is refused once it turns out to be large.
-      expect(await upload(app, 1.2 * MB, as('a')).ended).toBe(code);
-      expect(refused).toMatchObject([{ key: 'a' }, { key: 'a' }]);
-    });
-
     test.each([
       ['its wait is short enough', { limits: [{ tokens: 100_000, per: '10s' }] }, { tokens: 100_000 }, {}],
       ['its path is free', { limits: [{ tokens: 9, per: 'month' }] }, { tokens: 9 }, { path: '/v1/files' }],
@@ -171,18 +141,6 @@ describe.each(policyFrameworks)('$name', (framework) => {
       expect(codeOf(await app.post(audio(450 * KB), as('b')))).toBe(200);
       expect(new Set(refusedOf(uploads).map(({ code }) => code))).toEqual(new Set(['503 queue_full']));
     });
-
-    test.each([[[32]], [[1, 2, 300]], [[255]], [[1, 5000]]])(
-      'fits a body of its size in chunks of %j',
-      async (sizes) => {
-        const sent = chatRequest(Array.from({ length: 15_000 }, (_, index) => index).join(' '));
-        const bytes = Buffer.from(JSON.stringify(sent));
-        const app = await start({ ...options, maxQueueBytes: bytes.length });
-        const admitted = collect(app.limiter, 'admit');
-        expect(await inChunks(app, bytes, sizes)).toBe(200);
-        expect([app.seen[0].body, admitted[0].model]).toEqual([sent, sent.model]);
-      },
-    );
 
     test('does not count a length that is only stated', async () => {
       const app = await start(options);

@@ -1,5 +1,5 @@
 import { Stream } from 'node:stream';
-import { andThen, type MaybePromise } from '@tokenweir/common';
+import type { MaybePromise } from '@tokenweir/common';
 import { isObject } from '@tokenweir/llm';
 import {
   asShared,
@@ -42,11 +42,13 @@ export function bodyOf(request: RawRequest, parsed: unknown, reading: BodyReadin
   if (!hasBody(request)) return NO_BODY;
   const headers = { type, length, encoding: request.headers['content-encoding'] };
   if (request.readableDidRead || request.readableEnded) return unreadBody(headers);
-  const peeked = andThen(reading.expect(length), () => reading.copy((copy) => peek(request, copy)));
-  return andThen(peeked, async (copy) => {
-    const body = await fromPeeked(headers, copy, reading);
-    return body.raw && !request.readableEncoding ? asShared(body) : body;
-  });
+  return reading
+    .copy((copy) => peek(request, copy))
+    .then(async (peeked) => {
+      const body = await fromPeeked(headers, peeked, reading);
+      // A stream that has been told to decode holds strings, which cannot be written over.
+      return request.readableEncoding ? body : asShared(body);
+    });
 }
 
 function isEmpty(value: unknown): boolean {

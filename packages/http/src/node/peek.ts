@@ -1,15 +1,8 @@
 import type { Readable } from 'node:stream';
-import { type BodyCopy, ChunkJoiner } from '../body/copy.js';
+import type { BodyCopy } from '../body/copy.js';
 import type { RawRequest } from './raw.js';
 
 const asBytes = (chunk: Uint8Array | string): Uint8Array => (typeof chunk === 'string' ? Buffer.from(chunk) : chunk);
-
-/** Node keeps these chunks whether or not they are copied, so only their bytes count. */
-function writeBuffered(chunks: Iterable<Buffer | string>, copy: BodyCopy): void {
-  const joiner = new ChunkJoiner((chunk) => copy.write(chunk));
-  for (const chunk of chunks) joiner.write(asBytes(chunk));
-  joiner.flush();
-}
 
 /**
  * Writes a request's body to `copy` as it arrives, without consuming it. Reading and then `unshift` would lose an HTTP/2
@@ -19,30 +12,19 @@ function writeBuffered(chunks: Iterable<Buffer | string>, copy: BodyCopy): void 
 export function peek(request: RawRequest, copy: BodyCopy): void {
   const stream = request as Readable as Readable & { readableBuffer: Iterable<Buffer | string> };
   const onClose = (): void => copy.fail(new Error('The request closed before its body had arrived.'));
-  writeBuffered(stream.readableBuffer, copy);
+  for (const chunk of stream.readableBuffer) copy.write(asBytes(chunk));
   if (request.complete) copy.end(true);
   else if (request.destroyed) onClose();
   if (!copy.isOpen) return;
 
   const { push } = stream;
-  let joiner: ChunkJoiner | undefined;
-  function pass(chunk: Uint8Array | string | null, encoding?: BufferEncoding): boolean {
+  function tappedPush(chunk: Uint8Array | string | null, encoding?: BufferEncoding): boolean {
     const wantsMore = push.call(stream, chunk, encoding);
     if (chunk === null) copy.end(true);
     else copy.write(asBytes(chunk));
     return copy.isOpen || wantsMore;
   }
-  function tappedPush(chunk: Buffer | string | null, encoding?: BufferEncoding): boolean {
-    if (copy.needsJoining) joiner ??= new ChunkJoiner(pass);
-    if (joiner && copy.isOpen && Buffer.isBuffer(chunk)) {
-      joiner.write(chunk);
-      return true;
-    }
-    joiner?.flush();
-    return pass(chunk, encoding);
-  }
   function untap(): void {
-    joiner?.flush();
     // Another peek may have wrapped this one, and must not be cut off.
     if (stream.push === tappedPush) stream.push = push;
     stream.off('close', onClose);

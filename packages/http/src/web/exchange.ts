@@ -125,8 +125,6 @@ export class WebExchange implements Exchange, StreamObserver {
     };
     return andThen(bodyOf(this.source, reading, onPeek), (body) => {
       this.#isReadingRequest = false;
-      // A body that came in tiny chunks is now in a new request.
-      this.#claimRequest();
       return body;
     });
   }

@@ -1,9 +1,9 @@
 /** Reads and changes a `Request` of the Fetch standard. */
 
-import { andThen, type MaybePromise } from '@tokenweir/common';
+import type { MaybePromise } from '@tokenweir/common';
 import type { FrameworkRequest } from '../adapter.js';
 import { asShared, fromPeeked, NO_BODY, unreadBody } from '../body/content.js';
-import { type BodyCopy, ChunkJoiner, type Peeked } from '../body/copy.js';
+import type { BodyCopy, Peeked } from '../body/copy.js';
 import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
 import { peek as peekStream } from '../node/peek.js';
@@ -55,53 +55,20 @@ export function viewOf({ request, peerAddress }: RequestSource): FrameworkReques
 /** By a request's body: its clone. Some versions of Node cancel the original's body when they collect the clone. */
 const clones = new WeakMap<ReadableStream, Request>();
 
-function readerOfClone(request: Request): ReadableStreamDefaultReader<Uint8Array> {
+/** Writes a request's body to `copy` as it arrives, and leaves the request's own unread. */
+function peek(request: Request, copy: BodyCopy): void {
   const clone = request.clone();
   clones.set(request.body!, clone);
-  return clone.body!.getReader();
-}
-
-/** The same request, whose body comes in large chunks. It consumes the given one. */
-function withJoinedChunks(request: Request): Request {
-  let joiner: ChunkJoiner;
-  const body = request.body!.pipeThrough(
-    new TransformStream<Uint8Array, Uint8Array>({
-      start(controller) {
-        joiner = new ChunkJoiner((chunk) => controller.enqueue(chunk));
-      },
-      transform: (chunk) => joiner.write(chunk),
-      flush: () => joiner.flush(),
-    }),
-  );
-  const { url, method, headers, signal } = request;
-  return new (request.constructor as typeof Request)(url, { method, headers, body, signal, duplex: 'half' });
-}
-
-/** Writes a request's body to `copy` as it arrives, and leaves `source` with a request whose body is unread. */
-function peek(source: RequestSource, copy: BodyCopy): void {
-  let reader = readerOfClone(source.request);
+  const reader = clone.body!.getReader();
   // Cancelling a clone resolves only once the original is cancelled too.
   const cancel = (): void => void reader.cancel().catch(() => {});
   copy.onClose = cancel;
-  /** Reads from the body's start, and writes what the copy does not have yet. */
-  async function readWhile(goesOn: () => boolean): Promise<void> {
-    let position = 0;
-    while (copy.isOpen && goesOn()) {
-      const { done, value } = await reader.read();
-      if (done) return copy.end(true);
-      const known = copy.length - position;
-      position += value.length;
-      if (known === 0) copy.write(value);
-      else if (known < value.length) copy.write(value.subarray(known));
-    }
-  }
   async function read(): Promise<void> {
-    await readWhile(() => !copy.needsJoining);
-    if (!copy.isOpen) return;
-    cancel();
-    source.request = withJoinedChunks(source.request);
-    reader = readerOfClone(source.request);
-    await readWhile(() => true);
+    while (copy.isOpen) {
+      const { done, value } = await reader.read();
+      if (done) copy.end(true);
+      else copy.write(value);
+    }
   }
   read().catch((error) => copy.fail(error));
 }
@@ -136,18 +103,15 @@ export function bodyOf(source: RequestSource, reading: BodyReading, onPeek: () =
   }
   const kept = source.keptBody?.();
   if (kept) return kept.then(({ bytes, type }) => read({ bytes: Buffer.from(bytes), isWhole: true }, type));
-  // Some servers start to buffer a body as soon as it is looked at.
-  return andThen(reading.expect(headers.length), () => {
-    const incoming = source.nodeMessages?.()?.incoming;
-    if (incoming && isUntouched(incoming)) {
-      onPeek();
-      return reading.copy((copy) => peekStream(incoming, copy)).then(read);
-    }
-    if (!request.body) return NO_BODY;
-    if (request.bodyUsed || request.body.locked) return unreadBody(headers);
+  const incoming = source.nodeMessages?.()?.incoming;
+  if (incoming && isUntouched(incoming)) {
     onPeek();
-    return reading.copy((copy) => peek(source, copy)).then(read);
-  });
+    return reading.copy((copy) => peekStream(incoming, copy)).then(read);
+  }
+  if (!request.body) return NO_BODY;
+  if (request.bodyUsed || request.body.locked) return unreadBody(headers);
+  onPeek();
+  return reading.copy((copy) => peek(request, copy)).then(read);
 }
 
 /** The same request with another body. It keeps its class, which may be one with more to it, such as `NextRequest`. */
