@@ -183,6 +183,9 @@ describe.runIf(hasRedis)('a replica', () => {
 test.runIf(hasRedis)('a grant on a server with no replicas takes one reading and one write', async () => {
   const { primary } = await replicated(0);
   const limiter = limiterOn(primary.client);
+  await limiter.remaining();
+  await until(async () => (await primary.client.keys('*:hashed:*')).length > 0);
+  await primary.client.config('RESETSTAT');
   await pay(limiter, 1);
   await pause(20);
   expect((await primary.client.info('commandstats')).match(/cmdstat_(evalsha|wait):calls=\d+/g)).toEqual([

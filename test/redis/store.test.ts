@@ -5,6 +5,7 @@ import { redisStore } from 'tokenweir/redis';
 import { describe, expect, test } from 'vitest';
 import { collect, input, leftOf, setUp } from '../support/limiter.js';
 import { hasRedis, sharedClients } from '../support/redis.js';
+import { until } from '../support/serve.js';
 import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 
@@ -79,12 +80,15 @@ describe.runIf(hasRedis)('the Redis store', () => {
     const { limiter } = setUp([{ name: 'a:b', requests: 1, per: '1h' }], {
       store: redisStore(counting, { prefix, timeout: '10s' }),
     });
+    await limiter.remaining();
+    await until(() => client.exists(`{${prefix}}:v1:hashed:secrets:a%3Ab`));
+    calls = 0;
     const attempts = await Promise.all(Array.from({ length: 50 }, (_, key) => limiter.tryAcquire({ key })));
     expect(calls).toBe(1);
     for (const { lease } of attempts) lease.settle();
     await limiter.close();
     const keys = await client.keys(`{${prefix}}:v1:*`);
-    expect([keys.length, await client.ttl(`{${prefix}}:v1:limit:a%3Ab:7`)]).toEqual([53, expect.closeTo(3615, -2)]);
+    expect([keys.length, await client.ttl(`{${prefix}}:v1:limit:a%3Ab:7`)]).toEqual([54, expect.closeTo(3615, -2)]);
     for (const key of keys.filter((name) => name.includes(':limit:'))) expect(await client.ttl(key)).toBeGreaterThan(0);
   });
 

@@ -1,4 +1,5 @@
 import { crc32 } from 'node:zlib';
+import { isDigest } from '@tokenweir/common';
 import {
   type Amendment,
   type AmendOutcome,
@@ -83,8 +84,10 @@ export interface PendingAmendment {
   readonly resolve: (outcome: AmendOutcome) => void;
 }
 
+export type KeyOf = (account: Pick<LimitEntry, 'limit' | 'scope'>) => string;
+
 /** An operation that nobody waits for. `fill` is `apply` with charges that stop when their meters are full. */
-export type Change = 'apply' | 'fill' | 'leaveQueue' | 'move' | 'restore' | 'retire';
+export type Change = 'apply' | 'fill' | 'leaveQueue' | 'restore' | 'retire';
 
 /** How far a server's replicas are. Offsets are in bytes of its history. */
 export interface Replicas {
@@ -179,6 +182,8 @@ export class Batch {
   renews = false;
   /** Whether it asks how far the replicas are. */
   checksReplicas = false;
+  /** Whether it has an operation on a scope that is a hash. */
+  hasHashedScope = false;
   /** The time to run it at, in place of the server's. */
   readonly time: number | undefined;
   /** The id that its holds are kept under. It is set when the batch is first sent. */
@@ -187,7 +192,7 @@ export class Batch {
   readonly amendments: PendingAmendment[] = [];
   /** The entries of its `apply` operations. */
   readonly applied: (readonly LimitEntry[])[] = [];
-  readonly #keyOf: (entry: LimitEntry) => string;
+  readonly #keyOf: KeyOf;
   readonly #keys = new Map<string, number>();
   /** The script takes a limit under each anchor as a limit of its own. No two limits share a period object. */
   readonly #periods = new Map<Period, number>();
@@ -196,7 +201,7 @@ export class Batch {
   readonly #watched = new Map<number, LimitEntry>();
   readonly #cells: number[] = [];
 
-  constructor(time: number | undefined, keyOf: (entry: LimitEntry) => string) {
+  constructor(time: number | undefined, keyOf: KeyOf) {
     this.time = time;
     this.#keyOf = keyOf;
   }
@@ -267,6 +272,11 @@ export class Batch {
     this.#addEntries(entries, clockOffset);
   }
 
+  addMove(limit: Limit, from: string, to: string): void {
+    const keys = [from, to].map((scope) => this.#numberOfKey(limit, scope));
+    this.#cells.push(ACTIONS.move, 0, 0, 0, ...keys, this.#numberOfLimit(limit, limit.period));
+  }
+
   addAmendment(pending: PendingAmendment): void {
     const { entries } = pending.amendment;
     numberOf(pending.idsKey, this.#keys);
@@ -332,6 +342,11 @@ export class Batch {
     });
   }
 
+  #numberOfKey(limit: Limit, scope: string): number {
+    this.hasHashedScope ||= isDigest(scope);
+    return numberOf(this.#keyOf({ limit, scope }), this.#keys);
+  }
+
   #numberOfLimit(limit: Limit, period: Period): number {
     const number = numberOf(period, this.#periods);
     this.#limits[number - 1] = limit;
@@ -344,7 +359,7 @@ export class Batch {
     let key = 0;
     for (const entry of entries) {
       const { limit, scope, quota, need, leastNeed, charge, hold, margin, opens, refundOf } = entry;
-      if (limit !== previous?.limit || scope !== previous.scope) key = numberOf(this.#keyOf(entry), this.#keys);
+      if (limit !== previous?.limit || scope !== previous.scope) key = this.#numberOfKey(limit, scope);
       previous = entry;
       if (limit.alertAt.length > 0) this.#watched.set(cells.length * CELL_BYTES + 1, entry);
       cells.push(

@@ -38,6 +38,7 @@ export interface PipelineOptions {
  */
 export class ShardPipeline {
   isDown = false;
+  isClosed = false;
   /** Whether Redis's eviction policy would let it drop a budget. */
   evictsAnyKey = false;
   readonly #options: PipelineOptions;
@@ -51,6 +52,8 @@ export class ShardPipeline {
   readonly #unanswered = new Set<Batch>();
   #sequence = 0;
   #isFlushDue = false;
+  /** How many searches for accounts to move are being waited for. */
+  #searches = 0;
   #watchdog: NodeJS.Timeout | undefined;
   #retryAtAge = 0;
   /** The server's clock less the limiter's. */
@@ -60,7 +63,6 @@ export class ShardPipeline {
   #isOutOfStep = false;
   #cancelRenewal: (() => void) | undefined;
   #onIdle: (() => void) | undefined;
-  #isClosed = false;
 
   constructor(options: PipelineOptions) {
     this.#options = options;
@@ -110,9 +112,28 @@ export class ShardPipeline {
     return new Promise((resolve) => this.#batch().addAmendment({ amendment, idsKey, resolve }));
   }
 
-  /** `move` takes two entries, and moves the account that the first names into the one that the second names. */
-  change(action: 'apply' | 'fill' | 'leaveQueue' | 'move', entries: readonly LimitEntry[]): void {
+  change(action: 'apply' | 'fill' | 'leaveQueue', entries: readonly LimitEntry[]): void {
     this.#batch().addChange(action, entries, this.#clockOffset);
+  }
+
+  /** Says whether Redis has all the operations so far. They take effect in order, so an empty question shows that. */
+  async confirm(): Promise<boolean> {
+    return !this.isDown && (this.backlog === 0 || (await this.ask('inspect', [])) !== undefined);
+  }
+
+  /** Until `end`, an operation on a hashed scope waits. The others wait with it, so that all keep their order. */
+  async holdHashedScopes(end: Promise<void>): Promise<void> {
+    this.#searches++;
+    await end;
+    this.#searches--;
+    this.#flush();
+  }
+
+  /** Moves the accounts of these plain scopes to their hashed ones, ahead of all that has not been sent. */
+  moveFirst(limit: Limit, scopes: readonly string[]): void {
+    const later = this.#unsent.splice(0);
+    for (const scope of scopes) this.#batch().addMove(limit, scope, limit.currentScope(scope));
+    this.#unsent.push(...later);
   }
 
   /** Resolves once everything has been confirmed, or `maxWaitMs` has passed. */
@@ -127,7 +148,7 @@ export class ShardPipeline {
       await nextTurn();
     }
     await within(giveUpAt - performance.now(), Promise.allSettled(this.confirmations), () => []);
-    this.#isClosed = true;
+    this.isClosed = true;
     this.#replication.close();
     this.#cancelRenewal?.();
     clearInterval(this.#watchdog);
@@ -143,7 +164,7 @@ export class ShardPipeline {
 
   /** While any reservation is open, the process keeps telling the store that it is alive. */
   #keepRenewing(): void {
-    if (!this.#holder.holdsAnything || this.#cancelRenewal || this.#isClosed) return;
+    if (!this.#holder.holdsAnything || this.#cancelRenewal || this.isClosed) return;
     const renew = (): void => {
       this.#cancelRenewal = undefined;
       if (this.#holder.holdsAnything && !this.isDown) this.#batch();
@@ -204,6 +225,7 @@ export class ShardPipeline {
     if (this.isDown) return;
     // The holds can be restored only once it is known what every batch under the former id has done.
     if (this.#isOutOfStep) return;
+    if (this.#searches > 0 && this.#unsent.some(({ hasHashedScope }) => hasHashedScope)) return;
     const now = this.#now();
     const oldest = this.#oldest();
     const room = MAX_UNANSWERED - (oldest ? this.#sequence - oldest.sequence + 1 : 0);
@@ -215,7 +237,7 @@ export class ShardPipeline {
       this.#unanswered.add(batch);
       this.#send(batch);
     }
-    if (!this.#isClosed)
+    if (!this.isClosed)
       this.#watchdog ??= setInterval(() => this.#check(), this.#options.timeoutMs / TIMEOUT_STEPS).unref();
   }
 
@@ -295,7 +317,7 @@ export class ShardPipeline {
   }
 
   #fail(batch: Batch, attempt: number, error: unknown): void {
-    if (!this.#unanswered.has(batch) || this.#isClosed) return;
+    if (!this.#unanswered.has(batch) || this.isClosed) return;
     const isLatest = attempt === batch.attempts;
     // A gap means that this batch overtook an earlier one, which had to load the script or was redirected.
     if (String(error).includes('TOKENWEIR_GAP')) {

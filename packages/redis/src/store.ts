@@ -1,5 +1,5 @@
 import { crc32 } from 'node:zlib';
-import { invalid, type MaybePromise } from '@tokenweir/common';
+import { invalid, isDigest, type MaybePromise } from '@tokenweir/common';
 import {
   type Amendment,
   type AmendOutcome,
@@ -48,11 +48,11 @@ export class RedisStore implements Store<true> {
   readonly #settings: Settings;
   /** There is one for each partition that has been used. */
   readonly #pipelines: ShardPipeline[] = [];
+  readonly #migrations = new Map<ShardPipeline, KeyMigration>();
   /** The limits by id, as they were last defined. */
   readonly #limits: Limit[] = [];
   #host!: StoreHost;
   #fallback!: Fallback;
-  #migration!: KeyMigration;
 
   constructor(client: RedisClient, settings: Settings) {
     this.#client = client;
@@ -69,7 +69,6 @@ export class RedisStore implements Store<true> {
   open(host: StoreHost): void {
     this.#host = host;
     this.#fallback = new Fallback(this.#settings.onStoreError, host);
-    this.#migration = new KeyMigration(this.#scan, host);
   }
 
   define(limits: readonly Limit[]): void {
@@ -83,11 +82,10 @@ export class RedisStore implements Store<true> {
     }
     this.#fallback.define(limits);
     for (const limit of limits) this.#limits[limit.id] = limit;
+    for (const migration of this.#migrations.values()) migration.start(limits);
   }
 
   reserve(entries: readonly LimitEntry[], now: number, rank?: number, turn?: Turn): MaybePromise<Reading> {
-    const migrating = this.#migrating(entries, now);
-    if (migrating) return migrating.then(() => this.reserve(entries, now, rank, turn));
     const groups = this.#byPipeline(entries);
     if (groups.length > 1) return this.#reserveApart(entries, groups, now, rank, turn);
     const pipeline = this.#pipelineOf(entries[0]!);
@@ -101,8 +99,6 @@ export class RedisStore implements Store<true> {
   }
 
   async inspect(entries: readonly LimitEntry[], now: number): Promise<Reading> {
-    const migrating = this.#migrating(entries, now);
-    if (migrating) return migrating.then(() => this.inspect(entries, now));
     const readings = this.#byPipeline(entries).map(async (group) => {
       const pipeline = this.#pipelineOf(group[0]!);
       return (pipeline.isDown ? undefined : await pipeline.ask('inspect', group)) ?? this.#fallback.inspect(group, now);
@@ -111,8 +107,6 @@ export class RedisStore implements Store<true> {
   }
 
   apply(entries: readonly LimitEntry[], now: number): MaybePromise<void> {
-    const migrating = this.#migrating(entries, now);
-    if (migrating) return migrating.then(() => this.apply(entries, now));
     const fallback = this.#fallback;
     const forRedis: LimitEntry[] = [];
     for (const given of entries) {
@@ -133,12 +127,15 @@ export class RedisStore implements Store<true> {
       for (const group of this.#byPipeline(forRedis)) this.#pipelineOf(group[0]!).change('apply', group);
   }
 
-  amend(amendment: Amendment, now: number): MaybePromise<AmendOutcome> {
-    const migrating = this.#migrating(amendment.entries, now);
-    if (migrating) return migrating.then(() => this.amend(amendment, now));
-    const pipeline = this.#pipelineOf(amendment.entries[0]!);
+  async amend(amendment: Amendment): Promise<AmendOutcome> {
+    const entry = amendment.entries[0]!;
+    const pipeline = this.#pipelineOf(entry);
+    const migration = this.#migrations.get(pipeline)!;
     // An account that is still to be moved here may have terms too, and two sets of them cannot be merged.
-    if (this.#migration.searches > 0) return 'unavailable';
+    if (migration.isRunning && isDigest(entry.scope)) {
+      await migration.wait();
+      if (migration.isRunning) return 'unavailable';
+    }
     if (pipeline.isDown || (pipeline.evictsAnyKey && !this.#acceptsEviction())) return 'unavailable';
     return pipeline.amend(amendment);
   }
@@ -152,9 +149,7 @@ export class RedisStore implements Store<true> {
     // A scope may be a hash, so it does not say which partition has it.
     for (let partition = 0; partition < Math.max(this.#settings.partitions, 1); partition++) {
       const pipeline = this.#pipelineAt(partition);
-      // Operations take effect in order, so the answer to this one shows that Redis has the earlier ones.
-      if (pipeline.isDown || (pipeline.backlog > 0 && !(await pipeline.ask('inspect', []))))
-        throw new LimitError(UNAVAILABLE);
+      if (!(await pipeline.confirm())) throw new LimitError(UNAVAILABLE);
       yield* accountsIn(pipeline, this.#list, limit, scope);
     }
   }
@@ -165,7 +160,6 @@ export class RedisStore implements Store<true> {
   }
 
   async close(): Promise<void> {
-    while (this.#migration.pending) await this.#migration.pending;
     this.#fallback.close();
     await Promise.all(this.#pipelines.map((pipeline) => pipeline.close(CLOSE_WAIT_MS)));
     if (this.#pipelines.some(({ backlog }) => backlog > 0)) {
@@ -174,12 +168,6 @@ export class RedisStore implements Store<true> {
         message: 'The limiter closed before Redis confirmed its last settlements.',
       });
     }
-  }
-
-  /** What an operation on these entries has to wait for, if anything. */
-  #migrating(entries: readonly LimitEntry[], now: number): Promise<void> | undefined {
-    for (const entry of entries) this.#migration.prepare(entry, this.#pipelineOf(entry), now);
-    return this.#migration.pending;
   }
 
   /** A route may know the caller by another key than the app does, and its call then spans partitions. */
@@ -253,8 +241,14 @@ export class RedisStore implements Store<true> {
   }
 
   #pipelineAt(partition: number): ShardPipeline {
+    this.#pipelines[partition] ??= this.#openPipeline(partition);
+    return this.#pipelines[partition];
+  }
+
+  #openPipeline(partition: number): ShardPipeline {
     const { prefix, partitions, timeoutMs, leaseMs, usesServerTime } = this.#settings;
-    this.#pipelines[partition] ??= new ShardPipeline({
+    const migrate = (): void => migration.start(Object.values(this.#limits));
+    const pipeline: ShardPipeline = new ShardPipeline({
       run: this.#run,
       promptReplicas: (count) => promptReplicas(this.#client, count),
       host: this.#host,
@@ -269,9 +263,15 @@ export class RedisStore implements Store<true> {
         this.#host.warn({ code: 'store_unavailable', message, cause });
       },
       onOrphan: (reading) => this.#undo(reading),
-      onUp: () => this.#catchUp(this.#pipelines[partition]!),
+      onUp: () => {
+        migrate();
+        this.#catchUp(pipeline);
+      },
     });
-    return this.#pipelines[partition];
+    const migration = new KeyMigration(pipeline, this.#scan, this.#host);
+    this.#migrations.set(pipeline, migration);
+    migrate();
+    return pipeline;
   }
 }
 

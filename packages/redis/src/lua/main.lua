@@ -26,7 +26,9 @@ while at <= #operations do
   elseif action == AMEND then
     amending().amend(first, last, argument)
   elseif action == MOVE then
-    repairs().move(first, last)
+    local fromKey, toKey, limitNumber, after = decode('<ddd', operations, first)
+    repairs().move(fromKey, toKey, limits[limitNumber])
+    last = after - ENTRY_BYTES
   elseif action == RESTORE then
     repairs().restore(first, argument)
   elseif action == RETIRE then

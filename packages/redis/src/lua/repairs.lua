@@ -19,10 +19,8 @@ local function restore(at, formerProcess)
   end
 end
 
--- Moves the account of one entry into that of another. A second move finds nothing, and so changes nothing.
-local function move(fromAt, toAt)
-  local fromKey, limitNumber = decode('<dd', operations, fromAt)
-  local toKey, limit = decode('<d', operations, toAt), limits[limitNumber]
+-- Moves the account under one key into that under another. A second move finds nothing, and so changes nothing.
+local function move(fromKey, toKey, limit)
   local from, to = load(fromKey, limit), load(toKey, limit)
   if unreadable[fromKey] or unreadable[toKey] then return end
   if msUntilEmpty(to, limit) == 0 then

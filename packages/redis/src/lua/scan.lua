@@ -1,9 +1,13 @@
--- One step of the search for a limit's accounts that are kept under a secret. It is a script of its own.
--- A marker says that a search has been finished, so that other processes need not repeat it.
+-- One step of the search for accounts that are kept under a secret. It is a script of its own.
+-- Each key is a marker, which says that the search for one limit has been finished and need not be repeated.
 
-local marker, cursor, pattern = KEYS[1], ARGV[1], ARGV[2]
-local WEEK_SECONDS = 604800
+local cursor, pattern = ARGV[1], ARGV[2]
 
-if cursor == 'finished' then return redis.call('SETEX', marker, WEEK_SECONDS, '') end
-if redis.call('EXISTS', marker) == 1 then return false end
-return redis.call('SCAN', cursor, 'MATCH', pattern, 'COUNT', 1000)
+for _, marker in ipairs(KEYS) do
+  if cursor == 'finished' then
+    redis.call('SET', marker, '')
+  elseif redis.call('EXISTS', marker) == 0 then
+    return redis.call('SCAN', cursor, 'MATCH', pattern, 'COUNT', 1000)
+  end
+end
+return false
