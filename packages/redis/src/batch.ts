@@ -57,6 +57,8 @@ export interface OpenHold {
   margin: number;
   /** Whether Redis has lost that batch. */
   isLost: boolean;
+  /** Its place among the process's open holds. */
+  index: number;
 }
 
 /** A status that came from Redis, with the server's time of the reading. */

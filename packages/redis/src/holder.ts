@@ -10,10 +10,11 @@ const newId = (): number => randomInt(1, 2 ** 48);
  */
 export class Holder {
   id: number = newId();
-  readonly #holds = new Set<OpenHold>();
+  /** It is no `Set`, because the tables that a busy one discards keep their items alive until a full collection. */
+  readonly #holds: OpenHold[] = [];
 
   get holdsAnything(): boolean {
-    return this.#holds.size > 0;
+    return this.#holds.length > 0;
   }
 
   /** Counts a reservation that the batch numbered `sequence` has made. */
@@ -21,8 +22,15 @@ export class Holder {
     for (const status of meters as readonly ServerStatus[]) {
       const { entry } = status;
       if (entry.opens === 0) continue;
-      status.openHold = { entry, sequence, hold: entry.hold, margin: entry.margin, isLost: false };
-      this.#holds.add(status.openHold);
+      status.openHold = {
+        entry,
+        sequence,
+        hold: entry.hold,
+        margin: entry.margin,
+        isLost: false,
+        index: this.#holds.length,
+      };
+      this.#holds.push(status.openHold);
     }
   }
 
@@ -33,7 +41,7 @@ export class Holder {
       if (!open) continue;
       open.hold += hold;
       open.margin += margin;
-      if (opens < 0) this.#holds.delete(open);
+      if (opens < 0) this.#close(open);
     }
   }
 
@@ -46,10 +54,19 @@ export class Holder {
   startAfresh(): { entry: LimitEntry; formerId: number }[] {
     const { id } = this;
     this.id = newId();
-    return Array.from(this.#holds, (open) => {
+    return this.#holds.map((open) => {
       const { entry, hold, margin, isLost } = open;
       open.isLost = false;
       return { entry: { ...entry, charge: 0, hold, margin }, formerId: isLost ? 0 : id };
     });
+  }
+
+  /** The last hold takes the place of the one that closes. */
+  #close(open: OpenHold): void {
+    if (this.#holds[open.index] !== open) return;
+    const last = this.#holds.pop()!;
+    if (last === open) return;
+    last.index = open.index;
+    this.#holds[last.index] = last;
   }
 }

@@ -48,8 +48,8 @@ export class ShardPipeline {
   readonly #keyStarts = new WeakMap<Limit, string>();
   /** The batches that have not been sent, oldest first. The last is still being filled. */
   #unsent: Batch[] = [];
-  /** The batches that have been sent and not answered, oldest first. */
-  readonly #unanswered = new Set<Batch>();
+  /** The batches that have been sent and not answered, oldest first. A `Set` would keep answered ones alive. */
+  readonly #unanswered: Batch[] = [];
   #sequence = 0;
   #isFlushDue = false;
   /** How many searches for accounts to move are being waited for. */
@@ -93,7 +93,7 @@ export class ShardPipeline {
 
   /** Batches that the store has yet to confirm. */
   get backlog(): number {
-    return this.#unsent.length + this.#unanswered.size;
+    return this.#unsent.length + this.#unanswered.length;
   }
 
   /** These resolve once the replicas have the amendments that have been answered so far. */
@@ -227,14 +227,14 @@ export class ShardPipeline {
     if (this.#isOutOfStep) return;
     if (this.#searches > 0 && this.#unsent.some(({ hasHashedScope }) => hasHashedScope)) return;
     const now = this.#now();
-    const oldest = this.#oldest();
+    const oldest = this.#unanswered[0];
     const room = MAX_UNANSWERED - (oldest ? this.#sequence - oldest.sequence + 1 : 0);
     for (const batch of this.#unsent.splice(0, room)) {
       batch.renews = Math.abs(now - this.#renewedAt) >= this.#options.leaseMs / 6;
       if (batch.renews) this.#renewedAt = now;
       batch.sequence = ++this.#sequence;
       batch.processId = String(this.#holder.id);
-      this.#unanswered.add(batch);
+      this.#unanswered.push(batch);
       this.#send(batch);
     }
     if (!this.isClosed)
@@ -247,7 +247,7 @@ export class ShardPipeline {
     const head = [
       batch.processId,
       batch.sequence,
-      this.#oldest()!.sequence - 1,
+      this.#unanswered[0]!.sequence - 1,
       String.fromCharCode(65 + (batch.sequence % MAX_UNANSWERED)),
       leaseMs,
       batch.renews ? 'renew' : '',
@@ -264,12 +264,9 @@ export class ShardPipeline {
     );
   }
 
-  #oldest(): Batch | undefined {
-    return this.#unanswered.values().next().value;
-  }
-
   #receive(batch: Batch, reply: unknown): void {
-    if (!this.#unanswered.delete(batch)) return;
+    if (!this.#unanswered.includes(batch)) return;
+    this.#unanswered.splice(this.#unanswered.indexOf(batch), 1);
     const { host, onUp, onOrphan } = this.#options;
     const answer = batch.read(reply);
     this.#learn(batch, answer);
@@ -282,7 +279,7 @@ export class ShardPipeline {
       this.#batch();
       onUp();
     }
-    if (this.#isOutOfStep && this.#unanswered.size === 0) this.#restoreHolds();
+    if (this.#isOutOfStep && this.#unanswered.length === 0) this.#restoreHolds();
     if (this.#unsent.length > 0 && !this.#isFlushDue) this.#flush();
     for (const [index, { resolve }] of batch.queries.entries()) {
       const reading = answer.readings[index];
@@ -317,14 +314,14 @@ export class ShardPipeline {
   }
 
   #fail(batch: Batch, attempt: number, error: unknown): void {
-    if (!this.#unanswered.has(batch) || this.isClosed) return;
+    if (!this.#unanswered.includes(batch) || this.isClosed) return;
     const isLatest = attempt === batch.attempts;
     // A gap means that this batch overtook an earlier one, which had to load the script or was redirected.
     if (String(error).includes('TOKENWEIR_GAP')) {
       if (isLatest && !this.isDown) this.#resendFrom(batch);
     } else if (!this.isDown) {
       this.#goDown(error);
-    } else if (isLatest && batch === this.#oldest()) {
+    } else if (isLatest && batch === this.#unanswered[0]) {
       this.#retryAtAge = batch.age + RETRY_STEPS;
     }
   }
@@ -335,7 +332,7 @@ export class ShardPipeline {
   }
 
   #check(): void {
-    const oldest = this.#oldest();
+    const oldest = this.#unanswered[0];
     if (!oldest) {
       clearInterval(this.#watchdog);
       this.#watchdog = undefined;
