@@ -25,7 +25,7 @@ export interface RateLimit {
 }
 
 /** Ready-made values for the `key` option. */
-export const keys: Omit<http.KeysFor<Request>, 'ip'> = http.keysFor((request) => http.viewOf({ request }));
+export const keys: Omit<http.KeysFor<Request>, 'ip'> = http.keysFor((request) => new http.RequestView({ request }));
 
 const adapter = http.webAdapter<Request>((request) => http.WebExchange.of(request)!);
 
@@ -45,7 +45,7 @@ function limitFor(gate: http.Gate<Request, Request>, waitUntil: http.WaitUntil |
       if (typeof handler !== 'function') throw invalid('the argument of wrap()', 'a function', handler);
       return async (request, ...rest) => {
         const outer = http.WebExchange.of(request);
-        const exchange = outer && !outer.headersSent ? outer : new http.WebExchange({ request });
+        const exchange = outer && !outer.headersSent ? outer : new http.WebExchange({ request, bindings: rest[0] });
 
         async function run(): Promise<Response> {
           // It is a new request if a budget has lowered its cap.

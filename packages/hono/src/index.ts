@@ -36,7 +36,7 @@ function exchangeOf(c: Context): http.WebExchange {
 
 /** Ready-made values for the `key` option. Earlier middleware may call them too, so they begin no exchange. */
 export const keys: http.KeysFor<Context> = http.keysFor(
-  (c) => fieldsOf(c)[EXCHANGE]?.view ?? http.viewOf(new ContextSource(c)),
+  (c) => fieldsOf(c)[EXCHANGE]?.view ?? new http.RequestView(new ContextSource(c)),
 );
 
 const web = http.webAdapter<Context>(exchangeOf);
@@ -64,17 +64,15 @@ function waitUntilOf(c: Context): http.WaitUntil | undefined {
 
 function middlewareFor(gate: http.Gate<Context, Context>): RateLimit {
   async function tokenweir(c: Context, next: Next): Promise<void> {
-    async function run(): Promise<Response> {
-      await next();
-      if (!c.finalized) throw new TypeError('tokenweir: the handler must return a Response');
-      const response = c.res;
-      // Hono would otherwise copy this response's headers over those of the one that replaces it.
-      c.res = undefined;
-      return response;
-    }
+    const run = (): Promise<Response | undefined> => next().then(() => (c.finalized ? c.res : undefined));
     const response = await http.handleWith(gate, c, run, waitUntilOf(c));
-    // A refusal keeps the headers that earlier middleware has set, which Hono copies only once `res` has been read.
-    if (!c.finalized) void c.res;
+    if (!c.finalized) {
+      // A refusal keeps the headers that earlier middleware has set, which Hono copies only once `res` has been read.
+      void c.res;
+    } else {
+      // Hono would otherwise copy the headers of the handler's response over those of the one that replaces it.
+      c.res = undefined;
+    }
     c.res = response;
   }
   return Object.assign(tokenweir, {

@@ -1,8 +1,6 @@
-import type { KeptBody, NodeMessages, RequestSource } from '@tokenweir/http';
+import type { KeptBody, RequestSource } from '@tokenweir/http';
 import type { Context } from 'hono';
 import { peerAddressOf } from './connection.js';
-import { nodeBindingsOf, onOutgoingRead } from './node-bindings.js';
-import { nodeMessagesOf, wholeBodyOf } from './node-server.js';
 
 async function keptBodyOf({ req }: Context): Promise<KeptBody> {
   if (Object.keys(req.bodyCache)[0] !== 'formData') return { bytes: await req.arrayBuffer() };
@@ -14,13 +12,13 @@ async function keptBodyOf({ req }: Context): Promise<KeptBody> {
 /** The request of one of Hono's contexts, with what Hono and its server know of it. */
 export class ContextSource implements RequestSource {
   readonly peerAddress: string | undefined;
-  readonly writableMessages: NodeMessages | undefined;
+  readonly bindings: unknown;
   readonly #context: Context;
 
   constructor(context: Context) {
     this.#context = context;
     this.peerAddress = peerAddressOf(context);
-    this.writableMessages = nodeBindingsOf(context);
+    this.bindings = context.env;
   }
 
   get request(): Request {
@@ -30,27 +28,6 @@ export class ContextSource implements RequestSource {
   set request(request: Request) {
     this.#context.req.raw = request;
     this.#context.req.bodyCache = {};
-  }
-
-  nodeMessages(): NodeMessages | undefined {
-    return nodeMessagesOf(this.#context);
-  }
-
-  wholeBodyOf(response: Response): string | Uint8Array | undefined {
-    return wholeBodyOf(response);
-  }
-
-  /** This header marks the Node server's `RESPONSE_ALREADY_SENT`. */
-  isStandIn(response: Response): boolean {
-    return response.headers.has('x-hono-already-sent');
-  }
-
-  hasResponse(): boolean {
-    return this.#context.finalized;
-  }
-
-  onResponseTaken(listener: () => void): void {
-    onOutgoingRead(this.#context, listener);
   }
 
   keptBody(): Promise<KeptBody> | undefined {

@@ -18,4 +18,4 @@ export { refusalMessage, refusalOf } from './refusal.js';
 export { answerWith, handleWith, webAdapter } from './web/adapter.js';
 export { WebExchange } from './web/exchange.js';
 export type { WaitUntil } from './web/platform.js';
-export { type KeptBody, type NodeMessages, type RequestSource, viewOf } from './web/request.js';
+export { type KeptBody, type RequestSource, RequestView } from './web/request.js';

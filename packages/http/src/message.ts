@@ -22,6 +22,14 @@ export function isArriving(body: ResponseMessage['body']): body is ChunkSource {
   return body !== undefined && !Buffer.isBuffer(body);
 }
 
+/** A header's value, among headers whose names may be in any case. */
+export function headerIn(headers: Readonly<Record<string, unknown>> | undefined, lowerName: string): unknown {
+  for (const name in headers) {
+    if (name.length === lowerName.length && name.toLowerCase() === lowerName) return headers[name];
+  }
+  return undefined;
+}
+
 /** Where the bytes of a body go. */
 export interface ChunkSink {
   /** Gives a promise if the sink is full, which resolves when it has room again or has closed. */

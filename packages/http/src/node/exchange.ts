@@ -1,4 +1,3 @@
-import type { OutgoingHttpHeaders } from 'node:http';
 import { Socket } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { andThen, type MaybePromise } from '@tokenweir/common';
@@ -7,28 +6,21 @@ import type { Chunk } from '@tokenweir/llm';
 import { BodyReader } from '../body/body-reader.js';
 import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
-import { PROVIDER_HEADERS } from '../headers.js';
 import { isArriving, type ResponseMessage } from '../message.js';
 import { bodyOf } from './body.js';
+import { Head } from './head.js';
 import { discard, overwrite } from './peek.js';
 import { isDestroyed, type RawRequest, type RawResponse } from './raw.js';
 import { send } from './send.js';
-import { type BodyObserver, OWN_TAPS, type Taps } from './tap.js';
-
-/** No shorter header name matters here, so shorter ones need not be put in lower case. */
-const SHORTEST_NOTABLE_NAME = 'x-ratelimit-limit-tokens'.length;
+import { type BodyObserver, tapBody } from './tap.js';
 
 /** A request to one of Node's HTTP/1 or HTTP/2 servers, and its response. */
 export class NodeExchange implements Exchange, BodyObserver {
   readonly #request: RawRequest;
   readonly #response: RawResponse;
-  readonly #taps: Taps;
   #clock!: Clock;
   #onEnding!: (ending: Ending) => void;
-  #limitHeaders: Record<string, string> | undefined;
-  #isHeadTapped = false;
-  /** The headers that were given to `writeHead`, where `getHeader` does not see them. */
-  #givenHeaders: OutgoingHttpHeaders | undefined;
+  #head: Head | undefined;
   #controller: AbortController | undefined;
   #body: BodyReader | undefined;
   #isTapped = false;
@@ -43,10 +35,9 @@ export class NodeExchange implements Exchange, BodyObserver {
   #closedAt = 0;
   #cancelGrace: (() => void) | undefined;
 
-  constructor(request: RawRequest, response: RawResponse, taps: Taps = OWN_TAPS) {
+  constructor(request: RawRequest, response: RawResponse) {
     this.#request = request;
     this.#response = response;
-    this.#taps = taps;
     this.#hasLeft = isDestroyed(response);
   }
 
@@ -79,7 +70,8 @@ export class NodeExchange implements Exchange, BodyObserver {
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
     this.#clock = clock;
     this.#onEnding = onEnding;
-    this.#taps.close(this.#response, () => this.#onClose());
+    // Only this event means the same on both protocols. Those of the request also fire on healthy connections.
+    this.#response.on('close', () => this.#onClose());
   }
 
   endingSoFar(): MaybePromise<Ending> {
@@ -114,20 +106,15 @@ export class NodeExchange implements Exchange, BodyObserver {
     if (!this.#response.headersSent) this.#response.setHeader(name, value);
   }
 
-  /** It also begins to watch the head, whose headers say how to read the body. */
   setLimitHeaders(headers: Record<string, string> | undefined): void {
-    const response = this.#response;
-    if (response.headersSent) return;
-    for (const name in this.#limitHeaders) response.removeHeader(name);
-    this.#limitHeaders = headers;
-    // HTTP/2 can send its head without `writeHead`.
-    if ('stream' in response) for (const name in headers) response.setHeader(name, headers[name]!);
-    if (!this.#isHeadTapped) this.#taps.head(response, (given) => this.#editHead(given));
-    this.#isHeadTapped = true;
+    if (headers) this.#head ??= new Head(this.#response);
+    this.#head?.setLimitHeaders(headers);
   }
 
   readResponse(onBegin: () => void): void {
     this.#onBegin = onBegin;
+    // Its headers say how to read the body.
+    this.#head ??= new Head(this.#response);
     this.#tap();
   }
 
@@ -146,7 +133,7 @@ export class NodeExchange implements Exchange, BodyObserver {
     if (!this.#onBegin) return;
     if (!this.#body) this.#onBegin();
     this.#body ??= new BodyReader(
-      (name) => this.#header(name),
+      (name) => this.#head!.get(name),
       () => this.#clock.now(),
     );
     this.#body.write(chunk);
@@ -164,28 +151,8 @@ export class NodeExchange implements Exchange, BodyObserver {
     if (this.#cancelGrace) process.nextTick(() => this.#cancelGrace && this.#conclude());
   }
 
-  /** The headers stay in one object, as Node writes those much faster than ones that were set one by one. */
-  #editHead(given: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders | undefined {
-    this.#givenHeaders = given;
-    const own = this.#limitHeaders;
-    const headers: OutgoingHttpHeaders = own ?? {};
-    for (const name in given) {
-      const lowerName = name.length >= SHORTEST_NOTABLE_NAME ? name.toLowerCase() : name;
-      if (!own || !PROVIDER_HEADERS.includes(lowerName)) headers[name] = given[name];
-    }
-    for (const name of own ? this.#response.getHeaderNames() : []) {
-      if (PROVIDER_HEADERS.includes(name)) this.#response.removeHeader(name);
-    }
-    return headers;
-  }
-
-  #header(lowerName: string): unknown {
-    for (const name in this.#givenHeaders) if (name.toLowerCase() === lowerName) return this.#givenHeaders[name];
-    return this.#response.getHeader(lowerName);
-  }
-
   #tap(): void {
-    if (!this.#isTapped) this.#taps.body(this.#response, this);
+    if (!this.#isTapped) tapBody(this.#response, this);
     this.#isTapped = true;
   }
 

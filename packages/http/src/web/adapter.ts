@@ -4,8 +4,9 @@ import type { MaybePromise } from '@tokenweir/common';
 import type { Adapter } from '../adapter.js';
 import { Admission } from '../admission.js';
 import type { Gate } from '../gate.js';
-import { CLIENT_LEFT, type WebExchange } from './exchange.js';
+import type { WebExchange } from './exchange.js';
 import { freezesAfterResponse, platformsWaitUntil, type WaitUntil } from './platform.js';
+import { noResponse } from './response.js';
 
 /** `exchangeOf` gives the same exchange for a request every time. */
 export function webAdapter<Request>(exchangeOf: (request: Request) => WebExchange): Adapter<Request, Request> {
@@ -61,24 +62,24 @@ function keepAlive(exchange: WebExchange, waitUntil: WaitUntil | undefined): voi
 export async function handleWith<Request>(
   gate: Gate<Request, Request>,
   request: Request,
-  handler: () => MaybePromise<Response>,
+  handler: () => MaybePromise<Response | undefined>,
   waitUntil: WaitUntil | undefined,
 ): Promise<Response> {
   const exchange = gate.adapter.exchange(request, request) as WebExchange;
-  async function answer(): Promise<Response> {
-    if (!(await gate.admit(request, request)))
-      return exchange.refusal?.response ?? new Response(null, { status: CLIENT_LEFT });
-    const response = await gate.proceed(request, handler);
-    if (isResponse(response)) return response;
-    throw new TypeError('tokenweir: the handler must return a Response');
-  }
   // Of several gates, the first sees the response last, and so it alone ends the exchange.
-  if (Admission.of(exchange)) return answer();
-  keepAlive(exchange, waitUntil ?? platformsWaitUntil());
+  const isFirst = !Admission.of(exchange);
+  if (isFirst) keepAlive(exchange, waitUntil ?? platformsWaitUntil());
   try {
-    return await exchange.respond(await answer(), Admission.of(exchange)!);
+    const isAdmitted = gate.admit(request, request);
+    const response =
+      isAdmitted === true || (await isAdmitted)
+        ? await gate.proceed(request, handler)
+        : (exchange.refusal?.response ?? noResponse());
+    if (!isResponse(response)) throw new TypeError('tokenweir: the handler must return a Response');
+    const sent = isFirst ? exchange.respond(response, Admission.of(exchange)!) : response;
+    return sent instanceof Promise ? await sent : sent;
   } catch (error) {
-    await exchange.fail();
+    if (isFirst) await exchange.fail();
     throw error;
   }
 }

@@ -1,20 +1,18 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { andThen, asBuffer, type MaybePromise, sharedSymbol } from '@tokenweir/common';
+import { andThen, type MaybePromise, sharedSymbol } from '@tokenweir/common';
 import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 import type { FrameworkRequest } from '../adapter.js';
 import { BodyReader } from '../body/body-reader.js';
 import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
-import { PROVIDER_HEADERS } from '../headers.js';
 import { type ResponseMessage, toResponse } from '../message.js';
-import { isDestroyed } from '../node/raw.js';
-import { DirectResponse } from './direct-response.js';
-import { bodyOf, discard, type RequestSource, viewOf, withJson } from './request.js';
+import { Head } from '../node/head.js';
+import { isDestroyed, type RawResponse } from '../node/raw.js';
+import { isStandIn, nodeMessagesOf, wholeOf } from './hono-server.js';
+import { bodyOf, discard, type RequestSource, RequestView, withJson } from './request.js';
+import { noResponse, withBody, withHeaders } from './response.js';
 import { type StreamObserver, StreamTap } from './tap.js';
-
-/** The status by which nginx and others log a request whose client has left. */
-export const CLIENT_LEFT = 499;
 
 const WHOLE_REPLY_TYPE = /^application\/json/i;
 
@@ -34,28 +32,30 @@ export class WebExchange implements Exchange, StreamObserver {
   refusal: { readonly status: number; response?: Response } | undefined;
   /** It is called whenever the exchange has ended. The response's body does not end before it has resolved. */
   afterEnding: (() => MaybePromise<unknown>) | undefined;
-  /** Aborts when the client leaves. On Deno it also aborts once the response has gone. Node's messages need none. */
-  readonly #requestSignal: AbortSignal | undefined;
-  readonly #direct: DirectResponse | undefined;
-  readonly #headers: Record<string, string> = {};
+  /** Whether the handler has returned or thrown. */
+  headersSent = false;
+  /** Node's own response, under Hono's server. It tells when the client leaves, and takes the limit headers. */
+  readonly #outgoing: RawResponse | undefined;
+  #head: Head | undefined;
+  /** The headers that are to be set on the `Response`. */
   #limitHeaders: Record<string, string> | undefined;
+  #otherHeaders: Record<string, string> | undefined;
+  #requestBody: 'untouched' | 'being read' | 'read' = 'untouched';
+
   #clock!: Clock;
   #onEnding!: (ending: Ending) => void;
+  /** Stops listening for the client to leave, or ends the grace that follows. */
+  #stopWaiting: (() => void) | undefined;
   #controller: AbortController | undefined;
-  #isReadingRequest = false;
-  #hasPeeked = false;
   /** It is set if the response's body is to be read. */
   #onBegin: (() => void) | undefined;
   #body: BodyReader | undefined;
   #tap: StreamTap | undefined;
-  #hasResponded = false;
-  /** Whether earlier middleware, such as a timeout, has answered in place of the handler. */
-  #isOvertaken = false;
-  /** Whether the client will not get the whole response. It has left, or the body has failed. */
-  #hasLeft: boolean;
   #status: number | undefined;
+  /** When the response ended, or was cut. */
   #closedAt: number | undefined;
-  #cancelGrace: (() => void) | undefined;
+  /** Whether the client will not get the whole response. It has left, or has had another, or the body has failed. */
+  #wasCut = false;
 
   static of(request: Request): WebExchange | undefined {
     return (request as unknown as Claims)[EXCHANGE];
@@ -63,16 +63,9 @@ export class WebExchange implements Exchange, StreamObserver {
 
   constructor(source: RequestSource) {
     this.source = source;
+    this.view = new RequestView(source);
+    this.#outgoing = nodeMessagesOf(source.request, source.bindings)?.outgoing;
     this.#claimRequest();
-    this.view = viewOf(source);
-    const messages = source.nodeMessages?.();
-    this.#requestSignal = messages ? undefined : source.request.signal;
-    this.#hasLeft = messages ? isDestroyed(messages.outgoing) : source.request.signal.aborted;
-    const writable = source.writableMessages;
-    if (!writable) return;
-    // A request that the app makes itself may come after the server's response has closed, and is still to be served.
-    if (isDestroyed(writable.outgoing)) this.#hasLeft ||= source.hasResponse!();
-    else this.#direct = new DirectResponse(writable, source);
   }
 
   get method(): string {
@@ -87,46 +80,47 @@ export class WebExchange implements Exchange, StreamObserver {
     return this.source.peerAddress;
   }
 
-  get headersSent(): boolean {
-    return this.#hasResponded;
-  }
-
   get isOver(): boolean {
-    return this.#hasLeft || this.#closedAt !== undefined;
+    if (this.#closedAt !== undefined) return true;
+    return this.#outgoing ? isDestroyed(this.#outgoing) : this.source.request.signal.aborted;
   }
 
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
-    if (this.#hasLeft) this.#controller.abort();
+    if (this.#wasCut) this.#controller.abort();
     return this.#controller.signal;
   }
 
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
     this.#clock = clock;
     this.#onEnding = onEnding;
-    this.#requestSignal?.addEventListener('abort', this.#onAbort);
-    this.#direct?.watch(clock, (ending) => {
-      onEnding(ending);
-      this.afterEnding?.();
-    });
-    this.#direct?.onClose(() => this.#onClose(this.#direct!));
+    const onClose = (): void => this.#onClose();
+    if (this.isOver) {
+      this.#wasCut = this.#isUnfinished;
+      queueMicrotask(onClose);
+    } else if (this.#outgoing) {
+      this.#outgoing.on('close', onClose);
+    } else {
+      const { signal } = this.source.request;
+      signal.addEventListener('abort', onClose);
+      this.#stopWaiting = () => signal.removeEventListener('abort', onClose);
+    }
   }
 
   endingSoFar(): MaybePromise<Ending> {
-    if (this.#isWritingDirectly) return this.#direct!.endingSoFar();
     const at = this.#closedAt ?? this.#clock.now();
     return andThen(this.#body?.read(), (reader) => ({ status: this.#status, wasCut: true, reader, at }));
   }
 
   readRequest(_parsed: unknown, reading: BodyReading): MaybePromise<Body> {
-    this.#isReadingRequest = true;
-    const onPeek = (): void => {
-      this.#hasPeeked = true;
+    this.#requestBody = 'being read';
+    const body = bodyOf(this.source, reading);
+    const onRead = (): void => {
+      this.#requestBody = 'read';
     };
-    return andThen(bodyOf(this.source, reading, onPeek), (body) => {
-      this.#isReadingRequest = false;
-      return body;
-    });
+    if (body instanceof Promise) body.then(onRead, onRead);
+    else onRead();
+    return body;
   }
 
   noteChangedBody(body: unknown): void {
@@ -136,92 +130,43 @@ export class WebExchange implements Exchange, StreamObserver {
 
   readResponse(onBegin: () => void): void {
     this.#onBegin = onBegin;
-    this.#direct?.readResponse(onBegin);
   }
 
   ignoreResponse(): void {
     this.#onBegin = undefined;
-    this.#direct?.ignoreResponse();
   }
 
   send(message: ResponseMessage | undefined): Response {
-    if (this.#hasPeeked) discard(this.source.request).catch(() => {});
-    return message ? toResponse(message) : new Response(null, { status: CLIENT_LEFT });
+    this.#discardRequest();
+    return message ? toResponse(message) : noResponse();
   }
 
   setHeader(name: string, value: string): void {
-    this.#headers[name] = value;
-    if (!this.refusal) this.#direct?.setHeader(name, value);
+    this.#otherHeaders ??= {};
+    this.#otherHeaders[name] = value;
   }
 
   setLimitHeaders(headers: Record<string, string> | undefined): void {
-    this.#limitHeaders = headers;
-    this.#direct?.setLimitHeaders(headers);
+    if (headers && this.#outgoing) this.#head ??= new Head(this.#outgoing);
+    if (this.#head) this.#head.setLimitHeaders(headers);
+    else this.#limitHeaders = headers;
   }
 
   /** A handler is done when it gives its response, which `respond` sees. */
   onHandlerDone(): void {}
 
   /** Gives the response to send in place of the handler's. The exchange ends with its body. */
-  async respond(response: Response, lease: Lease): Promise<Response> {
+  respond(given: Response, lease: Lease): MaybePromise<Response> {
+    if (this.refusal) this.#discardRequest();
     // A body that is read only for listeners gets one turn to catch up with a handler that answers at once.
-    if (this.#isReadingRequest) await nextTurn();
-    const { status } = response;
-    this.#hasResponded = true;
-    if (this.refusal && this.#hasPeeked) discard(this.source.request).catch(() => {});
-    if (this.#hasAnsweredDirectly(response)) {
-      this.#endWithDirectResponse();
-      return response;
-    }
-    this.#direct?.dismiss();
-    if (this.#isOvertaken) {
-      // The framework has dropped the handler's reply. This is the other one, which has been sent.
-      await this.onEnd(true);
-      return response;
-    }
-    // A status that comes after the client left says nothing of what the provider did.
-    if (!this.#hasLeft) this.#status = status;
-    // The headers of a response from `fetch` cannot be changed.
-    const headers = this.#withOwnHeaders(new Headers(response.headers));
-    this.#onBegin?.();
-    const whole = this.#hasLeft || this.method === 'HEAD' ? undefined : this.source.wholeBodyOf?.(response);
-    if (this.#onBegin && (whole !== undefined || response.body)) {
-      this.#body = new BodyReader(
-        (name) => headers.get(name) ?? undefined,
-        () => this.#clock.now(),
-      );
-    }
-    if (whole !== undefined) {
-      this.onChunk(typeof whole === 'string' ? whole : asBuffer(whole));
-      await this.onEnd(false);
-      headers.delete('transfer-encoding');
-      return new Response(whole, { status, headers });
-    }
-
-    const { statusText, body } = response;
-    if (this.#hasLeft) {
-      await this.#readLate(body, headers, lease);
-      return new Response(null, { status: CLIENT_LEFT });
-    }
-    if (body && this.method !== 'HEAD') {
-      this.#tap = new StreamTap(body, this, this.#clock, lease);
-      const tapped = await this.#tap.body();
-      // A server states the length of bytes, which HTTP forbids beside this header.
-      if (!(tapped instanceof ReadableStream)) headers.delete('transfer-encoding');
-      return new Response(tapped, { status, statusText, headers });
-    }
-    body?.cancel().catch(() => {});
-    await this.onEnd(false);
-    // A response that upgrades to a WebSocket cannot be copied.
-    return status < 200 ? response : new Response(null, { status, statusText, headers });
+    if (this.#requestBody === 'being read') return nextTurn().then(() => this.#respond(given, lease));
+    return this.#respond(given, lease);
   }
 
   /** Ends the exchange of a handler that threw, for which the server will answer 500. */
   fail(): MaybePromise<unknown> {
-    this.#hasResponded = true;
-    if (this.#hasAnsweredDirectly(undefined)) return this.#endWithDirectResponse();
-    this.#direct?.dismiss();
-    if (!this.#hasLeft) this.#status = 500;
+    this.headersSent = true;
+    if (!this.#wasCut && !this.#outgoing?.headersSent) this.#status = 500;
     return this.onEnd(false);
   }
 
@@ -231,80 +176,81 @@ export class WebExchange implements Exchange, StreamObserver {
 
   /** It runs a second time if a handler answers after its grace. The lease then keeps whichever ending says more. */
   onEnd(wasCut: boolean): MaybePromise<unknown> {
-    this.#requestSignal?.removeEventListener('abort', this.#onAbort);
-    this.#cancelGrace?.();
-    if (this.#hasResponded) this.#direct?.release();
-    this.#hasLeft ||= wasCut;
+    this.#stopWaiting?.();
+    this.#wasCut ||= wasCut;
     this.#closedAt ??= this.#clock.now();
     const at = this.#closedAt;
     const ended = andThen(this.#body?.read(), (reader) => {
       if (!wasCut) reader?.end();
-      this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader, at });
+      this.#onEnding({ status: this.#status, wasCut: this.#wasCut, reader, at });
       return this.afterEnding?.();
     });
-    if (this.#hasLeft) this.#controller?.abort();
+    if (this.#wasCut) this.#controller?.abort();
     return ended;
   }
 
-  /** Whether the handler is writing to Node's response itself. Before there is any `Response`, nothing else would. */
-  get #isWritingDirectly(): boolean {
-    const direct = this.#direct;
-    if (!direct) return false;
-    return direct.isUsed || (direct.hasBegun && !this.#hasResponded && !this.source.hasResponse!());
-  }
-
-  /** Whether the handler's reply is what it wrote to Node's response, given what it returned, if anything. */
-  #hasAnsweredDirectly(given: Response | undefined): boolean {
-    if (!this.#direct) return false;
-    if (given && this.source.isStandIn!(given)) return true;
-    return this.#direct.hasBegun && !this.#isOvertaken && (!given || given.status >= 400 || given.body === null);
-  }
-
-  #endWithDirectResponse(): void {
-    this.#cancelGrace?.();
-    this.#direct!.use();
-  }
-
-  #onClose(direct: DirectResponse): void {
-    if (this.#isWritingDirectly) {
-      this.#closedAt = this.#clock.now();
-      this.#hasLeft = direct.signal.aborted;
-      this.#endWithDirectResponse();
-      if (this.#hasLeft) this.#controller?.abort();
-    } else {
-      this.#isOvertaken = direct.headersSent && !this.#hasResponded && this.source.hasResponse!();
-      if (this.#isOvertaken || !direct.hasAnsweredAnother) this.#onAbort();
+  #respond(given: Response, lease: Lease): MaybePromise<Response> {
+    this.headersSent = true;
+    const whole = this.method === 'HEAD' ? undefined : wholeOf(given);
+    if (this.#outgoing?.headersSent || (!whole && (isStandIn(given) || given.body?.locked))) {
+      // The handler writes its reply by itself, or earlier middleware has sent another. Either way it is not seen here.
+      const isStillOpen = this.#outgoing && !this.isOver;
+      return isStillOpen ? given : andThen(this.onEnd(false), () => given);
     }
+
+    const response = withHeaders(given, this.#limitHeaders, this.#otherHeaders);
+    // A status that comes after the client left says nothing of what the provider did.
+    if (!this.#wasCut) this.#status = response.status;
+    if (this.#onBegin && (whole || response.body)) {
+      const header = whole?.header ?? ((name: string) => response.headers.get(name) ?? undefined);
+      this.#body = new BodyReader(header, () => this.#clock.now());
+    }
+    this.#onBegin?.();
+    if (whole) this.onChunk(whole.body);
+    else if (response.body) return this.#passOn(response, lease);
+    return andThen(this.onEnd(false), () => response);
+  }
+
+  /** Gives a response whose body is shown to the reader as it goes by. */
+  async #passOn(response: Response, lease: Lease): Promise<Response> {
+    if (this.method === 'HEAD') {
+      response.body!.cancel().catch(() => {});
+      await this.onEnd(false);
+      return withBody(response, null);
+    }
+    const tap = new StreamTap(response.body!, this, this.#clock, lease);
+    this.#tap = tap;
+    if (!this.#wasCut) return withBody(response, (await tap.body()) ?? null);
+
+    // Nobody will read this body. A whole reply has been paid for and has its usage, while a stream can still be stopped.
+    const isWhole = this.#body && WHOLE_REPLY_TYPE.test(response.headers.get('content-type') ?? '');
+    const rest = isWhole ? await tap.body() : tap.cut();
+    if (rest instanceof ReadableStream) await rest.pipeTo(new WritableStream()).catch(() => {});
+    return noResponse();
+  }
+
+  /** Whether a connection that has closed did so before all of the handler's own reply had gone. */
+  get #isUnfinished(): boolean {
+    return !this.headersSent || this.#tap !== undefined || !this.#outgoing?.writableEnded;
+  }
+
+  #onClose(): void {
+    if (this.#closedAt !== undefined) return;
+    this.#closedAt = this.#clock.now();
+    this.#wasCut = this.#isUnfinished;
+    const cut = (): unknown => (this.#tap ? this.#tap.cut() : this.onEnd(this.#wasCut));
+    this.#stopWaiting?.();
+    if (this.headersSent) cut();
+    else this.#stopWaiting = this.#clock.setTimer(cut, GRACE_MS, { background: true });
+    if (this.#wasCut) this.#controller?.abort();
   }
 
   #claimRequest(): void {
     (this.source.request as unknown as Claims)[EXCHANGE] = this;
   }
 
-  #withOwnHeaders(headers: Headers): Headers {
-    if (this.#limitHeaders) for (const name of PROVIDER_HEADERS) headers.delete(name);
-    for (const [name, value] of Object.entries({ ...this.#limitHeaders, ...this.#headers })) headers.set(name, value);
-    return headers;
+  /** A server no longer throws away a body that has been peeked at. */
+  #discardRequest(): void {
+    if (this.#requestBody !== 'untouched') discard(this.source.request).catch(() => {});
   }
-
-  /** Nobody will read this body. A whole reply has been paid for and has its usage, while a stream can still be stopped. */
-  async #readLate(body: Response['body'], headers: Headers, lease: Lease): Promise<void> {
-    if (!body) return void (await this.onEnd(true));
-    this.#tap = new StreamTap(body, this, this.#clock, lease);
-    if (!this.#body || !WHOLE_REPLY_TYPE.test(headers.get('content-type') ?? '')) return this.#tap.cut();
-    const rest = await this.#tap.body();
-    if (rest instanceof ReadableStream) await rest.pipeTo(new WritableStream()).catch(() => {});
-  }
-
-  readonly #onAbort = (): void => {
-    if (this.isOver) return;
-    this.#hasLeft = true;
-    this.#closedAt = this.#clock.now();
-    if (this.#tap) this.#tap.cut();
-    else
-      this.#cancelGrace = this.#clock.setTimer(() => (this.#tap ? this.#tap.cut() : this.onEnd(true)), GRACE_MS, {
-        background: true,
-      });
-    this.#controller?.abort();
-  };
 }

@@ -7,7 +7,8 @@ import type { BodyCopy, Peeked } from '../body/copy.js';
 import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
 import { peek as peekStream } from '../node/peek.js';
-import type { RawRequest, RawResponse } from '../node/raw.js';
+import type { RawRequest } from '../node/raw.js';
+import { nodeMessagesOf } from './hono-server.js';
 
 /** A refused body that goes on for longer than this is cancelled, which may close its connection. */
 const MAX_DISCARDED_BYTES = 128 * 1024 * 1024;
@@ -18,38 +19,39 @@ export interface KeptBody {
   readonly type?: string | undefined;
 }
 
-export interface NodeMessages {
-  readonly incoming: RawRequest;
-  readonly outgoing: RawResponse;
-}
-
 /** Where a framework keeps the request that its handler will get. */
 export interface RequestSource {
   request: Request;
   /** The address of the other end of the connection, if the server tells it. */
   readonly peerAddress?: string | undefined;
-  /** The messages of Node's server that `request` stands for, if it does. They are far quicker to ask. */
-  nodeMessages?(): NodeMessages | undefined;
-  /** The text or bytes that a response was made from, for a server that can give those without a stream. */
-  wholeBodyOf?(response: Response): string | Uint8Array | undefined;
-  /** Node's messages, for a server that lets a handler write to the response itself. It needs the next three methods. */
-  readonly writableMessages?: NodeMessages | undefined;
-  /** Whether a response only tells the server that the handler does so. */
-  isStandIn?(response: Response): boolean;
-  /** Whether the framework has a response, which may be one that earlier middleware gave in place of the handler's. */
-  hasResponse?(): boolean;
-  /** Calls `listener` when this request's later middleware or handler asks for Node's response, as any writer must. */
-  onResponseTaken?(listener: () => void): void;
+  /** What the server passed after the request. */
+  readonly bindings?: unknown;
   /** The bytes of a body that has been consumed, if the framework has kept them. */
   keptBody?(): Promise<KeptBody> | undefined;
   /** Whether the handler will use a copy of the body that a change cannot reach, such as a validator's. */
   isBodyCopied?(): boolean;
 }
 
-export function viewOf({ request, peerAddress }: RequestSource): FrameworkRequest {
-  const { url, headers } = request;
-  const originalUrl = url.slice(url.indexOf('/', url.indexOf('//') + 2));
-  return { ip: peerAddress, headers: Object.fromEntries(headers), originalUrl };
+/** A source's request, as admission reads it. Most requests need only some of this, so nothing is worked out ahead. */
+export class RequestView implements FrameworkRequest {
+  readonly #source: RequestSource;
+
+  constructor(source: RequestSource) {
+    this.#source = source;
+  }
+
+  get ip(): string | undefined {
+    return this.#source.peerAddress;
+  }
+
+  get headers(): FrameworkRequest['headers'] {
+    return Object.fromEntries(this.#source.request.headers);
+  }
+
+  get originalUrl(): string {
+    const { url } = this.#source.request;
+    return url.slice(url.indexOf('/', url.indexOf('//') + 2));
+  }
 }
 
 /** By a request's body: its clone. Some versions of Node cancel the original's body when they collect the clone. */
@@ -89,8 +91,8 @@ function isUntouched(incoming: RawRequest): boolean {
   return mayHaveBody && incoming.readableFlowing === null && !incoming.readableDidRead && !('rawBody' in incoming);
 }
 
-/** `onPeek` is called if the body has to be taken from the request's own stream. */
-export function bodyOf(source: RequestSource, reading: BodyReading, onPeek: () => void): MaybePromise<Body> {
+/** The body that the framework has kept, or else a copy of the one still to be read. */
+export function bodyOf(source: RequestSource, reading: BodyReading): MaybePromise<Body> {
   const { request } = source;
   const headers = {
     type: request.headers.get('content-type') ?? '',
@@ -103,14 +105,10 @@ export function bodyOf(source: RequestSource, reading: BodyReading, onPeek: () =
   }
   const kept = source.keptBody?.();
   if (kept) return kept.then(({ bytes, type }) => read({ bytes: Buffer.from(bytes), isWhole: true }, type));
-  const incoming = source.nodeMessages?.()?.incoming;
-  if (incoming && isUntouched(incoming)) {
-    onPeek();
-    return reading.copy((copy) => peekStream(incoming, copy)).then(read);
-  }
+  const incoming = nodeMessagesOf(request, source.bindings)?.incoming;
+  if (incoming && isUntouched(incoming)) return reading.copy((copy) => peekStream(incoming, copy)).then(read);
   if (!request.body) return NO_BODY;
   if (request.bodyUsed || request.body.locked) return unreadBody(headers);
-  onPeek();
   return reading.copy((copy) => peek(request, copy)).then(read);
 }
 
