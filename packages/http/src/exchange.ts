@@ -44,11 +44,14 @@ export interface Exchange {
   /** Whether the response can no longer be sent, because the client left or something else has answered. */
   readonly isOver: boolean;
   readonly headersSent: boolean;
-  /** Aborts when the client leaves. */
+  /** Whether `watch` has been called. Until then nothing listens to the connection or looks at the response's body. */
+  readonly isWatched: boolean;
+  /** Aborts when the client leaves. It needs `watch`. */
   readonly signal: AbortSignal;
   /**
    * Has `onEnding` called when the response has ended. If the client leaves part-way and the handler still writes the
-   * rest, it is called a second time, since the rest may hold the usage.
+   * rest, it is called a second time, since the rest may hold the usage. `watch` is called at most once, at any time,
+   * and never calls back before it has returned. A `Response` that has been passed on by then may never be seen to end.
    */
   watch(clock: Clock, onEnding: (ending: Ending) => void): void;
   /** How the response stands, as if it were cut off now. */
@@ -57,7 +60,7 @@ export interface Exchange {
   readRequest(parsed: unknown, reading: BodyReading): MaybePromise<Body>;
   /** Has the handler get a parsed body that has been changed, with a `Content-Length` that is true of it. */
   noteChangedBody(body: unknown): void;
-  /** Has the response's body read for its usage as it goes out. `onBegin` is called when that begins. */
+  /** Has the response's body read for its usage as it goes out. `onBegin` is called when that begins. It needs `watch`. */
   readResponse(onBegin: () => void): void;
   /** Undoes `readResponse`, for a handler that reads the usage itself. */
   ignoreResponse(): void;

@@ -18,6 +18,7 @@ import { type BodyObserver, tapBody } from './tap.js';
 export class NodeExchange implements Exchange, BodyObserver {
   readonly #request: RawRequest;
   readonly #response: RawResponse;
+  isWatched = false;
   #clock!: Clock;
   #onEnding!: (ending: Ending) => void;
   #head: Head | undefined;
@@ -28,7 +29,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   #isReadingRequest = false;
   /** It is set if the response's body is to be read. */
   #onBegin: (() => void) | undefined;
-  #hasLeft: boolean;
+  #hasLeft = false;
   #isClosed = false;
   #isHandlerDone = false;
   #status: number | undefined;
@@ -38,7 +39,6 @@ export class NodeExchange implements Exchange, BodyObserver {
   constructor(request: RawRequest, response: RawResponse) {
     this.#request = request;
     this.#response = response;
-    this.#hasLeft = isDestroyed(response);
   }
 
   get method(): string | undefined {
@@ -58,7 +58,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   }
 
   get isOver(): boolean {
-    return this.#hasLeft || this.#isClosed;
+    return this.#isClosed || isDestroyed(this.#response);
   }
 
   get signal(): AbortSignal {
@@ -70,8 +70,15 @@ export class NodeExchange implements Exchange, BodyObserver {
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
     this.#clock = clock;
     this.#onEnding = onEnding;
-    // Only this event means the same on both protocols. Those of the request also fire on healthy connections.
-    this.#response.on('close', () => this.#onClose());
+    this.isWatched = true;
+    const onClose = (): void => this.#onClose();
+    if (this.isOver) {
+      this.#hasLeft = !this.#response.writableEnded;
+      queueMicrotask(onClose);
+    } else {
+      // Only this event means the same on both protocols. Those of the request also fire on healthy connections.
+      this.#response.on('close', onClose);
+    }
   }
 
   endingSoFar(): MaybePromise<Ending> {
@@ -142,7 +149,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   onEnd(): void {
     this.#isHandlerDone = true;
     if (this.#hasPeeked) discard(this.#request);
-    if (this.#hasLeft) this.#conclude();
+    if (this.#isClosed && this.#hasLeft) this.#conclude();
   }
 
   onHandlerDone(): void {
@@ -160,7 +167,7 @@ export class NodeExchange implements Exchange, BodyObserver {
     const response = this.#response;
     this.#isClosed = true;
     this.#closedAt = this.#clock.now();
-    this.#hasLeft = !response.writableEnded;
+    this.#hasLeft ||= !response.writableEnded;
     // A status that is set after the client left says nothing of what the provider did.
     if (response.headersSent || !this.#hasLeft) this.#status = response.statusCode;
     if (this.#status !== undefined || this.#isHandlerDone) {

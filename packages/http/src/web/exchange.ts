@@ -34,6 +34,7 @@ export class WebExchange implements Exchange, StreamObserver {
   afterEnding: (() => MaybePromise<unknown>) | undefined;
   /** Whether the handler has returned or thrown. */
   headersSent = false;
+  isWatched = false;
   /** Node's own response, under Hono's server. It tells when the client leaves, and takes the limit headers. */
   readonly #outgoing: RawResponse | undefined;
   #head: Head | undefined;
@@ -94,6 +95,7 @@ export class WebExchange implements Exchange, StreamObserver {
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
     this.#clock = clock;
     this.#onEnding = onEnding;
+    this.isWatched = true;
     const onClose = (): void => this.#onClose();
     if (this.isOver) {
       this.#wasCut = this.#isUnfinished;
@@ -166,6 +168,7 @@ export class WebExchange implements Exchange, StreamObserver {
   /** Ends the exchange of a handler that threw, for which the server will answer 500. */
   fail(): MaybePromise<unknown> {
     this.headersSent = true;
+    if (!this.isWatched) return this.afterEnding?.();
     if (!this.#wasCut && !this.#outgoing?.headersSent) this.#status = 500;
     return this.onEnd(false);
   }
@@ -191,6 +194,9 @@ export class WebExchange implements Exchange, StreamObserver {
 
   #respond(given: Response, lease: Lease): MaybePromise<Response> {
     this.headersSent = true;
+    if (!this.isWatched) {
+      return andThen(this.afterEnding?.(), () => withHeaders(given, this.#limitHeaders, this.#otherHeaders));
+    }
     const whole = this.method === 'HEAD' ? undefined : wholeOf(given);
     if (this.#outgoing?.headersSent || (!whole && (isStandIn(given) || given.body?.locked))) {
       // The handler writes its reply by itself, or earlier middleware has sent another. Either way it is not seen here.
