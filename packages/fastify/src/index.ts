@@ -59,7 +59,8 @@ const plugin: FastifyPluginAsync<RateLimitOptions> = async (fastify, given) => {
   fastify.addHook('onRoute', (route) => {
     route.preHandler = [route.preHandler ?? [], hookOf(route.config?.tokenweir)].flat();
     route.config = Object.assign({ [isHooked]: true }, route.config);
-    route.handler = reportingEnd(gate, route.handler);
+    // The handler of a WebSocket route takes a socket in place of the request.
+    if (!('websocket' in route && route.websocket)) route.handler = reportingEnd(gate, route.handler);
   });
   // `onRoute` never hears of routes declared before the plugin loaded.
   fastify.addHook('preHandler', (request, reply, done) => {

@@ -10,7 +10,7 @@ import { isArriving, type ResponseMessage } from '../message.js';
 import { bodyOf } from './body.js';
 import { Head } from './head.js';
 import { discard, overwrite } from './peek.js';
-import { isDestroyed, type RawRequest, type RawResponse } from './raw.js';
+import { isDestroyed, isUpgrade, type RawRequest, type RawResponse } from './raw.js';
 import { send } from './send.js';
 import { type BodyObserver, tapBody } from './tap.js';
 
@@ -33,6 +33,8 @@ export class NodeExchange implements Exchange, BodyObserver {
   #isClosed = false;
   #isHandlerDone = false;
   #status: number | undefined;
+  /** What had been written to the connection before this response, if the response has the connection to itself. */
+  #bytesBeforeReply = Infinity;
   #closedAt = 0;
   #cancelGrace: (() => void) | undefined;
 
@@ -50,7 +52,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   }
 
   get peerAddress(): string | undefined {
-    return this.#request.socket.remoteAddress;
+    return this.#request.socket?.remoteAddress;
   }
 
   get headersSent(): boolean {
@@ -58,7 +60,9 @@ export class NodeExchange implements Exchange, BodyObserver {
   }
 
   get isOver(): boolean {
-    return this.#isClosed || isDestroyed(this.#response);
+    return (
+      this.#isClosed || isDestroyed(this.#response) || (isUpgrade(this.#request) && this.#request.socket.destroyed)
+    );
   }
 
   get signal(): AbortSignal {
@@ -71,13 +75,15 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#clock = clock;
     this.#onEnding = onEnding;
     this.isWatched = true;
+    if (!('stream' in this.#response)) this.#bytesBeforeReply = this.#response.socket?.bytesWritten ?? Infinity;
     const onClose = (): void => this.#onClose();
     if (this.isOver) {
       this.#hasLeft = !this.#response.writableEnded;
       queueMicrotask(onClose);
     } else {
-      // Only this event means the same on both protocols. Those of the request also fire on healthy connections.
-      this.#response.on('close', onClose);
+      // Only the response's event means the same on both protocols. Those of the request also fire on healthy
+      // connections. An upgrade's response is a stand-in, which may have no connection.
+      (isUpgrade(this.#request) ? this.#request.socket : this.#response).on('close', onClose);
     }
   }
 
@@ -158,6 +164,11 @@ export class NodeExchange implements Exchange, BodyObserver {
     if (this.#cancelGrace) process.nextTick(() => this.#cancelGrace && this.#conclude());
   }
 
+  /** Whether the reply has gone straight to the connection, so that the response says nothing of its handler. */
+  get #hasAnsweredOnSocket(): boolean {
+    return isUpgrade(this.#request) || this.#request.socket?.bytesWritten > this.#bytesBeforeReply;
+  }
+
   #tap(): void {
     if (!this.#isTapped) tapBody(this.#response, this);
     this.#isTapped = true;
@@ -170,7 +181,7 @@ export class NodeExchange implements Exchange, BodyObserver {
     this.#hasLeft ||= !response.writableEnded;
     // A status that is set after the client left says nothing of what the provider did.
     if (response.headersSent || !this.#hasLeft) this.#status = response.statusCode;
-    if (this.#status !== undefined || this.#isHandlerDone) {
+    if (this.#status !== undefined || this.#isHandlerDone || this.#hasAnsweredOnSocket) {
       this.#conclude();
     } else {
       this.#tap();
