@@ -157,7 +157,7 @@ const expressProxy = (create, forward) => async (limiter, target) => {
 };
 const withFetch = (target) => async (req, res) => {
   const answer = await fetch(target, { method: 'POST', body: req, duplex: 'half' });
-  res.writeHead(200, [...answer.headers].filter(([name]) => name.startsWith('x-')).flat());
+  res.writeHead(200, [...answer.headers].filter(([name]) => /^x-|^content-type/.test(name)).flat());
   Readable.fromWeb(answer.body).pipe(res);
 };
 async function fastifyProxyServer(limiter, upstream) {
@@ -176,7 +176,11 @@ test.each([
   const received = [];
   const provider = http.createServer(async (req, res) => {
     received.push(String(await buffer(req)));
-    res.writeHead(200, { 'x-ratelimit-limit-requests': '5000', 'x-ratelimit-limit-tokens': '5000' });
+    res.writeHead(200, {
+      'content-type': 'application/json',
+      'x-ratelimit-limit-requests': '5000',
+      'x-ratelimit-limit-tokens': '5000',
+    });
     res.end(JSON.stringify(chatReply(20, 30)));
   });
   const limiter = createLimiter({ limits, clock: fakeClock() });

@@ -145,8 +145,7 @@ test.each([
 test.each([
   ['a stated cap', JSON.stringify(claude()), {}],
   ['a compressed body', gzipSync(JSON.stringify(claude())), { 'content-encoding': 'gzip' }],
-])('beside a proxy, %s is lowered for a parser that comes later', async (_name, body, headers) => {
-  setUpUpstream([{ url: 'http://127.0.0.1' }]).upstream.proxy();
+])('%s is lowered for a parser that comes later', async (_name, body, headers) => {
   for (const framework of frameworks.slice(0, 4)) {
     const app = await serve(framework, plan(0.5), { parser: 'after' });
     const response = await app.post(body, { path: '/v1/messages', headers });

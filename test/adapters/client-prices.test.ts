@@ -183,18 +183,4 @@ describe.each(policyFrameworks)("$name: a reply with no type on an app's own rou
     expect(settled.source).toBe('estimated');
     expect(settled.usage.outputTokens).toBeGreaterThan(1500);
   });
-
-  const image = { type: 'image_generation_call', result: 'A'.repeat(500_000) };
-  test.each([
-    ['a whole reply', JSON.stringify(chatReply(20, 2000, words(2000))), 2000],
-    ['a whole reply after keep-alives', ' \n'.repeat(5000) + JSON.stringify(chatReply(1, 1)), 1],
-    ['a stream', ': PROCESSING\n\n'.repeat(500) + chatChunk(words(2)).repeat(10) + chatEnd(9, 20), 20],
-    [
-      'an image',
-      JSON.stringify({ object: 'response', output: [image], usage: { input_tokens: 9, output_tokens: 5 } }),
-      5,
-    ],
-  ])("is read if it is a provider's, such as %s", async (_name, text, outputTokens) => {
-    expect((await settledAfter(text)).usage.outputTokens).toBe(outputTokens);
-  });
 });

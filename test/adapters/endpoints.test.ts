@@ -181,6 +181,7 @@ const calls = [
     { model: 'gpt-4.1', messages: hi },
     '{"done":false}\n{"prompt_eval_count":10000,"eval_count":1000}\n',
     0.028,
+    { 'content-type': 'application/x-ndjson' },
   ],
   [
     'a tier that was asked for and not given',

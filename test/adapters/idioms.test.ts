@@ -74,8 +74,9 @@ describe('Fastify', () => {
   test('hijacked and injected replies are settled once', async () => {
     const fastify = Fastify();
     await fastify.register(tokenweir, { limits: [{ by: 'all', tokens: 1000 }], clock: fakeClock() });
-    fastify.post('/', (_request, reply) => void reply.hijack().raw.end(JSON.stringify(chatReply(20, 30))));
-    const response = await fastify.inject({ method: 'POST', url: '/', payload: chatRequest() });
+    const url = '/v1/chat/completions';
+    fastify.post(url, (_request, reply) => void reply.hijack().raw.end(JSON.stringify(chatReply(20, 30))));
+    const response = await fastify.inject({ method: 'POST', url, payload: chatRequest() });
     expect(response.headers['x-ratelimit-limit-tokens']).toBe('1000');
     await until(() => fastify.tokenweir.limiter.stats().active === 0);
     expect(await leftOf(fastify.tokenweir.limiter)).toEqual([950]);

@@ -50,28 +50,6 @@ test.for(policyFrameworks)('$name: recordings pass unchanged and are charged the
   expect(wrong).toEqual([]);
 });
 
-test("recorded replies are read on an app's own route, even with no type", async (t) => {
-  t.skip(rows.length === 0, NEEDS_TRAFFIC);
-  const random = seeded(8);
-  function handler({ headers }) {
-    const row = rows[headers.row];
-    const type = headers.type && { 'content-type': headers.type };
-    return { headers: type, body: Readable.from(piecesOf(row, random)) };
-  }
-  const key = ({ headers }) => `${headers.row} ${headers.type}`;
-  const app = await serve(frameworks[1], { limits, key }, { handler });
-  async function leftAfter(row, type) {
-    await app.post(rows[row].request, { path: '/ask', headers: { row, type } });
-    return String(await app.left(`${row} ${type}`));
-  }
-
-  const wrong = [];
-  for (const [index, row] of sample) {
-    if ((await leftAfter(index, '')) !== (await leftAfter(index, 'application/json'))) wrong.push([row.id, row.api]);
-  }
-  expect(wrong).toEqual([]);
-});
-
 test('upstream charges recorded exchanges their usage, and the cost that a provider states', async (t) => {
   t.skip(rows.length === 0, NEEDS_TRAFFIC);
   const random = seeded(9);

@@ -74,12 +74,12 @@ describe.each(policyFrameworks)('$name', (framework) => {
       expect(await charged(() => ({ headers, body }))).toBeGreaterThan(1040);
     });
 
-    test('otherwise the estimate and the output seen, with one warning per route', async () => {
+    test('otherwise the estimate and the output seen, with one warning for all routes', async () => {
       const handler = () => streamed(Readable.from([chatChunk(words(30)), chatChunk(words(10)), 'data: [DONE]\n\n']));
       const app = await serve(framework, { limits, estimate }, { handler, routes: { '/other': {} } });
       for (const path of ['/chat/1', '/chat/2', '/other']) await app.post(undefined, { path });
       expect(await app.left()).toEqual([10_000 - 3 * 1040]);
-      expect(app.warnings.map(({ code }) => code)).toEqual(['usage_not_reported', 'usage_not_reported']);
+      expect(app.warnings.map(({ code }) => code)).toEqual(['usage_not_reported']);
     });
 
     test('a stream that breaks off after its opening usage is charged the output seen', async () => {

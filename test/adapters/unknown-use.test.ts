@@ -106,7 +106,7 @@ test('Claude is charged for its thinking if the client leaves before the answer'
   expect(outputs(app.settled)).toEqual([750, 2000]);
 });
 
-test("upstream charges silent time at the speed of the model's earlier replies", async () => {
+test('upstream charges silent time at a fixed speed, which earlier replies cannot change', async () => {
   let answer = latch();
   const provider = await startProvider(async ({ body }, res) => {
     if (body.stream) res.writeHead(200, { 'content-type': 'text/event-stream' }).write(chatChunk(''));
@@ -133,7 +133,7 @@ test("upstream charges silent time at the speed of the model's earlier replies",
     await clock.advance('10s');
     await body.cancel();
   });
-  expect(outputs(settled)).toEqual([4000, 2000]);
+  expect(outputs(settled)).toEqual([4000, 750]);
 });
 
 describe('a background response', () => {

@@ -32,51 +32,27 @@ function upload(app, bytes, init) {
   return sending;
 }
 
+/** Sends a chunked body, whose chunks have the given sizes in turn. */
+function inChunks(app, bytes, sizes) {
+  const request = http.request(`${app.url}/v1/chat/completions`, {
+    method: 'POST',
+    headers: { 'content-type': 'application/json' },
+  });
+  for (let start = 0, index = 0; start < bytes.length; start += sizes[index++ % sizes.length]) {
+    request.write(bytes.subarray(start, start + sizes[index % sizes.length]));
+  }
+  request.end();
+  return new Promise((resolve, reject) =>
+    request.on('error', reject).on('response', (response) => resolve(response.resume().statusCode)),
+  );
+}
+
 const refusedOf = (uploads) => uploads.filter(({ code }) => code !== undefined);
 
 describe.each(policyFrameworks)('$name', (framework) => {
   const start = (options, app = {}) =>
     serve(framework, { key, store: memoryStore(), ...options }, { parser: 'after', ...app });
   const large = { 'content-length': 30 * MB };
-
-  describe('a caller that is sure to be refused', () => {
-    test.each([
-      ['its wait is short enough', { limits: [{ tokens: 100_000, per: '10s' }] }, { tokens: 100_000 }, {}],
-      ['its path is free', { limits: [{ tokens: 9, per: 'month' }] }, { tokens: 9 }, { path: '/v1/files' }],
-      [
-        'its model is free',
-        { limits: [{ usd: 1, per: 'month' }], prices: { own: { input: 0, output: 0 } } },
-        { usd: 1 },
-        {},
-      ],
-      [
-        'its model has a limit of its own',
-        { limits: [{ requests: ({ model }) => (model ? 9 : 1), per: 'month' }] },
-        { requests: 1 },
-        {},
-      ],
-    ])('is not one that is served because %s', async (_name, options, spent, init) => {
-      const app = await start({ ...options, countTokens: () => 1 });
-      await app.limiter.adjust({ key: 'a' }, spent);
-      const response = app.post(chatRequest(words(250_000), { model: 'own' }), init);
-      await until(() => app.seen.length + app.limiter.stats().queued + app.limiter.stats().refused > 0);
-      await app.clock.advance(5000);
-      expect((await response).status).toBe(200);
-    });
-  });
-
-  test('only a large body costs a second question to the store, which takes nothing', async () => {
-    const store = memoryStore();
-    const questions = [vi.spyOn(store, 'reserve'), vi.spyOn(store, 'inspect')];
-    const asked = () => questions.reduce((sum, { mock }) => sum + mock.calls.length, 0);
-    const app = await start({ limits: [{ requests: 9, tokens: 1e6 }], store });
-    const chunked = upload(app, 500 * KB, as('a'));
-    chunked.finish();
-    await Promise.all([app.post(), chunked.ended]);
-    expect(asked()).toBe(2);
-    await app.post(audio(2 * MB), as('a'));
-    expect([asked(), (await app.left('a'))[0], app.limiter.stats().admitted]).toEqual([4, 6, 3]);
-  });
 
   test('a body that has been read outlasts garbage collection while its request waits', async () => {
     const hold = latch();
@@ -128,6 +104,28 @@ describe.each(policyFrameworks)('$name', (framework) => {
     expect(admitted[0].inputTokens).toBeGreaterThan(500);
   });
 
+  test.each([
+    ['nested too deeply', `{"messages":${'['.repeat(15 * MB)}${']'.repeat(15 * MB)}}`, /nest/],
+    ['made of too many parts', `{"messages":[${'{},'.repeat(10 * MB)}{}]}`, /parts|values/],
+  ])('a small gzip that is %s is refused before it is parsed', async (_name, json, message) => {
+    const app = await start({ limits: [tokens] });
+    const parse = vi.spyOn(JSON, 'parse');
+    onTestFinished(() => parse.mockRestore());
+    const response = await app.post(zlib.gzipSync(json, { level: 1 }), { headers: { 'content-encoding': 'gzip' } });
+    expect([response.status, response.json().error.message]).toEqual([413, expect.stringMatching(message)]);
+    expect(parse.mock.calls.filter(([text]) => text.length > MB).length).toBe(0);
+  });
+
+  test.skipIf(zlib.createZstdDecompress)(
+    'a call in an encoding that Node cannot read gets a 415 that names it',
+    async () => {
+      const app = await start({ limits: [tokens] });
+      const zstd = Buffer.from('28b52ffd0058110000' + '7b7d', 'hex');
+      const response = await app.post(zstd, { path: '/v1/responses', headers: { 'content-encoding': 'zstd' } });
+      expect([response.status, response.json().error.message]).toEqual([415, expect.stringContaining('zstd')]);
+    },
+  );
+
   describe('maxQueueBytes', () => {
     const options = { limits: [tokens], maxQueueBytes: MB };
 
@@ -140,6 +138,14 @@ describe.each(policyFrameworks)('$name', (framework) => {
       await until(() => refusedOf(uploads).length >= 4);
       expect(codeOf(await app.post(audio(450 * KB), as('b')))).toBe(200);
       expect(new Set(refusedOf(uploads).map(({ code }) => code))).toEqual(new Set(['503 queue_full']));
+    });
+
+    test.each([[[32]], [[1, 5000]]])('reads a body that comes in chunks of %j', async (sizes) => {
+      const sent = chatRequest(Array.from({ length: 15_000 }, (_, index) => index).join(' '));
+      const app = await start(options);
+      const admitted = collect(app.limiter, 'admit');
+      expect(await inChunks(app, Buffer.from(JSON.stringify(sent)), sizes)).toBe(200);
+      expect([app.seen[0].body, admitted[0].model]).toEqual([sent, sent.model]);
     });
 
     test('does not count a length that is only stated', async () => {
@@ -158,40 +164,29 @@ describe.each(policyFrameworks)('$name', (framework) => {
       await vi.waitFor(async () => expect((await app.post(audio(MB), as('d'))).status).toBe(200));
     });
 
-    test('counts a compressed body as it is decompressed', async () => {
+    test('counts the bodies of running and waiting requests, decompressed, and leaves room for another key', async () => {
       const hold = latch();
       const handler = () => hold.opened.then(() => ({ body: chatReply(1, 1) }));
       const app = await start({ ...options, limits: [{ ...tokens, concurrency: 1 }] }, { handler });
-      const init = as('a', { 'content-encoding': 'gzip' });
+      const post = (tenant) => app.post(zlib.gzipSync(audio(300 * KB)), as(tenant, { 'content-encoding': 'gzip' }));
       const responses = [];
-      for (let count = 1; count <= 3; count++) {
-        responses.push(app.post(zlib.gzipSync(audio(400 * KB)), init));
-        await until(() => app.seen.length + app.limiter.stats().queued === count);
+      for (const [index, tenant] of ['a', 'a', 'b'].entries()) {
+        if (tenant === 'b') expect(codeOf(await post('a'))).toBe('503 queue_full');
+        responses.push(post(tenant));
+        await until(() => app.seen.length + app.limiter.stats().queued === index + 1);
       }
-      expect(codeOf(await app.post(zlib.gzipSync(audio(400 * KB)), init))).toBe('503 queue_full');
+      expect(codeOf(await post('c'))).toBe('503 queue_full');
       hold.open();
       expect((await Promise.all(responses)).map(codeOf)).toEqual([200, 200, 200]);
     });
 
-    test.each([
-      ['normal', [200, [200, 200, '503 queue_full']]],
-      ['high', ['503 queue_full', [200, 200, 200]]],
-    ])("is shared between an upload and another key's waiters of %s priority", async (priority, expected) => {
-      const hold = latch();
-      const handler = ({ headers }) => (headers.tenant === 'a' ? hold.opened : pause(0)).then(() => ({ body: 'ok' }));
-      const routes = { '/a': { priority }, '/b': {} };
-      const app = await start(
-        { ...options, limits: [{ ...tokens, concurrency: 1 }] },
-        { handler, routes, appWide: false },
-      );
-      const responses = [];
-      for (let count = 1; count <= 3; count++) {
-        responses.push(app.post(audio(450 * KB), { ...as('a'), path: '/a' }));
-        await until(() => app.seen.length + app.limiter.stats().queued === count);
-      }
-      const other = codeOf(await app.post(audio(400 * KB), { ...as('b'), path: '/b' }));
-      hold.open();
-      expect([other, (await Promise.all(responses)).map(codeOf)]).toEqual(expected);
+    test('counts JSON as what it parses to', async () => {
+      const app = await start(options);
+      const response = await app.post(JSON.stringify({ messages: Array(50_000).fill({}) }), as('a'));
+      expect([response.status, response.json().error.message]).toEqual([
+        413,
+        expect.stringContaining('bytes of memory'),
+      ]);
     });
 
     test('refuses JSON that could never fit with 413', async () => {

@@ -96,7 +96,7 @@ test.each(watchers)('watched by %s, a request does not wait for its body', async
 
 test('admit() gives the same answer each time, on the same middleware or a route of it', async () => {
   const limit = rateLimit({ limits: [{ requests: 1, per: '1h' }] });
-  const route = limit.route({ skip: true });
+  const route = limit.route({ maxWait: 0 });
   const answers = [];
   async function guard(req, res) {
     const together = await Promise.all([limit.admit(req, res), limit.admit(req, res)]);

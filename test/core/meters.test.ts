@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test, vi } from 'vitest';
 import { input, track } from '../support/limiter.js';
+import { until } from '../support/serve.js';
 import { scaled } from '../support/soak.js';
 import { setUpOn, stores } from '../support/stores.js';
 
@@ -141,13 +142,13 @@ describe.each(stores)('$name store', (store) => {
   });
 
   describe('a lease with several calls', () => {
-    test('extend draws on the reservation first, and takes no request or slot', async () => {
+    test('the first extend takes over the reservation, a second has its own, and neither takes a request or a slot', async () => {
       const { limiter, left } = setUp([{ requests: 5, tokens: 1000, concurrency: 1 }]);
       const lease = await limiter.acquire({ inputTokens: 100, maxOutputTokens: 200 });
       await lease.extend({ inputTokens: 50, maxOutputTokens: 150 });
       expect(await left()).toEqual([4, 700, 0]);
       await lease.extend({ inputTokens: 50, maxOutputTokens: 150 });
-      expect(await left()).toEqual([4, 600, 0]);
+      expect(await left()).toEqual([4, 500, 0]);
       lease.add({ inputTokens: 50, outputTokens: 10 });
       lease.add({ inputTokens: 50, outputTokens: 20 });
       lease.settle();
@@ -160,7 +161,8 @@ describe.each(stores)('$name store', (store) => {
       const other = await limiter.acquire({ maxOutputTokens: 900 });
       await expect(lease.extend(input(5000))).rejects.toMatchObject({ status: 413 });
       const extension = lease.extend(input(500));
-      expect(await left()).toEqual([90]);
+      // The lease has given back the room that the call did not fit.
+      expect(await left()).toEqual([100]);
       other.settle({ outputTokens: 100 });
       await extension;
       expect(await left()).toEqual([400]);
@@ -204,15 +206,33 @@ describe.each(stores)('$name store', (store) => {
       expect(await left()).toEqual([990]);
     });
 
-    test('of two leases whose extensions wait for each other, one fails at once', async () => {
+    test('a call that waits keeps nothing of its first reservation, so two leases do not hold each other up', async () => {
       const { limiter } = setUp([{ tokens: 1000 }]);
       const leases = [await limiter.acquire({ maxOutputTokens: 500 }), await limiter.acquire({ maxOutputTokens: 500 })];
-      const extend = (lease) =>
-        lease.extend(input(700)).then(
-          () => 200,
-          (error) => lease.cancel() ?? error.status,
-        );
-      expect((await Promise.all(leases.map(extend))).sort()).toEqual([200, 429]);
+      const extendAndSettle = async (lease) => {
+        await lease.extend({ maxOutputTokens: 700 });
+        lease.settle({ inputTokens: 0, outputTokens: 10 });
+      };
+      await Promise.all(leases.map(extendAndSettle));
+      expect(limiter.stats()).toMatchObject({ refused: 0, active: 0 });
+    });
+
+    test("a call to another model leaves the first call's room alone, unless it would have to wait", async () => {
+      const { limiter, left } = setUp([{ tokens: 1000 }]);
+      const lease = await limiter.acquire({ model: 'a', maxOutputTokens: 600 });
+      await lease.extend({ model: 'b', maxOutputTokens: 100 });
+      expect(await left()).toEqual([300]);
+      await lease.extend({ model: 'c', maxOutputTokens: 500 });
+      expect(await left()).toEqual([400]);
+    });
+
+    test("calls that wait for each other's holds are refused at maxWait", async () => {
+      const { limiter, clock } = setUp([{ tokens: 1000 }]);
+      const lease = await limiter.acquire({ maxOutputTokens: 600 });
+      await lease.extend({ maxOutputTokens: 600 });
+      const second = track(lease.extend({ maxOutputTokens: 600, maxWait: '5s' }));
+      await until(async () => second.state !== 'waiting' || (await clock.advance('1s')));
+      expect(second.value).toMatchObject({ status: 429 });
     });
 
     test("each call counts against its own model's limits, even after the lease has ended", async () => {

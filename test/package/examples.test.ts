@@ -88,6 +88,8 @@ test('the credits example has a free tier, an anniversary plan, top-ups and a us
   }
 
   expect([await ask('free'), await ask('pro'), await ask('prepaid')]).toEqual([200, 200, 402]);
+  // PGlite blocks the process while it starts, which could outlast a grant's wait.
+  await usageOf('pro');
   expect(await pay('customer-3', btoa('another secret'))).toBe('Unauthorized');
   expect([await pay('customer-2'), await pay('customer-3')]).toEqual(['{"granted":true}', '{"granted":true}']);
   expect(await ask('prepaid')).toBe(200);

@@ -42,7 +42,7 @@ const scenarios = [
   {
     cost: (used) => used,
     handle: ({ used }) => ({
-      headers: { 'content-encoding': 'gzip' },
+      headers: { 'content-type': 'application/json', 'content-encoding': 'gzip' },
       body: gzipSync(JSON.stringify(chatReply(used, 0))),
     }),
   },

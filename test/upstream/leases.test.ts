@@ -232,19 +232,9 @@ test.each([
 });
 
 test.each([
-  ['a much smaller call', 'chat/completions', [[200, chatReply(8, 2)]], 10],
-  [
-    'one that was retried',
-    'chat/completions',
-    [
-      [500, {}],
-      [200, chatReply(8, 2)],
-    ],
-    10,
-  ],
-  ['one with no usage', 'chat/completions', [[200, { ...chatReply(8, 2), choices: [], usage: undefined }]], 8],
-  ['a free call', 'moderations', [[200, { results: [] }]], 0],
-])("an app's 504 is charged if only %s went through upstream", async (_name, path, replies, tokens) => {
+  ['adds nothing to a paid call', 'chat/completions', [[200, chatReply(8, 2)]], 10],
+  ['is a reply that nobody saw, after only a free call', 'moderations', [[200, { results: [] }]], 600],
+])("an app's 504 %s through upstream", async (_name, path, replies, tokens) => {
   const provider = await startProvider(() => replies.shift());
   const { upstream, elapse } = setUpUpstream([provider]);
   async function handler({ lease }) {
@@ -257,7 +247,7 @@ test.each([
   const settled = collect(app.limiter, 'settle');
   await app.post();
   await until(() => app.limiter.stats().active === 0);
-  expect(settled.reduce((sum, { usage }) => sum + usage.inputTokens + usage.outputTokens, 0)).toBe(tokens + 600);
+  expect(settled.reduce((sum, { usage }) => sum + usage.inputTokens + usage.outputTokens, 0)).toBe(tokens);
 });
 
 test("an app's 504 adds no charge to a stream that it has cut off, whatever was estimated", async () => {

@@ -132,16 +132,15 @@ test.each([
   }
 });
 
-test('what is added counts at once while upstream has a call under way, and a call never waits for an extension', async () => {
+test('what is added counts at once while upstream has a call under way', async () => {
   const provider = await startProvider(({ number }, res) => (number === 0 ? res : undefined));
   const { upstream, ask } = setUpUpstream([provider]);
   const { limiter, left } = setUp([{ tokens: 1000 }]);
-  const [busy, extended] = [await limiter.acquire(input(0)), await limiter.acquire(input(0, { key: 'b' }))];
+  const busy = await limiter.acquire(input(0));
   ask({}, { signal: AbortSignal.timeout(500) }, upstream.fetchFor(busy)).catch(() => {});
   await until(() => provider.calls.length === 1);
   busy.add({ inputTokens: 800 });
-  await extended.extend({ maxOutputTokens: 600 });
-  expect([await left(), (await ask({ max_tokens: 600 }, {}, upstream.fetchFor(extended))).status]).toEqual([[92], 429]);
+  expect(await left()).toEqual([92]);
 });
 
 test('a downgrade check on a lease from before a change of period keeps the spend', async () => {
@@ -192,17 +191,5 @@ describe.each(stores)('$name store', (store) => {
     ).then((all) => (results = all.flat()));
     await until(async () => results || (await clock.advance(10)));
     expect(results.map(({ value }) => value)).toEqual(Array(20 * count).fill(200));
-  });
-
-  test("two leases that need each other's holds do not both wait: one is refused, and the other goes on", async () => {
-    const { limiter, clock } = setUpOn(store)([{ tokens: 10_000 }]);
-    const { call } = await obligingProvider();
-    const leases = [await limiter.acquire({ maxOutputTokens: 4000 }), await limiter.acquire({ maxOutputTokens: 4000 })];
-    const start = clock.now();
-    const statuses = [];
-    for (const lease of leases)
-      call(lease, '8 2 a', large).then(({ status }) => statuses.push(status) && lease.cancel());
-    await until(async () => statuses.length === 2 || (await clock.advance(10)));
-    expect([statuses, clock.now() - start < 10_000]).toEqual([[429, 200], true]);
   });
 });

@@ -1,13 +1,14 @@
 import { randomUUID } from 'node:crypto';
 import { checkFields, invalid } from '@tokenweir/common';
 import { CALL_FIELDS, type Call, type Caller, callerOf } from './call.js';
-import type { Engine } from './engine.js';
 import type { ChangeEvent } from './events.js';
 import type { Limit } from './limits/limit.js';
 import { inMeterUnits, UNITS, type Unit } from './limits/options.js';
 import { isLifetime } from './limits/period.js';
 import { quotaOf } from './limits/quota.js';
+import type { LimitRegistry } from './limits/registry.js';
 import { entryFor, type LimitEntry } from './meters/entry.js';
+import type { Secrets } from './secrets.js';
 
 /** What to add to the meters. A negative amount is a credit, which stops at nothing used. */
 export type Amounts = { [Name in Exclude<Unit, 'concurrency'>]?: number };
@@ -17,6 +18,8 @@ const ADJUSTABLE = UNITS.filter((unit) => unit !== 'concurrency');
 /** Whose meters an operator means, and on which limits. */
 export interface Target {
   readonly caller: Caller;
+  /** The caller as events show it. */
+  readonly shown: Caller;
   /** The key and the labels that the call gives a value, by field name. With none, it means everyone's meters. */
   readonly named: readonly string[];
   readonly limits: readonly Limit[];
@@ -25,34 +28,35 @@ export interface Target {
 }
 
 /** A key or label that is misspelt or missing would change someone else's meters, or everyone's, so that is an error. */
-export function targetOf(call: Call, options: { limit?: string }, engine: Engine): Target {
+export function targetOf(call: Call, options: { limit?: string }, registry: LimitRegistry, secrets: Secrets): Target {
   checkFields('the options', options, ['limit']);
   checkFields('the call', call, CALL_FIELDS);
   if ('key' in call && call.key === undefined) throw invalid('key', 'a string or a number, or left out', undefined);
-  const caller = engine.secrets.original(callerOf(call));
+  const caller = secrets.original(callerOf(call));
+  const shown = secrets.shown(caller);
   const named = Object.entries({ ...caller.labels, key: call.key })
     .filter(([, value]) => value !== undefined && value !== null)
     .map(([field]) => field);
   if (named.length === 0 && ('labels' in call || (Object.keys(call).length > 0 && caller.model === undefined))) {
     throw invalid('the call', "one with a key, a label or a model, or {} for everyone's meters", call);
   }
-  if (!('limit' in options)) return { caller, named, limits: engine.registry.all, isChosen: false };
+  if (!('limit' in options)) return { caller, shown, named, limits: registry.all, isChosen: false };
 
-  const limit = engine.registry.named(options.limit);
+  const limit = registry.named(options.limit);
   const missing = limit.by.find((field) => field !== 'all' && field !== 'model' && !named.includes(field));
   if (missing && named.length > 0) throw invalid('the call', `one with a ${missing}, for "${limit.name}"`, call);
-  return { caller, named, limits: [limit], isChosen: true };
+  return { caller, shown, named, limits: [limit], isChosen: true };
 }
 
 export function changeEvent(
-  { caller, limits, isChosen }: Target,
+  { shown, limits, isChosen }: Target,
   amounts: ChangeEvent['amounts'],
-  engine: Engine,
+  now: number,
 ): ChangeEvent {
   return {
     id: randomUUID(),
-    at: new Date(engine.clock.now()),
-    ...engine.secrets.shown(caller),
+    at: new Date(now),
+    ...shown,
     limit: isChosen ? limits[0]!.name : undefined,
     amounts: Object.fromEntries(Object.entries(amounts).filter(([, amount]) => amount !== undefined)),
   };

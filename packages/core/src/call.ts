@@ -97,3 +97,12 @@ export function weightOf(weight: unknown = 1): number {
   if (typeof weight === 'number' && weight > 0 && weight < Infinity) return weight;
   throw invalid('weight', 'a finite number above 0', weight);
 }
+
+/** Throws if the call's priority, weight, provider or size is not valid. `path` comes before a size's name in the error. */
+export function checkCall(call: Call, path = ''): void {
+  priorityOf(call.priority);
+  weightOf(call.weight);
+  providerOf(call.provider);
+  quantity(`${path}inputTokens`, call.inputTokens);
+  quantity(`${path}maxOutputTokens`, call.maxOutputTokens);
+}

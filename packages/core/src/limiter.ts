@@ -1,26 +1,21 @@
-import {
-  andThen,
-  checkFields,
-  type Duration,
-  invalid,
-  type MaybePromise,
-  processWide,
-  toMilliseconds,
-} from '@tokenweir/common';
-import { type Amounts, adjustment, changeEvent, clearance, targetOf } from './adjustments.js';
-import type { Decision } from './admission-request.js';
+import { andThen, checkFields, type Duration, invalid, type MaybePromise, toMilliseconds } from '@tokenweir/common';
+import { type Amounts, adjustment, changeEvent, clearance, type Target, targetOf } from './adjustments.js';
+import type { Plan } from './admission/plan.js';
+import type { Ticket } from './admission/ticket.js';
 import { Amender } from './amendments/amender.js';
 import { type GrantOptions, grantRequest, type OverrideOptions, overrideRequest } from './amendments/requests.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
-import { Engine, type LimiterOptions } from './engine.js';
+import { isInstrumented } from './context.js';
+import { Door, doors } from './door.js';
 import type { LimiterEvents, WarningEvent } from './events.js';
-import { isInstrumented } from './lease/context.js';
-import { type Lease, MeteredLease } from './lease/lease.js';
+import type { Lease } from './lease/lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
 import { type ListedMeter, type ListOptions, listMeters } from './listing.js';
 import { entryFor, type LimitEntry, type MeterStatus } from './meters/entry.js';
+import type { LimiterOptions } from './options.js';
+import { type Parts, partsFor } from './parts.js';
 import { CLOSED, LimitError, type Refusal, UNAVAILABLE } from './refusal.js';
 import {
   type MeterReport,
@@ -35,28 +30,24 @@ import { UNAVAILABLE_READING } from './stores/store.js';
 
 export type Attempt = { readonly ok: true; readonly lease: Lease } | Refusal;
 
-const engines = processWide('engines', new WeakMap<object, Engine>());
-
-/** The parts behind a limiter, for the middleware and `upstream`. */
-export function engineOf(limiter: Limiter): Engine {
-  const engine = engines.get(limiter);
-  if (!engine) throw invalid('limiter', 'the result of createLimiter()', limiter);
-  return engine;
-}
-
 export class Limiter<Remote extends boolean = boolean> {
-  readonly #engine: Engine;
+  readonly #parts: Parts;
+  readonly #door: Door;
   readonly #amender: Amender;
+  #plan: Plan;
   #draining: Promise<void> | undefined;
 
   constructor(options: LimiterOptions<Remote>) {
-    this.#engine = new Engine(options);
-    this.#amender = new Amender(this.#engine);
-    engines.set(this, this.#engine);
+    this.#parts = partsFor(options);
+    const { registry, credentials, scheduler, forecast, announcer, activity } = this.#parts;
+    this.#door = new Door({ scheduler, forecast, announcer, activity }, registry, credentials);
+    this.#amender = new Amender(scheduler, registry);
+    this.#plan = this.#door.planFor([]);
+    doors.set(this, this.#door);
   }
 
   get clock(): Clock {
-    return this.#engine.clock;
+    return this.#parts.scheduler.clock;
   }
 
   /** Reserves capacity, waiting its turn if need be. Rejects with a `LimitError`, or with the reason of an abort. */
@@ -64,8 +55,8 @@ export class Limiter<Remote extends boolean = boolean> {
     // This is not an async function, because each waiter would then keep a suspended frame alive.
     try {
       call.signal?.throwIfAborted();
-      const decision = this.#admit(call, this.#engine.maxWaitOf(call));
-      return decision instanceof Promise ? decision.then(this.#toLease) : Promise.resolve(this.#toLease(decision));
+      const ticket = this.#admit(call, this.#door.maxWaitOf(call));
+      return ticket instanceof Promise ? ticket.then(this.#toLease) : Promise.resolve(this.#toLease(ticket));
     } catch (error) {
       return Promise.reject(error);
     }
@@ -74,9 +65,9 @@ export class Limiter<Remote extends boolean = boolean> {
   /** Reserves capacity only if there is room now. It is synchronous unless the store is remote. */
   tryAcquire(call?: Call): Remote extends true ? Promise<Attempt> : Attempt;
   tryAcquire(call: Call = {}): Attempt | Promise<Attempt> {
-    const decision = this.#admit(call, 0);
-    if (this.#engine.store.isRemote) return Promise.resolve(decision).then(this.#toAttempt);
-    return this.#toAttempt(decision as Decision);
+    const ticket = this.#admit(call, 0);
+    if (this.#parts.scheduler.store.isRemote) return Promise.resolve(ticket).then(this.#toAttempt);
+    return this.#toAttempt(ticket as Ticket);
   }
 
   /** Acquires a lease, runs `work` with it as the async context, and ends it however `work` ends. */
@@ -94,7 +85,7 @@ export class Limiter<Remote extends boolean = boolean> {
 
   /** What is left of the limits that cover `call`, those of routes included. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
-    return (await this.#forCaller(call, (own) => this.#read(own, this.#engine.registry.general))).map(remainingOf);
+    return (await this.#forCaller(call, (own) => this.#read(own, this.#parts.registry.general))).map(remainingOf);
   }
 
   /** Like `remaining`, with more about each meter. It leaves out any limit whose amount function throws for `call`. */
@@ -113,8 +104,9 @@ export class Limiter<Remote extends boolean = boolean> {
     // A scope that is given as `undefined` is a failed look-up, and must not show one caller everyone's meters.
     if ('scope' in options && typeof options.scope !== 'string')
       throw invalid('scope', 'a string', typeof options.scope);
-    const { registry } = this.#engine;
-    return listMeters(this.#engine, 'limit' in options ? [registry.named(options.limit)] : registry.all, options.scope);
+    const { registry, scheduler, credentials } = this.#parts;
+    const limits = 'limit' in options ? [registry.named(options.limit)] : registry.all;
+    return listMeters(scheduler.store.backend, credentials, this.clock, limits, options.scope);
   }
 
   /**
@@ -123,11 +115,11 @@ export class Limiter<Remote extends boolean = boolean> {
    */
   async adjust(call: Call, amounts: Amounts, options: { limit?: string } = {}): Promise<void> {
     await this.#forCaller(call, async (own) => {
-      const target = targetOf(own, options, this.#engine);
+      const target = this.#targetOf(own, options);
       const entries = adjustment(target, amounts);
-      const event = changeEvent(target, amounts, this.#engine);
+      const event = changeEvent(target, amounts, this.clock.now());
       await this.#change(entries);
-      this.#engine.events.emit('adjust', event);
+      this.#door.events.emit('adjust', event);
     });
   }
 
@@ -139,9 +131,9 @@ export class Limiter<Remote extends boolean = boolean> {
     // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
     const [call, options = {}] = args.length === 0 ? [{}] : args;
     await this.#forCaller(call!, async (own) => {
-      const target = targetOf(own, options, this.#engine);
+      const target = this.#targetOf(own, options);
       await this.#change(clearance(target));
-      this.#engine.events.emit('reset', changeEvent(target, {}, this.#engine));
+      this.#door.events.emit('reset', changeEvent(target, {}, this.clock.now()));
     });
   }
 
@@ -150,12 +142,18 @@ export class Limiter<Remote extends boolean = boolean> {
    * to `false` if that is a repeat. If it rejects, it is safe to call again.
    */
   async grant(call: Call, options: GrantOptions): Promise<boolean> {
-    return this.#forCaller(call, (own) => this.#amender.amend(grantRequest(own, options, this.#engine)));
+    return this.#forCaller(call, (own) => {
+      const targetOn = (limit: string): Target => this.#targetOf(own, { limit });
+      return this.#amender.amend(grantRequest(own, options, targetOn, this.#door.events));
+    });
   }
 
   /** Sets one caller's amounts on one limit, for every process. It replaces any earlier override. No amounts removes that. */
   async override(call: Call, options: OverrideOptions): Promise<void> {
-    await this.#forCaller(call, (own) => this.#amender.amend(overrideRequest(own, options, this.#engine)));
+    await this.#forCaller(call, (own) => {
+      const targetOn = (limit: string): Target => this.#targetOf(own, { limit });
+      return this.#amender.amend(overrideRequest(own, options, targetOn, this.#door.events, this.clock.now()));
+    });
   }
 
   /**
@@ -163,17 +161,22 @@ export class Limiter<Remote extends boolean = boolean> {
    * Waiters are looked at again.
    */
   setLimits(limits: readonly LimitOptions[]): void {
-    this.#engine.setLimits(limits);
+    const { registry, scheduler } = this.#parts;
+    registry.setGeneral(registry.compileGeneral(limits));
+    this.#plan = this.#door.planFor([]);
+    scheduler.readmitAll();
   }
 
   stats(): Stats {
-    const { admitted, refused, scheduler, active, waitedMs } = this.#engine;
+    const { announcer, scheduler, activity } = this.#parts;
+    const { admitted, refused, waitedMs } = announcer;
     const meanWaitMs = admitted === 0 ? 0 : waitedMs / admitted;
-    return { admitted, refused, queued: scheduler.backlogs.size, active, meanWaitMs };
+    return { admitted, refused, queued: scheduler.backlogs.size, active: activity.leases, meanWaitMs };
   }
 
   status(): Status {
-    const { scheduler, store, registry } = this.#engine;
+    const { scheduler, registry } = this.#parts;
+    const { store } = scheduler;
     const [followUps = 0, critical = 0, high = 0, normal = 0, low = 0] = scheduler.backlogs.sizeByRank;
     return {
       queued: { 'follow-up': followUps, critical, high, normal, low },
@@ -184,12 +187,12 @@ export class Limiter<Remote extends boolean = boolean> {
 
   /** Returns a function that removes the listener. A listener that throws causes a warning, and nothing else. */
   on<Name extends keyof LimiterEvents>(event: Name, listener: (event: LimiterEvents[Name]) => unknown): () => void {
-    return this.#engine.events.on(event, listener);
+    return this.#door.events.on(event, listener);
   }
 
   /** Raises a `warning` event, once for each code and `subject`. It is for code that is built on a limiter. */
   warn(warning: WarningEvent, subject?: string): void {
-    this.#engine.events.warn(warning, subject);
+    this.#door.events.warn(warning, subject);
   }
 
   /**
@@ -199,59 +202,62 @@ export class Limiter<Remote extends boolean = boolean> {
   async close(options: { drain?: Duration } = {}): Promise<void> {
     checkFields('the options of close()', options, ['drain']);
     const drainMs = toMilliseconds('drain', options.drain ?? 0);
-    const { scheduler, store, running } = this.#engine;
+    const { scheduler, activity } = this.#parts;
     if (drainMs > 0 && !scheduler.isClosed) {
       scheduler.close('new calls');
-      this.#draining ??= this.#engine.drain(drainMs);
+      this.#draining ??= activity.drain(this.clock, drainMs);
       await this.#draining;
     }
     scheduler.close();
-    if (running.size > 0) await Promise.all(Array.from(running, ({ onClose }) => onClose?.()));
-    await store.backend.close?.();
+    if (activity.onBudgets.size > 0) await Promise.all([...activity.onBudgets].map((each) => each.close()));
+    await scheduler.store.backend.close?.();
   }
 
-  #admit(call: Call, maxWaitMs: number): MaybePromise<Decision> {
-    const engine = this.#engine;
-    const known = engine.credentials.resolveCaller(call);
-    if (known instanceof Promise)
-      return known.then((own) => engine.admit(own, engine.registry.general, maxWaitMs, own));
-    return engine.admit(known, engine.registry.general, maxWaitMs, known);
+  #admit(call: Call, maxWaitMs: number): MaybePromise<Ticket> {
+    const known = this.#door.credentials.resolveCaller(call);
+    if (known instanceof Promise) return known.then((own) => this.#door.admit(this.#plan, own, maxWaitMs, own));
+    return this.#door.admit(this.#plan, known, maxWaitMs, known);
+  }
+
+  #targetOf(call: Call, options: { limit?: string }): Target {
+    return targetOf(call, options, this.#parts.registry, this.#parts.announcer.secrets);
   }
 
   /** Does `work` with the key that the call's meters go by. With an in-process store it begins at once. */
   #forCaller<Result>(call: Call, work: (call: Call) => Promise<Result>): MaybePromise<Result> {
-    return andThen(this.#engine.credentials.resolve(call), work);
+    return andThen(this.#parts.credentials.resolve(call), work);
   }
 
-  readonly #toLease = (decision: Decision): Lease => {
-    const result = this.#engine.conclude(decision);
-    if (result instanceof MeteredLease) return result;
-    throw new LimitError(result);
+  readonly #toLease = (ticket: Ticket): Lease => {
+    if (ticket.refusal) throw new LimitError(this.#door.refuse(ticket));
+    const lease = this.#door.open(ticket);
+    lease.expectEnd();
+    if (ticket.plan.shadows) lease.observe(ticket.plan.shadows);
+    return lease;
   };
 
-  readonly #toAttempt = (decision: Decision): Attempt => {
-    const result = this.#engine.conclude(decision);
-    return result instanceof MeteredLease ? { ok: true, lease: result } : result;
-  };
+  readonly #toAttempt = (ticket: Ticket): Attempt =>
+    ticket.refusal ? this.#door.refuse(ticket) : { ok: true, lease: this.#toLease(ticket) };
 
   /** Only the amount functions of the `required` limits may throw. The others may need labels that `call` lacks. */
   async #read(call: Call, required: readonly Limit[]): Promise<readonly MeterStatus[]> {
     checkFields('the call', call, CALL_FIELDS);
-    const caller = this.#engine.secrets.original(callerOf(call));
-    const entries = this.#engine.registry.all
+    const caller = this.#parts.announcer.secrets.original(callerOf(call));
+    const entries = this.#parts.registry.all
       .filter((limit) => limit.covers?.(caller) !== false)
       .flatMap((limit) => {
         const quotas = required.includes(limit) ? limit.quotasFor(caller) : limit.quotasIfAny(caller);
         return quotas.map((quota) => entryFor(limit, caller, quota, 0));
       });
-    const { outcome, meters } = await this.#engine.store.askAsGiven('inspect', entries, this.clock.now());
+    const { outcome, meters } = await this.#parts.scheduler.store.askAsGiven('inspect', entries, this.clock.now());
     if (outcome === 'unavailable') throw new LimitError(UNAVAILABLE);
     return meters;
   }
 
   /** It rejects only if the change was lost. The Redis store keeps it through an outage, which must not invite a repeat. */
   async #change(entries: readonly LimitEntry[]): Promise<void> {
-    const { scheduler, store } = this.#engine;
+    const { scheduler } = this.#parts;
+    const { store } = scheduler;
     if (scheduler.isClosed) throw new LimitError(CLOSED);
     const result = store.apply(entries, this.clock.now());
     scheduler.wake(entries, this.clock.now());

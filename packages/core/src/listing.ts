@@ -2,7 +2,8 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { callerOf } from './call.js';
-import type { Engine } from './engine.js';
+import type { Clock } from './clock.js';
+import type { Credentials } from './credentials.js';
 import type { Limit } from './limits/limit.js';
 import { inMeterUnits, type Unit } from './limits/options.js';
 import { anchorOf, type Period } from './limits/period.js';
@@ -13,6 +14,7 @@ import { inspect } from './meters/operations.js';
 import { forReading, update } from './meters/upkeep.js';
 import { LimitError, refusal } from './refusal.js';
 import { type MeterReport, reportOf } from './reports.js';
+import type { Store } from './stores/store.js';
 
 export interface ListOptions {
   /** The name of one limit. By default all are listed. */
@@ -31,15 +33,15 @@ const ONE_CENT = inMeterUnits('usd', 0.01);
 const NOBODY = callerOf({});
 
 export async function* listMeters(
-  engine: Engine,
+  store: Store,
+  credentials: Credentials,
+  clock: Clock,
   limits: readonly Limit[],
   given?: string,
 ): AsyncGenerator<ListedMeter> {
-  const { clock } = engine;
-  const store = engine.store.backend;
   if (!store.list)
     throw new LimitError(refusal('store_unavailable', 'This store cannot list its meters.', undefined, Infinity));
-  const key = given && ((await engine.credentials.resolve({ key: given })).key as string);
+  const key = given && ((await credentials.resolve({ key: given })).key as string);
   for (const limit of limits) {
     const isForAll = limit.by.length === 0;
     if (isForAll && given) continue;

@@ -2,10 +2,10 @@
 
 import type { Priority } from './call.js';
 import { Reach } from './limits/by.js';
+import type { CalendarPeriod } from './limits/calendar.js';
 import { type Span, spanAt } from './limits/calendar.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
-import type { CalendarPeriod } from './limits/period.js';
 import { type MeterStatus, usedOf } from './meters/entry.js';
 import { resetsAt, runsOutAt } from './thresholds.js';
 

@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
 import type { ThresholdEvent } from './events.js';
+import type { CalendarPeriod } from './limits/calendar.js';
 import { type Span, spanAt } from './limits/calendar.js';
 import { inOwnUnits } from './limits/options.js';
-import type { CalendarPeriod } from './limits/period.js';
 import type { Crossing } from './meters/entry.js';
 
 /** When the period ends, or `undefined` for a lifetime. */

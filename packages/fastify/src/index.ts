@@ -47,10 +47,10 @@ const plugin: FastifyPluginAsync<RateLimitOptions> = async (fastify, given) => {
   // Routes that share a config object share its limits, as a GET route and its HEAD twin must.
   const hooks = new Map<RouteOptions | false | undefined, RateLimit>([
     [undefined, limit],
-    [false, limit.route({ skip: true })],
+    [false, hookFor(gate.inPlaceFor({ skip: true }))],
   ]);
   function hookOf(config: RouteOptions | false | undefined): RateLimit {
-    if (!hooks.has(config)) hooks.set(config, limit.route(config as RouteOptions));
+    if (!hooks.has(config)) hooks.set(config, hookFor(gate.inPlaceFor(config as RouteOptions)));
     return hooks.get(config)!;
   }
 

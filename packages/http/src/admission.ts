@@ -1,60 +1,72 @@
 import { andThen, type MaybePromise, sharedSymbol, shareInstances } from '@tokenweir/common';
 import type { Clock, NextCall, Refusal, UsageReport } from '@tokenweir/core';
-import { bindTo, FAILED, type MeteredLease, notePoll, readReport } from '@tokenweir/core/internal';
-import type { TokenCounter } from '@tokenweir/llm';
+import { bindTo } from '@tokenweir/core/context';
+import type { Door, MeteredLease } from '@tokenweir/core/internal';
+import { FAILED, notePoll, type TokenCounter } from '@tokenweir/llm';
 import type { Adapter, RequestLease } from './adapter.js';
+import { canDecode } from './body/compression.js';
 import type { BodyReading } from './body/reading.js';
 import { checkCap, outputOf } from './cap.js';
+import { ClientError } from './client-error.js';
 import type { Ending, Exchange } from './exchange.js';
 import { CAP_HEADER, type HeaderOptions, limitHeaders } from './headers.js';
-import type { Inspection } from './inspection.js';
+import { Inspection } from './inspection.js';
 import { routeLike } from './route.js';
 import { lacksUsage, outcomeOfResponse } from './settlement.js';
 
 const ADMISSION = sharedSymbol('admission');
 
-/** A request as its framework has it, with the settings of the latest gate that it has been to. */
-export interface Source<Request = unknown, Reply = unknown> {
+/** What an admission needs of a gate that its request has been to. */
+export interface Entrance<Request = unknown, Reply = unknown> {
   readonly adapter: Adapter<Request, Reply>;
+  readonly clock: Clock;
+  readonly countTokens: TokenCounter | undefined;
+  /** Begins to count a body of this key's against the limiter's memory. */
+  readingFor(key: string): BodyReading;
+  /** Answers the client. */
+  refuse(request: Request, reply: Reply, refusal: Refusal): Promise<void>;
+}
+
+/** A request as its framework gave it to one gate. */
+export interface Visit<Request = unknown, Reply = unknown> {
+  readonly gate: Entrance<Request, Reply>;
   readonly request: Request;
   readonly reply: Reply;
-  readonly maxBodyBytes: number;
-  readonly countTokens: TokenCounter | undefined;
-  /** Answers the client, and gives what its handler should return. */
-  refuse(refusal: Refusal): Promise<unknown>;
+  readonly previous: Visit | undefined;
+  /** The gate's answer, so that it does not decide twice. */
+  isAdmitted: MaybePromise<boolean> | undefined;
 }
 
 /** One request's leases, one for each limiter that it has passed. A skipped request has none. */
 export class Admission implements RequestLease {
   readonly exchange: Exchange;
-  readonly leases: MeteredLease[] = [];
-  /** Each gate that it has been to, with that gate's answer, so that none decides twice. */
-  readonly answers: { readonly gate: unknown; readonly isAdmitted: MaybePromise<boolean> }[] = [];
+  leases: readonly MeteredLease[] = [];
+  /** Its visit to the latest gate. */
+  visit!: Visit;
   /** Whether any gate has sent it a refusal. */
   isRefused = false;
-  /** What the body showed, once a real limit has needed to know. */
+  /** What its body showed, once anything has needed to know. */
   inspection: Inspection | undefined;
-  /** What the body showed when only shadow limits or listeners wanted to know. No decision may depend on it. */
-  passiveInspection: Inspection | undefined;
-  source!: Source;
+  #arriving: Promise<unknown> | undefined;
+  #reading: BodyReading | undefined;
+  #isWatched = false;
   /** Whether its handler accounts for every call, so that its response says nothing new. */
   #ignoresResponse = false;
   /** The cap that has been written into its parsed body. */
   #writtenCap: number | undefined;
-  #readings: BodyReading[] | undefined;
 
   /** `identity` is the object that stands for the request in every middleware. */
   static of(identity: object): Admission | undefined {
     return (identity as Record<symbol, Admission>)[ADMISSION];
   }
 
-  constructor(identity: object, exchange: Exchange, clock: Clock) {
+  constructor(identity: object, exchange: Exchange) {
     (identity as Record<symbol, Admission>)[ADMISSION] = this;
     this.exchange = exchange;
-    exchange.watch(clock, (ending) => this.#settleBy(ending));
   }
 
   get signal(): AbortSignal {
+    this.watch();
     return this.exchange.signal;
   }
 
@@ -67,9 +79,9 @@ export class Admission implements RequestLease {
   settle(usage?: UsageReport): void {
     if (usage === undefined) return;
     for (const lease of this.leases) {
-      const isFirst = !lease.overrulesResponse;
+      if (lease.overrulesResponse) continue;
       lease.settle(usage);
-      if (isFirst) this.#checkCap(lease, readReport(usage).outputTokens ?? 0);
+      this.#checkCap(lease, lease.latestOutput);
     }
   }
 
@@ -89,41 +101,93 @@ export class Admission implements RequestLease {
     return bindTo(this, work);
   }
 
-  /** Takes on a lease, in place of an earlier one from the same limiter. */
-  hold(lease: MeteredLease, options: HeaderOptions): void {
-    const index = this.leases.findIndex(({ engine }) => engine === lease.engine);
-    if (index !== -1 && this.leases[index] !== lease) this.leases[index]!.withdraw();
-    this.leases[index === -1 ? this.leases.length : index] = lease;
-    const meters = this.leases.length === 1 ? lease.meters : this.leases.flatMap((each) => each.meters);
-    this.exchange.setLimitHeaders(limitHeaders(meters, options, true));
-    if (!lease.request.budgets) return;
+  leaseOf({ events }: Door): MeteredLease | undefined {
+    for (const lease of this.leases) if (lease.events === events) return lease;
+    return undefined;
+  }
+
+  /** Has its leases end with its response. Limits that count only requests have no need of that. */
+  watch(): void {
+    if (this.#isWatched) return;
+    this.#isWatched = true;
+    for (const lease of this.leases) lease.expectEnd();
+    this.exchange.watch(this.visit.gate.clock, (ending) => this.#settleBy(ending));
+  }
+
+  /** Takes on a lease. If it takes the place of an `earlier` one, that has been withdrawn. */
+  hold(lease: MeteredLease, earlier: MeteredLease | undefined, options: HeaderOptions): void {
+    const { leases } = this;
+    if (earlier) this.leases = leases.map((each) => (each === earlier ? lease : each));
+    else this.leases = leases.length === 0 ? [lease] : [...leases, lease];
+    if (this.#isWatched) lease.expectEnd();
+    this.#describeLimits(options);
+    if (!lease.plan.hasHardStop) return;
+
     lease.onClose = () => andThen(this.exchange.endingSoFar(), (ending) => this.#end(lease, ending));
-    const { loweredCap, caller } = lease.request;
+    const { loweredCap, call } = lease.first;
     if (loweredCap === undefined || loweredCap >= (this.#writtenCap ?? Infinity)) return;
     this.#writtenCap = loweredCap;
-    this.exchange.noteChangedBody(this.inspection!.writeCap(loweredCap, caller.model));
+    this.exchange.noteChangedBody(this.inspection!.writeCap(loweredCap, call.caller.model));
     this.announceCap(loweredCap);
   }
 
+  /** Gives a lease back, as if its limiter had skipped the request. */
+  withdraw(lease: MeteredLease, options: HeaderOptions): void {
+    lease.withdraw();
+    this.leases = this.leases.filter((each) => each !== lease);
+    this.#describeLimits(options);
+  }
+
   /**
-   * Resolves once the stores have answered for all that its leases have done, as they take operations in order, and
-   * listeners such as the ledger have written what they hold. It never rejects, since a store that fails only warns.
+   * Reads the request's body, unless that has been done. `key` is whose memory it counts as. `use` gets it at once, before
+   * a response can have it dropped.
+   */
+  inspect<Result>(key: string, use: (inspection: Inspection) => MaybePromise<Result>): MaybePromise<Result> {
+    if (this.inspection?.hasBody) return use(this.inspection);
+    if (this.#arriving) return this.#arriving.then(() => this.inspect(key, use));
+    const { gate, request } = this.visit;
+    const reading = gate.readingFor(key);
+    this.watch();
+    this.#reading?.release();
+    this.#reading = reading;
+    const body = this.exchange.readRequest(gate.adapter.body(request), reading);
+    if (body instanceof Promise) this.#arriving = body;
+    return andThen(body, (known) => {
+      this.#arriving = undefined;
+      reading.weigh(known.bytes);
+      const view = gate.adapter.view(request);
+      const inspection = new Inspection(known, view.originalUrl, gate.countTokens);
+      if (inspection.isUnreadCall) checkEncoding(view.headers['content-encoding']);
+      inspection.countsTokens = this.inspection?.countsTokens ?? false;
+      this.inspection = inspection;
+      return use(inspection);
+    });
+  }
+
+  /** Lets go of the request's body, which a long stream would keep in memory. A later gate would read it afresh. */
+  dropBody(): void {
+    if (!this.inspection) return;
+    this.inspection.dropBody();
+    this.#reading?.release();
+  }
+
+  /**
+   * Resolves once the stores have answered for all that its leases have done, and listeners such as the ledger have
+   * written what they hold. It never rejects, since a store that fails only warns.
    */
   async stored(): Promise<void> {
     const pending: unknown[] = [];
-    for (const { engine, entries } of this.leases) {
-      pending.push(engine.store.inspect(entries, engine.clock.now()));
-      engine.events.emit('flush', { waitUntil: (work) => void pending.push(work) });
+    for (const lease of this.leases) {
+      pending.push(lease.readMeters());
+      lease.events.emit('flush', { waitUntil: (work) => void pending.push(work) });
     }
     await Promise.allSettled(pending);
   }
 
-  /** Has the response read for its usage. The request's body is let go of then, and a later gate would read it afresh. */
+  /** Has the response read for its usage. */
   readResponse(): void {
-    this.exchange.readResponse(() => {
-      this.inspection?.dropBody();
-      this.passiveInspection?.dropBody();
-    });
+    this.watch();
+    this.exchange.readResponse(() => this.dropBody());
   }
 
   ignoreResponse(): void {
@@ -131,52 +195,59 @@ export class Admission implements RequestLease {
     this.exchange.ignoreResponse();
   }
 
-  /** Has a reading stopped when the response ends. A server may never close a request that it has answered. */
-  stopAtEnd(reading: BodyReading): void {
-    this.#readings = [...(this.#readings ?? []), reading];
-    if (this.exchange.isOver) this.#stopReadings();
-  }
-
   /** Tells the client that a budget has lowered the cap of its call. */
   announceCap(tokens: number): void {
     this.exchange.setHeader(CAP_HEADER, String(tokens));
   }
 
+  #describeLimits(options: HeaderOptions): void {
+    const { leases } = this;
+    const meters = leases.length === 1 ? leases[0]!.meters : leases.flatMap((each) => each.meters);
+    this.exchange.setLimitHeaders(leases.length > 0 ? limitHeaders(meters, options, true) : undefined);
+  }
+
   /** A cap that the client states to a provider binds, and so does the app's own. Any other may be ignored. */
   #checkCap(lease: MeteredLease, outputTokens: number): void {
     const { inspection } = this;
-    if (!inspection || !lease.request.budgets) return;
-    if (lease.request.loweredCap !== undefined || !inspection.isCapBinding)
-      checkCap(lease, outputTokens, inspection.route);
-  }
-
-  #stopReadings(): void {
-    for (const reading of this.#readings?.splice(0) ?? []) reading.stop(new Error('The response has ended.'));
+    if (!inspection || !lease.plan.hasHardStop || !lease.first.isOnBudget) return;
+    if (lease.first.loweredCap !== undefined || !inspection.isCapBinding) checkCap(lease, outputTokens, inspection);
   }
 
   #settleBy(ending: Ending): void {
-    this.#stopReadings();
-    const inspection = this.inspection ?? this.passiveInspection;
-    if (ending.reader && inspection?.isReplay) notePoll(ending.reader);
+    this.#reading?.release();
+    if (ending.reader && this.inspection?.isReplay) notePoll(ending.reader);
     for (const lease of this.leases) this.#end(lease, ending);
   }
 
   #end(lease: MeteredLease, ending: Ending): void {
     if (lease.overrulesResponse) return;
-    // A call that has failed is charged nothing, which leaves the request itself and the calls that were recorded.
-    if (this.#ignoresResponse || lease.request.hints.isUnestimated) return void lease.endWithResponse(FAILED);
-    const inspection = this.inspection ?? this.passiveInspection;
+    // What is charged then is the request itself, and the calls that were recorded.
+    if (this.#ignoresResponse || lease.first.call.hints.isUnestimated) return void lease.endWithResponse(FAILED);
+    const { inspection } = this;
     const outcome = outcomeOfResponse(ending, inspection, lease);
     this.#checkCap(lease, outputOf(outcome));
     const isEstimated = lease.endWithResponse(outcome, inspection?.isKnownFormat ?? false);
-    if (!isEstimated || !inspection?.countsTokens || !lacksUsage(outcome, ending, lease)) return;
-    const { adapter, request } = this.source;
-    const route = `${this.exchange.method} ${adapter.route(request) ?? routeLike(adapter.view(request).originalUrl)}`;
+    if (isEstimated && inspection?.countsTokens && lacksUsage(outcome, ending, lease))
+      this.#warnOfEstimate(lease, inspection);
+  }
+
+  #warnOfEstimate({ events }: MeteredLease, { asksForStream }: Inspection): void {
+    const { gate, request } = this.visit;
+    const path = gate.adapter.route(request) ?? routeLike(gate.adapter.view(request).originalUrl);
+    const mend = asksForStream
+      ? 'Ask the provider for its usage, with stream_options.include_usage on an OpenAI stream.'
+      : "Give the real usage to the lease's settle(), or skip the routes that call no model.";
     const message =
-      `${route} reported no usage, so an estimate was charged. Report it with the lease's settle(), ` +
-      'or ask the provider for it (stream_options.include_usage on OpenAI streams).';
-    lease.engine.events.warn({ code: 'usage_not_reported', message }, route);
+      `${this.exchange.method} ${path} reported no usage, so it was charged an estimate, from the size of its request and ` +
+      `its reply. Other such routes will be too, with no further warning. ${mend}`;
+    events.warn({ code: 'usage_not_reported', message });
   }
 }
 
 shareInstances(Admission, 'Admission');
+
+function checkEncoding(encoding: string | undefined): void {
+  if (canDecode(encoding)) return;
+  const message = `This server cannot read a body with Content-Encoding: ${encoding!.slice(0, 40)}. Send it plain, or as gzip.`;
+  throw new ClientError(415, 'unsupported_encoding', message);
+}

@@ -1,5 +1,5 @@
-import type { Engine, MeteredLease, Outcome } from '@tokenweir/core/internal';
-import { limitsOf } from '@tokenweir/llm';
+import type { Door, MeteredLease } from '@tokenweir/core/internal';
+import { limitsOf, type Outcome } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 
 /** Some providers overshoot a cap by a few tokens. A reply that is longer than this many times its cap never got it. */
@@ -8,10 +8,16 @@ const OVERSHOOT = 1.1;
 /** The cap that a route has been seen to ignore: one that was written into the parsed body, or the client's own too. */
 export type IgnoredCap = 'written' | 'stated';
 
-const routesByLimiter = new WeakMap<Engine, LRUCache<string, IgnoredCap>>();
+/** What names a request's route. */
+interface Routed {
+  readonly route: string;
+}
 
-export function capIgnoredBy(engine: Engine, route: () => string): IgnoredCap | undefined {
-  return routesByLimiter.get(engine)?.get(route());
+/** By a limiter's events. */
+const routesByLimiter = new WeakMap<Door['events'], LRUCache<string, IgnoredCap>>();
+
+export function capIgnoredBy(events: Door['events'], request: Routed): IgnoredCap | undefined {
+  return routesByLimiter.get(events)?.get(request.route);
 }
 
 const ADVICE: Readonly<Record<IgnoredCap, string>> = {
@@ -20,18 +26,18 @@ const ADVICE: Readonly<Record<IgnoredCap, string>> = {
 };
 
 /** Checks a reply against the cap in its request's body, which a budget has relied on. */
-export function checkCap(lease: MeteredLease, outputTokens: number, route: () => string): void {
-  const { engine, request } = lease;
+export function checkCap({ first, events, hasSeenCall }: MeteredLease, outputTokens: number, request: Routed): void {
+  if (outputTokens <= first.sentCap * OVERSHOOT) return;
   // `upstream` holds for its own calls. Hosted tools run the model several times, each with the whole cap.
   // Some models reason beyond any cap.
-  if (lease.hasUsedUpstream || request.hints.excessTokens === Infinity || limitsOf(request.caller.model).reasonsPastCap)
-    return;
-  if (outputTokens <= request.sentCap * OVERSHOOT) return;
-  const ignored = request.loweredCap === undefined ? 'stated' : 'written';
-  const routes = routesByLimiter.get(engine) ?? new LRUCache({ max: 1000 });
-  routesByLimiter.set(engine, routes.set(route(), ignored));
-  const message = `${route()} sent a reply that was longer than the cap in its body, so ${ADVICE[ignored]}.`;
-  engine.events.warn({ code: 'cap_ignored', message }, route());
+  const { hints, caller } = first.call;
+  if (hasSeenCall || hints.excessTokens === Infinity || limitsOf(caller.model).reasonsPastCap) return;
+  const { route } = request;
+  const ignored = first.loweredCap === undefined ? 'stated' : 'written';
+  const routes = routesByLimiter.get(events) ?? new LRUCache({ max: 1000 });
+  routesByLimiter.set(events, routes.set(route, ignored));
+  const message = `${route} sent a reply that was longer than the cap in its body, so ${ADVICE[ignored]}.`;
+  events.warn({ code: 'cap_ignored', message }, route);
 }
 
 /** The output that a reply surely had. */

@@ -1,23 +1,16 @@
-import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
-import { LimitError, type Limiter, type Refusal } from '@tokenweir/core';
-import {
-  type Decision,
-  type Engine,
-  engineOf,
-  type Limit,
-  MeteredLease,
-  refusal,
-  runWith,
-} from '@tokenweir/core/internal';
-import { BodyLimitError, fields, textOf } from '@tokenweir/llm';
+import { andThen, invalid, type MaybePromise } from '@tokenweir/common';
+import type { Clock, Limiter, Refusal } from '@tokenweir/core';
+import { runWith } from '@tokenweir/core/context';
+import { doorOf } from '@tokenweir/core/internal';
+import type { TokenCounter } from '@tokenweir/llm';
 import type { Adapter, FrameworkRequest } from './adapter.js';
-import { Admission } from './admission.js';
-import type { BodyReading } from './body/reading.js';
-import { type Description, describe, valueFor } from './caller.js';
+import { Admission, type Entrance, type Visit } from './admission.js';
+import { Answers } from './answers.js';
+import { BodyMemory } from './body/memory.js';
+import { BodyReading } from './body/reading.js';
+import { describe, valueFor } from './caller.js';
+import { Checkpoint, type Refused } from './checkpoint.js';
 import { ClientError } from './client-error.js';
-import { limitHeaders } from './headers.js';
-import { Inspection } from './inspection.js';
-import { kindOf } from './keys.js';
 import { MisuseWatch } from './misuse.js';
 import {
   checkRouteOptions,
@@ -26,65 +19,69 @@ import {
   type RequestOptions,
   type RouteOptions,
 } from './options.js';
-import { PassiveBody } from './passive-body.js';
-import { BodyRefusedError, PendingBody } from './pending-body.js';
-import { Plan } from './plan.js';
-import { errorJson, refusalOf, retryHeaders } from './refusal.js';
+import { refusalOf } from './refusal.js';
 
 const DEFAULT_MAX_BODY_BYTES = 32 * 1024 * 1024;
 
-/** A decision that has a refusal, or `undefined` if the request may go on. */
-type Refused = Pick<Decision, 'refusal' | 'meters'> | undefined;
-
 /** Lets requests through to their handlers, or answers them with a refusal. Every adapter is built on one. */
-export class Gate<Request, Reply> {
+export class Gate<Request, Reply> implements Entrance<Request, Reply> {
   readonly limiter: Limiter;
   readonly adapter: Adapter<Request, Reply>;
-  readonly #engine: Engine;
+  readonly clock: Clock;
+  readonly countTokens: TokenCounter | undefined;
   readonly #options: RequestOptions<Request, Reply>;
-  readonly #routeLimits: readonly Limit[];
+  readonly #checkpoint: Checkpoint;
+  readonly #answers: Answers<Request, Reply>;
   readonly #misuse: MisuseWatch;
-  /** The limiter's own limits, as they were when the plans were made. */
-  #general!: readonly Limit[];
-  #plan!: Plan;
-  #shadowPlan!: Plan;
-  readonly #maxWait: number | undefined;
-  readonly #maxBodyBytes: number;
+  readonly #memory: BodyMemory;
+  /** Whether a request that it skips also gets back what the app's own middleware has taken for it. */
+  readonly #exempts: boolean;
 
   static create<Request, Reply>(
     adapter: Adapter<Request, Reply>,
     options: RateLimitOptions<Request, Reply>,
   ): Gate<Request, Reply> {
-    return new Gate(adapter, limiterFrom(options), options, []);
+    const limiter = limiterFrom(options);
+    return new Gate(adapter, limiter, options, new Checkpoint(doorOf(limiter), [], options), false);
   }
 
   private constructor(
     adapter: Adapter<Request, Reply>,
     limiter: Limiter,
     options: RequestOptions<Request, Reply>,
-    routeLimits: readonly Limit[],
+    checkpoint: Checkpoint,
+    exempts: boolean,
   ) {
     this.adapter = adapter;
     this.limiter = limiter;
-    this.#engine = engineOf(limiter);
+    this.clock = limiter.clock;
+    this.countTokens = options.countTokens;
     this.#options = options;
-    this.#routeLimits = routeLimits;
-    this.#misuse = new MisuseWatch(this.#engine);
-    this.#maxWait = options.maxWait === undefined ? undefined : toMilliseconds('maxWait', options.maxWait);
-    this.#maxBodyBytes = options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES;
-    const kind = kindOf(options.key);
-    if (kind === 'secret') this.#engine.hashAllKeys();
-    if (kind === 'hashed') this.#engine.credentials.areKeys = true;
-    if (kind !== 'hashed' || options.fallback) this.#engine.credentials.hasOtherKeys = true;
-    this.#makePlans();
+    this.#checkpoint = checkpoint;
+    this.#answers = new Answers(adapter, options);
+    this.#misuse = new MisuseWatch(checkpoint.door);
+    this.#memory = BodyMemory.of(checkpoint.door);
+    this.#exempts = exempts;
   }
 
-  /** A gate on the same limiter, with further limits and other options. */
+  /** A gate on the same limiter, with further limits and other options. The app's own may run before it. */
   route(options: RouteOptions<Request, Reply> = {}): Gate<Request, Reply> {
+    if (options?.skip === true && options.limits === undefined) {
+      const expected =
+        "a function. The app's own middleware runs first, so to exempt a route, give that one a skip function or mount the route before it";
+      throw invalid("a route's skip", expected, true);
+    }
+    return this.inPlaceFor(options);
+  }
+
+  /** Like `route`, for a gate that runs in place of this one. */
+  inPlaceFor(options: RouteOptions<Request, Reply>): Gate<Request, Reply> {
     checkRouteOptions(options);
-    const limits = [...this.#routeLimits, ...this.#engine.defineLimits(options.limits ?? [])];
     const given = Object.entries(options).filter(([, value]) => value !== undefined);
-    return new Gate(this.adapter, this.limiter, { ...this.#options, ...Object.fromEntries(given) }, limits);
+    const merged = { ...this.#options, ...Object.fromEntries(given) };
+    // On a route with limits of its own, `skip` means those.
+    const exempts = options.skip !== undefined && options.limits === undefined;
+    return new Gate(this.adapter, this.limiter, merged, this.#checkpoint.with(options.limits ?? [], merged), exempts);
   }
 
   /**
@@ -94,11 +91,12 @@ export class Gate<Request, Reply> {
   admit(request: Request, reply: Reply): MaybePromise<boolean> {
     const admission = this.#admissionOf(request, reply);
     if (admission.isRefused) return false;
-    const known = admission.answers.find(({ gate }) => gate === this);
-    if (known) return known.isAdmitted;
-    const isAdmitted = this.#admit(request, reply, admission);
-    admission.answers.push({ gate: this, isAdmitted });
-    return isAdmitted;
+    for (let visit: Visit | undefined = admission.visit; visit; visit = visit.previous) {
+      if (visit.gate === this && visit.isAdmitted !== undefined) return visit.isAdmitted;
+    }
+    const visit = this.#visit(admission, request, reply);
+    visit.isAdmitted = this.#admit(request, reply, admission);
+    return visit.isAdmitted;
   }
 
   /** For frameworks whose middleware calls back: calls `next` if the handler should run, or with an error. */
@@ -116,9 +114,20 @@ export class Gate<Request, Reply> {
   /** Answers the client with the refusal behind `error`. Resolves to false if there is none, or it is too late. */
   async answer(error: unknown, request: Request, reply: Reply): Promise<boolean> {
     const refusal = refusalOf(error);
-    if (!refusal || this.#admissionOf(request, reply).exchange.headersSent) return false;
-    await this.#refuse(request, reply, { refusal, meters: [] });
+    if (!refusal) return false;
+    const admission = this.#admissionOf(request, reply);
+    this.#visit(admission, request, reply);
+    if (admission.exchange.headersSent) return false;
+    await this.refuse(request, reply, refusal);
     return true;
+  }
+
+  refuse(request: Request, reply: Reply, refusal: Refusal): Promise<void> {
+    return this.#answers.refuse(request, reply, this.#admissionOf(request, reply).exchange, refusal, []);
+  }
+
+  readingFor(key: string): BodyReading {
+    return new BodyReading(this.#memory, key, this.#options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES);
   }
 
   /** Frees the slot of a request whose client has left, for frameworks that can tell when a handler has finished. */
@@ -126,199 +135,79 @@ export class Gate<Request, Reply> {
     Admission.of(this.adapter.identity(request))?.exchange.onHandlerDone();
   }
 
-  #makePlans(): void {
-    const { registry } = this.#engine;
-    const limits = [...registry.general, ...registry.besideGeneral(this.#routeLimits)];
-    this.#general = registry.general;
-    this.#plan = new Plan(
-      this.#engine,
-      limits.filter(({ isShadow }) => !isShadow),
-    );
-    this.#shadowPlan = new Plan(
-      this.#engine,
-      limits.filter(({ isShadow }) => isShadow),
-    );
-  }
-
   #admissionOf(request: Request, reply: Reply): Admission {
     const { adapter } = this;
-    let admission = Admission.of(adapter.identity(request));
+    const identity = adapter.identity(request);
+    let admission = Admission.of(identity);
     if (!admission) {
-      admission = new Admission(adapter.identity(request), adapter.exchange(request, reply), this.#engine.clock);
+      admission = new Admission(identity, adapter.exchange(request, reply));
       adapter.expose(request, admission);
     }
-    const refuse = async (refusal: Refusal): Promise<unknown> => {
-      await this.#refuse(request, reply, { refusal, meters: [] });
-      return adapter.handled?.(reply);
-    };
-    const { countTokens } = this.#options;
-    admission.source = { adapter, request, reply, maxBodyBytes: this.#maxBodyBytes, countTokens, refuse };
     return admission;
+  }
+
+  #visit(admission: Admission, request: Request, reply: Reply): Visit {
+    admission.visit = { gate: this, request, reply, previous: admission.visit, isAdmitted: undefined };
+    return admission.visit;
   }
 
   #admit(request: Request, reply: Reply, admission: Admission): MaybePromise<boolean> {
     const { exchange } = admission;
     this.#misuse.checkAge(exchange);
-    let refused: MaybePromise<Refused>;
+    let refused: MaybePromise<Refused | undefined>;
     try {
-      refused = andThen(valueFor(request, this.#options.skip), (isSkipped) =>
-        isSkipped || isPreflight(exchange.method, this.adapter.view(request)) || exchange.isOver
-          ? undefined
-          : this.#decide(request, admission),
-      );
+      const isSkipped = valueFor(request, this.#options.skip);
+      refused =
+        isSkipped instanceof Promise
+          ? isSkipped.then((isNow) => this.#decide(request, admission, isNow))
+          : this.#decide(request, admission, isSkipped);
     } catch (error) {
       refused = Promise.reject(error);
     }
     return refused === undefined && !exchange.isOver ? true : this.#act(request, reply, admission, refused);
   }
 
-  async #act(request: Request, reply: Reply, admission: Admission, pending: MaybePromise<Refused>): Promise<boolean> {
+  #decide(request: Request, admission: Admission, isSkipped: boolean | undefined): MaybePromise<Refused | undefined> {
+    const { adapter } = this;
+    const options = this.#options;
+    const checkpoint = this.#checkpoint;
     const { exchange } = admission;
-    let refused: Refused;
+    if (isSkipped) return this.#exempts ? checkpoint.exempt(admission) : undefined;
+    const view = adapter.view(request);
+    if (isPreflight(exchange.method, view) || exchange.isOver || !checkpoint.concerns(admission)) return undefined;
+    if (options.key === undefined || options.fallback) this.#misuse.checkProxies(adapter, request, exchange);
+    if (options.labels === undefined) this.#misuse.checkLabels(checkpoint.plan);
+    return andThen(describe(request, view, options), (description) => checkpoint.decide(admission, description));
+  }
+
+  /** Waits for a decision, and answers the client if the handler is not to run. */
+  async #act(
+    request: Request,
+    reply: Reply,
+    admission: Admission,
+    pending: MaybePromise<Refused | undefined>,
+  ): Promise<boolean> {
+    const { exchange } = admission;
+    let refused: Refused | undefined;
     let mistake: ClientError | undefined;
     try {
       refused = await pending;
     } catch (error) {
       // No handler has run, so nothing was used.
       admission.cancel();
-      if (error instanceof BodyLimitError) {
-        refused = { refusal: this.#engine.refuseOutright({}, refusal('request_too_large', error.message)), meters: [] };
-      } else if (error instanceof BodyRefusedError) {
-        this.#engine.refuse(error.decision);
-        refused = error.decision;
-      } else if (error instanceof ClientError) {
-        mistake = error;
-      } else if (!exchange.isOver) {
-        throw error;
-      }
+      if (error instanceof ClientError) mistake = error;
+      else if (!exchange.isOver) throw error;
     }
     if (!refused && !mistake && !exchange.isOver) return true;
 
     admission.cancel();
-    if (refused && !exchange.isOver) await this.#refuse(request, reply, refused);
-    else if (mistake && !exchange.isOver) this.#reject(request, reply, mistake);
-    else this.adapter.abandon?.(reply);
+    admission.dropBody();
+    if (exchange.isOver) this.adapter.abandon?.(reply);
+    else if (refused) await this.#answers.refuse(request, reply, exchange, refused.refusal, refused.meters);
+    else this.#answers.reject(request, reply, mistake!);
     admission.isRefused = true;
     exchange.onHandlerDone();
     return false;
-  }
-
-  #decide(request: Request, admission: Admission): MaybePromise<Refused> {
-    const engine = this.#engine;
-    const options = this.#options;
-    if (this.#general !== engine.registry.general) this.#makePlans();
-    const plan = this.#plan;
-    const { exchange } = admission;
-    if (options.key === undefined || options.fallback) this.#misuse.checkProxies(this.adapter, request, exchange);
-    const earlier = admission.leases.find((lease) => lease.engine === engine);
-    const limits = earlier ? plan.limits.filter((limit) => !earlier.isUnder(limit)) : plan.limits;
-    const needsRoom = !earlier || limits.length > 0 || options.estimate !== undefined;
-    if (!needsRoom && this.#shadowPlan.limits.length === 0) return undefined;
-    if (plan.readsLabels && options.labels === undefined) this.#misuse.checkLabels(limits);
-
-    return andThen(describe(request, this.adapter.view(request), options), (description) => {
-      const hold = (decision: Decision | undefined): Refused => {
-        // With no decision, the request keeps its earlier lease.
-        const result = decision ? engine.conclude(decision) : earlier;
-        if (!(result instanceof MeteredLease)) return decision;
-        admission.hold(result, options);
-        if (plan.countsTokens && description.estimate !== false) admission.readResponse();
-        this.#observe(request, admission, result, description);
-        return undefined;
-      };
-      if (!needsRoom) return hold(undefined);
-      const decideOn = (
-        inspection: Inspection | undefined,
-        abortable: { signal: AbortSignal },
-      ): MaybePromise<Refused> => {
-        if (exchange.isOver) return undefined;
-        const call = plan.callFor(description, inspection, earlier?.request.size, this.#maxWait);
-        // Events name the model where a parser has left it in plain sight. No limit here depends on it.
-        if (!inspection && !earlier) call.model ??= textOf(fields(this.adapter.body(request)).model);
-        // A body that another limiter has had read is in memory all the same.
-        if (!inspection && admission.inspection) call.bytes = admission.inspection.bytes;
-        if (earlier) return andThen(engine.widen(earlier, call, limits, abortable), hold);
-        return andThen(engine.admit(call, limits, engine.maxWaitOf(call), abortable), hold);
-      };
-      if (!plan.readsBodyFor(description)) return decideOn(undefined, admission);
-
-      const body = new PendingBody(engine, admission, this.#maxBodyBytes, () => {
-        const call = plan.unreadCall(description, this.adapter.view(request).originalUrl, this.#maxWait);
-        return {
-          call,
-          limits,
-          maxWaitMs: earlier ? Math.min(earlier.request.maxWaitMs, this.#maxWait ?? Infinity) : engine.maxWaitOf(call),
-        };
-      });
-      const inspection = this.#inspect(request, admission, 'inspection', body);
-      if (!(inspection instanceof Promise)) return decideOn(inspection, body);
-      return inspection.then((known) => decideOn(known, body)).finally(() => body.release());
-    });
-  }
-
-  /** Serves shadow limits and listeners. The request has been admitted, and neither waits nor fails on their account. */
-  #observe(request: Request, admission: Admission, lease: MeteredLease, description: Description): void {
-    const engine = this.#engine;
-    const plan = this.#shadowPlan;
-    const isHeard = engine.events.listeners.settle.length > 0;
-    if (plan.limits.length === 0 && !isHeard) return;
-    const isEstimated = description.estimate !== false;
-    if (isEstimated && (plan.countsTokens || isHeard)) admission.readResponse();
-    if (plan.readsLabels && this.#options.labels === undefined) this.#misuse.checkLabels(plan.limits);
-
-    const tell = (inspection: Inspection | undefined): void => {
-      const limits = plan.limits.filter((limit) => !lease.isUnder(limit));
-      if (limits.length === 0 && lease.caller.model !== undefined) return;
-      try {
-        engine.addShadows(lease, plan.callFor(description, inspection, lease.request.size, undefined), limits);
-      } catch (cause) {
-        engine.events.warn({ code: 'shadow_failed', message: `A shadow limit could not be tried. ${cause}`, cause });
-      }
-    };
-    const wantsBody = !admission.inspection && (plan.readsBodyFor(description) || (isHeard && isEstimated));
-    const inspection = wantsBody
-      ? this.#inspect(request, admission, 'passiveInspection', new PassiveBody(engine, admission, this.#maxBodyBytes))
-      : admission.inspection;
-    if (inspection instanceof Promise) inspection.then(tell, () => tell(undefined));
-    else tell(inspection);
-  }
-
-  #inspect(
-    request: Request,
-    admission: Admission,
-    field: 'inspection' | 'passiveInspection',
-    reading: BodyReading,
-  ): MaybePromise<Inspection> {
-    if (admission[field]?.hasBody) return admission[field];
-    const { countTokens } = this.#options;
-    return andThen(admission.exchange.readRequest(this.adapter.body(request), reading), (body) => {
-      const inspection = new Inspection(body, this.adapter.view(request).originalUrl, countTokens);
-      inspection.countsTokens = admission[field]?.countsTokens ?? false;
-      admission[field] = inspection;
-      return inspection;
-    });
-  }
-
-  #reject(request: Request, reply: Reply, mistake: ClientError): void {
-    const headers = { 'x-should-retry': 'false', ...(mistake.status === 401 && { 'www-authenticate': 'Bearer' }) };
-    this.adapter.prepare(reply, mistake.status, headers);
-    this.adapter.sendJson(reply, errorJson(mistake, this.adapter.view(request).originalUrl));
-  }
-
-  async #refuse(request: Request, reply: Reply, refused: NonNullable<Refused>): Promise<void> {
-    const refusal = refused.refusal!;
-    const { onRefused } = this.#options;
-    const { exchange } = this.#admissionOf(request, reply);
-    // The headers of an earlier lease would contradict the refusal's.
-    exchange.setLimitHeaders(undefined);
-    this.adapter.prepare(reply, refusal.status, {
-      ...limitHeaders(refused.meters, this.#options, false),
-      ...retryHeaders(refusal),
-    });
-    const hasReplied =
-      onRefused && (await this.adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));
-    if (!hasReplied && !exchange.headersSent)
-      this.adapter.sendJson(reply, errorJson(refusal, this.adapter.view(request).originalUrl));
   }
 }
 

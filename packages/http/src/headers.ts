@@ -1,4 +1,4 @@
-import { countsTokens, inOwnUnits, isLifetime, type MeterStatus } from '@tokenweir/core/internal';
+import type { MeterStatus } from '@tokenweir/core/internal';
 
 export interface HeaderOptions {
   readonly headers?: boolean | 'ietf';
@@ -16,8 +16,8 @@ export const CAP_HEADER = 'x-tokenweir-max-output-tokens';
 const sizeOf = ({ entry }: MeterStatus): string => String(Math.floor(entry.quota.size));
 const roomOf = ({ room }: MeterStatus): string => String(Math.max(room, 0));
 /** Six decimals, rounded down, so that a client never sees more than there is. */
-const dollarsOf = (picodollars: number): string => String(inOwnUnits('usd', picodollars - (picodollars % 1e6)));
-const canReset = ({ entry, resetMs }: MeterStatus): boolean => resetMs < Infinity && !isLifetime(entry.limit.period);
+const dollarsOf = (picodollars: number): string => String(Math.floor(picodollars / 1e6) / 1e6);
+const canReset = ({ entry, resetMs }: MeterStatus): boolean => resetMs < Infinity && !entry.limit.isLifetime;
 const resetOf = ({ resetMs }: MeterStatus): string =>
   resetMs > 0 && resetMs < 1000 ? `${resetMs}ms` : `${resetMs / 1000}s`;
 
@@ -34,7 +34,7 @@ function describeForIetf(headers: Record<string, string>, meters: readonly Meter
     const { unit } = quota;
     if (unit === 'usd') continue;
     const name = quoted(unit === 'requests' ? limit.name : `${limit.name}-${unit}`);
-    const isForEver = isLifetime(limit.period);
+    const isForEver = limit.isLifetime;
     const window = unit === 'concurrency' || isForEver ? '' : `;w=${Math.ceil(limit.period.ms / 1000)}`;
     const counted = unit === 'requests' ? '' : `;qu="${unit === 'concurrency' ? 'concurrent-requests' : 'tokens'}"`;
     policies.push(`${name};q=${Math.floor(quota.amount)}${counted}${window}`);
@@ -82,8 +82,9 @@ function describeRates(headers: Record<string, string>, meters: readonly MeterSt
   let tokens: MeterStatus | undefined;
   for (const status of meters) {
     const { unit } = status.entry.quota;
+    const isTokens = unit === 'tokens' || unit === 'inputTokens' || unit === 'outputTokens';
     if (unit === 'requests' && status.room < (requests?.room ?? Infinity)) requests = status;
-    if (countsTokens(unit) && status.room < (tokens?.room ?? Infinity)) tokens = status;
+    if (isTokens && status.room < (tokens?.room ?? Infinity)) tokens = status;
   }
   if (requests) {
     headers['x-ratelimit-limit-requests'] = sizeOf(requests);

@@ -1,24 +1,25 @@
 import { Stream } from 'node:stream';
-import type { CallSize } from '@tokenweir/core/internal';
 import {
-  canonicalModel,
+  type CallSize,
   type Estimate,
   type Hints,
   isObject,
   LlmRequest,
   NO_HINTS,
+  type Pricing,
   type ResponseReader,
   type TokenCounter,
 } from '@tokenweir/llm';
 import { NO_BODY } from './body/content.js';
-import { proxies } from './body/proxies.js';
 import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
-import { mayBeModelsWords } from './models-words.js';
 import { routeLike } from './route.js';
+import { modelBehind } from './route-names.js';
 
 /** A lowered cap makes a body at most this much longer. */
 const CAP_FIELDS_BYTES = 64;
+
+const DATA_TYPE = /json|event-?stream/i;
 
 /** A request's body as a proxy is to send it, with what has been worked out from it. */
 export interface ForwardedBody {
@@ -39,6 +40,8 @@ export class Inspection {
   readonly isKnownFormat: boolean;
   readonly isBackground: boolean;
   readonly isBatch: boolean;
+  /** Whether its path is a provider's, and its body could not be read. */
+  readonly isUnreadCall: boolean;
   /** Only a provider's own API is sure to stream because the body says so. */
   readonly asksForStream: boolean;
   readonly #isForProvider: boolean;
@@ -65,6 +68,7 @@ export class Inspection {
     this.isKnownFormat = request.format !== undefined;
     this.isBackground = request.isBackground;
     this.isBatch = request.isBatch;
+    this.isUnreadCall = request.endpoint.isProviders && !isObject(body.content);
     this.#isForProvider = request.isForProvider;
     this.#makesText = !request.format || request.format.outputCap !== undefined;
     this.asksForStream = request.isForProvider && request.isStreamed;
@@ -85,21 +89,24 @@ export class Inspection {
   }
 
   /** Names the route by its URL, which is all that is known of it before the router has run. */
-  readonly route = (): string => routeLike(this.#url).toLowerCase().replace(/\/$/, '');
+  get route(): string {
+    return routeLike(this.#url).toLowerCase().replace(/\/$/, '');
+  }
 
   /** Whether the response can be taken for a provider's reply to this request. Any other API may mean something else by "usage". */
   isProvidersReply(reader: ResponseReader): boolean {
     // Text from an app's own route may be the model's words, and a client can have those spell out any usage.
-    if (!this.#isForProvider && mayBeModelsWords(reader, this.#makesText)) return false;
+    if (!this.#isForProvider && !DATA_TYPE.test(String(reader.header?.('content-type')))) return false;
     // `EventSource` cannot send a body. A provider's stream is new output, unless it replays a stored response.
     const isEventSource = this.#hasNoBody && reader.isEventStream && !this.isReplay;
     return this.isKnownFormat || isEventSource;
   }
 
   /** `given` is the app's own estimate, which wins field by field. */
-  estimate(given: Partial<Estimate> | undefined, ignoredCap: IgnoredCap | undefined): CallSize {
+  estimate(given: Partial<Estimate> | undefined, ignoredCap: IgnoredCap | undefined, pricing: Pricing): CallSize {
     const request = this.#request;
-    const model = given?.model ?? this.#routedModel() ?? request.model;
+    const named = request.isForProvider && request.model ? modelBehind(request.model, pricing) : request.model;
+    const model = given?.model ?? named;
     if (this.#isFree) return { model, inputTokens: 0, maxOutputTokens: 0, hints: { ...NO_HINTS, isFree: true } };
     const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;
     const inputTokens = given?.inputTokens ?? counted?.inputTokens ?? 0;
@@ -119,15 +126,6 @@ export class Inspection {
       isModelUnconfirmed: !isForProvider && given?.model === undefined,
     };
     return { model, provider: given?.provider ?? request.endpoint.provider, inputTokens, maxOutputTokens, hints };
-  }
-
-  #routedModel(): string | undefined {
-    if (!this.#isForProvider || this.model === undefined) return undefined;
-    for (const { firstModels } of proxies) {
-      const model = firstModels.size > 0 ? firstModels.get(canonicalModel(this.model)) : undefined;
-      if (model !== undefined) return model;
-    }
-    return undefined;
   }
 
   /** A look-up has no body, or an empty `{}`. One that something else has consumed may have been anything. */

@@ -1,4 +1,4 @@
-import type { Engine, Limit } from '@tokenweir/core/internal';
+import type { Door, Plan } from '@tokenweir/core/internal';
 import type { Adapter } from './adapter.js';
 import type { Exchange } from './exchange.js';
 
@@ -6,33 +6,33 @@ let hasWarnedOfCreation = false;
 
 /** Warns of set-ups in which the limiter runs, but limits nothing or the wrong thing. */
 export class MisuseWatch {
-  readonly #engine: Engine;
-  readonly #checkedLimits = new WeakSet<Limit>();
+  readonly #door: Door;
+  #checkedPlan: Plan | undefined;
   #hasCheckedTrust = false;
   #isDoneWithProxies = false;
 
-  constructor(engine: Engine) {
-    this.#engine = engine;
+  constructor(door: Door) {
+    this.#door = door;
   }
 
   /** No request can reach a limiter in the turn of the event loop that made it, unless that request made it. */
   checkAge(exchange: Exchange): void {
     // An injected request, which has no real socket, can.
-    if (!this.#engine.isNew || hasWarnedOfCreation || !exchange.hasConnection) return;
+    if (!this.#door.isNew || hasWarnedOfCreation || !exchange.hasConnection) return;
     hasWarnedOfCreation = true;
     const message =
       'A limiter was created while handling a request, so it starts empty each time. Create it once, at start-up.';
-    this.#engine.events.warn({ code: 'limiter_per_request', message });
+    this.#door.events.warn({ code: 'limiter_per_request', message });
   }
 
   /** Warns of limits that go by a label, in middleware that has no `labels` option. */
-  checkLabels(limits: readonly Limit[]): void {
-    for (const limit of limits) {
-      const { name, labels } = limit;
-      if (labels.length === 0 || this.#checkedLimits.has(limit)) continue;
-      this.#checkedLimits.add(limit);
+  checkLabels(plan: Plan): void {
+    if (plan === this.#checkedPlan) return;
+    this.#checkedPlan = plan;
+    for (const { name, labels } of [...plan.limits, ...(plan.shadows?.limits ?? [])]) {
+      if (labels.length === 0) continue;
       const message = `Limit "${name}" goes by the label "${labels[0]}", but the middleware has no labels option to set it.`;
-      this.#engine.events.warn({ code: 'label_missing', message }, name);
+      this.#door.events.warn({ code: 'label_missing', message }, name);
     }
   }
 
@@ -57,7 +57,7 @@ export class MisuseWatch {
 
   #warn(code: string, problem: string): void {
     this.#isDoneWithProxies = true;
-    this.#engine.events.warn({
+    this.#door.events.warn({
       code,
       message: `${problem} Tell the framework which proxies to trust, by address or by count, or set the key option.`,
     });

@@ -8,7 +8,7 @@ import {
   type LimitOptions,
   type Priority,
 } from '@tokenweir/core';
-import { LIMITER_FIELDS, priorityOf, providerOf, quantity, weightOf } from '@tokenweir/core/internal';
+import { checkCall, LIMITER_FIELDS } from '@tokenweir/core/internal';
 import type { Estimate, TokenCounter } from '@tokenweir/llm';
 import { isKeyFactory } from './keys.js';
 
@@ -75,9 +75,7 @@ export function checkEstimate(estimate: Partial<Estimate> | undefined): Partial<
   if (estimate === undefined || estimate === null) return undefined;
   checkFields('estimate', estimate, ['model', 'provider', 'inputTokens', 'maxOutputTokens']);
   checkType('estimate.model', estimate.model, 'string');
-  providerOf(estimate.provider);
-  quantity('estimate.inputTokens', estimate.inputTokens);
-  quantity('estimate.maxOutputTokens', estimate.maxOutputTokens);
+  checkCall(estimate, 'estimate.');
   return estimate;
 }
 
@@ -95,8 +93,8 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   if (labels === null || !['function', 'object', 'undefined'].includes(typeof labels)) {
     throw invalid('labels', 'an object, or a function of the request', labels);
   }
-  if (typeof priority !== 'function') priorityOf(priority);
-  if (typeof weight !== 'function') weightOf(weight);
+  if (typeof priority !== 'function') checkCall({ priority });
+  if (typeof weight !== 'function') checkCall({ weight });
   if (typeof estimate !== 'function' && estimate !== false) checkEstimate(estimate);
   if (maxWait !== undefined) toMilliseconds('maxWait', maxWait);
   if (![undefined, true, false, 'ietf'].includes(headers)) throw invalid('headers', "true, false or 'ietf'", headers);

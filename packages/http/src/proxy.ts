@@ -1,13 +1,14 @@
 /** The client's side of a proxy, on any framework. What is sent to whom is for `upstream` to decide. */
 
 import type { IncomingHttpHeaders } from 'node:http';
-import { andThen, type MaybePromise } from '@tokenweir/common';
+import type { MaybePromise } from '@tokenweir/common';
 import type { Refusal } from '@tokenweir/core';
 import { BodyLimitError } from '@tokenweir/llm';
 import { Admission } from './admission.js';
-import { BodyReading } from './body/reading.js';
-import { type ForwardedBody, Inspection } from './inspection.js';
+import { ClientError } from './client-error.js';
+import type { ForwardedBody } from './inspection.js';
 import type { ResponseMessage } from './message.js';
+import { mistakeMessage, refusalOfBody } from './refusal.js';
 
 /** A request that has been admitted, and is to be forwarded. */
 export interface ClientRequest {
@@ -24,11 +25,6 @@ export interface ClientRequest {
 // biome-ignore lint/suspicious/noExplicitAny: each framework expects a result of another type
 export type ProxyHandler = (...args: unknown[]) => Promise<any>;
 
-/** An admitted request's body belongs to its handler, and no longer counts against the queue's memory. */
-class AdmittedBody extends BodyReading {
-  protected count(): void {}
-}
-
 /** Looks wherever an adapter leaves the lease: Express and Fastify, Koa, fetch handlers, and Hono. */
 function admissionIn([first, second]: readonly unknown[]): Admission {
   const { tokenweir, state, var: variables } = Object(first);
@@ -42,28 +38,20 @@ function admissionIn([first, second]: readonly unknown[]): Admission {
 }
 
 function readBody(admission: Admission): MaybePromise<ForwardedBody> {
-  const { adapter, request, maxBodyBytes, countTokens } = admission.source;
-  const inspection =
-    admission.inspection?.hasBody === true
-      ? admission.inspection
-      : andThen(
-          admission.exchange.readRequest(adapter.body(request), new AdmittedBody(maxBodyBytes, Infinity)),
-          (body) => new Inspection(body, adapter.view(request).originalUrl, countTokens),
-        );
-  return andThen(inspection, (known) => {
-    const body = known.forwardedBody(adapter.body(request));
+  const { gate, request } = admission.visit;
+  return admission.inspect(admission.leases.at(-1)?.first.call.caller.key ?? '', (inspection) => {
+    const body = inspection.forwardedBody(gate.adapter.body(request));
     if (body) return body;
-    throw new BodyLimitError(
-      `The request body is larger than ${maxBodyBytes} bytes, or another handler has consumed it.`,
-    );
+    throw new BodyLimitError('The request body is larger than maxBodyBytes, or another handler has consumed it.');
   });
 }
 
 /** Makes a handler that answers each request with the response or the refusal that `forward` gives. */
 export function proxyHandler(forward: (request: ClientRequest) => Promise<ResponseMessage | Refusal>): ProxyHandler {
   async function handle(admission: Admission): Promise<unknown> {
-    const { exchange, source } = admission;
-    const { adapter, request, reply } = source;
+    const { exchange } = admission;
+    const { gate, request, reply } = admission.visit;
+    const { adapter } = gate;
     const { originalUrl: url, headers } = adapter.view(request);
     admission.ignoreResponse();
     const client = {
@@ -75,10 +63,13 @@ export function proxyHandler(forward: (request: ClientRequest) => Promise<Respon
     };
     const answer = await forward(client).catch((error: unknown) => {
       if (exchange.isOver) return undefined;
-      throw error;
+      return error instanceof ClientError ? mistakeMessage(error, url) : refusalOfBody(error);
     });
-    admission.inspection?.dropBody();
-    if (answer && 'ok' in answer) return source.refuse(answer);
+    admission.dropBody();
+    if (answer && 'ok' in answer) {
+      await gate.refuse(request, reply, answer);
+      return adapter.handled?.(reply);
+    }
     adapter.takeOver?.(reply);
     return exchange.send(answer);
   }

@@ -1,5 +1,6 @@
 import { LimitError, type Refusal } from '@tokenweir/core';
-import { endpointOf, fields, parseJson } from '@tokenweir/llm';
+import { refusal } from '@tokenweir/core/internal';
+import { BodyLimitError, endpointOf, fields, parseJson } from '@tokenweir/llm';
 import { jsonMessage, type ResponseMessage } from './message.js';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */
@@ -11,6 +12,7 @@ const ERROR_TYPES: Readonly<Record<number, string>> = {
   401: 'authentication_error',
   402: 'billing_error',
   413: 'request_too_large',
+  415: 'invalid_request_error',
   429: 'rate_limit_error',
   503: 'overloaded_error',
 };
@@ -29,6 +31,7 @@ const GOOGLE_STATUSES: Readonly<Record<number, string>> = {
   401: 'UNAUTHENTICATED',
   402: 'RESOURCE_EXHAUSTED',
   413: 'INVALID_ARGUMENT',
+  415: 'INVALID_ARGUMENT',
   429: 'RESOURCE_EXHAUSTED',
   503: 'UNAVAILABLE',
 };
@@ -69,6 +72,10 @@ export function refusalMessage(refusal: Refusal, url: string): ResponseMessage {
   return jsonMessage(status, body, retryHeaders(refusal));
 }
 
+export function mistakeMessage(mistake: Problem, url: string): ResponseMessage {
+  return jsonMessage(mistake.status, bodyOf(mistake, url), { 'x-should-retry': 'false' });
+}
+
 /** Where the official clients, and wrappers around them, keep a response's body or an earlier error. */
 const NESTED = ['error', 'cause', 'lastError', 'responseBody', 'message'];
 
@@ -89,4 +96,11 @@ function findRefusal(value: unknown, depth: number): LimitError | undefined {
 /** The refusal behind an error that a provider's client threw, or `undefined` if tokenweir did not cause it. */
 export function refusalOf(error: unknown): LimitError | undefined {
   return findRefusal(error, 5);
+}
+
+/** The refusal for a body that is past a limit, or that there is no memory for. Any other error is thrown on. */
+export function refusalOfBody(error: unknown): Refusal {
+  if (error instanceof LimitError) return error;
+  if (error instanceof BodyLimitError) return refusal('request_too_large', error.message);
+  throw error;
 }

@@ -1,7 +1,7 @@
-import { FAILED, type MeteredLease, type Outcome, reservedOutput, UNSEEN } from '@tokenweir/core/internal';
+import type { MeteredLease } from '@tokenweir/core/internal';
+import { FAILED, type Outcome, outcomeOf, UNSEEN } from '@tokenweir/llm';
 import type { Ending } from './exchange.js';
 import type { Inspection } from './inspection.js';
-import { outcomeOf } from './outcome.js';
 
 /** The app has stopped waiting, but the provider goes on and bills for its reply. */
 const GATEWAY_TIMEOUT = 504;
@@ -16,9 +16,9 @@ export function outcomeOfResponse(
   const usage = isProviders ? wholeReader.usage() : undefined;
   const isStream = wholeReader?.isEventStream || (inspection?.asksForStream ?? false);
   const isTimeout = status === GATEWAY_TIMEOUT;
-  // The failure is that of a call through `upstream`, which charges for its calls itself.
+  // The calls that tokenweir saw are charged by themselves, whether they failed or are still running.
   // Any other error in a 200 may be text that a caller had the model write, so it is not free.
-  if (!usage && (isTimeout || wholeReader?.openingError) && lease.hasUnansweredCall) return FAILED;
+  if (!usage && (isTimeout || wholeReader?.openingError) && lease.hasSeenCall) return FAILED;
   if (!usage && isTimeout) return UNSEEN;
   if (!usage && status !== undefined && status >= 400) return FAILED;
   if (!usage && status === undefined && !isStream) return UNSEEN;
@@ -38,20 +38,20 @@ export function outcomeOfResponse(
     isBackground,
     isBatch: inspection?.isBatch ?? false,
     wasCut,
-    askedAt: lease.admittedAt,
+    askedAt: lease.ticket.decidedAt,
     endedAt: at,
     outputSeen,
   });
 }
 
 /** A response in an unknown format may not be a model's output at all. A cap binds only if the provider gets it. */
-function mostOutput(inspection: Inspection, { request, entries }: MeteredLease): number {
-  if (!inspection.isKnownFormat) return reservedOutput(entries);
-  return inspection.isCapBinding ? (request.maxOutputTokens ?? Infinity) : Infinity;
+function mostOutput(inspection: Inspection, { first }: MeteredLease): number {
+  if (!inspection.isKnownFormat) return first.outputTokens;
+  return inspection.isCapBinding ? (first.call.maxOutputTokens ?? Infinity) : Infinity;
 }
 
 /** Whether a response that should have reported usage had none. */
 export function lacksUsage(outcome: Outcome, { wasCut, reader }: Ending, lease: MeteredLease): boolean {
-  if (wasCut || outcome.kind !== 'unreported' || outcome.soFar || lease.request.hints.units) return false;
-  return lease.request.inputTokens + outcome.outputTokens > 0 || reader?.isEventStream === true;
+  if (wasCut || outcome.kind !== 'unreported' || outcome.soFar || lease.first.call.hints.units) return false;
+  return lease.first.call.inputTokens + outcome.outputTokens > 0 || reader?.isEventStream === true;
 }

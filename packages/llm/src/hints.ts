@@ -50,3 +50,12 @@ export const NO_HINTS: Hints = {
   thinkingCap: 0,
   isModelUnconfirmed: false,
 };
+
+/** What is known of a call's size before it is made. */
+export interface CallSize {
+  model?: string;
+  provider?: string;
+  inputTokens?: number;
+  maxOutputTokens?: number;
+  hints?: Hints;
+}

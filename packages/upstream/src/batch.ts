@@ -8,7 +8,8 @@ import {
   wholeNumber,
 } from '@tokenweir/common';
 import type { Lease, Priority } from '@tokenweir/core';
-import { currentContext, priorityOf, runWith } from '@tokenweir/core/internal';
+import { currentContext, runWith } from '@tokenweir/core/context';
+import { checkCall } from '@tokenweir/core/internal';
 import { leasesOf } from './caller.js';
 
 export type BatchResult<Value> =
@@ -60,9 +61,10 @@ async function inGroups<Item, Value>(
   const { lease = currentContext()?.lease, signal, onProgress } = options;
   leasesOf(lease);
   const concurrency = wholeNumber('concurrency', options.concurrency ?? 8, 1);
+  checkCall({ priority: options.priority });
   const settings = {
     signal,
-    priority: priorityOf(options.priority ?? 'low'),
+    priority: options.priority ?? 'low',
     maxWaitMs: toMilliseconds('maxWait', options.maxWait ?? '10m'),
   };
   const total = Array.isArray(items) ? items.length : items instanceof Set ? items.size : undefined;

@@ -1,5 +1,6 @@
 import { LimitError, type Refusal } from '@tokenweir/core';
-import { type CallSize, FAILED, type UpstreamCall } from '@tokenweir/core/internal';
+import type { UpstreamCall } from '@tokenweir/core/internal';
+import { type CallSize, FAILED } from '@tokenweir/llm';
 import type { AddressedRequest } from './addressed-request.js';
 import { type AttemptResult, attempt, type Ready } from './attempt.js';
 import type { Caller } from './caller.js';
@@ -37,7 +38,7 @@ export class ProviderCall {
 
   /** Gives the attempt that succeeded, or else the failure that says most, or else why none could be made. */
   async run(transport: Transport): Promise<AttemptResult | Refusal> {
-    const { clock, maxAttempts, deadlineMs, engine, balancer } = this.#settings;
+    const { clock, maxAttempts, deadlineMs, door, balancer } = this.#settings;
     let failed: AttemptResult | undefined;
     let previous: Candidate | undefined;
     for (let attempts = 0; attempts < maxAttempts; attempts++) {
@@ -59,7 +60,7 @@ export class ProviderCall {
       const result = await attempt(this.#settings, this.#addressed, ready, options).finally(grace?.cancel);
       const kind = !previous ? 'first' : previous === candidate ? 'retry' : 'failover';
       const status = result.response?.status;
-      engine.events.emit('attempt', { target: target.name, model, kind, status, failed: result.failure !== undefined });
+      door.events.emit('attempt', { target: target.name, model, kind, status, failed: result.failure !== undefined });
       if (!result.failure) {
         deployment.noteSuccess();
         return result;
@@ -141,7 +142,7 @@ export class ProviderCall {
 
   /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
   async #reserve(candidate: Candidate, maxWaitMs: number, canTryAnother = false): Promise<Ready | Refusal> {
-    const { clock, engine } = this.#settings;
+    const { clock, door } = this.#settings;
     const size = this.#sizeAt(candidate);
     const giveUpAt = clock.now() + maxWaitMs;
     const releaseProbe = candidate.deployment.claimProbe(clock.now());
@@ -159,7 +160,7 @@ export class ProviderCall {
         return { candidate, reservation, dispatches: permit.dispatches, releaseProbe };
       }
       giveUp();
-      return this.#candidates.size === 1 ? engine.refuseOutright(asSent, permit) : permit;
+      return this.#candidates.size === 1 ? door.refuseOutright(asSent, permit) : permit;
     } catch (error) {
       giveUp();
       if (error instanceof LimitError) return error;

@@ -1,15 +1,9 @@
 import { invalid } from '@tokenweir/common';
-import type { Call, Lease } from '@tokenweir/core';
-import {
-  type CallSize,
-  type Context,
-  entryFor,
-  FAILED,
-  MeteredLease,
-  type UpstreamCall,
-  usedOf,
-} from '@tokenweir/core/internal';
+import { type Call, type Lease, LimitError } from '@tokenweir/core';
+import type { Context } from '@tokenweir/core/context';
+import { MeteredLease, type UpstreamCall } from '@tokenweir/core/internal';
 import { Admission } from '@tokenweir/http';
+import { type CallSize, FAILED } from '@tokenweir/llm';
 
 export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
   if (lease === undefined) return [];
@@ -35,14 +29,14 @@ export class Caller {
     this.#admission = context?.lease instanceof Admission ? context.lease : undefined;
     const lease = this.#leases.at(-1);
     this.call = {
-      key: lease?.engine.secrets.shownKey(lease.caller.key),
-      labels: lease?.caller.labels,
-      priority: context?.batch?.priority ?? lease?.request.priority,
-      weight: lease?.request.weight,
+      key: lease?.shownCaller.key,
+      labels: lease?.first.call.caller.labels,
+      priority: context?.batch?.priority ?? lease?.first.call.priority,
+      weight: lease?.first.call.weight,
       signal,
     };
     // A call may wait for what the request had left of its wait. The time that its handler takes is not waiting.
-    const leftMs = lease && Math.max(lease.request.maxWaitMs - lease.waitedMs, 0);
+    const leftMs = lease && Math.max(lease.maxWaitMs - lease.ticket.waitedMs, 0);
     this.maxWaitMs = context?.batch?.maxWaitMs ?? leftMs ?? defaultMaxWaitMs;
   }
 
@@ -57,7 +51,11 @@ export class Caller {
     const calls: UpstreamCall[] = [];
     try {
       const call = this.callOf(size, maxWait);
-      for (const lease of this.#leases) calls.push(await lease.beginCall(call, hasAlternative));
+      for (const lease of this.#leases) {
+        const result = await lease.beginCall(call, maxWait, hasAlternative);
+        if ('ok' in result) throw new LimitError(result);
+        calls.push(result);
+      }
     } catch (error) {
       for (const call of calls) call.end(FAILED);
       throw error;
@@ -73,17 +71,9 @@ export class Caller {
   /** Whether settled spend has reached that share of any of its money limits. */
   async hasSpent(share: number): Promise<boolean> {
     for (const lease of this.#leases) {
-      const { engine } = lease;
-      const entries = lease.limitSetsFor(undefined).flatMap(({ caller, limits }) =>
-        limits
-          .filter((limit) => !limit.isShadow && limit.covers?.(caller) !== false)
-          .flatMap((limit) => limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, 0)))
-          .filter(({ quota }) => quota.unit === 'usd'),
-      );
-      const reading = await engine.store.askAsGiven('inspect', entries, engine.clock.now());
-      const isSpent = reading.meters.some((status) => {
-        const { size, usedBefore } = status.entry.quota;
-        return usedOf(status) - usedBefore >= Math.round((size - usedBefore) * share);
+      const isSpent = (await lease.readMeters()).some(({ entry: { quota }, room, held }) => {
+        const size = quota.size - quota.usedBefore;
+        return quota.unit === 'usd' && size - room - held >= Math.round(size * share);
       });
       if (isSpent) return true;
     }

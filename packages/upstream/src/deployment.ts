@@ -1,5 +1,4 @@
-import type { CallSize } from '@tokenweir/core/internal';
-import { DEFAULT_OUTPUT_TOKENS } from '@tokenweir/llm';
+import { type CallSize, DEFAULT_OUTPUT_TOKENS } from '@tokenweir/llm';
 import { CircuitBreaker } from './failover/circuit-breaker.js';
 import type { Failure } from './failover/failure.js';
 import type { QuotaUnit } from './quota/provider-headers.js';

@@ -1,7 +1,7 @@
 import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
-import { type Context, currentContext, enableContext, isInstrumented } from '@tokenweir/core/internal';
-import { type ProxyHandler, proxies, refusalMessage, toResponse } from '@tokenweir/http';
+import { type Context, currentContext, enableContext, isInstrumented } from '@tokenweir/core/context';
+import { type ProxyHandler, refusalMessage, routeTables, toResponse } from '@tokenweir/http';
 import { AddressedRequest } from './addressed-request.js';
 import { batch, batchEmbeddings } from './batch.js';
 import { leasesOf } from './caller.js';
@@ -88,8 +88,8 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     limiter: settings.limiter,
     status: () => statusOf(settings),
     close() {
-      proxies.delete(settings);
-      settings.adaptiveLimiter.engine.scheduler.close();
+      routeTables.delete(settings.firstModels);
+      settings.adaptiveLimiter.limiter.close();
       return settings.limiter.close();
     },
   };

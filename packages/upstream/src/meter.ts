@@ -1,7 +1,6 @@
 import type { Clock } from '@tokenweir/core';
-import { FAILED, notePoll, type Outcome } from '@tokenweir/core/internal';
-import { outcomeOf, type ResponseMessage } from '@tokenweir/http';
-import { ResponseReader } from '@tokenweir/llm';
+import type { ResponseMessage } from '@tokenweir/http';
+import { FAILED, notePoll, type Outcome, outcomeOf, ResponseReader } from '@tokenweir/llm';
 import type { StallTimer } from './failover/stall-timer.js';
 import { MeteredBody } from './metered-body.js';
 import type { CallKind } from './request.js';

@@ -4,9 +4,9 @@ import {
   type ClientRequest,
   isArriving,
   type ProxyHandler,
-  proxies,
   proxyHandler,
   type ResponseMessage,
+  routeTables,
 } from '@tokenweir/http';
 import { endpointOf, UNREADABLE_MODEL } from '@tokenweir/llm';
 import { AddressedRequest } from './addressed-request.js';
@@ -17,7 +17,7 @@ import { type ProxyOptions, type ProxyRoute, ProxyRules } from './proxy-rules.js
 import { Redactor } from './redaction.js';
 import { referencesIn } from './references.js';
 import { ProviderRequest } from './request.js';
-import { finalError, send, tooLarge } from './send.js';
+import { finalError, send } from './send.js';
 import type { Settings } from './settings.js';
 import { fetchTransport } from './transports/fetch.js';
 import { nodeTransport } from './transports/node.js';
@@ -92,7 +92,7 @@ function replacementFor({ status, body }: ResponseMessage, failure: Failure | un
 export function createProxy(settings: Settings, options: ProxyOptions): ProxyHandler {
   const rules = new ProxyRules(options);
   const redactor = new Redactor(settings.targets);
-  proxies.add(settings);
+  if (settings.firstModels.size > 0) routeTables.add(settings.firstModels);
   const viaFetch = fetchTransport(settings.fetch);
 
   async function forward(client: ClientRequest): Promise<ResponseMessage | Refusal> {
@@ -114,7 +114,7 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
       return finalError(400, 'invalid_request', 'The request body must be a JSON object, or a form for an upload.');
     }
     const addressed = new AddressedRequest(request, settings.targets, route);
-    const trespass = guard(addressed, route, lease.leases.at(-1)?.caller.key ?? '');
+    const trespass = guard(addressed, route, lease.leases.at(-1)?.first.call.caller.key ?? '');
     if (trespass) return trespass;
     const transport = lease.exchange.hasConnection && !settings.hasOwnFetch ? nodeTransport : viaFetch;
     const result = await send(settings, addressed, { lease }, transport);
@@ -146,11 +146,11 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     const what = response
       ? `${response.headers['x-tokenweir-target']} refused its key or is out of credit (${response.status})`
       : String(cause);
-    settings.engine.events.warn(
+    settings.door.events.warn(
       { code: 'upstream_failed', message: `The proxy could not serve a call: ${what}`, cause },
       what,
     );
   }
 
-  return proxyHandler((client) => forward(client).catch(tooLarge));
+  return proxyHandler(forward);
 }

@@ -1,7 +1,15 @@
 import { andThen, type MaybePromise } from '@tokenweir/common';
-import type { CallSize } from '@tokenweir/core/internal';
 import type { ForwardedBody } from '@tokenweir/http';
-import { countOf, endpointOf, fields, isObject, type JsonObject, LlmRequest, parseJson } from '@tokenweir/llm';
+import {
+  type CallSize,
+  countOf,
+  endpointOf,
+  fields,
+  isObject,
+  type JsonObject,
+  LlmRequest,
+  parseJson,
+} from '@tokenweir/llm';
 import { type Form, formOf } from './form.js';
 import type { Dialect } from './host.js';
 import type { RequestMessage } from './transports/transport.js';

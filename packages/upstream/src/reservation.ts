@@ -1,4 +1,5 @@
-import type { CallSize, Outcome, UpstreamCall } from '@tokenweir/core/internal';
+import type { UpstreamCall } from '@tokenweir/core/internal';
+import type { CallSize, Outcome } from '@tokenweir/llm';
 import type { Permit } from './quota/permit.js';
 
 /** The room for one attempt: on each of the caller's leases, and at the provider if that is a target. */
@@ -14,7 +15,7 @@ export class Reservation {
   constructor(size: CallSize, calls: readonly UpstreamCall[], permit?: Permit) {
     this.#calls = calls;
     this.#quota = permit?.lease;
-    this.loweredCap = leastCapOf(permit ? [...calls, permit.lease.request] : calls);
+    this.loweredCap = leastCapOf(permit ? [...calls, { reservation: permit.lease.first }] : calls);
     this.sentCap = withCap(size, this.loweredCap).maxOutputTokens ?? Infinity;
   }
 
@@ -31,7 +32,7 @@ export class Reservation {
   watch(outcomeSoFar: () => Outcome): void {
     const quota = this.#quota;
     if (quota) quota.onClose = () => quota.endWithResponse(outcomeSoFar());
-    for (const call of this.#calls) call.onClose = () => call.end(outcomeSoFar());
+    for (const call of this.#calls) call.outcomeSoFar = outcomeSoFar;
   }
 
   /** Returns whether this is the first ending. */
@@ -43,8 +44,8 @@ export class Reservation {
   }
 }
 
-function leastCapOf(calls: readonly { readonly loweredCap: number | undefined }[]): number | undefined {
-  const least = Math.min(...calls.map(({ loweredCap = Infinity }) => loweredCap));
+function leastCapOf(calls: readonly Pick<UpstreamCall, 'reservation'>[]): number | undefined {
+  const least = Math.min(...calls.map(({ reservation }) => reservation.loweredCap ?? Infinity));
   return least === Infinity ? undefined : least;
 }
 

@@ -1,7 +1,8 @@
 /** The steps of one call through the targets, which `upstream.fetch` and the proxy share. */
 
 import type { Refusal } from '@tokenweir/core';
-import { type Context, refusal } from '@tokenweir/core/internal';
+import type { Context } from '@tokenweir/core/context';
+import { refusal } from '@tokenweir/core/internal';
 import { jsonMessage, type ResponseMessage } from '@tokenweir/http';
 import { BodyLimitError } from '@tokenweir/llm';
 import type { AddressedRequest } from './addressed-request.js';
@@ -36,8 +37,8 @@ export async function send(
   transport: Transport,
 ): Promise<AttemptResult | Refusal> {
   const { request } = addressed;
-  const { downgrade, engine } = settings;
-  const caller = new Caller(context, engine.maxWaitOf({}), request.message.signal);
+  const { downgrade, door } = settings;
+  const caller = new Caller(context, door.maxWaitOf({}), request.message.signal);
   const mayDowngrade = downgrade && request.isRoutable && request.generates;
   const candidates = candidatesFor(
     settings,

@@ -1,6 +1,6 @@
 import { checkFields, checkType, type Duration, invalid, oneOf, toMilliseconds, wholeNumber } from '@tokenweir/common';
 import { type Clock, createLimiter, type Limiter, type LimiterOptions } from '@tokenweir/core';
-import { type Engine, engineOf } from '@tokenweir/core/internal';
+import { type Door, doorOf } from '@tokenweir/core/internal';
 import { canonicalModel, isObject } from '@tokenweir/llm';
 import { Balancer } from './balancer.js';
 import { Owners } from './owners.js';
@@ -33,7 +33,7 @@ const FIELDS =
 /** The checked options, and the state that all calls share. */
 export class Settings {
   readonly limiter: Limiter;
-  readonly engine: Engine;
+  readonly door: Door;
   readonly clock: Clock;
   readonly adaptiveLimiter: AdaptiveLimiter;
   readonly targets: readonly Target[];
@@ -74,11 +74,11 @@ export class Settings {
     this.downgrade = downgrade;
 
     this.limiter = createLimiter({ limits: [], store, maxWait, maxQueue, prices, clock });
-    this.engine = engineOf(this.limiter);
-    this.clock = this.engine.clock;
+    this.door = doorOf(this.limiter);
+    this.clock = this.limiter.clock;
     this.adaptiveLimiter = new AdaptiveLimiter(this.clock, { maxQueue });
     try {
-      this.targets = targetsFrom(options, this.engine);
+      this.targets = targetsFrom(options, this.door);
       this.#addRoutes(routes);
       this.#checkDowngrade();
     } catch (error) {
@@ -121,11 +121,11 @@ export class Settings {
   }
 }
 
-function targetsFrom({ targets, allowedHosts }: UpstreamOptions, engine: Engine): Target[] {
+function targetsFrom({ targets, allowedHosts }: UpstreamOptions, door: Door): Target[] {
   return targets.map((target, index) => {
     const isTaken = targets.findIndex((other) => other?.name === target?.name) < index;
     if (isTaken) throw invalid(`targets[${index}].name`, 'different from the names of the other targets', target.name);
-    return new Target(target, `targets[${index}]`, allowedHosts, engine);
+    return new Target(target, `targets[${index}]`, allowedHosts, door);
   });
 }
 

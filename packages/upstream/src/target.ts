@@ -1,6 +1,6 @@
 import { checkFields, checkType, httpUrlOf, invalid, type MaybePromise, oneOf } from '@tokenweir/common';
 import type { LimitOptions } from '@tokenweir/core';
-import { compileWhen, type Engine, type Limit, providerOf } from '@tokenweir/core/internal';
+import { checkCall, compileWhen, type Door, type Plan } from '@tokenweir/core/internal';
 import { canonicalModel } from '@tokenweir/llm';
 import { RetryBudget } from './failover/retry-budget.js';
 import { type Dialect, type Host, hostAt, takesStreamOptions } from './host.js';
@@ -68,14 +68,14 @@ export class Target {
   readonly retryBudget: RetryBudget = new RetryBudget();
   readonly provider: string | undefined;
   readonly dialect: Dialect | undefined;
-  readonly limits: readonly Limit[];
+  readonly plan: Plan;
   readonly asksForUsage: boolean;
   /** The time until which it counts as out of credit, for all its models. */
   restsUntil = 0;
   readonly #apiKey: Exclude<TargetOptions['apiKey'], false>;
   readonly #covers: ReturnType<typeof compileWhen>;
 
-  constructor(options: TargetOptions, path: string, allowedHosts: readonly string[] | undefined, engine: Engine) {
+  constructor(options: TargetOptions, path: string, allowedHosts: readonly string[] | undefined, door: Door) {
     checkFields(path, options, FIELDS);
     const { name, models = ['*'], limits = [], format, weight, apiKey } = options;
     if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
@@ -83,7 +83,8 @@ export class Target {
     checkType(`${path}.askForUsage`, options.askForUsage, 'boolean');
     const url = urlOf(`${path}.baseURL`, options.baseURL, allowedHosts);
     this.name = name;
-    this.provider = providerOf(options.provider);
+    checkCall({ provider: options.provider });
+    this.provider = options.provider;
     this.host = hostAt(url, this.provider);
     this.baseURL = this.host.baseURL;
     if (weight !== undefined && !(Number.isFinite(weight) && weight > 0))
@@ -94,8 +95,10 @@ export class Target {
     this.asksForUsage = options.askForUsage ?? takesStreamOptions(url);
     this.#apiKey = typeof apiKey === 'function' ? apiKey : keyOf(`${path}.apiKey`, apiKey);
     this.#covers = compileWhen(`${path}.models`, { model: models });
-    this.limits = engine.defineLimits(
-      limits.map((limit, index) => ({ by: 'all', ...limit, name: `${name}:${limit?.name ?? index + 1}` })),
+    this.plan = door.planFor(
+      door.defineLimits(
+        limits.map((limit, index) => ({ by: 'all', ...limit, name: `${name}:${limit?.name ?? index + 1}` })),
+      ),
     );
   }
 

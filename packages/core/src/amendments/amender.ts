@@ -1,9 +1,10 @@
 import { randomInt } from 'node:crypto';
 import { deferred, within } from '@tokenweir/common';
-import type { Engine } from '../engine.js';
 import type { Period } from '../limits/period.js';
 import { type Terms, withTerms } from '../limits/quota.js';
+import type { LimitRegistry } from '../limits/registry.js';
 import { type LimitEntry, underLimit } from '../meters/entry.js';
+import type { Scheduler } from '../queue/scheduler.js';
 import { CLOSED, LimitError, refusal } from '../refusal.js';
 import type { AmendmentRequest } from './requests.js';
 
@@ -17,17 +18,19 @@ const UNCONFIRMED = refusal(
 
 /** Makes grants and overrides. Each reads its account's terms, and has the store replace them if they are still the same. */
 export class Amender {
-  readonly #engine: Engine;
+  readonly #scheduler: Scheduler;
+  readonly #registry: LimitRegistry;
   /** By account: the end of the latest turn. Changes to one account take turns, as each would outdate the others. */
   readonly #turns = new Map<string, Promise<void>>();
 
-  constructor(engine: Engine) {
-    this.#engine = engine;
+  constructor(scheduler: Scheduler, registry: LimitRegistry) {
+    this.#scheduler = scheduler;
+    this.#registry = registry;
   }
 
   /** Resolves once the store has the change for good, and to `false` if it had it already. */
   async amend(request: AmendmentRequest): Promise<boolean> {
-    if (this.#engine.scheduler.isClosed) throw new LimitError(CLOSED);
+    if (this.#scheduler.isClosed) throw new LimitError(CLOSED);
     const endTurn = await this.#takeTurn(request.entries[0]!);
     // The turn ends before the save, so that many changes can share one. Both go on after the caller has given up.
     const saved = this.#replaceTerms(request)
@@ -51,7 +54,8 @@ export class Amender {
 
   /** Gives `false` for a repeated grant. */
   async #replaceTerms(request: AmendmentRequest): Promise<boolean> {
-    const { store, clock, registry, scheduler } = this.#engine;
+    const scheduler = this.#scheduler;
+    const { store, clock } = scheduler;
     for (;;) {
       const { outcome, meters } = await store.inspect(request.entries, clock.now());
       if (scheduler.isClosed) throw new LimitError(CLOSED);
@@ -60,7 +64,7 @@ export class Amender {
       const present = meters[0]!.terms;
       const terms = termsOf({ ...present, ...request.change(meters, now) }, request.entries[0]!.quota.period, now);
       const entries = request.entries
-        .map((entry) => underLimit(registry.latest(entry.limit), entry))
+        .map((entry) => underLimit(this.#registry.latest(entry.limit), entry))
         .map((entry) => ({ ...entry, quota: withTerms(entry.quota, terms, now) }));
 
       const result = await store.amend({ entries, terms, replaces: present?.version, grantId: request.grantId }, now);
@@ -75,8 +79,8 @@ export class Amender {
 
   /** A repeat waits too, because the first delivery may not have been saved yet. */
   async #save(request: AmendmentRequest, isNew: boolean): Promise<boolean> {
-    await this.#engine.store.backend.flush?.();
-    if (isNew) request.announce();
+    await this.#scheduler.store.backend.flush?.();
+    if (isNew) request.announce(this.#scheduler.clock.now());
     return isNew;
   }
 }

@@ -1,14 +1,14 @@
 /** Checks what `grant` and `override` are given, and says what each does to an account's terms. */
 
 import { asDigest, checkFields, digestOf, invalid } from '@tokenweir/common';
-import { changeEvent, type Target, targetOf } from '../adjustments.js';
+import { changeEvent, type Target } from '../adjustments.js';
 import type { Call } from '../call.js';
-import type { Engine } from '../engine.js';
-import type { ChangeEvent } from '../events.js';
+import type { ChangeEvent, Events } from '../events.js';
 import { Reach } from '../limits/by.js';
+import type { CalendarPeriod } from '../limits/calendar.js';
 import { spanAt, timeOf } from '../limits/calendar.js';
 import { type DateOption, inMeterUnits, UNITS, type Unit } from '../limits/options.js';
-import { type CalendarPeriod, DAY_MS, isLifetime } from '../limits/period.js';
+import { DAY_MS, isLifetime } from '../limits/period.js';
 import { grantedIn, type MeterAmounts, quotaOf, type Terms } from '../limits/quota.js';
 import { entryFor, type LimitEntry, type MeterStatus, usedOf } from '../meters/entry.js';
 import { resetsAt } from '../thresholds.js';
@@ -34,16 +34,19 @@ export interface AmendmentRequest {
   /** Gives the part of the terms that it changes, from a reading of its entries. */
   change(meters: readonly MeterStatus[], now: number): Partial<Terms>;
   /** Raises its event, once the store has the change. */
-  announce(): void;
+  announce(at: number): void;
 }
+
+/** Finds whose meter is meant, on the limit of that name. */
+type TargetOn = (limit: string) => Target;
 
 /** A top-up's id is remembered for this long after its period, so that a late repeat does not top up the next one. */
 const ID_MEMORY_MS = 90 * DAY_MS;
 
-export function grantRequest(call: Call, options: GrantOptions, engine: Engine): AmendmentRequest {
+export function grantRequest(call: Call, options: GrantOptions, targetOn: TargetOn, events: Events): AmendmentRequest {
   checkFields('the grant', options, ['limit', 'id', ...UNITS.filter((unit) => unit !== 'concurrency')]);
   const { limit: name, id, ...given } = options;
-  const target = meterOwnerOf(call, name, engine);
+  const target = meterOwnerOf(call, name, targetOn(name));
   if (target.limits[0]!.period.kind !== 'calendar') {
     const expected = "one whose per is 'day', 'week', 'month' or 'lifetime' (override() can raise others for a time)";
     throw invalid('limit', expected, name);
@@ -68,21 +71,27 @@ export function grantRequest(call: Call, options: GrantOptions, engine: Engine):
       const used = meters.map((status) => [status.entry.quota.unit, usedOf(status)]);
       return { credits: { amounts: sums, usedBefore: Object.fromEntries(used) } };
     },
-    announce() {
-      const event = { ...changeEvent(target, given, engine), id: grantId, limit: name };
-      engine.events.emit('grant', {
+    announce(at) {
+      const event = { ...changeEvent(target, given, at), id: grantId, limit: name };
+      events.emit('grant', {
         ...event,
         grantId: String(id).trim(),
-        until: resetsAt(spanAt(period, event.at.getTime())),
+        until: resetsAt(spanAt(period, at)),
       });
     },
   };
 }
 
-export function overrideRequest(call: Call, options: OverrideOptions, engine: Engine): AmendmentRequest {
+export function overrideRequest(
+  call: Call,
+  options: OverrideOptions,
+  targetOn: TargetOn,
+  events: Events,
+  now: number,
+): AmendmentRequest {
   checkFields('the override', options, ['limit', 'until', ...UNITS]);
   const { limit: name, until: end, ...given } = options;
-  const target = meterOwnerOf(call, name, engine);
+  const target = meterOwnerOf(call, name, targetOn(name));
   const { caller, limits } = target;
   const limit = limits[0]!;
   const amounts = amountsOf(given, target);
@@ -91,16 +100,16 @@ export function overrideRequest(call: Call, options: OverrideOptions, engine: En
     throw invalid(unlimited, `left out, because "${name}" keeps no meter of it for this caller`, given[unlimited]);
   const timeZone = limit.period.kind === 'calendar' ? limit.period.timeZone : 'UTC';
   const until = end === undefined || end === null ? undefined : timeOf('until', end, timeZone);
-  if (until !== undefined && until <= engine.clock.now()) throw invalid('until', 'a date in the future', end);
+  if (until !== undefined && until <= now) throw invalid('until', 'a date in the future', end);
 
   const override = Object.keys(amounts).length > 0 ? { amounts, until } : undefined;
   return {
     entries: entriesOf(target),
     grantId: undefined,
     change: () => ({ override }),
-    announce() {
-      engine.events.emit('override', {
-        ...changeEvent(target, given, engine),
+    announce(at) {
+      events.emit('override', {
+        ...changeEvent(target, given, at),
         limit: name,
         until: override?.until === undefined ? undefined : new Date(override.until),
       });
@@ -109,8 +118,7 @@ export function overrideRequest(call: Call, options: OverrideOptions, engine: En
 }
 
 /** A call that does not name the limit's meter exactly would give to someone else, or to everyone. */
-function meterOwnerOf(call: Call, name: string, engine: Engine): Target {
-  const target = targetOf(call, { limit: name }, engine);
+function meterOwnerOf(call: Call, name: string, target: Target): Target {
   const { caller, named, limits } = target;
   const { by, reach } = limits[0]!;
   if (call.key === '') throw invalid('key', 'a non-empty string or a number', call.key);

@@ -1,26 +1,21 @@
-import type { Cost, PricedCall, Pricing, Usage } from '@tokenweir/llm';
-import type { AdmissionRequest } from '../admission-request.js';
+import type { Cost, Usage } from '@tokenweir/llm';
 import { modelOf } from '../call.js';
 import type { SettleEvent } from '../events.js';
 import type { LimitEntry } from '../meters/entry.js';
+import type { Reservation } from './reservation.js';
 import { hasWork, NO_USAGE, sumOf } from './usage.js';
 
 const NO_COST: Cost = { picodollars: 0, source: 'list', provider: undefined };
 
 /** One model call that has ended, as one party saw it. Several parties may each have a record of the same call. */
-export class CallRecord implements PricedCall {
+export class CallRecord {
   readonly seenBy: 'handler' | 'upstream' | 'response';
   /** It has the response's id and the canonical name of the model that served, where they are known. */
   readonly usage: Usage;
   /** Where the usage comes from. A `'hold'` is an estimate that counts on each token meter as what was reserved there. */
   readonly basis: 'report' | 'estimate' | 'hold';
-  /** The model that was asked for, by its canonical name and as it was spelt. */
-  readonly model: string | undefined;
-  readonly modelId: string | undefined;
-  readonly provider: string | undefined;
-  readonly hints: PricedCall['hints'];
-  /** The entries that name the meters on which it counts. */
-  readonly entries: readonly LimitEntry[];
+  /** The call as it was asked for, and the meters on which it counts. */
+  readonly reservation: Reservation;
   /** Whether the meters count it. They do not while another record stands for the same call. */
   isCharged = false;
   /** The latest `settle` event that listed it, with all the records of that event. */
@@ -29,23 +24,18 @@ export class CallRecord implements PricedCall {
   readonly #asReported: Usage;
   #cost: Cost | undefined;
 
-  constructor(
-    seenBy: CallRecord['seenBy'],
-    usage: Usage,
-    basis: CallRecord['basis'],
-    call: AdmissionRequest,
-    entries: readonly LimitEntry[],
-  ) {
+  constructor(seenBy: CallRecord['seenBy'], usage: Usage, basis: CallRecord['basis'], reservation: Reservation) {
     this.seenBy = seenBy;
     const served = modelOf(usage.model);
     this.usage = served === usage.model ? usage : { ...usage, model: served };
     this.#asReported = usage;
     this.basis = basis;
-    this.model = call.caller.model;
-    this.modelId = call.modelId;
-    this.provider = call.provider;
-    this.hints = call.hints;
-    this.entries = entries;
+    this.reservation = reservation;
+  }
+
+  /** The canonical name of the model that was asked for. */
+  get model(): string | undefined {
+    return this.reservation.call.caller.model;
   }
 
   get isEstimate(): boolean {
@@ -57,15 +47,26 @@ export class CallRecord implements PricedCall {
   }
 
   /** It is worked out once, and only on demand, as that may load the price list. */
-  cost(pricing: Pricing): Cost {
-    this.#cost ??= hasWork(this.usage) ? pricing.costOf(this, this.#asReported) : NO_COST;
+  get cost(): Cost {
+    const { call } = this.reservation;
+    this.#cost ??= hasWork(this.usage) ? call.pricing.costOf(call, this.#asReported) : NO_COST;
     return this.#cost;
   }
 
+  /** Adds it to what has been spent on its meters, or takes it off. */
+  setCharged(isCharged: boolean): void {
+    this.isCharged = isCharged;
+    const { entries, balances } = this.reservation;
+    for (let index = 0; index < entries.length; index++) {
+      const amount = this.amountOn(entries[index]!);
+      balances[index]!.spent += isCharged ? amount : -amount;
+    }
+  }
+
   /** What it comes to on the meter of one of its entries. Requests and slots are not usage, and come to 0. */
-  amountOn({ limit, quota: { unit }, outputTokens: heldOutput }: LimitEntry, pricing: Pricing): number {
+  amountOn({ limit, quota: { unit }, outputTokens: heldOutput }: LimitEntry): number {
     if (unit === 'requests' || unit === 'concurrency') return 0;
-    if (unit === 'usd') return limit.priceOf(this.cost(pricing).picodollars);
+    if (unit === 'usd') return limit.priceOf(this.cost.picodollars);
     const { usage } = this;
     const input = limit.countCached ? usage.inputTokens : usage.inputTokens - usage.cacheReadTokens;
     const used = this.basis === 'hold' ? heldOutput : usage.outputTokens;

@@ -1,29 +1,51 @@
+import { awaitPoll, FAILED, type Outcome, UNSEEN } from '@tokenweir/llm';
 import { Reach } from '../limits/by.js';
 import { entryFor } from '../meters/entry.js';
-import { awaitPoll } from './background.js';
+import type { Closable } from './activity.js';
 import type { CallRecord } from './call-record.js';
-import { learnFromCall } from './feedback.js';
-import type { FurtherCall } from './further-call.js';
-import type { MeteredLease } from './lease.js';
-import { FAILED, isUnanswered, type Outcome, recordOf, replaces, UNSEEN } from './outcome.js';
+import type { LeaseHost } from './host.js';
+import { recordOf, replaces } from './outcome.js';
+import type { Reservation } from './reservation.js';
+
+/** Gives a call's lease its record, which takes the place of any earlier one. A call that has failed has none. */
+type OnEnd = (reservation: Reservation, record: CallRecord | undefined, earlier: CallRecord | undefined) => void;
 
 /** A call that `upstream` makes under a lease, from its admission until its real usage is known. */
-export class UpstreamCall {
-  /** Ends it with what is known, if the limiter closes while it runs. */
-  onClose: () => void = () => this.end(UNSEEN);
-  readonly #lease: MeteredLease;
-  readonly #call: FurtherCall;
+export class UpstreamCall implements Closable {
+  readonly reservation: Reservation;
+  /** Says what is known of it, should the limiter close while it runs. */
+  outcomeSoFar: (() => Outcome) | undefined = undefined;
+  readonly #host: LeaseHost;
+  readonly #onEnd: OnEnd;
   #record: CallRecord | undefined;
 
-  constructor(lease: MeteredLease, call: FurtherCall) {
-    this.#lease = lease;
-    this.#call = call;
-    if (call.budgets) lease.engine.running.add(this);
+  constructor(host: LeaseHost, reservation: Reservation, onEnd: OnEnd) {
+    this.reservation = reservation;
+    this.#host = host;
+    this.#onEnd = onEnd;
+    host.activity.calls++;
+    if (reservation.isOnBudget) host.activity.onBudgets.add(this);
   }
 
-  /** The cap to write into the request, if a budget has lowered it. */
-  get loweredCap(): number | undefined {
-    return this.#call.loweredCap;
+  /** A later outcome may replace an estimate. */
+  end(outcome: Outcome): void {
+    const { reservation } = this;
+    const { activity, forecast } = this.#host;
+    const earlier = this.#record;
+    const record = recordOf(outcome, 'upstream', reservation);
+    if (reservation.isOpen) {
+      activity.calls--;
+      activity.onBudgets.delete(this);
+      this.outcomeSoFar = undefined;
+    } else if (!earlier || !replaces(outcome, record, earlier)) {
+      return;
+    }
+    if (outcome.kind !== 'failed' || earlier) this.#record = record;
+    if (outcome.kind === 'reported') forecast.learn(reservation, record.usage);
+    if (outcome.kind === 'background' && outcome.id !== undefined) {
+      awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
+    }
+    this.#onEnd(reservation, this.#record, earlier);
   }
 
   /**
@@ -31,36 +53,18 @@ export class UpstreamCall {
    * that everyone shares. The caller got nothing, and pays nothing.
    */
   abandon(outcome: Outcome): void {
-    const call = this.#call;
-    if (call.state !== 'open') return;
-    const { pricing, scheduler, clock } = call.engine;
-    const record = recordOf(outcome, 'upstream', call, call.wholeEntries);
-    const charges = call.wholeEntries
+    const { reservation } = this;
+    const { scheduler } = this.#host;
+    if (!reservation.isOpen) return;
+    const record = recordOf(outcome, 'upstream', reservation);
+    const charges = reservation.entries
       .filter(({ limit }) => limit.reach === Reach.everyone)
-      .map((entry) => entryFor(entry.limit, entry.caller, entry.quota, record.amountOn(entry, pricing)));
-    scheduler.apply(charges, clock.now());
+      .map((entry) => entryFor(entry.limit, entry.caller, entry.quota, record.amountOn(entry)));
+    scheduler.apply(charges, scheduler.clock.now());
     this.end(FAILED);
   }
 
-  /** A later outcome may replace an estimate. */
-  end(outcome: Outcome): void {
-    const lease = this.#lease;
-    const call = this.#call;
-    const isRunning = call.state === 'open';
-    const record = recordOf(outcome, 'upstream', call, call.wholeEntries);
-    if (!isRunning && !(this.#record && replaces(outcome, record, this.#record))) return;
-    // A call that failed leaves no record, unless it has an earlier one to take back.
-    if (outcome.kind !== 'failed' || this.#record) {
-      lease.record(record, call.countedTokens, this.#record);
-      this.#record = record;
-    }
-    if (outcome.kind === 'reported') learnFromCall(call, record.usage, outcome.durationMs);
-    if (outcome.kind === 'background' && outcome.id !== undefined) {
-      awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
-    }
-    if (isRunning && !call.hints.isFree && isUnanswered(outcome)) lease.furtherCalls.hasFailedCall = true;
-    if (isRunning) lease.furtherCalls.end(call, this.#record ? 'ended' : 'cancelled');
-    lease.engine.running.delete(this);
-    lease.reconcile();
+  close(): void {
+    this.end(this.outcomeSoFar?.() ?? UNSEEN);
   }
 }

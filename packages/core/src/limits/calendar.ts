@@ -3,7 +3,17 @@
 import { invalid } from '@tokenweir/common';
 import { loadLuxon } from '@tokenweir/lazy';
 import type { DateTime, Zone } from 'luxon';
-import type { CalendarPeriod } from './period.js';
+
+/** A lifetime is a calendar period that never ends. */
+export interface CalendarPeriod {
+  readonly kind: 'calendar';
+  /** Its usual length, which sets the rate that is reported for it. */
+  readonly ms: number;
+  readonly unit: 'day' | 'week' | 'month' | 'lifetime';
+  readonly timeZone: string;
+  /** The time on whose anniversaries the periods start. Without one they follow the calendar. */
+  readonly anchor?: number;
+}
 
 export interface Span {
   readonly start: number;

@@ -4,6 +4,7 @@ import type { Caller } from '../call.js';
 import type { Clock } from '../clock.js';
 import type { Secrets } from '../secrets.js';
 import { compileBy, fieldNamed, type Reach } from './by.js';
+import type { CalendarPeriod } from './calendar.js';
 import { anchored } from './calendar.js';
 import {
   type AmountOption,
@@ -14,7 +15,7 @@ import {
   UNITS,
   type Unit,
 } from './options.js';
-import { type CalendarPeriod, isBudgetPeriod, isLifetime, type Period, periodOf } from './period.js';
+import { isBudgetPeriod, isLifetime, type Period, periodOf } from './period.js';
 import { type Quota, quotaOf, type Terms, withTerms } from './quota.js';
 import { compileWhen } from './when.js';
 
@@ -30,12 +31,6 @@ export interface LimitHost {
   readonly clock: Clock;
   readonly secrets: Secrets;
   idOf(name: string): number;
-}
-
-/** Limits, and the caller that they apply to. A route's limits may know the caller by another key than the app's do. */
-export interface LimitSet {
-  readonly caller: Caller;
-  readonly limits: readonly Limit[];
 }
 
 /** A checked limit, ready to apply to calls. */
@@ -55,8 +50,12 @@ export class Limit {
   readonly chargeCap: boolean;
   readonly countCached: boolean;
   readonly isShadow: boolean;
+  /** Whether it never gets anything back. */
+  readonly isLifetime: boolean;
   /** Whether it limits money over more than an hour. */
   readonly isBudget: boolean;
+  /** Whether it is a budget or a lifetime balance. Their debt cannot be waited out, so they hold a call's worst case. */
+  readonly isHardStop: boolean;
   /** The labels that it is shared `by` or chosen `when`. */
   readonly labels: readonly string[];
   /** Whether a call's model can matter to it. */
@@ -95,8 +94,10 @@ export class Limit {
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
     if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
     this.period = periodOf(options, path);
+    this.isLifetime = isLifetime(this.period);
     this.markup = markupOf(options, path);
     this.isBudget = this.units.includes('usd') && isBudgetPeriod(this.period.ms);
+    this.isHardStop = this.isBudget || isLifetime(this.period);
     this.alertAt = this.period.kind === 'calendar' ? thresholdsOf(options, path) : [];
     ({ by: this.by, reach: this.reach, scopeOf: this.scopeOf } = compileBy(`${path}.by`, by, secrets));
     this.covers = when === undefined ? undefined : compileWhen(`${path}.when`, when);

@@ -1,27 +1,16 @@
 import { invalid, oneOf, toMilliseconds } from '@tokenweir/common';
-import { anchored, isTimeZone } from './calendar.js';
+import { anchored, type CalendarPeriod, isTimeZone } from './calendar.js';
 import type { LimitOptions } from './options.js';
 
 const HOUR_MS = 3_600_000;
 export const DAY_MS: number = 24 * HOUR_MS;
-const USUAL_LENGTHS: Record<'day' | 'week' | 'month' | 'lifetime', number> = {
+const USUAL_LENGTHS: Record<CalendarPeriod['unit'], number> = {
   day: DAY_MS,
   week: 7 * DAY_MS,
   month: 30 * DAY_MS,
   // JSON has no infinity.
   lifetime: Number.MAX_SAFE_INTEGER,
 };
-
-/** A lifetime is a calendar period that never ends. */
-export interface CalendarPeriod {
-  readonly kind: 'calendar';
-  /** Its usual length, which sets the rate that is reported for it. */
-  readonly ms: number;
-  readonly unit: keyof typeof USUAL_LENGTHS;
-  readonly timeZone: string;
-  /** The time on whose anniversaries the periods start. Without one they follow the calendar. */
-  readonly anchor?: number;
-}
 
 /** How a limit forgets what was used. It is plain data, because stores save it. */
 export type Period = { readonly kind: 'bucket' | 'sliding'; readonly ms: number } | CalendarPeriod;

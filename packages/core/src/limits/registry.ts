@@ -3,7 +3,7 @@ import { invalid } from '@tokenweir/common';
 import type { Clock } from '../clock.js';
 import type { Secrets } from '../secrets.js';
 import type { Store } from '../stores/store.js';
-import { Limit, type LimitHost, type LimitSet } from './limit.js';
+import { Limit, type LimitHost } from './limit.js';
 import type { LimitOptions } from './options.js';
 import { DAY_MS } from './period.js';
 
@@ -12,16 +12,16 @@ export class LimitRegistry {
   /** The limits that apply to every call, as opposed to a route's. */
   general: readonly Limit[] = [];
   readonly #ofRoutes = new Map<string, Limit>();
-  /** The routes' own limits, and the general ones that a route has repeated. */
-  readonly #usedByRoutes = new Set<Limit>();
   readonly #ids = new Map<string, number>();
   /** By id, the limit that was last defined under that name. */
   readonly #latest: Limit[] = [];
   readonly #store: Store | undefined;
   readonly #host: LimitHost;
+  readonly #prepare: (limits: readonly Limit[]) => void;
 
-  /** `store` is the one that the user chose, if any. */
-  constructor(store: Store | undefined, secrets: Secrets, clock: Clock) {
+  /** `store` is the one that the user chose, if any. `prepare` gets limits before they are used, and may throw. */
+  constructor(store: Store | undefined, secrets: Secrets, clock: Clock, prepare: (limits: readonly Limit[]) => void) {
+    this.#prepare = prepare;
     const idOf = (name: string): number => this.#ids.get(name) ?? this.#ids.set(name, this.#ids.size).size - 1;
     this.#host = { clock, secrets, idOf };
     this.#store = store;
@@ -45,6 +45,7 @@ export class LimitRegistry {
   }
 
   setGeneral(limits: readonly Limit[]): void {
+    this.#prepare(limits);
     this.general = limits;
     for (const limit of limits) this.#latest[limit.id] = limit;
   }
@@ -57,25 +58,12 @@ export class LimitRegistry {
   /** Routes that repeat a named limit share it. */
   addForRoute(list: readonly LimitOptions[]): Limit[] {
     const limits = this.#compile(list, (index) => `route-limit-${this.#ofRoutes.size + index + 1}`, this.all);
+    this.#prepare(limits);
     for (const limit of limits) {
       if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
-      this.#usedByRoutes.add(limit);
       this.#latest[limit.id] = limit;
     }
     return limits;
-  }
-
-  /** Those of `limits` that are a route's, and whose names are not among the general ones now. */
-  besideGeneral(limits: readonly Limit[]): Limit[] {
-    return limits.filter((limit) => this.#usedByRoutes.has(limit) && !this.general.some(({ id }) => id === limit.id));
-  }
-
-  /** The same sets, with the general limits as they are now. Those belong to the first set. */
-  upToDate(sets: readonly LimitSet[]): LimitSet[] {
-    return sets.map(({ caller, limits }, index) => ({
-      caller,
-      limits: [...(index === 0 ? this.general : []), ...this.besideGeneral(limits)],
-    }));
   }
 
   #compile(list: readonly LimitOptions[], defaultName: (index: number) => string, others: readonly Limit[]): Limit[] {

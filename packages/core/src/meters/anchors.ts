@@ -1,5 +1,6 @@
+import type { CalendarPeriod } from '../limits/calendar.js';
 import { spanAt } from '../limits/calendar.js';
-import type { CalendarPeriod, Period } from '../limits/period.js';
+import type { Period } from '../limits/period.js';
 import { type Account, UPDATED_AT } from './account.js';
 import { startPeriod } from './calendar.js';
 

@@ -1,5 +1,5 @@
+import type { CalendarPeriod } from '../limits/calendar.js';
 import { type Span, spanAt } from '../limits/calendar.js';
-import type { CalendarPeriod } from '../limits/period.js';
 import { withoutTopUps } from '../limits/quota.js';
 import { type Account, ALERTED, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
 import type { Window } from './window.js';

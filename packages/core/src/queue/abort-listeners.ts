@@ -1,4 +1,4 @@
-import type { Waiter } from './waiter.js';
+import type { Waiter } from './wait-queue.js';
 
 /** Keeps one listener on each signal, however many waiters share it. Node takes longer to add each further one. */
 export class AbortListeners {

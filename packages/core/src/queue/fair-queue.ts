@@ -10,11 +10,11 @@ function goesBefore(a: { tag: number; order: number }, b: { tag: number; order: 
 }
 
 /** The flows of one priority in one wait queue, in fair order. The README in this folder derives it. */
-export class FairQueue {
+export class FairQueue<Queue> {
   /** The number of its waiters, and the sum of their costs. */
   size = 0;
   cost = 0;
-  readonly #flows = new Heap<Flow>(goesBefore);
+  readonly #flows = new Heap<Flow<Queue>>(goesBefore);
   /** The virtual time at which each key's latest turn finishes. */
   readonly #finishes = new Map<string, number>();
   #pruneAt = MIN_KEYS_TO_PRUNE;
@@ -24,7 +24,7 @@ export class FairQueue {
   #sharedNow = Infinity;
   #sharedOffset = 0;
 
-  get first(): Waiter | undefined {
+  get first(): Waiter<Queue> | undefined {
     return this.#flows.first?.first;
   }
 
@@ -38,15 +38,15 @@ export class FairQueue {
   }
 
   /** The first `count` waiters, in the order in which they will be served if nothing changes. */
-  next(count: number): Waiter[] {
+  next(count: number): Waiter<Queue>[] {
     if (count === 1) return [this.first!];
-    const cursors = new Heap<{ waiter: Waiter; start: number; tag: number; order: number; heapIndex: number }>(
+    const cursors = new Heap<{ waiter: Waiter<Queue>; start: number; tag: number; order: number; heapIndex: number }>(
       goesBefore,
     );
     for (const { first, start, tag, order } of this.#flows.firstOf(count)) {
       cursors.place({ waiter: first!, start, tag, order, heapIndex: -1 });
     }
-    const waiters: Waiter[] = [];
+    const waiters: Waiter<Queue>[] = [];
     for (let cursor = cursors.first; cursor && waiters.length < count; cursor = cursors.first) {
       const { waiter } = cursor;
       waiters.push(waiter);
@@ -59,13 +59,13 @@ export class FairQueue {
     return waiters;
   }
 
-  join(flow: Flow): void {
+  join(flow: Flow<Queue>): void {
     this.size += flow.size;
     this.cost += flow.cost;
     this.#schedule(flow, Math.max(this.#now, this.#finishes.get(flow.backlog.key) ?? 0), 'start');
   }
 
-  leave(flow: Flow): void {
+  leave(flow: Flow<Queue>): void {
     this.size -= flow.size;
     this.cost -= flow.cost;
     this.charge(flow.backlog.key, -flow.first!.turnLength);
@@ -73,7 +73,7 @@ export class FairQueue {
   }
 
   /** Schedules the next turn of `flow`, whose first waiter has just been taken out of it. */
-  advance(flow: Flow, waiter: Waiter, wasServed: boolean): void {
+  advance(flow: Flow<Queue>, waiter: Waiter<Queue>, wasServed: boolean): void {
     const { key } = flow.backlog;
     if (!wasServed) this.charge(key, -waiter.turnLength);
     else if (flow.start > this.#now) this.#now = flow.start;
@@ -85,7 +85,7 @@ export class FairQueue {
   }
 
   /** Postpones the turn of `flow` by what other processes have served its key. */
-  follow(flow: Flow, { now, finish }: Share): void {
+  follow(flow: Flow<Queue>, { now, finish }: Share): void {
     // The two clocks are lined up at the first reading. The store's starts again from 0 whenever nobody has been waiting.
     if (now < this.#sharedNow) this.#sharedOffset = this.#now - now;
     this.#sharedNow = now;
@@ -99,13 +99,21 @@ export class FairQueue {
   }
 
   /** Gives a function that corrects the turn of a served waiter by the tokens that it really used. */
-  corrector(key: string, { cost, request: { weight } }: Waiter): (tokens: number) => void {
+  corrector(
+    key: string,
+    {
+      cost,
+      ticket: {
+        call: { weight },
+      },
+    }: Waiter<Queue>,
+  ): (tokens: number) => void {
     return (tokens) => {
       if (this.#finishes.has(key)) this.charge(key, (Math.max(tokens, 1) - cost) / weight);
     };
   }
 
-  #schedule(flow: Flow, start: number, sortedBy: 'start' | 'finish'): void {
+  #schedule(flow: Flow<Queue>, start: number, sortedBy: 'start' | 'finish'): void {
     const waiter = flow.first!;
     const finish = start + waiter.turnLength;
     flow.start = start;

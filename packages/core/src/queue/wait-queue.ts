@@ -1,4 +1,4 @@
-import type { AdmissionRequest } from '../admission-request.js';
+import type { Ticket } from '../admission/ticket.js';
 import { Reach } from '../limits/by.js';
 import type { Limit } from '../limits/limit.js';
 import { countsTokens, type Unit } from '../limits/options.js';
@@ -7,7 +7,10 @@ import type { Turn } from '../stores/store.js';
 import { FairQueue } from './fair-queue.js';
 import { Polling } from './polling.js';
 import type { Timer } from './timer-queue.js';
-import type { Waiter } from './waiter.js';
+import type * as waiting from './waiter.js';
+
+export type Waiter = waiting.Waiter<WaitQueue>;
+export type Flow = waiting.Flow<WaitQueue>;
 
 /** A key with this many calls waiting leaves this share of a shared token bucket free for other keys. */
 const FLOOD_SIZE = 32;
@@ -32,7 +35,7 @@ export class WaitQueue implements Timer {
   readonly polling: Polling = new Polling();
   /** The units that its waiters have been short of. A call that takes none of these may pass them. */
   readonly #shortOf: Unit[] = [];
-  readonly #byRank: (FairQueue | undefined)[] = [];
+  readonly #byRank: (FairQueue<WaitQueue> | undefined)[] = [];
 
   constructor(entry: LimitEntry) {
     this.entry = entry;
@@ -45,7 +48,7 @@ export class WaitQueue implements Timer {
     return undefined;
   }
 
-  fairQueue(rank: number): FairQueue {
+  fairQueue(rank: number): FairQueue<WaitQueue> {
     this.#byRank[rank] ??= new FairQueue();
     return this.#byRank[rank];
   }
@@ -56,26 +59,26 @@ export class WaitQueue implements Timer {
 
   /** The turn of a waiter that has `ahead` others of its priority before it. */
   turnOf(waiter: Waiter, ahead: number): Turn {
-    const { request } = waiter;
+    const { ticket } = waiter;
     const flow = waiter.flow!;
-    const { size, flowCount } = this.fairQueue(request.rank);
+    const { size, flowCount } = this.fairQueue(ticket.rank);
     return {
       // The limit may have been replaced since the queue was opened.
-      limit: (request.entries.find((entry) => this.isFor(entry)) ?? this.entry).limit,
+      limit: (ticket.entries.find((entry) => this.isFor(entry)) ?? this.entry).limit,
       key: flow.backlog.key,
       length: waiter.turnLength,
       isNew: flow.isNew && flow.first === waiter,
-      starvingSince: waiter.isStarving ? request.arrivedAt : undefined,
+      starvingSince: waiter.isStarving ? ticket.arrivedAt : undefined,
       waiting: size - ahead,
       flows: flowCount,
     };
   }
 
   /** The entries to reserve for a waiter. Those of a flooding key need some headroom besides. */
-  entriesOf({ request, flow }: Waiter): readonly LimitEntry[] {
+  entriesOf({ ticket, flow }: Waiter): readonly LimitEntry[] {
     const isSharedBucket = this.limit.reach !== Reach.key && this.limit.period.kind === 'bucket';
-    if (!isSharedBucket || flow!.size < FLOOD_SIZE || !this.fairQueue(request.rank).isContested) return request.entries;
-    return request.entries.map((entry) => {
+    if (!isSharedBucket || flow!.size < FLOOD_SIZE || !this.fairQueue(ticket.rank).isContested) return ticket.entries;
+    return ticket.entries.map((entry) => {
       const { need, quota } = entry;
       if (!this.isFor(entry) || !countsTokens(quota.unit)) return entry;
       return { ...entry, need: need + Math.max(Math.floor(Math.min(quota.size * HEADROOM, quota.size - need)), 0) };
@@ -93,15 +96,15 @@ export class WaitQueue implements Timer {
     return longestMs;
   }
 
-  /** Whether `entry` has to wait behind others here. `waiter` is the request's own, if its turn has come. */
-  blocks(entry: LimitEntry, { rank }: AdmissionRequest, waiter?: Waiter): boolean {
-    for (const { request, order } of this.placeholders) {
+  /** Whether `entry` has to wait behind others here. `waiter` is the ticket's own, if its turn has come. */
+  blocks(entry: LimitEntry, { rank }: Ticket, waiter?: Waiter): boolean {
+    for (const { ticket, order } of this.placeholders) {
       const isEarlier = !waiter?.isStarving || order < waiter.order;
-      if (request.rank < rank || (request.rank === rank && isEarlier)) return true;
+      if (ticket.rank < rank || (ticket.rank === rank && isEarlier)) return true;
     }
     const first = this.first;
-    if (!first || waiter?.flow?.queue === this || first.request.rank > rank) return false;
-    if (first.request.rank === rank && waiter?.passed?.includes(this)) return false;
+    if (!first || waiter?.flow?.queue === this || first.ticket.rank > rank) return false;
+    if (first.ticket.rank === rank && waiter?.passed?.includes(this)) return false;
     return this.isContested(entry);
   }
 
@@ -109,16 +112,16 @@ export class WaitQueue implements Timer {
     return charge + hold > 0 && this.#shortOf.includes(quota.unit);
   }
 
-  /** About how long the meter takes to serve the calls that are ahead of `request`, and to have room for it too. */
-  waitMsBehind({ entry, room }: MeterStatus, request: AdmissionRequest, now: number): number {
+  /** About how long the meter takes to serve the calls that are ahead of `ticket`, and to have room for it too. */
+  waitMsBehind({ entry, room }: MeterStatus, ticket: Ticket, now: number): number {
     const { unit, amount } = entry.quota;
     if (this.limit.period.kind === 'calendar' || (unit !== 'requests' && !countsTokens(unit))) return 0;
     const need = entry.charge + entry.hold;
     // Waiters' costs are in tokens. They are taken to divide between input and output as this call's do.
-    const inputShare = request.inputTokens / Math.max(request.expectedTokens, 1);
+    const inputShare = ticket.call.inputTokens / Math.max(ticket.expectedTokens, 1);
     const share = unit === 'tokens' ? 1 : unit === 'inputTokens' ? inputShare : 1 - inputShare;
     let ahead = 0;
-    for (const fairQueue of this.#byRank.slice(0, request.rank + 1)) {
+    for (const fairQueue of this.#byRank.slice(0, ticket.rank + 1)) {
       if (fairQueue) ahead += unit === 'requests' ? fairQueue.size : fairQueue.cost * share;
     }
     const msPerUnit = this.limit.period.ms / amount;

@@ -1,7 +1,6 @@
-import type { AdmissionRequest } from '../admission-request.js';
+import type { Ticket } from '../admission/ticket.js';
 import type { LimitEntry, MeterStatus } from '../meters/entry.js';
-import { WaitQueue } from './wait-queue.js';
-import type { Flow, Waiter } from './waiter.js';
+import { type Flow, type Waiter, WaitQueue } from './wait-queue.js';
 
 /** The wait queues that exist now, by limit and scope, and the moves of flows between them. */
 export class WaitQueues {
@@ -21,13 +20,13 @@ export class WaitQueues {
     this.size--;
   }
 
-  /** Of the request's entries that have to wait behind others, the one whose limit is shared least widely. */
-  blocked(request: AdmissionRequest, waiter?: Waiter): LimitEntry | undefined {
+  /** Of the ticket's entries that have to wait behind others, the one whose limit is shared least widely. */
+  blocked(ticket: Ticket, waiter?: Waiter): LimitEntry | undefined {
     if (this.size === 0) return undefined;
     let narrowest: LimitEntry | undefined;
-    for (const entry of request.entries) {
+    for (const entry of ticket.entries) {
       if (narrowest && narrowest.limit.reach <= entry.limit.reach) continue;
-      if (this.find(entry)?.blocks(entry, request, waiter)) narrowest = entry;
+      if (this.find(entry)?.blocks(entry, ticket, waiter)) narrowest = entry;
     }
     return narrowest;
   }
@@ -38,15 +37,15 @@ export class WaitQueues {
       this.#enqueue(flow, bottleneck(meters, blocked), meters);
       return;
     }
-    const fairQueue = flow.queue.fairQueue(waiter.request.rank);
+    const fairQueue = flow.queue.fairQueue(waiter.ticket.rank);
     fairQueue.size++;
     fairQueue.cost += waiter.cost;
-    flow.queue.lastDeadline = Math.max(flow.queue.lastDeadline, waiter.request.deadline);
+    flow.queue.lastDeadline = Math.max(flow.queue.lastDeadline, waiter.ticket.deadline);
   }
 
   /** Stops counting a waiter that has just been taken out of `flow`. */
   leave(waiter: Waiter, flow: Flow, wasFirst: boolean, wasServed: boolean): void {
-    const { rank } = waiter.request;
+    const { rank } = waiter.ticket;
     const fairQueue = flow.queue.fairQueue(rank);
     fairQueue.size--;
     fairQueue.cost -= waiter.cost;
@@ -63,14 +62,14 @@ export class WaitQueues {
   /** Moves the flow that `waiter` leads to the queue for `entry`. */
   move(waiter: Waiter, entry: LimitEntry, meters: readonly MeterStatus[]): void {
     const flow = waiter.flow!;
-    flow.queue.fairQueue(waiter.request.rank).leave(flow);
+    flow.queue.fairQueue(waiter.ticket.rank).leave(flow);
     const passed = waiter.passed ?? [];
     waiter.isStarving ||= passed.some((queue) => queue.isFor(entry));
     // A queue that has closed and opened again is dropped here, so that the list stays short.
     waiter.passed = [...passed.filter((queue) => !queue.isFor(entry) || queue === this.find(entry)), flow.queue];
     this.#removePlaceholders(waiter);
     const target = this.#open(entry);
-    for (const other of waiter.isStarving ? waiter.request.entries : []) {
+    for (const other of waiter.isStarving ? waiter.ticket.entries : []) {
       const keepsPlace = other.limit.reach <= entry.limit.reach && waiter.passed.some((queue) => queue.isFor(other));
       if (!keepsPlace || target.isFor(other)) continue;
       const { placeholders } = this.#open(other);
@@ -104,14 +103,14 @@ export class WaitQueues {
     const queue = this.#open(entry);
     flow.queue = queue;
     queue.noteShortages(meters);
-    queue.lastDeadline = Math.max(queue.lastDeadline, flow.last!.request.deadline);
+    queue.lastDeadline = Math.max(queue.lastDeadline, flow.last!.ticket.deadline);
     queue.fairQueue(flow.backlog.rank).join(flow);
     if (queue.first === flow.first) this.wake(queue);
   }
 
   #removePlaceholders(waiter: Waiter): void {
     if (!waiter.isStarving) return;
-    for (const entry of waiter.request.entries) {
+    for (const entry of waiter.ticket.entries) {
       const queue = this.find(entry);
       if (!queue?.placeholders.includes(waiter)) continue;
       queue.placeholders.splice(queue.placeholders.indexOf(waiter), 1);

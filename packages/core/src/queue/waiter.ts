@@ -1,42 +1,42 @@
-import type { AdmissionRequest, Decision } from '../admission-request.js';
-import type { KeyBacklog } from './backlogs.js';
-import type { Timer } from './timer-queue.js';
-import type { WaitQueue } from './wait-queue.js';
+/** A waiter, its flow and its key's backlog. They know the `Queue` that they stand in only by its identity. */
 
-/** A request that is waiting. As a timer, it is due at its deadline. */
-export class Waiter implements Timer {
-  readonly request: AdmissionRequest;
+import type { Ticket } from '../admission/ticket.js';
+import type { Timer } from './timer-queue.js';
+
+/** A ticket that is waiting. As a timer, it is due at its deadline. */
+export class Waiter<Queue> implements Timer {
+  readonly ticket: Ticket;
   /** Its number in the order of arrival. */
   readonly order: number;
   /** The tokens that it is expected to use, which is what it counts for when capacity is shared out. */
   readonly cost: number;
-  readonly resolve: (decision: Decision | Promise<Decision>) => void;
+  readonly resolve: (decision: Ticket | Promise<Ticket>) => void;
   readonly reject: (reason: unknown) => void;
   dueAt = 0;
   heapIndex = -1;
   signal: AbortSignal | undefined = undefined;
   /** It is `undefined` once the waiter has left. */
-  flow: Flow | undefined = undefined;
-  previous: Waiter | undefined = undefined;
-  next: Waiter | undefined = undefined;
+  flow: Flow<Queue> | undefined = undefined;
+  previous: Waiter<Queue> | undefined = undefined;
+  next: Waiter<Queue> | undefined = undefined;
   /** Whether a remote store is deciding on it. */
   isBeingTried = false;
   /** The queues in which it reached the front, only to be short of another limit. */
-  passed: WaitQueue[] | undefined = undefined;
+  passed: Queue[] | undefined = undefined;
   /** Whether it has had to return to such a queue. From then on it keeps its place in those that it leaves. */
   isStarving = false;
 
-  constructor(request: AdmissionRequest, order: number, resolve: Waiter['resolve'], reject: Waiter['reject']) {
-    this.request = request;
+  constructor(ticket: Ticket, order: number, resolve: Waiter<Queue>['resolve'], reject: Waiter<Queue>['reject']) {
+    this.ticket = ticket;
     this.order = order;
-    this.cost = Math.max(request.expectedTokens, 1);
+    this.cost = Math.max(ticket.expectedTokens, 1);
     this.resolve = resolve;
     this.reject = reject;
   }
 
   /** The virtual time that its turn takes. */
   get turnLength(): number {
-    return this.cost / this.request.weight;
+    return this.cost / this.ticket.call.weight;
   }
 }
 
@@ -44,16 +44,16 @@ export class Waiter implements Timer {
  * The waiters of one key and priority that need the same meters, first in, first out. The whole flow stands in the
  * queue for the limit that the first of them is short of.
  */
-export class Flow {
-  readonly backlog: KeyBacklog;
+export class Flow<Queue> {
+  readonly backlog: KeyBacklog<Queue>;
   /** Names its meters, among the flows of its backlog. */
   readonly id: string;
-  first: Waiter | undefined = undefined;
-  last: Waiter | undefined = undefined;
+  first: Waiter<Queue> | undefined = undefined;
+  last: Waiter<Queue> | undefined = undefined;
   size = 0;
   /** The sum of its waiters' costs. */
   cost = 0;
-  queue!: WaitQueue;
+  queue!: Queue;
   /** The virtual time at which the first waiter's turn starts. */
   start = 0;
   /** A fair queue sorts flows by this virtual time, and then by the `order` of their first waiters. */
@@ -61,7 +61,7 @@ export class Flow {
   order = 0;
   heapIndex = -1;
 
-  constructor(backlog: KeyBacklog, id: string) {
+  constructor(backlog: KeyBacklog<Queue>, id: string) {
     this.backlog = backlog;
     this.id = id;
   }
@@ -71,7 +71,7 @@ export class Flow {
     return this.tag <= this.start;
   }
 
-  push(waiter: Waiter): void {
+  push(waiter: Waiter<Queue>): void {
     waiter.flow = this;
     waiter.previous = this.last;
     if (this.last) this.last.next = waiter;
@@ -81,7 +81,7 @@ export class Flow {
     this.cost += waiter.cost;
   }
 
-  remove(waiter: Waiter): void {
+  remove(waiter: Waiter<Queue>): void {
     const { previous, next } = waiter;
     if (previous) previous.next = next;
     else this.first = next;
@@ -90,5 +90,44 @@ export class Flow {
     waiter.flow = waiter.previous = waiter.next = undefined;
     this.size--;
     this.cost -= waiter.cost;
+  }
+}
+
+/** The waiters of one key and priority. */
+export class KeyBacklog<Queue> {
+  readonly key: string;
+  readonly rank: number;
+  size = 0;
+  bytes = 0;
+  heapIndex = -1;
+  /** Most backlogs have one flow, and a map for each would double the queue's memory. */
+  #flow: Flow<Queue> | undefined;
+  #otherFlows: Map<string, Flow<Queue>> | undefined;
+
+  constructor(key: string, rank: number) {
+    this.key = key;
+    this.rank = rank;
+  }
+
+  get flows(): Flow<Queue>[] {
+    return [...(this.#flow ? [this.#flow] : []), ...(this.#otherFlows?.values() ?? [])];
+  }
+
+  get anyFlow(): Flow<Queue> | undefined {
+    return this.#flow ?? this.#otherFlows?.values().next().value;
+  }
+
+  open(id: string): Flow<Queue> {
+    const known = this.#flow?.id === id ? this.#flow : this.#otherFlows?.get(id);
+    if (known) return known;
+    const flow = new Flow(this, id);
+    if (this.#flow) this.#otherFlows = (this.#otherFlows ?? new Map()).set(id, flow);
+    else this.#flow = flow;
+    return flow;
+  }
+
+  close(flow: Flow<Queue>): void {
+    if (this.#flow === flow) this.#flow = undefined;
+    else this.#otherFlows?.delete(flow.id);
   }
 }

@@ -3,7 +3,7 @@ import type { LimitRegistry } from '../limits/registry.js';
 import type { Amendment, AmendOutcome } from '../meters/amendment.js';
 import { type LimitEntry, onKnownTerms, type Reading, underLimit } from '../meters/entry.js';
 import { type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './store.js';
-import { followTerms } from './terms.js';
+import { learnsOtherTerms, MAX_QUESTIONS } from './terms.js';
 
 /** The limiter's way to its store. It sends no empty operation, and it turns a failure into a warning. */
 export class StoreClient {
@@ -41,13 +41,17 @@ export class StoreClient {
   }
 
   /** Asks about entries whose amounts need no sizing, under whatever terms their accounts turn out to have. */
-  askAsGiven(action: 'reserve' | 'inspect', given: readonly LimitEntry[], now: number): MaybePromise<Reading> {
-    let entries = given;
-    const ask = (): MaybePromise<Reading> => this[action](entries, now);
-    const resize = (): void => {
-      entries = entries.map(onKnownTerms);
-    };
-    return andThen(ask(), (reading) => followTerms(reading, ask, resize));
+  askAsGiven(
+    action: 'reserve' | 'inspect',
+    entries: readonly LimitEntry[],
+    now: number,
+    questions = 1,
+  ): MaybePromise<Reading> {
+    return andThen(this[action](entries, now), (reading) => {
+      if (!learnsOtherTerms(reading)) return reading;
+      if (questions === MAX_QUESTIONS) return UNAVAILABLE_READING;
+      return this.askAsGiven(action, entries.map(onKnownTerms), now, questions + 1);
+    });
   }
 
   /** Gives `UNAVAILABLE_READING` if the change was lost. */

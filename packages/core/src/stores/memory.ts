@@ -58,7 +58,10 @@ export class MemoryStore implements Store<false> {
       return UNAVAILABLE_READING;
     }
     const reading = reserve(entries, accounts, now, this.#crossings);
-    if (reading.outcome === 'reserved') this.keep(entries);
+    if (reading.outcome === 'reserved') {
+      this.keep(entries);
+      this.sweeper.expect(now);
+    }
     if (this.#crossings.length > 0) this.#announce();
     return reading;
   }

@@ -67,3 +67,9 @@ export async function decompress(bytes: Buffer, encoding: unknown, reading: Body
   });
   return plain.bytes.length === 0 ? undefined : plain;
 }
+
+/** Whether a body with this `Content-Encoding` can be read. */
+export function canDecode(encoding: string | undefined): boolean {
+  const name = encoding?.trim().toLowerCase();
+  return !name || name === 'identity' || DECODERS.get(name) !== undefined;
+}

@@ -1,13 +1,12 @@
 /** Makes what it can of a request body's bytes, whatever server they came from. */
 
 import { isUtf8 } from 'node:buffer';
-import { BodyLimitError, BYTES_PER_TOKEN, isObject, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
+import { BodyLimitError, BYTES_PER_TOKEN, checkJsonShape, isObject, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { Body } from '../exchange.js';
 import { decodeAs } from './charset.js';
 import { decompress } from './compression.js';
 import type { Peeked } from './copy.js';
 import { readForm } from './form.js';
-import { proxies } from './proxies.js';
 import type { BodyReading } from './reading.js';
 
 /** What a request's headers say of its body. */
@@ -37,9 +36,17 @@ const STARTS_AS_JSON = /^\s*[{[]/;
 /** A field's name can be written with escapes. */
 const MAY_NAME_MODEL = /model|\\u/;
 
-export function fromText(text: string, bytes: number, uncountedTokens = 0): Body {
-  const parsed = STARTS_AS_JSON.test(text) ? parseJson(text.trimStart()) : undefined;
-  const isUnreadable = parsed === undefined && STARTS_AS_JSON.test(text) && MAY_NAME_MODEL.test(text);
+/** What a parsed value or key takes up, beyond its text. An empty object is the most. */
+const BYTES_PER_PART = 64;
+
+/** JSON is weighed before it is parsed, since parsing can take twenty times its size. */
+export function fromText(text: string, bytes: number, uncountedTokens = 0, reading?: BodyReading): Body {
+  const isJson = STARTS_AS_JSON.test(text);
+  const parts = isJson ? checkJsonShape(text) : 0;
+  // One character beyond Latin-1 makes V8 keep a whole string at two bytes a character.
+  reading?.weigh(text.length * (text.length === bytes ? 1 : 2) + parts * BYTES_PER_PART);
+  const parsed = isJson ? parseJson(text.trimStart()) : undefined;
+  const isUnreadable = parsed === undefined && isJson && MAY_NAME_MODEL.test(text);
   const content = isUnreadable ? { model: UNREADABLE_MODEL, texts: [text] } : (parsed ?? (text || undefined));
   return { content, uncountedTokens, bytes };
 }
@@ -70,10 +77,10 @@ function decode(bytes: Buffer, contentType = ''): string | undefined {
 export const binaryTokens = (bytes: number): number => Math.ceil(bytes / BINARY_BYTES_PER_TOKEN);
 
 /** `bytes` may be only the first part of a body of `length` bytes. */
-export function fromBytes(contentType: string, bytes: Buffer, length: number): Body {
+export function fromBytes(contentType: string, bytes: Buffer, length: number, reading?: BodyReading): Body {
   const text = decode(bytes, contentType);
   if (text === undefined) return { content: undefined, uncountedTokens: binaryTokens(length), bytes: bytes.length };
-  return fromText(text, bytes.length, Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN));
+  return fromText(text, bytes.length, Math.ceil(Math.max(length - bytes.length, 0) / BYTES_PER_TOKEN), reading);
 }
 
 export const isForm = (contentType: string): boolean => /^multipart\/form-data;.*boundary=[^;\s]/i.test(contentType);
@@ -112,8 +119,9 @@ export async function fromPeeked(
   if (!isWhole && mayBeJson(bytes, type)) {
     throw new BodyLimitError(`The request body is larger than ${reading.maxBytes} bytes.`);
   }
-  const body = await (isForm(type) ? fromForm : fromBytes)(type, bytes, Math.max(length, bytes.length));
-  return proxies.size > 0 && isWhole ? Object.assign(body, { raw: bytes }) : body;
+  const wholeLength = Math.max(length, bytes.length);
+  const body = isForm(type) ? await fromForm(type, bytes, wholeLength) : fromBytes(type, bytes, wholeLength, reading);
+  return isWhole ? Object.assign(body, { raw: bytes }) : body;
 }
 
 /** Marks a body that can be changed, for a server that can give its handler other bytes. */

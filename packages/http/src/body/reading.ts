@@ -1,58 +1,58 @@
-import type { MaybePromise } from '@tokenweir/common';
+import { BodyLimitError } from '@tokenweir/llm';
 import { BodyCopy, type Peeked } from './copy.js';
+import type { BodyMemory } from './memory.js';
 
-/** Node reads up to this much of any body without being asked, so a smaller one is not counted while it is read. */
-const UNCOUNTED_BYTES = 64 * 1024;
-
-/** One reading of a request's body. It counts the bytes as they arrive, since a stated length proves nothing. */
-export abstract class BodyReading {
-  /** How much of the body is read. A longer one could never fit in the queue's memory. */
+/** One request's body, from its first byte until it is let go. Its bytes count as they arrive, as a stated length proves nothing. */
+export class BodyReading {
+  /** How much of the body is read. A longer one could never fit in the limiter's memory. */
   readonly maxBytes: number;
-  /** Whether the handler waits for the reading. Only then may chunks be held back from the request's own stream. */
-  protected readonly isAwaited: boolean = false;
-  /** The bytes that have been counted. */
-  protected bytes = 0;
+  readonly #memory: BodyMemory;
+  readonly #key: string;
+  #bytes = 0;
   #copy: BodyCopy | undefined;
-  #failure: Error | undefined;
+  #isReleased = false;
 
-  constructor(maxBodyBytes: number, maxQueueBytes: number) {
-    this.maxBytes = Math.min(maxBodyBytes, Math.max(maxQueueBytes, UNCOUNTED_BYTES));
+  constructor(memory: BodyMemory, key: string, maxBodyBytes: number) {
+    this.maxBytes = Math.min(maxBodyBytes, memory.maxBytes);
+    this.#memory = memory;
+    this.#key = key;
   }
-
-  /** It is awaited before anything is read of a body that states its `length`, and throws if nothing should be. */
-  expect(_length: number): MaybePromise<void> {}
 
   /** Gives the copy that `source` writes. A compressed body has two copies, and counts as the larger. */
   copy(source: (copy: BodyCopy) => void): Promise<Peeked> {
-    this.throwIfStopped();
-    const onGrowth = (bytes: number): void => {
-      if (bytes > Math.max(this.bytes, UNCOUNTED_BYTES)) this.count(bytes);
-    };
-    this.#copy = new BodyCopy(this.maxBytes, onGrowth, this.isAwaited);
+    if (this.#isReleased) return Promise.reject(releasedError());
+    this.#copy = new BodyCopy(this.maxBytes, (bytes) => this.#grow(bytes));
     return this.#copy.fill(source);
   }
 
-  /** Ends the reading with `reason`, and stops counting the body. */
-  stop(reason: Error): void {
-    this.fail(reason);
-    this.release();
+  /** Has the body count as at least this much. It throws if there is no room for that. */
+  weigh(bytes: number): void {
+    if (bytes <= this.#bytes || this.#isReleased) return;
+    const { maxBytes } = this.#memory;
+    if (bytes > maxBytes)
+      throw new BodyLimitError(`The request body would take up more than ${maxBytes} bytes of memory.`);
+    this.#memory.grow(this.#key, this.#bytes, bytes);
+    this.#bytes = bytes;
   }
 
-  /** Stops counting the body. */
-  release(): void {
-    if (this.bytes > 0) this.count(0);
+  /** Stops reading the body and counting it. */
+  release(reason?: unknown): void {
+    if (this.#bytes > 0) this.#memory.release(this.#key, this.#bytes);
+    this.#bytes = 0;
+    this.#isReleased = true;
+    if (this.#copy?.isOpen) this.#copy.fail(reason ?? releasedError());
   }
 
-  /** Ends the reading with `reason`. What has been read still counts. */
-  protected fail(reason: Error): void {
-    this.#failure ??= reason;
-    this.#copy?.fail(reason);
+  /** This runs inside the server's own reading, where an error would end the process. */
+  #grow(bytes: number): void {
+    try {
+      this.weigh(bytes);
+    } catch (error) {
+      this.release(error);
+    }
   }
+}
 
-  protected throwIfStopped(): void {
-    if (this.#failure) throw this.#failure;
-  }
-
-  /** Sets `bytes`, and has the limiter count them. */
-  protected abstract count(bytes: number): void;
+function releasedError(): Error {
+  return new Error('The response began before the request had arrived.');
 }

@@ -79,6 +79,12 @@ export class Pricing {
       : this.costOf({ ...call, modelId: undefined }, { provider, region, tier: 'standard', ...part }).picodollars;
   }
 
+  /** Whether the user or the list has a price for that very name. */
+  hasPrice(model: string): boolean {
+    const service = { tier: undefined, region: undefined, now: this.#now() };
+    return this.#own.has(model) || findTariff(model, undefined, service) !== undefined;
+  }
+
   /** The prices for a call. What its reply says of how it was `served` comes before what it asked for. */
   tariffOf({ modelId, provider: askedOf, hints }: PricedCall, served: Served = {}): Tariff {
     // The client's word for the model counts only if nothing else names one, and it never makes a call free.

@@ -1,5 +1,4 @@
-import type { CallSize } from '@tokenweir/core/internal';
-import { limitsOf } from '@tokenweir/llm';
+import { type CallSize, limitsOf } from '@tokenweir/llm';
 
 /** This allows for the connection and the provider's own queue. */
 const BASE_MS = 30_000;

@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { asBuffer, invalid } from '@tokenweir/common';
-import { type Context, currentContext, enableContext, runWith } from '@tokenweir/core/internal';
+import { type Context, currentContext, enableContext, runWith } from '@tokenweir/core/context';
 import { isArriving } from '@tokenweir/http';
 import type { Meter } from '../meter.js';
 import { ProviderRequest } from '../request.js';

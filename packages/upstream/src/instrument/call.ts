@@ -1,5 +1,5 @@
 import { LimitError } from '@tokenweir/core';
-import type { Context } from '@tokenweir/core/internal';
+import type { Context } from '@tokenweir/core/context';
 import { Caller, leasesOf } from '../caller.js';
 import { Meter } from '../meter.js';
 import type { ProviderRequest } from '../request.js';
@@ -26,7 +26,7 @@ export async function beginCall(
     const calls = kind.isPaid ? await caller.beginCall(size, caller.maxWaitMs, false) : [];
     const reservation = new Reservation(size, calls);
     if (reservation.loweredCap !== undefined) caller.announceCap(reservation.loweredCap);
-    const { clock } = leasesOf(context.lease)[0]!.engine;
+    const { clock } = leasesOf(context.lease)[0]!;
     return {
       body: request.bodyWith(model, reservation.loweredCap, asksForUsage),
       meter: new Meter({ clock, kind, reservation, hidesUsage: asksForUsage, passesHead: true }),

@@ -2,7 +2,7 @@
 
 import { shorten } from '@tokenweir/common';
 import { LimitError } from '@tokenweir/core';
-import type { Context } from '@tokenweir/core/internal';
+import type { Context } from '@tokenweir/core/context';
 import { type ResponseMessage, refusalMessage } from '@tokenweir/http';
 import { endpointOf } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';

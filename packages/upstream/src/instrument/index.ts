@@ -1,4 +1,4 @@
-import { contextWatchers, currentContext, enableContext, runWith } from '@tokenweir/core/internal';
+import { contextWatchers, currentContext, enableContext, runWith } from '@tokenweir/core/context';
 import { hasPayer } from './call.js';
 import { dispatchMetered, mayBeModelCall } from './dispatch.js';
 import { type Dispatcher, withDispatch } from './undici.js';

@@ -1,7 +1,15 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import { type Amounts, type Call, type Clock, createLimiter, type Labels, type LimitOptions } from '@tokenweir/core';
-import { type CallSize, type Engine, engineOf, entryFor, type MeterStatus } from '@tokenweir/core/internal';
-import { canonicalModel } from '@tokenweir/llm';
+import {
+  type Amounts,
+  type Call,
+  type Clock,
+  createLimiter,
+  type Labels,
+  type Limiter,
+  type LimitOptions,
+} from '@tokenweir/core';
+import { type Door, doorOf, type Plan } from '@tokenweir/core/internal';
+import { type CallSize, canonicalModel } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import { Deployment } from '../deployment.js';
 import type { Target } from '../target.js';
@@ -25,7 +33,9 @@ export interface Dispatches {
 
 /** Keeps calls within what providers have said of their limits, and pauses a deployment on a 429. It is per process. */
 export class AdaptiveLimiter {
-  readonly engine: Engine;
+  readonly limiter: Limiter;
+  readonly door: Door;
+  readonly plan: Plan;
   readonly #deployments = new LRUCache<string, Deployment>({ max: 1000 });
 
   constructor(clock: Clock, bounds: { maxQueue: number | undefined }) {
@@ -69,7 +79,9 @@ export class AdaptiveLimiter {
         },
       ],
     });
-    this.engine = engineOf(limiter);
+    this.limiter = limiter;
+    this.door = doorOf(limiter);
+    this.plan = this.door.planFor([]);
   }
 
   /** The deployments that have had a call lately, the latest first. */
@@ -85,7 +97,7 @@ export class AdaptiveLimiter {
     return deployment;
   }
 
-  /** The call to put to `engine`, at its expected size. */
+  /** The call to put to `door`, at its expected size. */
   callFor(deployment: Deployment, call: Call & CallSize): Call {
     const { key, priority, weight, inputTokens = 0 } = call;
     const maxOutputTokens = deployment.expectedOutput(call);
@@ -98,7 +110,7 @@ export class AdaptiveLimiter {
     { inputTokens = 0, maxOutputTokens = 0 }: Call,
     cap: number | undefined,
   ): Dispatches {
-    const at = this.engine.clock.now();
+    const at = this.limiter.clock.now();
     const send = (unit: QuotaUnit, cost: number): Dispatch => {
       estimators[unit].sent += Math.max(cost, 1);
       return { at, sent: estimators[unit].sent };
@@ -113,7 +125,7 @@ export class AdaptiveLimiter {
   }
 
   learn(deployment: Deployment, { byUnit, capScale }: Dispatches, headers: IncomingHttpHeaders): void {
-    const now = this.engine.clock.now();
+    const now = this.limiter.clock.now();
     const used: Amounts = {};
     for (const [unit, report] of reportsIn(headers, now)) {
       if (report.limit) deployment.noteRoom(report.remaining / report.limit, now);
@@ -132,26 +144,13 @@ export class AdaptiveLimiter {
 
   /** The pause has some jitter, so that processes which were refused together do not return together. */
   pause(deployment: Deployment, waitMs: number): void {
-    const now = this.engine.clock.now();
+    const now = this.limiter.clock.now();
     if (now + waitMs <= deployment.resumesAt) return;
     deployment.resumesAt = now + waitMs * (1 + Math.random() / 10);
     this.#setUsed(deployment, PAUSE, { requests: ((deployment.resumesAt - now) / 1000) * FIRST_RATE });
   }
 
-  /** Sets what the deployment has used of one of the two limits. They are kept in memory, so nothing has to be awaited. */
   #setUsed(deployment: Deployment, limitName: string, used: Amounts): void {
-    const { clock, registry, scheduler, store } = this.engine;
-    const now = clock.now();
-    const limit = registry.general.find(({ name }) => name === limitName)!;
-    const caller = { key: '', model: undefined, labels: { deployment: deployment.id } };
-    const entries = limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, 0));
-    const { meters } = store.inspect(entries, now) as { meters: readonly MeterStatus[] };
-    const changes = meters.flatMap(({ entry, room }) => {
-      const wanted = used[entry.quota.unit as QuotaUnit];
-      return wanted === undefined
-        ? []
-        : { ...entry, charge: Math.ceil(wanted) - (Math.floor(entry.quota.size) - room) };
-    });
-    scheduler.apply(changes, now);
+    this.door.setUsed(limitName, { deployment: deployment.id }, used);
   }
 }

@@ -1,5 +1,6 @@
 import type { Call, Refusal } from '@tokenweir/core';
-import { type CallSize, type Engine, MeteredLease, refusal } from '@tokenweir/core/internal';
+import { type Door, type MeteredLease, refusal } from '@tokenweir/core/internal';
+import type { CallSize } from '@tokenweir/llm';
 import type { Deployment } from '../deployment.js';
 import type { AdaptiveLimiter, Dispatches } from './adaptive-limiter.js';
 
@@ -18,27 +19,29 @@ function asShared({ code, limit, retryAfterMs }: Refusal, deployment: Deployment
 
 /** Waits up to the call's `maxWait` for the target's configured limits, and then for those that were learned. */
 export async function permitFor(
-  { engine, adaptiveLimiter }: { engine: Engine; adaptiveLimiter: AdaptiveLimiter },
+  { door, adaptiveLimiter }: { door: Door; adaptiveLimiter: AdaptiveLimiter },
   deployment: Deployment,
   call: Call & CallSize,
 ): Promise<Permit | Refusal> {
   // Nothing is counted or announced until both have agreed, as a full deployment is no refusal while others remain.
-  const decision = await engine.admit(call, deployment.target.limits, engine.maxWaitOf(call), call);
-  if (decision.refusal) return decision.refusal;
-  const { arrivedAt, deadline } = decision.request;
+  const { plan } = deployment.target;
+  const { clock } = adaptiveLimiter.limiter;
+  const ticket = await door.admit(plan, call, door.maxWaitOf(call), call);
+  if (ticket.refusal) return ticket.refusal;
 
   let lease: MeteredLease | undefined;
   try {
-    for (const { entry, room } of decision.meters) deployment.noteRoom(room / entry.quota.size, decision.decidedAt);
+    for (const { entry, room } of ticket.meters) deployment.noteRoom(room / entry.quota.size, ticket.decidedAt);
     const expected = adaptiveLimiter.callFor(deployment, call);
-    const learned = adaptiveLimiter.engine;
-    const leftMs = Math.max(deadline - engine.clock.now(), 0);
-    const result = learned.conclude(await learned.admit(expected, learned.registry.general, leftMs, call));
-    if (!(result instanceof MeteredLease)) return asShared(result, deployment);
-    result.settle();
-    lease = engine.conclude({ ...decision, waitedMs: engine.clock.now() - arrivedAt }) as MeteredLease;
+    const leftMs = Math.max(ticket.deadline - clock.now(), 0);
+    const learned = await adaptiveLimiter.door.admit(adaptiveLimiter.plan, expected, leftMs, call);
+    if (learned.refusal) return asShared(learned.refusal, deployment);
+    adaptiveLimiter.door.open(learned).settle();
+    lease = door.open(ticket.decide(undefined, ticket.meters, clock.now()));
+    lease.expectEnd();
+    if (plan.shadows) lease.observe(plan.shadows);
     return { lease, dispatches: adaptiveLimiter.dispatch(deployment, expected, call.maxOutputTokens) };
   } finally {
-    if (!lease) engine.scheduler.release(decision);
+    if (!lease) door.release(ticket);
   }
 }

@@ -1,7 +1,7 @@
 /** Takes calls in the form of `fetch`, and sends them through one. */
 
 import { asBuffer } from '@tokenweir/common';
-import { withoutContext } from '@tokenweir/core/internal';
+import { withoutContext } from '@tokenweir/core/context';
 import type { ArrivingBody, RequestMessage, Transport } from './transport.js';
 
 /** A body that can be read only once is buffered, since it may have to be sent again. */

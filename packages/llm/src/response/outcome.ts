@@ -1,5 +1,27 @@
-import { type Outcome, UNSEEN } from '@tokenweir/core/internal';
-import type { ReportedUsage, ResponseReader } from '@tokenweir/llm';
+import type { ReportedUsage, Usage } from '../usage.js';
+import type { ResponseReader } from './reader.js';
+
+/** What is known of how a call ended. */
+export type Outcome =
+  /** The provider reported its usage. */
+  | { readonly kind: 'reported'; readonly usage: ReportedUsage }
+  /** It got an error before any output, which providers do not bill. */
+  | { readonly kind: 'failed' }
+  /** Its reply went by, whole or in part, with no final usage. `silentMs` is the time before its answer began. */
+  | {
+      readonly kind: 'unreported';
+      readonly outputTokens: number;
+      readonly silentMs: number;
+      readonly soFar?: ReportedUsage;
+      readonly served?: Pick<Usage, 'model' | 'tier'>;
+    }
+  /** It carries on at the provider, which will give its usage to a poll of `id`. */
+  | { readonly kind: 'background'; readonly id: string | undefined }
+  /** Nobody saw its reply. */
+  | { readonly kind: 'unseen' };
+
+export const FAILED: Outcome = { kind: 'failed' };
+export const UNSEEN: Outcome = { kind: 'unseen' };
 
 /** A successful reply, as far as the middleware or `upstream` has seen it. Times are by the limiter's clock. */
 export interface Reply {
@@ -29,7 +51,7 @@ export function outcomeOf(reply: Reply): Outcome {
   const isPartial = !usage || reader!.hasOutrunUsage || isOpening;
   if (reply.isBackground && (isPartial || usage.inputTokens === 0))
     return { kind: 'background', id: reader?.storedResponse().id };
-  if (!isPartial) return { kind: 'reported', usage, durationMs: endedAt - askedAt };
+  if (!isPartial) return { kind: 'reported', usage };
 
   const outputTokens = reply.outputSeen();
   // A stream stops when its reader leaves, but a whole reply is produced all the same.
@@ -39,7 +61,6 @@ export function outcomeOf(reply: Reply): Outcome {
     kind: 'unreported',
     outputTokens,
     silentMs,
-    wasCut,
     soFar: usage,
     served: reply.isProviders ? reader?.served() : undefined,
   };

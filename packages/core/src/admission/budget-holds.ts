@@ -1,8 +1,8 @@
-import type { AdmissionRequest } from '../admission-request.js';
+import type { CallFacts } from '../call-facts.js';
 import { UNITS, type Unit } from '../limits/options.js';
 import { isLifetime } from '../limits/period.js';
 import { marginUnitOf } from '../meters/account.js';
-import { type LimitEntry, type Reading, usedOf } from '../meters/entry.js';
+import { type LimitEntry, type MeterStatus, type Reading, usedOf } from '../meters/entry.js';
 import type { Refusal } from '../refusal.js';
 import { type WorstCase, worstCaseOf } from './worst-case.js';
 
@@ -14,9 +14,11 @@ const AMPLE_CAP = 8192;
 const ROUNDING = 2 ** -48;
 
 /** Whether the meter is a hard stop that output can pass: a budget in dollars, or a lifetime balance of tokens. */
-export function isOnBudget({ limit, quota: { unit, period } }: LimitEntry): boolean {
-  if (unit === 'usd') return limit.isBudget;
-  return (unit === 'tokens' || unit === 'outputTokens') && isLifetime(period) && !limit.chargeCap;
+export function isOnBudget({ limit, quota: { unit } }: LimitEntry): boolean {
+  if (!limit.isHardStop) return false;
+  return (
+    unit === 'usd' || ((unit === 'tokens' || unit === 'outputTokens') && isLifetime(limit.period) && !limit.chargeCap)
+  );
 }
 
 const meterIdOf = ({ limit, quota }: LimitEntry): number => limit.id * UNITS.length + quota.index;
@@ -31,52 +33,45 @@ const markupOn = ({ limit, quota }: LimitEntry): number => (quota.unit === 'usd'
 export class BudgetHolds {
   /** The cap that the budgets can pay for, if that is less than the call could use. */
   cap: number | undefined;
-  readonly #call: AdmissionRequest;
-  /** The settled spend of each budget, by its meter's id, as of the latest reading. */
-  readonly #spent: Map<number, number>;
-  /** Those of the call's lease, which passes on what it knows to its further calls. */
-  readonly #ofLease: BudgetHolds | undefined;
-  #worst: { [Name in Unit]?: WorstCase } = {};
+  readonly #call: CallFacts;
+  /** The settled spend of each budget, by its meter's id, where that is known to matter. */
+  #spent: Map<number, number> | undefined;
+  /** The worst case in the unit that was last asked for. Nearly every call is asked for only one. */
+  #worst: WorstCase | undefined;
+  #worstUnit: Unit | undefined;
   /** At the latest sizing: the largest cap that every budget could pay for, and the least that the call accepts. */
   #fittingCap = Infinity;
   #leastCap = 0;
 
-  constructor(call: AdmissionRequest, ofLease: BudgetHolds | undefined) {
+  /** `seen` is a recent reading of the caller's meters, if there is one. */
+  constructor(call: CallFacts, seen: readonly MeterStatus[] | undefined) {
     this.#call = call;
-    this.#ofLease = ofLease;
-    this.#spent = ofLease ? new Map(ofLease.#spent) : new Map();
+    if (seen) for (const status of seen) if (isOnBudget(status.entry)) this.#noteSpent(status);
   }
 
   /** The same entries, with those on budgets sized by what is known now. */
   size(entries: readonly LimitEntry[]): readonly LimitEntry[] {
-    this.#worst = {};
-    const budgets = entries.filter(isOnBudget);
-    for (const { quota } of budgets) this.#worst[quota.unit] ??= worstCaseOf(this.#call, quota.unit);
-    const real = budgets.filter(({ limit, quota }) => !limit.isShadow && this.#worst[quota.unit]);
-    if (real.length > 0) this.#chooseCap(real);
+    this.#chooseCap(entries);
     return entries.map((entry) => {
-      const worst = isOnBudget(entry) ? this.#worst[entry.quota.unit] : undefined;
+      const worst = this.#worstOn(entry);
       return worst ? this.#sized(entry, worst) : entry;
     });
   }
 
-  /** Learns what is left from a reading, for this call and for its lease's next. Returns whether the entries need sizing again. */
+  /** Learns what is left from a reading. Returns whether the entries need sizing again. */
   learn({ outcome, meters }: Reading): boolean {
     let needsSizing = false;
     for (const status of meters) {
-      const { entry } = status;
-      const worst = isOnBudget(entry) ? this.#worst[entry.quota.unit] : undefined;
+      const worst = this.#worstOn(status.entry);
       if (!worst) continue;
-      const before = this.#leftOf(entry);
-      const spent = usedOf(status);
-      if (this.#ofLease) this.#ofLease.#spent.set(meterIdOf(entry), spent);
+      const before = this.#leftOf(status.entry);
+      const left = leftAfter(usedOf(status), status.entry);
       // What has been reserved can shrink, but cannot grow without asking again.
-      if (outcome === 'reserved' && entry.quota.size - spent >= Math.round(before * markupOn(entry))) continue;
-      this.#spent.set(meterIdOf(entry), spent);
-      const left = this.#leftOf(entry);
+      if (outcome === 'reserved' ? left >= before : left === before) continue;
       // With this much left the call holds its whole worst case, so changes above it do not affect the sizes.
-      const ampleLeft = (costWith(worst.cap, worst) + worst.unseen) / SHARE;
-      needsSizing ||= left !== before && Math.min(left, before) < ampleLeft;
+      if (Math.min(left, before) >= (costWith(worst.cap, worst) + worst.unseen) / SHARE) continue;
+      this.#noteSpent(status);
+      needsSizing = true;
     }
     return needsSizing;
   }
@@ -89,12 +84,26 @@ export class BudgetHolds {
     return { ...refusal, message: `${refusal.message} An output cap of ${fitting} tokens would fit.` };
   }
 
+  #noteSpent(status: MeterStatus): void {
+    this.#spent ??= new Map();
+    this.#spent.set(meterIdOf(status.entry), usedOf(status));
+  }
+
+  /** It is `undefined` unless the entry is on a budget that the call has to pay. */
+  #worstOn(entry: LimitEntry): WorstCase | undefined {
+    if (!isOnBudget(entry)) return undefined;
+    if (this.#worstUnit !== entry.quota.unit) this.#worst = worstCaseOf(this.#call, entry.quota.unit);
+    this.#worstUnit = entry.quota.unit;
+    return this.#worst;
+  }
+
   /** The tightest budget sets the cap for all. */
   #chooseCap(entries: readonly LimitEntry[]): void {
     this.cap = undefined;
     this.#fittingCap = Infinity;
     for (const entry of entries) {
-      const worst = this.#worst[entry.quota.unit]!;
+      const worst = entry.limit.isShadow ? undefined : this.#worstOn(entry);
+      if (!worst) continue;
       const left = this.#leftOf(entry);
       const cap = this.#capWithin(left, worst);
       if (cap < worst.cap) this.cap = Math.min(cap, worst.mostLoweredCap, this.cap ?? Infinity);
@@ -103,12 +112,8 @@ export class BudgetHolds {
     }
   }
 
-  /** What the budget can still pay for, which is before its markup. */
   #leftOf(entry: LimitEntry): number {
-    const { size } = entry.quota;
-    return Math.floor(
-      (size - (this.#spent.get(meterIdOf(entry)) ?? 0) - Math.floor(size * ROUNDING)) / markupOn(entry),
-    );
+    return leftAfter(this.#spent?.get(meterIdOf(entry)) ?? 0, entry);
   }
 
   /** The cap to serve the call with. If that is more than `left` can pay for, the store will refuse it. */
@@ -123,26 +128,39 @@ export class BudgetHolds {
 
   /** All of it is held, input too, so that the meter shows only what has been settled. */
   #sized(entry: LimitEntry, worst: WorstCase): LimitEntry {
-    const { limit, quota } = entry;
+    const { limit, caller, scope, quota } = entry;
     const { canWriteCap, replies } = this.#call.hints;
-    const priceOf = (cost: number): number => Math.round(cost * markupOn(entry));
+    const markup = markupOn(entry);
     // A shadow budget lowers no cap and holds nobody up. It holds the least, and so refuses only what a real one would.
     const left = limit.isShadow ? 0 : this.#leftOf(entry);
     // A written cap is the same for all budgets. Without one, each holds what it can of the worst case.
     const cap = canWriteCap && !limit.isShadow ? (this.cap ?? worst.cap) : this.#capWithin(left, worst);
     const known = costWith(cap, worst);
-    const hold = priceOf(known + Math.floor(Math.max(Math.min(worst.unseen, left * SHARE, left - known), 0)));
+    const unseen = Math.floor(Math.max(Math.min(worst.unseen, left * SHARE, left - known), 0));
+    const hold = Math.round((known + unseen) * markup);
     return {
-      ...entry,
+      limit,
+      caller,
+      scope,
+      quota,
       charge: 0,
       hold,
       // A process that dies is charged the hold less this margin, which leaves the usual cost.
-      margin: quota.unit === marginUnitOf(limit.units) ? Math.max(hold - priceOf(worst.usual), 0) : 0,
+      margin: quota.unit === marginUnitOf(limit.units) ? Math.max(hold - Math.round(worst.usual * markup), 0) : 0,
       need: Math.max(hold, 1),
-      leastNeed: Math.max(priceOf(costWith(worst.leastCap, worst)), 1),
+      leastNeed: Math.max(Math.round(costWith(worst.leastCap, worst) * markup), 1),
       outputTokens: Math.ceil(cap * replies),
+      opens: 1,
+      reserved: undefined,
+      refundOf: undefined,
     };
   }
+}
+
+/** What a budget can still pay for, which is before its markup. */
+function leftAfter(spent: number, entry: LimitEntry): number {
+  const { size } = entry.quota;
+  return Math.floor((size - spent - Math.floor(size * ROUNDING)) / markupOn(entry));
 }
 
 function costWith(cap: number, { input, perToken }: WorstCase): number {

@@ -1,8 +1,8 @@
 /** The sizes of the responses and caches that providers keep, as far as any limiter of this process has seen them. */
 
 import { nameOf, processWide, shorten } from '@tokenweir/common';
-import type { ReportedUsage } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
+import type { ReportedUsage } from '../usage.js';
 
 const MAX_SIZES = 50_000;
 

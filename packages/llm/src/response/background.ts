@@ -1,9 +1,9 @@
 /** The background responses whose usage is still to come. A poll through any limiter of this process can bring it. */
 
 import { processWide } from '@tokenweir/common';
-import type { ResponseReader } from '@tokenweir/llm';
 import { LRUCache } from 'lru-cache';
 import { FAILED, type Outcome, UNSEEN } from './outcome.js';
+import type { ResponseReader } from './reader.js';
 import { noteResponseSize } from './stored-responses.js';
 
 const MAX_RESPONSES = 10_000;
@@ -27,7 +27,7 @@ export function notePoll(reader: ResponseReader): void {
   const hasUsage = usage !== undefined && (usage.inputTokens ?? 0) + usage.outputTokens > 0;
   if (hasUsage) noteResponseSize(usage);
   const ending = status === 'failed' ? FAILED : status === 'cancelled' ? UNSEEN : undefined;
-  const outcome: Outcome | undefined = hasUsage ? { kind: 'reported', usage, durationMs: 0 } : ending;
+  const outcome: Outcome | undefined = hasUsage ? { kind: 'reported', usage } : ending;
   const key = usage?.id ?? id;
   if (!outcome || key === undefined) return;
   const listeners = shared.waiting?.get(key) ?? [];

@@ -1,7 +1,9 @@
-import { shorten } from '@tokenweir/common';
+import { nameOf } from '@tokenweir/common';
 import type { Usage } from '@tokenweir/llm';
-import { LRUCache } from 'lru-cache';
-import type { Caller } from '../call.js';
+import type { CallFacts } from '../call-facts.js';
+import { countsTokens } from '../limits/options.js';
+import type { MeterStatus } from '../meters/entry.js';
+import { ByKey } from './by-key.js';
 
 // The values here were chosen on the workloads of `npm run bench:quota`, with other seeds than it reports on.
 
@@ -77,39 +79,57 @@ export class RecentUsage {
   }
 }
 
+/** Holds are learned only once a limit has less than this share of its size left. Until then their size does not matter. */
+const PRESSURE_ROOM = 0.95;
+
+export function isUnderPressure(meters: readonly MeterStatus[]): boolean {
+  for (const { entry, room } of meters) {
+    if (room < entry.quota.size * PRESSURE_ROOM && countsTokens(entry.quota.unit)) return true;
+  }
+  return false;
+}
+
 /** The recent usage of all keys. A key's call counts only if the last two came from others, so no key can sway it. */
 class SharedUsage extends RecentUsage {
-  readonly #latestKeys: string[] = [];
+  #lastKey: string | undefined;
+  #keyBefore: string | undefined;
 
   learnFrom(key: string, observation: Observation): void {
-    if (this.#latestKeys.includes(key)) return;
-    if (this.#latestKeys.push(key) === MIN_CALLS) this.#latestKeys.shift();
+    if (key === this.#lastKey || key === this.#keyBefore) return;
+    this.#keyBefore = this.#lastKey;
+    this.#lastKey = key;
     this.learn(observation);
   }
 }
 
 /** Learns what calls with the same model and output cap really use: for each key, and for keys that are new. */
 export class HoldEstimator {
-  #own: LRUCache<string, RecentUsage> | undefined;
-  #common: LRUCache<string, SharedUsage> | undefined;
+  readonly #own = new ByKey(() => new RecentUsage());
+  /** It has the model in the place of the key. */
+  readonly #common = new ByKey(() => new SharedUsage(), 100, 32);
+  #hasLearned = false;
 
-  recentUsage(caller: Caller, cap: number | undefined, now: number): RecentUsage | undefined {
-    if (!this.#own) return undefined;
-    const kind = `${cap} ${caller.model}`;
-    const own = this.#own.get(`${kind} ${shorten(caller.key)}`);
-    const common = this.#common?.get(kind);
+  recentUsage({ caller: { key, model }, maxOutputTokens: cap }: CallFacts, now: number): RecentUsage | undefined {
+    if (!this.#hasLearned) return undefined;
+    const own = this.#own.find(key, model, cap);
+    const common = this.#common.find(model ?? '', model, cap);
     const isOwnTrusted = own?.isTrusted(now);
     if (!common?.isTrusted(now)) return isOwnTrusted ? own : undefined;
     // The one with more calls behind it is used, unless this key's replies are much longer than most.
     return own && (own.calls > common.calls || own.outputTokens > 3 * common.outputTokens) ? own : common;
   }
 
-  learn(caller: Caller, cap: number | undefined, observation: Observation): void {
-    this.#own ??= new LRUCache({ max: 10_000, memoMethod: () => new RecentUsage() });
-    this.#common ??= new LRUCache({ max: 1000, memoMethod: () => new SharedUsage() });
-    const kind = `${cap} ${caller.model}`;
-    const key = shorten(caller.key);
-    this.#own.memo(`${kind} ${key}`).learn(observation);
-    this.#common.memo(kind).learnFrom(key, observation);
+  learn(
+    { caller: { key, model }, maxOutputTokens: cap, inputTokens }: CallFacts,
+    usage: Usage,
+    durationMs: number,
+    now: number,
+  ): void {
+    // A call that failed says nothing of how long replies are.
+    if (usage.outputTokens === 0 && cap !== 0) return;
+    this.#hasLearned = true;
+    const observation = { estimatedInput: inputTokens, usage, durationMs, endedAt: now };
+    this.#own.use(key, model, cap).learn(observation);
+    this.#common.use(model ?? '', model, cap).learnFrom(nameOf(key), observation);
   }
 }

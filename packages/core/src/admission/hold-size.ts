@@ -1,8 +1,9 @@
 /** How much a call takes from each meter when it is admitted. */
 
 import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, limitsOf, type Tariff, type Usage } from '@tokenweir/llm';
-import type { AdmissionRequest } from '../admission-request.js';
 import type { Caller } from '../call.js';
+import type { CallFacts } from '../call-facts.js';
+import type { RecentUsage } from '../learning/hold-estimator.js';
 import { Reach } from '../limits/by.js';
 import type { Limit } from '../limits/limit.js';
 import { countsUsage } from '../limits/options.js';
@@ -25,13 +26,14 @@ const ONE_SLOT: SizedAmount = { charge: 0, hold: 1, outputTokens: 0 };
 
 /** The entry that reserves room for `call` on one meter. */
 export function sizeEntry(
-  call: AdmissionRequest,
+  call: CallFacts,
+  recent: RecentUsage | undefined,
   limit: Limit,
   caller: Caller,
   scope: string,
   quota: Quota,
 ): LimitEntry {
-  const amount = amountFor(call, limit, quota);
+  const amount = amountFor(call, recent, limit, quota);
   const { charge, hold, outputTokens } = amount;
   // A spent limit refuses even a call that is estimated at nothing.
   const need = amount === FREE ? -Infinity : Math.max(charge + hold, 1);
@@ -46,48 +48,48 @@ export function sizeEntry(
     need,
     leastNeed: need,
     outputTokens,
-    // A `requests` entry does not change at settlement. If its limit has another entry to keep the account open, it opens
-    // nothing itself, and so needs no entry to close it.
-    opens: quota.unit === 'requests' && limit.fixedQuotas && limit.fixedQuotas.length > 1 ? 0 : 1,
+    // A request is final once it is charged, so it needs no entry to close it.
+    opens: quota.unit === 'requests' ? 0 : 1,
     reserved: undefined,
     refundOf: undefined,
   };
 }
 
-function amountFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmount {
+function amountFor(call: CallFacts, recent: RecentUsage | undefined, limit: Limit, quota: Quota): SizedAmount {
   if (quota.unit === 'requests') return ONE_REQUEST;
   if (quota.unit === 'concurrency') return ONE_SLOT;
   if (quota.unit === 'usd') return moneyFor(call, limit, quota);
-  return call.hints.isFree ? FREE : tokensFor(call, limit, quota);
+  return call.hints.isFree ? FREE : tokensFor(call, recent, limit, quota);
 }
 
 /** The input is charged and the output is held. Guesses are trimmed, so that only input that was seen can be too large. */
-function tokensFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmount {
+function tokensFor(call: CallFacts, recent: RecentUsage | undefined, limit: Limit, quota: Quota): SizedAmount {
   const size = Math.floor(quota.size);
-  const seenInput = call.inputTokens - call.hints.guessedTokens;
-  const input = quota.unit === 'outputTokens' ? 0 : Math.min(call.inputTokens, Math.max(seenInput, size));
-  // A balance never refills, so it has to hold a stated cap in full.
-  const mustHoldCap = call.maxOutputTokens !== undefined && isLifetime(quota.period);
-  const fit = mustHoldCap ? Infinity : Math.max(size - input, 0);
-  const isShared = limit.reach === Reach.everyone && !mustHoldCap;
+  // Where cache reads do not count, any of the input may turn out to be one.
+  const counted = limit.countCached ? call.inputTokens : call.inputTokens - call.cachedTokens;
+  const seen = limit.countCached ? call.inputTokens - call.hints.guessedTokens : 0;
+  const input = quota.unit === 'outputTokens' ? 0 : Math.min(counted, Math.max(seen, size));
+  const fit = Math.max(size - input, 0);
+  const isShared = limit.reach === Reach.everyone;
   // A shared limit stands for a provider's quota, which an underestimate would pass.
-  const margin = isShared && call.recentUsage ? call.recentUsage.marginFor(input) : 0;
+  const margin = isShared && recent ? recent.marginFor(input) : 0;
   const most = isShared ? Math.min(fit, Math.ceil(size * MODEST_SHARE)) : fit;
   if (quota.unit === 'inputTokens') return { charge: input, hold: Math.min(margin, most), outputTokens: 0 };
   if (limit.chargeCap) {
-    const cap = Math.min(outputOrDefault(call), fit);
-    return { charge: input + cap, hold: Math.min(margin, most, fit - cap), outputTokens: cap };
+    // A balance never refills, so it has to take a stated cap in full.
+    const cap = (isLifetime(quota.period) && call.maxOutputTokens) || Math.min(outputOrDefault(call), fit);
+    return { charge: input + cap, hold: Math.max(Math.min(margin, most, fit - cap), 0), outputTokens: cap };
   }
-  const outputTokens = Math.min(outputHold(call, limit), most);
+  const outputTokens = Math.min(outputHold(call, recent, limit), most);
   return { charge: input, hold: Math.min(outputTokens + margin, most), outputTokens };
 }
 
-function outputOrDefault({ maxOutputTokens, hints }: AdmissionRequest): number {
+function outputOrDefault({ maxOutputTokens, hints }: CallFacts): number {
   return maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS * hints.replies;
 }
 
-function outputHold(call: AdmissionRequest, { period }: Limit): number {
-  const { recentUsage, maxOutputTokens } = call;
+function outputHold(call: CallFacts, recentUsage: RecentUsage | undefined, { period }: Limit): number {
+  const { maxOutputTokens } = call;
   if (!recentUsage || period.kind === 'calendar') return outputOrDefault(call);
   // With no cap stated, the default is no ceiling on calls that are known to use more.
   const cap = maxOutputTokens ?? Math.max(outputOrDefault(call), Math.ceil(2 * recentUsage.outputTokens));
@@ -95,20 +97,21 @@ function outputHold(call: AdmissionRequest, { period }: Limit): number {
 }
 
 /** The prices of a call. One that is `'empty'` has nothing to price, and so raises no warning for lacking a price. */
-export function tariffFor(call: AdmissionRequest): Tariff | 'empty' | 'free' {
-  const { engine, caller, inputTokens, maxOutputTokens, hints } = call;
+export function tariffFor(call: CallFacts): Tariff | 'empty' | 'free' {
+  const { pricing, caller, inputTokens, maxOutputTokens, hints } = call;
   if (hints.isFree) return 'free';
   if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined && !hints.units) return 'empty';
-  const tariff = engine.pricing.tariffOf(call);
+  const tariff = pricing.tariffOf(call);
   return tariff.isFree ? 'free' : tariff;
 }
 
 /** Money is all held, input too, so that its meter shows only what has been settled. */
-function moneyFor(call: AdmissionRequest, limit: Limit, quota: Quota): SizedAmount {
+function moneyFor(call: CallFacts, limit: Limit, quota: Quota): SizedAmount {
+  // `BudgetHolds` sizes the holds on budgets afterwards.
+  if (limit.isBudget) return FREE;
   const tariff = tariffFor(call);
   if (tariff === 'free') return FREE;
-  // `BudgetHolds` sizes the holds on budgets afterwards.
-  if (tariff === 'empty' || limit.isBudget) return NOTHING;
+  if (tariff === 'empty') return NOTHING;
   const { caller, inputTokens, maxOutputTokens, hints } = call;
   const priceOf = (input: number, output: number): number =>
     limit.priceOf(costOf(expectedUsage(input, output, hints), tariff));

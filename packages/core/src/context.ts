@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { invalid, processWide } from '@tokenweir/common';
-import type { Priority } from '../call.js';
-import type { Lease } from './lease.js';
+import type { Priority } from './call.js';
+import type { Lease } from './lease/lease.js';
 
 /** On whose behalf the running code calls providers. */
 export interface Context {

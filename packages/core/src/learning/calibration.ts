@@ -1,7 +1,6 @@
 import { shorten } from '@tokenweir/common';
-import { isFitted } from '@tokenweir/llm';
-import { LRUCache } from 'lru-cache';
-import type { AdmissionRequest } from '../admission-request.js';
+import { type Hints, isFitted } from '@tokenweir/llm';
+import type { Caller } from '../call.js';
 import { ByKey } from './by-key.js';
 
 /** Prompts are compared within these classes of size, in tokens. */
@@ -28,28 +27,24 @@ interface Sample {
 /** The latest samples, by class of size. */
 type Samples = Sample[][];
 
-type Call = Pick<AdmissionRequest, 'caller' | 'hints' | 'countedTokens'>;
-
 const classOf = (tokens: number): number => SIZE_CLASSES.findIndex((end) => tokens < end);
-const kindOf = ({ hints: { textKind, thinks } }: Call): string | undefined =>
-  thinks ? `${textKind} with thinking` : textKind;
-const sharedKindOf = (call: Call): string => `${kindOf(call)} ${call.caller.model}`;
+const kindOf = ({ textKind, thinks }: Hints): string | undefined => (thinks ? `${textKind} with thinking` : textKind);
+const newSamples = (): Samples => SIZE_CLASSES.map(() => []);
 
 /** Corrects the estimates of input by what providers have reported for like prompts. */
 export class Calibration {
-  #byKey: ByKey<Samples> | undefined;
-  #shared: LRUCache<string, Samples> | undefined;
+  readonly #byKey = new ByKey(newSamples, 10_000);
+  /** The samples of all keys, with the model in the place of the key. */
+  readonly #shared = new ByKey(newSamples, 500);
 
   /** A key goes by its own calls. Until it has any, it goes by those of other keys, each of which counts once. */
-  correct(call: Call): number {
-    const { countedTokens: counted, caller } = call;
-    if (!this.#byKey) return counted;
-    const isKnownWell = isFitted(caller.model);
+  correct({ key, model }: Caller, hints: Hints, counted: number): number {
+    const isKnownWell = isFitted(model);
     // It takes more samples to overrule an estimate that was fitted to the model.
     const [leastOwn, leastShared] = isKnownWell ? [SAMPLES, SAMPLES] : [1, MIN_KEYS];
     const samples =
-      nearest(this.#byKey.find(caller, kindOf(call)), counted, leastOwn) ??
-      nearest(this.#shared!.get(sharedKindOf(call)), counted, leastShared);
+      nearest(this.#byKey.find(key, model, kindOf(hints)), counted, leastOwn) ??
+      nearest(this.#shared.find(model ?? '', model, kindOf(hints)), counted, leastShared);
     if (!samples || (isKnownWell && samples.some(isClose))) return counted;
 
     const predictions = samples.map((sample) => predict(counted, sample)).sort((a, b) => a - b);
@@ -57,16 +52,14 @@ export class Calibration {
     return Math.round(Math.min(Math.max(median, counted * LEAST_RATIO), counted * MOST_RATIO + MOST_ADDED));
   }
 
-  learn(call: Call, reported: number): void {
-    const memoMethod = (): Samples => SIZE_CLASSES.map(() => []);
-    this.#byKey ??= new ByKey(memoMethod);
-    this.#shared ??= new LRUCache({ max: 1000, memoMethod });
-    const sample = { key: shorten(call.caller.key), counted: call.countedTokens, reported };
-    const sizeClass = classOf(sample.counted);
-    const own = this.#byKey.use(call.caller, kindOf(call));
-    const shared = this.#shared.memo(sharedKindOf(call));
-    own[sizeClass] = [...own[sizeClass]!, sample].slice(-SAMPLES);
-    shared[sizeClass] = [...shared[sizeClass]!.filter(({ key }) => key !== sample.key), sample].slice(-SAMPLES);
+  learn({ key, model }: Caller, hints: Hints, counted: number, reported: number): void {
+    const sample = { key: shorten(key), counted, reported };
+    const own = this.#byKey.use(key, model, kindOf(hints))[classOf(counted)]!;
+    const shared = this.#shared.use(model ?? '', model, kindOf(hints))[classOf(counted)]!;
+    const earlier = shared.findIndex((each) => each.key === sample.key);
+    if (earlier !== -1) shared.splice(earlier, 1);
+    if (shared.push(sample) > SAMPLES) shared.shift();
+    if (own.push(sample) > SAMPLES) own.shift();
   }
 }
 

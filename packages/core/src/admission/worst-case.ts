@@ -1,9 +1,7 @@
-import { costOf, DEFAULT_OUTPUT_TOKENS, dearestOutputOf, limitsOf } from '@tokenweir/llm';
-import type { AdmissionRequest } from '../admission-request.js';
+import { costOf, DEFAULT_OUTPUT_TOKENS, dearestOutputOf, limitsOf, storedSizeOf, type Tariff } from '@tokenweir/llm';
+import { type CallFacts, likelyInput, usualOutput } from '../call-facts.js';
 import type { Unit } from '../limits/options.js';
 import { expectedUsage, tariffFor } from './hold-size.js';
-import { likelyInput, usualOutput } from './outcome.js';
-import { storedSizeOf } from './stored-responses.js';
 
 /** A reply with a smaller cap than this is not worth asking for. */
 const LEAST_USEFUL_CAP = 256;
@@ -30,64 +28,59 @@ export interface WorstCase {
   readonly usual: number;
 }
 
-/** What a meter charges for a call's tokens. */
-interface Scale {
-  priceOf(input: number, output?: number): number;
-  /** The most that a token of output can come to, after that much input. */
-  dearestOutput(input: number): number;
-  /** Whether its prices are so high that a shorter reply covers a long one at a real price. */
-  readonly isFallback: boolean;
+const NOTHING: WorstCase = {
+  input: 0,
+  unseen: 0,
+  perToken: 0,
+  cap: 0,
+  keepsCap: true,
+  mostLoweredCap: 0,
+  leastCap: 0,
+  usual: 0,
+};
+
+/** What a meter counts: the prices of a call, or some of its tokens. */
+type Scale = Tariff | 'tokens' | 'outputTokens';
+
+function amountOf(scale: Scale, { hints }: CallFacts, input: number, output: number): number {
+  if (typeof scale === 'object') return costOf(expectedUsage(input, output, hints), scale);
+  return scale === 'tokens' ? input + output : output;
 }
 
-function scaleOf(call: AdmissionRequest, unit: Unit): Scale | undefined {
-  const { hints } = call;
-  if (hints.isFree) return undefined;
-  if (unit !== 'usd') {
-    const priceOf = (input: number, output = 0): number => (unit === 'tokens' ? input + output : output);
-    return { priceOf, dearestOutput: () => 1, isFallback: false };
-  }
-  const tariff = tariffFor(call);
-  if (tariff === 'empty' || tariff === 'free') return undefined;
-  return {
-    priceOf: (input, output = 0) => costOf(expectedUsage(input, output, hints), tariff),
-    dearestOutput: (input) => dearestOutputOf(tariff, input),
-    isFallback: tariff.source === 'fallback',
-  };
-}
-
-/** It is `undefined` for a call that comes to nothing in that unit. */
-export function worstCaseOf(call: AdmissionRequest, unit: Unit): WorstCase | undefined {
-  const scale = scaleOf(call, unit);
-  if (!scale) return undefined;
-  const { priceOf } = scale;
+/** It is `undefined` for a call that is free in that unit. */
+export function worstCaseOf(call: CallFacts, unit: Unit): WorstCase | undefined {
   const { inputTokens, maxOutputTokens, hints } = call;
+  const scale = unit === 'usd' ? tariffFor(call) : (unit as 'tokens' | 'outputTokens');
+  if (scale === 'free' || hints.isFree) return undefined;
+  if (scale === 'empty') return NOTHING;
+  const tariff = typeof scale === 'object' ? scale : undefined;
   const limits = limitsOf(call.caller.model);
 
   const storedTokens = hints.storedId === undefined ? 0 : storedSizeOf(hints.storedId);
   const knownTokens = Math.max(inputTokens - hints.guessedTokens, 0) + (storedTokens ?? 0);
   const unseenTokens = storedTokens === undefined ? Infinity : hints.guessedTokens + hints.excessTokens;
   const mostTokens = Math.max(Math.min(knownTokens + unseenTokens, limits.contextTokens), knownTokens);
+  const input = amountOf(scale, call, knownTokens, 0);
+  const unseenInput = mostTokens === knownTokens ? 0 : amountOf(scale, call, mostTokens, 0) - input;
 
-  const isGuess = maxOutputTokens === undefined && scale.isFallback;
-  const stated = (maxOutputTokens ?? Infinity) / hints.replies;
+  // The fallback price is so high that a shorter reply at that price covers a long one at a real price.
+  const isGuess = maxOutputTokens === undefined && tariff?.source === 'fallback';
   const guess = hints.canWriteCap ? UNPRICED_REPLY : DEFAULT_OUTPUT_TOKENS;
+  const stated = (maxOutputTokens ?? Infinity) / hints.replies;
   const cap = Math.min(stated, limits.maxOutputTokens, isGuess ? guess : Infinity);
   const mostLoweredCap = maxOutputTokens === undefined && hints.canWriteCap ? limits.addedCap : cap;
   const mustKeepCap = maxOutputTokens !== undefined && !hints.canWriteCap;
-  const perToken =
-    scale.dearestOutput(hints.tier === 'batch' ? mostTokens / hints.replies : mostTokens) * hints.replies;
+  const contextTokens = hints.tier === 'batch' ? mostTokens / hints.replies : mostTokens;
+  const perToken = (tariff ? dearestOutputOf(tariff, contextTokens) : 1) * hints.replies;
   return {
-    input: priceOf(knownTokens),
-    unseen:
-      priceOf(mostTokens) -
-      priceOf(knownTokens) +
-      (limits.reasonsPastCap ? (limits.maxOutputTokens - cap) * perToken : 0),
+    input,
+    unseen: unseenInput + (limits.reasonsPastCap ? (limits.maxOutputTokens - cap) * perToken : 0),
     perToken,
     cap,
     // A cap that may be far below what the model can produce is a last resort.
     keepsCap: maxOutputTokens !== undefined || (mostLoweredCap < cap && !isGuess),
     mostLoweredCap,
     leastCap: mustKeepCap ? cap : Math.min(cap, Math.max(LEAST_USEFUL_CAP, hints.thinkingCap)),
-    usual: priceOf(likelyInput(call), usualOutput(call, undefined)),
+    usual: amountOf(scale, call, likelyInput(call), usualOutput(call, maxOutputTokens ?? Infinity, Infinity)),
   };
 }

@@ -1,0 +1,350 @@
+import { andThen, type MaybePromise, shareInstances } from '@tokenweir/common';
+import { awaitPoll, type CallSize, type Outcome, UNSEEN } from '@tokenweir/llm';
+import type { Plan } from '../admission/plan.js';
+import { Ticket } from '../admission/ticket.js';
+import { type Call, type Caller, modelOf } from '../call.js';
+import type { CallFacts } from '../call-facts.js';
+import type { Clock } from '../clock.js';
+import { bindTo } from '../context.js';
+import type { Events, SettleEvent } from '../events.js';
+import { isUnderPressure } from '../learning/hold-estimator.js';
+import type { MeterStatus } from '../meters/entry.js';
+import { LimitError, type Refusal } from '../refusal.js';
+import type { Closable } from './activity.js';
+import type { ReservationState } from './balance.js';
+import { CallLog, NO_RECORDS } from './call-log.js';
+import { CallRecord, totalOf } from './call-record.js';
+import { callUnder, FurtherCalls, sizeOfAdded } from './further-calls.js';
+import { Holdings } from './holdings.js';
+import type { LeaseHost } from './host.js';
+import type { Lease, NextCall } from './lease.js';
+import { recordOf, replaces } from './outcome.js';
+import type { Reservation } from './reservation.js';
+import { mayHaveProduced } from './response-match.js';
+import { firstEvent, laterEvents } from './settle-events.js';
+import { UpstreamCall } from './upstream-call.js';
+import { readReport, type UsageReport, usageOf } from './usage.js';
+
+/** What a closed response is charged as, unless it repeats the recorded calls. */
+interface ResponseCharge {
+  readonly records: readonly CallRecord[];
+  readonly isOneCall: boolean;
+}
+
+/**
+ * One request's reservations, and the records of its calls. Every method changes those, and then calls `#reconcile`.
+ *
+ * Its owner and its response can each end it, in either order, and it is open until one of them has. `#impliedRecords`
+ * says what those two endings add to the calls that were recorded.
+ */
+export class MeteredLease implements Lease, Closable {
+  readonly ticket: Ticket;
+  /** How long its request may wait in all. A route may lower that. */
+  maxWaitMs: number;
+  /** Ends it with what is known, should the limiter close while it is open. By default nobody has seen its reply. */
+  onClose: (() => MaybePromise<unknown>) | undefined = undefined;
+  readonly #host: LeaseHost;
+  readonly #holdings: Holdings;
+  readonly #log = new CallLog();
+  #further: FurtherCalls | undefined;
+  /** How its owner ended it: by `settle` with or without usage, by `cancel`, or by `withdraw`. */
+  #ending: 'reported' | 'unreported' | 'cancelled' | 'withdrawn' | undefined;
+  #response: ResponseCharge | undefined;
+  #unseen: readonly CallRecord[] | undefined;
+  #isActive = false;
+  #isFinished = false;
+
+  constructor(host: LeaseHost, ticket: Ticket) {
+    this.ticket = ticket;
+    this.#host = host;
+    this.#holdings = new Holdings(host, ticket);
+    this.maxWaitMs = ticket.maxWaitMs;
+    if (ticket.budgets) host.activity.onBudgets.add(this);
+  }
+
+  get clock(): Clock {
+    return this.#host.scheduler.clock;
+  }
+
+  get events(): Events {
+    return this.#host.announcer.events;
+  }
+
+  get plan(): Plan {
+    return this.#holdings.plan;
+  }
+
+  /** The meters of its real limits, as they were when it was admitted. */
+  get meters(): readonly MeterStatus[] {
+    return this.#holdings.meters;
+  }
+
+  /** What the door reserved for its first call. */
+  get first(): Reservation {
+    return this.#holdings.first;
+  }
+
+  /** Its caller, with any secret hashed. */
+  get shownCaller(): Caller {
+    return this.#host.announcer.secrets.shown(this.first.call.caller);
+  }
+
+  get maxOutputTokens(): number | undefined {
+    return (this.#further?.latestExtension ?? this.first).allowedOutput;
+  }
+
+  get isOpen(): boolean {
+    return this.#ending === undefined && this.#response === undefined;
+  }
+
+  /** Whether its owner's word stands in place of whatever the response shows. */
+  get overrulesResponse(): boolean {
+    return this.#ending !== undefined && this.#ending !== 'unreported';
+  }
+
+  /** The output of the call that was reported last. */
+  get latestOutput(): number {
+    return this.#log.records.at(-1)?.usage.outputTokens ?? 0;
+  }
+
+  /** Whether tokenweir has itself seen a paid call under it. */
+  get hasSeenCall(): boolean {
+    return this.#further?.hasSeenCall === true;
+  }
+
+  settle(given?: UsageReport): void {
+    if (this.#ending) return;
+    // A request with no estimate has named no model, so its report has to find the limits of its own.
+    if (given !== undefined && this.first.call.hints.isUnestimated) this.#recordAdded(given);
+    else if (given !== undefined) this.#recordOwn(given);
+    this.#ending = given === undefined ? 'unreported' : 'reported';
+    this.#reconcile();
+  }
+
+  cancel(): void {
+    if (this.#ending) return;
+    this.#ending = 'cancelled';
+    this.#further?.abortExtensions();
+    this.#reconcile();
+  }
+
+  /** Like `cancel`, for a request that is to queue again. It gives back its request even if calls have been recorded. */
+  withdraw(): void {
+    this.#ending ??= 'withdrawn';
+    this.#reconcile();
+  }
+
+  add(report: UsageReport): void {
+    this.#recordAdded(report);
+    this.#reconcile();
+  }
+
+  async extend(given: NextCall = {}): Promise<void> {
+    given.signal?.throwIfAborted();
+    const { scheduler, announcer } = this.#host;
+    const further = this.#furtherCalls();
+    const abortable = further.cancellable(given.signal);
+    const result = await this.#holdings.reserve(this.#factsOf(given), scheduler.maxWaitOf(given), abortable);
+    if (result instanceof Ticket) throw new LimitError(announcer.refusal(result));
+    further.extensions.add(result);
+    further.latestExtension = result;
+    // On a lease that has ended, this only checks that there is room. Nothing else would release it later.
+    if (!this.isOpen) this.#reconcile();
+  }
+
+  bind<Work extends (...args: never[]) => unknown>(work: Work): Work {
+    return bindTo(this, work);
+  }
+
+  /** Notes that something is going to end it. Until then it counts as active, and a drain waits for it. */
+  expectEnd(): void {
+    if (!this.#isActive && this.isOpen) this.#host.activity.leases++;
+    this.#isActive = true;
+  }
+
+  /** Its meters as they are now. A store takes operations in order, so by then it has all that the lease has done. */
+  async readMeters(): Promise<readonly MeterStatus[]> {
+    const entries = this.plan.current().size(this.first.call, undefined, false);
+    return (await this.#host.scheduler.store.askAsGiven('inspect', entries, this.clock.now())).meters;
+  }
+
+  /** Makes room for a call by `upstream`. A refusal is not counted if the call `hasAlternative`, and will be tried elsewhere. */
+  beginCall(given: Call & CallSize, maxWaitMs: number, hasAlternative: boolean): MaybePromise<UpstreamCall | Refusal> {
+    const call = this.#factsOf(given);
+    const holdings = this.#holdings;
+    const pending = this.isOpen
+      ? holdings.reserve(call, maxWaitMs, given)
+      : holdings.reserveAsRequest(call, maxWaitMs, given);
+    return andThen(pending, (result) => {
+      if (result instanceof Ticket) return hasAlternative ? result.refusal! : this.#host.announcer.refusal(result);
+      const further = this.#furtherCalls();
+      further.running.add(result);
+      further.hasSeenCall ||= !call.hints.isFree;
+      return new UpstreamCall(this.#host, result, (...ending) => this.#endCall(...ending));
+    });
+  }
+
+  /**
+   * Ends it because its response has closed. A later outcome may replace an estimate.
+   * `isOneCall` is false for a request in no known format, whose input may have been split between several calls.
+   * Returns whether an estimate was charged.
+   */
+  endWithResponse(outcome: Outcome, isOneCall = true): boolean {
+    const record = recordOf(outcome, 'response', this.first);
+    const earlier = this.#response?.records[0];
+    if (earlier && !replaces(outcome, record, earlier)) return false;
+
+    const records = outcome.kind === 'unseen' ? this.#unseenRecords() : [record];
+    this.#response = { records, isOneCall };
+    if (outcome.kind === 'reported' && !this.#hasCalls()) this.#host.forecast.learn(this.first, record.usage);
+    if (outcome.kind === 'background' && outcome.id !== undefined) {
+      awaitPoll(outcome.id, 'response', (polled) => this.endWithResponse(polled, isOneCall));
+    }
+    this.#reconcile();
+    return record.isEstimate && this.#log.implied === records;
+  }
+
+  /** Takes on what a route has reserved for the same request, on further limits. */
+  join(ticket: Ticket): void {
+    this.#holdings.join(ticket);
+    if (!this.isOpen) this.#reconcile();
+    else if (ticket.budgets) this.#host.activity.onBudgets.add(this);
+  }
+
+  /** Tries it against shadow limits. `call` may know more of its size than the door did. */
+  observe(shadows: Plan | undefined, call: CallFacts = this.first.call): void {
+    this.#holdings.observe(shadows, call);
+    if (!this.isOpen) this.#reconcile();
+  }
+
+  close(): MaybePromise<unknown> {
+    return this.onClose ? this.onClose() : this.endWithResponse(UNSEEN);
+  }
+
+  #furtherCalls(): FurtherCalls {
+    this.#further ??= new FurtherCalls();
+    return this.#further;
+  }
+
+  #factsOf(given: Call & CallSize): CallFacts {
+    return this.#host.forecast.factsOf(callUnder(this.first.call, given));
+  }
+
+  #hasCalls(): boolean {
+    return this.#log.records.length > 0 || this.hasSeenCall;
+  }
+
+  /** The room for the call that the lease was admitted for. An extension may have taken the place of the door's. */
+  #ownReservation(): Reservation {
+    const { first } = this;
+    if (this.#further)
+      for (const each of this.#further.extensions) if (first.isFor(each.call.caller.model)) return each;
+    return first;
+  }
+
+  #recordOwn(given: UsageReport): void {
+    const own = this.#ownReservation();
+    const usage = usageOf(readReport(given), this.#log.records.length > 0 ? 0 : own.call.inputTokens);
+    const record = new CallRecord('handler', usage, 'report', own);
+    if (!this.#hasCalls()) this.#host.forecast.learn(own, record.usage);
+    this.#log.add(record);
+  }
+
+  #recordAdded(report: UsageReport): void {
+    const { first } = this;
+    const usage = usageOf(readReport(report), 0);
+    const model = modelOf(usage.model);
+    const extension = this.#further?.extensionFor(model);
+    const call = this.#factsOf(sizeOfAdded(usage, (extension ?? first).call));
+    const host = extension ?? (first.isFor(model) ? first : undefined);
+    const reservation = this.#holdings.reservationFor(call, host);
+    this.#log.add(new CallRecord('handler', usage, 'report', reservation));
+    this.#host.forecast.learn(reservation, usage);
+    if (extension) this.#endExtension(extension);
+  }
+
+  #endExtension(extension: Reservation): void {
+    this.#further!.extensions.delete(extension);
+    this.#holdings.end(extension, 'ended');
+  }
+
+  #endCall(reservation: Reservation, record: CallRecord | undefined, earlier: CallRecord | undefined): void {
+    if (record && earlier) this.#log.replace(earlier, record);
+    else if (record) this.#log.add(record);
+    if (this.#further!.running.delete(reservation)) this.#holdings.end(reservation, record ? 'ended' : 'cancelled');
+    this.#reconcile();
+  }
+
+  /** What is charged besides the calls that were recorded, now that the lease has ended. */
+  #impliedRecords(): readonly CallRecord[] {
+    if (this.overrulesResponse) return NO_RECORDS;
+    if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#unseenRecords();
+    const { records, isOneCall } = this.#response;
+    if (this.#log.accountsFor(records[0]!, isOneCall)) return NO_RECORDS;
+    for (const { call } of this.#further?.running ?? []) {
+      if (mayHaveProduced(records[0]!, call.countedTokens)) return NO_RECORDS;
+    }
+    return records;
+  }
+
+  /** Each call that room was made for, as a reply that nobody saw. */
+  #unseenRecords(): readonly CallRecord[] {
+    if (!this.#unseen) {
+      const reservations = new Set([this.#ownReservation(), ...(this.#further?.extensions ?? [])]);
+      this.#unseen = Array.from(reservations, (reservation) => recordOf(UNSEEN, 'handler', reservation));
+    }
+    return this.#unseen;
+  }
+
+  #endState(): ReservationState {
+    const hasRun = this.#ending !== 'cancelled' || this.#log.records.length > 0;
+    return hasRun && this.#ending !== 'withdrawn' ? 'ended' : 'cancelled';
+  }
+
+  /** Brings the store, and whoever listens for `settle` events, into line with the records. */
+  #reconcile(): void {
+    const { scheduler, announcer, activity } = this.#host;
+    const holdings = this.#holdings;
+    const now = scheduler.clock.now();
+    if (!this.isOpen) {
+      this.#log.setImplied(this.#impliedRecords());
+      holdings.endRequest(this.#endState());
+      if (this.#further) for (const extension of this.#further.extensions) this.#endExtension(extension);
+    }
+    const changed = this.#log.takeChanged();
+    for (const { reservation } of changed) holdings.noteChange(reservation);
+    const isHeard = announcer.events.listeners.settle.length > 0;
+    let events: SettleEvent[] | undefined;
+    if (this.#isFinished) events = isHeard ? laterEvents(this.shownCaller, now, changed) : undefined;
+    else if (!this.isOpen) events = this.#finish(now, isHeard);
+
+    // Listeners may call this lease, so nothing that runs them comes before all its records are in order.
+    holdings.sync(now);
+    if (events) for (const event of events) announcer.events.emit('settle', event);
+    activity.checkIdle();
+  }
+
+  /** What is done once, when the lease stops being open. Gives the event for that. */
+  #finish(now: number, isHeard: boolean): SettleEvent[] | undefined {
+    const { activity, forecast } = this.#host;
+    const { first, ticket, plan } = this;
+    this.#isFinished = true;
+    if (this.#isActive) activity.leases--;
+    if (plan.hasHardStop) activity.onBudgets.delete(this);
+    // A background response keeps its lease, which must not keep the request.
+    this.onClose = undefined;
+    const learnsHolds = isUnderPressure(this.meters);
+    if (!isHeard && !learnsHolds && !ticket.correctShare) return undefined;
+
+    const records = this.#log.charged;
+    const usage = totalOf(records);
+    // With no limit on usage, a response's usage is known only if something listens. It must not change the queue's order.
+    if (!this.#response || plan.countsUsage) ticket.correctShare?.(usage.inputTokens + usage.outputTokens);
+    if (learnsHolds && records[0]?.isEstimate === false)
+      forecast.holds.learn(first.call, usage, now - ticket.decidedAt, now);
+    if (!isHeard || (records.length === 0 && this.#endState() === 'cancelled')) return undefined;
+    return [firstEvent(this.shownCaller, now, first, records)];
+  }
+}
+
+shareInstances(MeteredLease, 'MeteredLease');
