@@ -5,7 +5,6 @@ import { usageIn } from '../formats/index.js';
 import { fields, type JsonObject, parseJson, textOf } from '../json.js';
 import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
-import { isBinary } from './binary.js';
 import type { Chunk } from './event-parser.js';
 import { type Framing, framingFor, PLAIN } from './framing.js';
 import { OutputSample } from './output-sample.js';
@@ -30,6 +29,9 @@ const KEEP_ALIVE_LENGTH = 64;
 const MAY_BE_ERROR = /"error"\s*:\s*[{"]|"type"\s*:\s*"error"/;
 /** What tells such an event apart comes within this many characters. */
 const EVENT_HEAD_LENGTH = 500;
+
+/** Frameworks label any stream `application/octet-stream`, text included, so that type is not among these. */
+const BINARY_TYPE = /^\s*((audio|image|video)\/|application\/(pdf|zip|ogg))/i;
 
 /** What the first document says of the whole response. */
 interface Opening {
@@ -79,7 +81,7 @@ export class ResponseReader {
   }
 
   write(chunk: Chunk): void {
-    if (this.#bytes === 0) this.#isBinary = isBinary(chunk, String(this.header?.('content-type')));
+    if (this.#bytes === 0) this.#isBinary = BINARY_TYPE.test(String(this.header?.('content-type')));
     if (!this.hasDocuments) this.#bytes += Buffer.byteLength(chunk);
     this.#framing ??= framingFor(chunk, (json, skippedBytes) => this.#onDocument(json, skippedBytes));
     this.#framing?.write(chunk);
