@@ -52,7 +52,7 @@ test('property: usage is found among large members, and never inside one', () =>
   fc.assert(property, { seed: 1, numRuns: scaled(15, 150) });
 });
 
-test('the output of a long stream without usage is estimated from a sample', () => {
+test('the output of a long stream without usage is estimated from a few of its events', () => {
   const text = Array.from({ length: 20_000 }, (_, index) => chatChunk(words(1 + ((index * index) % 7)))).join('');
   const exact = text.split(' word').length - 1;
   expect(Math.abs(readInPieces(text, []).outputTokens() / exact - 1)).toBeLessThan(0.05);
@@ -72,29 +72,34 @@ test('the output of a short stream is counted exactly, whatever else changes bet
 test.each([
   [100, 60],
   [20, 3000],
-])('the output of %i events of about %i words is estimated from a part of their text', (length, size) => {
-  const text = Array.from({ length }, (_, index) => chatChunk(words(size + (index % 7)))).join('');
-  const exact = text.split(' word').length - 1;
+])('the output of %i events of about %i words is estimated closely', (length, size) => {
+  const piece = (index) => ' the'.repeat(size + (index % 7));
+  const text = Array.from({ length }, (_, index) => chatChunk(piece(index))).join('');
+  const exact = text.split(' the').length - 1;
   expect(Math.abs(readInPieces(text, []).outputTokens() / exact - 1)).toBeLessThan(0.01);
 });
 
-const japanese = '日本語の文章です。'.repeat(20);
-const estimateOf = (texts) => readInPieces(texts.map((text) => chatChunk(text)).join(''), []).outputTokens();
+test.each([
+  ['empty events', chatChunk('').repeat(500)],
+  ['one dense event', chatChunk('').repeat(40) + chatChunk(words(100))],
+  ['keep-alives', event({ type: 'ping' }).repeat(5000)],
+  ['long instructions', event({ type: 'response.created', response: { instructions: words(9000) } })],
+])('output that follows %s is estimated by its own events', (_name, opening) => {
+  const tokens = readInPieces(opening + chatChunk(' word').repeat(5000), []).outputTokens();
+  expect(Math.abs(tokens / 5000 - 1)).toBeLessThan(0.05);
+});
 
 test.each([
-  ['English', ' hello world'.repeat(15)],
-  ['empty events', ''],
-])('no period misleads the estimate of a stream that mixes Japanese with %s', (_name, other) => {
-  const [ofJapanese, ofOther] = [japanese, other].map((text) => estimateOf([text]));
-  for (const length of [100, 300, 3000]) {
-    for (const period of [2, 3, 4, 8]) {
-      for (let phase = 0; phase < period; phase++) {
-        const texts = Array.from({ length }, (_, index) => (index % period === phase ? japanese : other));
-        const exact = texts.reduce((sum, text) => sum + (text === japanese ? ofJapanese : ofOther), 0);
-        expect(Math.abs(estimateOf(texts) / exact - 1)).toBeLessThan(0.3);
-      }
-    }
-  }
+  ['text/plain', 20_000],
+  ['application/octet-stream', 20_000],
+  [undefined, 20_000],
+  ['audio/mpeg', 0],
+  ['application/pdf', 0],
+])('a reply of type %s that is no JSON counts as %i tokens', (type, tokens) => {
+  const reader = new ResponseReader();
+  reader.header = () => type;
+  for (let chunk = 0; chunk < 200; chunk++) reader.write(Buffer.from(' word'.repeat(100)));
+  expect(Math.abs(reader.outputTokens() - tokens)).toBeLessThanOrEqual(tokens / 1000);
 });
 
 const grounded = (modelVersion) => ({

@@ -7,9 +7,7 @@ import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
 import type { Chunk } from './event-parser.js';
 import { type Framing, framingFor, PLAIN } from './framing.js';
-import { OutputSample } from './output-sample.js';
-import { PlainOutput } from './plain-output.js';
-import { BYTES_PER_TOKEN, type CountTexts } from './text-sample.js';
+import { BYTES_PER_TOKEN, type CountTexts, DocumentOutput, PlainOutput } from './output.js';
 
 /** Matches at the opening brace of an object that may be a usage. */
 const AFTER_USAGE_NAME = /(?<="(?:usage(?:Metadata)?|timings|billed_units|amazon-bedrock-invocationMetrics)"\s*:\s*)/y;
@@ -31,7 +29,7 @@ const MAY_BE_ERROR = /"error"\s*:\s*[{"]|"type"\s*:\s*"error"/;
 const EVENT_HEAD_LENGTH = 500;
 
 /** Frameworks label any stream `application/octet-stream`, text included, so that type is not among these. */
-const BINARY_TYPE = /^\s*((audio|image|video)\/|application\/(pdf|zip|ogg))/i;
+const BINARY_TYPE = /^\s*((audio|image|video)\/|application\/(pdf|zip|ogg|vnd\.amazon\.eventstream))/i;
 
 /** What the first document says of the whole response. */
 interface Opening {
@@ -61,7 +59,7 @@ export class ResponseReader {
   readonly #reports: string[] = [];
   /** A stream says why a model declined in an event of its own, long before the usage that depends on it. */
   #fallbacks: JsonObject[] | undefined;
-  readonly #output = new OutputSample();
+  readonly #output = new DocumentOutput();
   /** The size of the response, while it has no documents. */
   #bytes = 0;
   #plainOutput: PlainOutput | undefined;
@@ -164,7 +162,7 @@ export class ResponseReader {
     const mayBeWhole = isFirst && !this.isEventStream;
     this.#opening = isFirst ? json : this.#readOpening();
     if (this.answeredAt === undefined && !(this.isEventStream && isBeforeAnswer(json))) this.answeredAt = this.#now();
-    this.#output.add(json, skippedBytes);
+    if (!isKeepAlive) this.#output.add(json, skippedBytes, mayBeWhole);
     this.#documentsSinceReport++;
     const fallback = mayBeWhole ? undefined : fallbackBlockIn(json);
     if (fallback) this.#fallbacks = [...(this.#fallbacks ?? []), fallback].slice(0, MAX_FALLBACKS);

@@ -1,0 +1,96 @@
+/**
+ * Estimates a response's output for when it reports no usage. Most responses do report it, so these only keep a few
+ * kilobytes of a response and count the rest. They look at what they kept only if they are asked.
+ */
+
+import { copyOf } from '@tokenweir/common';
+import { FORMATS } from '../formats/index.js';
+import { isObject, parseJson } from '../json.js';
+import { NEWEST } from '../models.js';
+import { Tally } from '../tally.js';
+import type { Chunk } from './event-parser.js';
+
+export const BYTES_PER_TOKEN = 4;
+
+/** In characters of documents, or bytes of plain text. */
+const MAX_KEPT_LENGTH = 8 * 1024;
+/** A longer event, such as a search result, is nothing like the others. It is judged by itself, and is not kept. */
+const MAX_USUAL_LENGTH = 2 * 1024;
+
+/** Counts the tokens of texts. */
+export type CountTexts = (texts: readonly string[]) => number;
+
+function tallyOutput(json: string, tally: Tally): void {
+  const document = parseJson(json);
+  try {
+    if (document === undefined) tally.text(json === '[DONE]' ? '' : json);
+    else if (!isObject(document) || !FORMATS.some((format) => format.tallyOutput?.(document, tally)))
+      tally.strings(document);
+  } catch {
+    // This may run inside the app's own write, which no document may make fail.
+    tally.tokens += json.length / BYTES_PER_TOKEN;
+  }
+}
+
+function tokensOf(documents: readonly string[], count: CountTexts): number {
+  const tally = new Tally(NEWEST.openai);
+  for (const json of documents) tallyOutput(json, tally);
+  return tally.tokens + (tally.texts.length > 0 ? count(tally.texts) : 0);
+}
+
+function countBySize(texts: readonly string[]): number {
+  return texts.reduce((sum, text) => sum + Buffer.byteLength(text), 0) / BYTES_PER_TOKEN;
+}
+
+/** The output of a response that is made of documents: a JSON body, or the events of a stream. */
+export class DocumentOutput {
+  #whole: string | undefined;
+  /** Every document while they fit, and then one in each `#stride`. A head alone may hold nothing but tool calls. */
+  #kept: string[] = [];
+  #keptLength = 0;
+  #stride = 1;
+  /** How many documents the kept ones stand for. */
+  #documents = 0;
+  /** The tokens of what was too long to keep. */
+  #bulkTokens = 0;
+
+  /** A document that `mayBeWhole` is kept whatever its length, as it may be all that there is. */
+  add(json: string, skippedBytes: number, mayBeWhole: boolean): void {
+    this.#bulkTokens += skippedBytes / BYTES_PER_TOKEN;
+    if (mayBeWhole) this.#whole = json;
+    else if (json.length > MAX_USUAL_LENGTH) this.#bulkTokens += tokensOf([json], countBySize);
+    else if (++this.#documents % this.#stride === 0) this.#keep(json);
+  }
+
+  tokens(count: CountTexts): number {
+    const whole = this.#whole === undefined ? 0 : tokensOf([this.#whole], count);
+    const usual = (tokensOf(this.#kept, count) * this.#documents) / (this.#kept.length || 1);
+    return Math.round(whole + usual + this.#bulkTokens);
+  }
+
+  #keep(json: string): void {
+    this.#kept.push(copyOf(json));
+    this.#keptLength += json.length;
+    if (this.#keptLength <= MAX_KEPT_LENGTH) return;
+    this.#stride *= 2;
+    this.#kept = this.#kept.filter((_, index) => index % 2 === 1);
+    this.#keptLength = this.#kept.reduce((sum, each) => sum + each.length, 0);
+  }
+}
+
+/** The output of a response that is plain text. All of it is taken to have as many tokens to a byte as its head has. */
+export class PlainOutput {
+  readonly #head = Buffer.allocUnsafe(MAX_KEPT_LENGTH);
+  #bytes = 0;
+
+  write(chunk: Chunk): void {
+    const bytes = typeof chunk === 'string' ? Buffer.from(chunk) : chunk;
+    if (this.#bytes < MAX_KEPT_LENGTH) bytes.copy(this.#head, this.#bytes);
+    this.#bytes += bytes.length;
+  }
+
+  tokens(count: CountTexts): number {
+    const head = this.#head.subarray(0, this.#bytes);
+    return head.length === 0 ? 0 : Math.round((count([head.toString()]) * this.#bytes) / head.length);
+  }
+}
