@@ -1,4 +1,15 @@
 import { shareInstances } from '@tokenweir/common';
+import {
+  CLOSE_BRACE,
+  CLOSE_BRACKET,
+  COLON,
+  COMMA,
+  codeAt,
+  endOfString,
+  OPEN_BRACE,
+  OPEN_BRACKET,
+  QUOTE,
+} from './json-text.js';
 
 /** Deeper values are refused: no real request comes close, and providers reject them too. */
 const MAX_DEPTH = 200;
@@ -9,17 +20,6 @@ const MAX_DEPTH = 200;
 const MAX_PARTS = 1_000_000;
 /** A shorter text is harmless to parse, whatever its shape. */
 const MIN_SCANNED_LENGTH = 16 * 1024;
-/** A native search is quicker only for a quote that is further away than this. */
-const NEARBY = 32;
-
-const QUOTE = 0x22;
-const COMMA = 0x2c;
-const COLON = 0x3a;
-const OPEN_BRACKET = 0x5b;
-const BACKSLASH = 0x5c;
-const CLOSE_BRACKET = 0x5d;
-const OPEN_BRACE = 0x7b;
-const CLOSE_BRACE = 0x7d;
 
 /** A request body that is past a stated limit, and so was not estimated. */
 export class BodyLimitError extends RangeError {
@@ -32,30 +32,6 @@ shareInstances(BodyLimitError, 'BodyLimitError');
 export function deeper(depth: number): number {
   if (depth >= MAX_DEPTH) throw new BodyLimitError(`The request body is nested more than ${MAX_DEPTH} levels deep.`);
   return depth + 1;
-}
-
-function codeAt(json: Buffer | string, index: number): number {
-  return typeof json === 'string' ? json.charCodeAt(index) : json[index]!;
-}
-
-/** The index of the quote that closes a string whose text begins at `start`, or the length of `json` if none does. */
-function endOfString(json: Buffer | string, start: number): number {
-  let index = start;
-  while (index < json.length) {
-    for (const end = Math.min(index + NEARBY, json.length); index < end; index++) {
-      const code = codeAt(json, index);
-      if (code === QUOTE) return index;
-      if (code === BACKSLASH) index++;
-    }
-    const from = index;
-    index = typeof json === 'string' ? json.indexOf('"', from) : json.indexOf(QUOTE, from);
-    if (index === -1) break;
-    let backslashes = 0;
-    while (index - backslashes > from && codeAt(json, index - backslashes - 1) === BACKSLASH) backslashes++;
-    if (backslashes % 2 === 0) return index;
-    index++;
-  }
-  return json.length;
 }
 
 /**

@@ -1,9 +1,6 @@
+import { COMMA, endOfString, isEscaped, OPEN_BRACE, OPEN_BRACKET, QUOTE } from '../json-text.js';
+
 const SPACE = 0x20;
-const COMMA = 0x2c;
-const QUOTE = 0x22;
-const BACKSLASH = 0x5c;
-const OPEN_BRACE = 0x7b;
-const OPEN_BRACKET = 0x5b;
 
 /** The bytes that matter outside a string, as a list and as a table. */
 const STRUCTURAL_BYTES = [...Buffer.from('"{}[]')];
@@ -120,23 +117,11 @@ export class ObjectSplitter {
 
   /** The index just after the string's closing quote, or the chunk's length if the string goes on. */
   #passString(chunk: Buffer, from: number): number {
-    let index = this.#escaped ? from + 1 : from;
-    this.#escaped = false;
-    for (;;) {
-      const quote = chunk.indexOf(QUOTE, index);
-      const end = quote === -1 ? chunk.length : quote;
-      let backslashes = 0;
-      while (end - backslashes > index && chunk[end - backslashes - 1] === BACKSLASH) backslashes++;
-      if (quote === -1) {
-        this.#escaped = backslashes % 2 === 1;
-        return end;
-      }
-      index = quote + 1;
-      if (backslashes % 2 === 0) {
-        this.#inString = false;
-        return index;
-      }
-    }
+    const start = this.#escaped ? from + 1 : from;
+    const end = endOfString(chunk, start);
+    this.#inString = end === chunk.length;
+    this.#escaped = this.#inString && isEscaped(chunk, end, start);
+    return this.#inString ? end : end + 1;
   }
 
   #endValue(kind: ValueKind, chunk: Buffer, start: number, end: number): number {

@@ -2,12 +2,12 @@
 
 import { isHostedCall } from '../formats/openai-tools.js';
 import { fields, type JsonObject, parseJson } from '../json.js';
+import { OPEN_BRACKET } from '../json-text.js';
 import { ObjectSplitter, type Summarize, type Summary } from './object-splitter.js';
 
 /** What is kept of one member, in items and in characters. It is far more than any reply needs, and fits in a document. */
 const MAX_ITEMS = 10_000;
 const MAX_LENGTH = 512 * 1024;
-const OPEN_BRACKET = 0x5b;
 
 /** What to keep of a member's object, or of each object in its list. */
 interface Rule {
