@@ -31,7 +31,8 @@ export function isUnbilled(attempts: readonly JsonObject[], index: number, messa
 
 /** The block that says why a model declined, if this stream event begins one. */
 export function fallbackBlockIn(json: string): JsonObject | undefined {
-  if (!json.includes('"trigger"')) return undefined;
+  // This is the end of `"trigger"`. A search that begins with a quote stops at every string, and is several times slower.
+  if (!json.includes('gger"')) return undefined;
   const block = fields(fields(parseJson(json)).content_block);
   return block.type === 'fallback' ? block : undefined;
 }

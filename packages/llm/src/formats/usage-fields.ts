@@ -10,8 +10,12 @@ const USD_PER_TICK = 1e-10;
 
 /** The largest of the counts that are there, which is `NaN` if any is nonsense. */
 function anyOf(...values: unknown[]): number | undefined {
-  const counts = values.map(reportedCount).filter((count) => count !== undefined);
-  return counts.length === 0 ? undefined : Math.max(...counts);
+  let most: number | undefined;
+  for (const value of values) {
+    const count = reportedCount(value);
+    if (count !== undefined) most = Math.max(most ?? 0, count);
+  }
+  return most;
 }
 
 /** OpenRouter's, Perplexity's or xAI's statement of the cost. */

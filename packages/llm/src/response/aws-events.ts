@@ -12,25 +12,24 @@ const PRELUDE_BYTES = 12;
 const CHECKSUM_BYTES = 4;
 
 /** Only an error has one of these headers. After the name come a byte for the type, and two for the length of the text. */
-const ERROR_HEADERS = [':exception-type', ':error-code'];
+const ERROR_HEADER = /:(?:exception-type|error-code)..(.)(.*)/s;
 
-function errorNameIn(headers: Buffer): string | undefined {
-  const name = ERROR_HEADERS.find((each) => headers.includes(each));
-  if (!name) return undefined;
-  const start = headers.indexOf(name) + name.length + 3;
-  return headers.toString('utf8', start, start + headers.readUInt16BE(start - 2));
+/** `headers` has a character for each byte. No error's name is longer than the low byte of its length can say. */
+function errorNameIn(headers: string): string | undefined {
+  const [, length, rest] = ERROR_HEADER.exec(headers) ?? [];
+  return length && rest!.slice(0, length.charCodeAt(0));
 }
 
 function payloadOf(message: Buffer): string {
   const end = message.length - CHECKSUM_BYTES;
   if (crc32(message.subarray(0, end)) !== message.readUInt32BE(end)) throw new RangeError('Not an event stream.');
   const start = PRELUDE_BYTES + message.readUInt32BE(LENGTH_BYTES);
-  const errorName = errorNameIn(message.subarray(PRELUDE_BYTES, start));
+  const errorName = errorNameIn(message.toString('latin1', PRELUDE_BYTES, start));
   // It is given the shape that other providers' error events have.
   if (errorName) return JSON.stringify({ type: 'error', error: { type: errorName } });
   const json = message.toString('utf8', start, end);
   // InvokeModel wraps each of the model's own events in base64.
-  const { bytes } = json.includes('"bytes"') ? fields(parseJson(json)) : { bytes: undefined };
+  const { bytes } = json.includes('bytes"') ? fields(parseJson(json)) : { bytes: undefined };
   return typeof bytes === 'string' ? Buffer.from(bytes, 'base64').toString() : json;
 }
 
@@ -41,7 +40,7 @@ export function awsEvents(onDocument: OnDocument): Framing {
   let neededBytes = LENGTH_BYTES;
 
   function readMessages(): void {
-    let bytes = Buffer.concat(pending);
+    let bytes = pending.length === 1 ? pending[0]! : Buffer.concat(pending);
     while (bytes.length >= LENGTH_BYTES) {
       neededBytes = bytes.readUInt32BE();
       if (neededBytes < MIN_MESSAGE_BYTES || neededBytes > MAX_MESSAGE_BYTES)
@@ -51,7 +50,7 @@ export function awsEvents(onDocument: OnDocument): Framing {
       bytes = bytes.subarray(neededBytes);
       neededBytes = LENGTH_BYTES;
     }
-    pending = [bytes];
+    pending = bytes.length > 0 ? [bytes] : [];
     pendingBytes = bytes.length;
   }
 

@@ -15,7 +15,9 @@ export const BYTES_PER_TOKEN = 4;
 /** In characters of documents, or bytes of plain text. */
 const MAX_KEPT_LENGTH = 8 * 1024;
 /** A longer event, such as a search result, is nothing like the others. It is judged by itself, and is not kept. */
-const MAX_USUAL_LENGTH = 2 * 1024;
+export const MAX_USUAL_LENGTH: number = 2 * 1024;
+/** The long events of a Responses stream repeat its request or its deltas, and so need no parsing. */
+const REPEATING_EVENT = /^\{"type":"response\.[\w.]+(?<!\.delta)"/;
 
 /** Counts the tokens of texts. */
 export type CountTexts = (texts: readonly string[]) => number;
@@ -58,8 +60,8 @@ export class DocumentOutput {
   add(json: string, skippedBytes: number, mayBeWhole: boolean): void {
     this.#bulkTokens += skippedBytes / BYTES_PER_TOKEN;
     if (mayBeWhole) this.#whole = json;
-    else if (json.length > MAX_USUAL_LENGTH) this.#bulkTokens += tokensOf([json], countBySize);
-    else if (++this.#documents % this.#stride === 0) this.#keep(json);
+    else if (json.length <= MAX_USUAL_LENGTH) this.#addUsual(json);
+    else if (!REPEATING_EVENT.test(json)) this.#bulkTokens += tokensOf([json], countBySize);
   }
 
   tokens(count: CountTexts): number {
@@ -68,7 +70,8 @@ export class DocumentOutput {
     return Math.round(whole + usual + this.#bulkTokens);
   }
 
-  #keep(json: string): void {
+  #addUsual(json: string): void {
+    if (++this.#documents % this.#stride !== 0) return;
     this.#kept.push(copyOf(json));
     this.#keptLength += json.length;
     if (this.#keptLength <= MAX_KEPT_LENGTH) return;

@@ -7,7 +7,7 @@ import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
 import type { Chunk } from './event-parser.js';
 import { type Framing, framingFor, PLAIN } from './framing.js';
-import { BYTES_PER_TOKEN, type CountTexts, DocumentOutput, PlainOutput } from './output.js';
+import { BYTES_PER_TOKEN, type CountTexts, DocumentOutput, MAX_USUAL_LENGTH, PlainOutput } from './output.js';
 
 /** Matches at the opening brace of an object that may be a usage. */
 const AFTER_USAGE_NAME = /(?<="(?:usage(?:Metadata)?|timings|billed_units|amazon-bedrock-invocationMetrics)"\s*:\s*)/y;
@@ -52,7 +52,7 @@ export class ResponseReader {
   header: ((name: string) => unknown) | undefined;
   readonly #now: () => number;
   #isBinary = false;
-  /** The first document, until another comes. It may repeat all the request's instructions, so it is not kept for long. */
+  /** The first document. A long event repeats the request's instructions, so only what it says of the response is kept. */
   #opening: string | Opening = '';
   #framing: Framing | undefined;
   /** Documents that may report usage: the first, then the latest few. */
@@ -160,7 +160,8 @@ export class ResponseReader {
     if (!isKeepAlive && this.progress++ === 0 && isError(json)) this.openingError = json;
     // A whole reply may have its usage under any name, and is parsed only once in any case.
     const mayBeWhole = isFirst && !this.isEventStream;
-    this.#opening = isFirst ? json : this.#readOpening();
+    if (mayBeWhole) this.#opening = json;
+    else if (isFirst) this.#opening = json.length > MAX_USUAL_LENGTH ? openingOf(json) : copyOf(json);
     if (this.answeredAt === undefined && !(this.isEventStream && isBeforeAnswer(json))) this.answeredAt = this.#now();
     if (!isKeepAlive) this.#output.add(json, skippedBytes, mayBeWhole);
     this.#documentsSinceReport++;
