@@ -1,6 +1,6 @@
 import { crc32 } from 'node:zlib';
 import { fields, parseJson } from '../json.js';
-import type { Framing, OnDocument } from './framing.js';
+import type { Framing, OnDocument } from './documents.js';
 
 /** A message begins with its own length, in this many bytes. AWS sends none shorter or longer than these. */
 const LENGTH_BYTES = 4;

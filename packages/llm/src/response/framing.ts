@@ -1,20 +1,8 @@
 import { awsEvents } from './aws-events.js';
+import type { Framing, OnDocument } from './documents.js';
 import { type Chunk, eventParser } from './event-parser.js';
 import { ObjectSplitter } from './object-splitter.js';
 import { summarizeForBill } from './summaries.js';
-
-/** Receives one JSON body or stream event, and how many bytes of it were too large to keep. */
-export type OnDocument = (json: string, skippedBytes: number) => void;
-
-/** Turns the chunks of a response into documents. */
-export interface Framing {
-  readonly isEventStream?: boolean;
-  write(chunk: Chunk): void;
-  /** The length of the text that has come outside its documents. A provider writes none. */
-  strayLength?(): number;
-  /** Gives up a last document that lacks its terminator. */
-  flush?(): void;
-}
 
 /** A longer event is dropped. The Responses API repeats generated images in its last event, so this is generous. */
 const MAX_EVENT_LENGTH = 32 * 1024 * 1024;

@@ -5,8 +5,9 @@ import { usageIn } from '../formats/index.js';
 import { fields, type JsonObject, parseJson, textOf } from '../json.js';
 import { countInAnyEncoding } from '../text/count.js';
 import { type ReportedUsage, tierOf, type Usage, type UsageReading, withInput } from '../usage.js';
+import type { Framing } from './documents.js';
 import type { Chunk } from './event-parser.js';
-import { type Framing, framingFor, PLAIN } from './framing.js';
+import { framingFor, PLAIN } from './framing.js';
 import { BYTES_PER_TOKEN, type CountTexts, DocumentOutput, MAX_USUAL_LENGTH, PlainOutput } from './output.js';
 
 /** Matches at the opening brace of an object that may be a usage. */
