@@ -1,8 +1,16 @@
 import { unescape as percentDecode } from 'node:querystring';
 import { copyOf } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
+import { APIS, type Api } from './apis.js';
 import type { Format } from './formats/format.js';
-import { FORMATS } from './formats/index.js';
+
+/** The part of a call's URL that all hosts of its format share. */
+export interface SharedPath {
+  /** Such as `/v1beta`, if the client gave one that matters. */
+  readonly version: string | undefined;
+  /** Such as `/chat/completions`. */
+  readonly path: string;
+}
 
 /** What a request's URL tells. */
 export interface Endpoint {
@@ -23,6 +31,16 @@ export interface Endpoint {
   readonly isLookUp: boolean;
   /** It gives a stored response again, whose usage belongs to the call that made it. */
   readonly isReplay: boolean;
+  /** A body sent to it may name a model, but does not run it. */
+  readonly isManagement: boolean;
+  /** Whether a call to it may be a multipart form. */
+  readonly takesForm: boolean;
+  /** Whether a call to it may name no model. */
+  readonly hasDefaultModel: boolean;
+  /** It is there only if the path is spelt exactly as a provider spells it, and so is safe to send to another host. */
+  readonly shared: SharedPath | undefined;
+  /** Whether a proxy forwards a POST to it without being told to. It then has a `shared` path. */
+  readonly isForwarded: boolean;
 }
 
 /** Everything that tells is at the end of a path. */
@@ -35,13 +53,33 @@ const BASE = String.raw`(^|/v\d\w*|/openai|/anthropic)`;
 const PROVIDERS = new RegExp(
   `(/chat/completions|/(audio|images)/\\w+|${BASE}/\\w+(/compact|/batches|/generations)?)(?<!^/messages)$`,
 );
-const COUNTING =
-  /\/(messages\/count_tokens|responses\/input_tokens|models\/[^/]+:counttokens|model\/[^/]+\/count-tokens)$/;
 const UNBILLED = /\/(v1|v1beta|openai)\/(files|uploads\/[^/]+\/parts|moderations|tokenize)$/;
 const LOOK_UP = new RegExp(
   `${BASE}/(models|files|(messages/)?batches|(responses|interactions|videos)(?=/))(/[^/]+(/(cancel|content|input_items|results))?)?$`,
 );
 const REPLAY = /\/(responses|interactions)\/[^/]+(\/cancel)?$/;
+
+const MANAGEMENT =
+  /\/(fine_tuning|tuningJobs|tunedModels|assistants|threads|agents|evals|batches|batch|vector_stores|cachedContents|realtime|models|detokenize)(\/[^:]*)?$|\/api\/(pull|push|show|create|copy|delete)$/;
+
+/** One part of a path. It is not made of dots alone, and has no escape that could spell a dot, a slash or another escape. */
+export const PATH_PART: string = String.raw`(?!\.+(?:[/:%]|$))(?:[\w.:@~-]|%3[aA]|%40)+`;
+
+/** A router may take a path in any spelling, so an API is recognised `loosely`. What is sent on must match `exactly`. */
+function patternsOf(api: Api): { api: Api; loosely: RegExp; exactly: RegExp } {
+  const exact = api.path
+    .replace(/^:/, '/models/{name}:')
+    // A Bedrock model may be an ARN, which has an encoded slash.
+    .replace('{arn}', '{name}(?:%2[fF]{name})?')
+    .replaceAll('{name}', () => PATH_PART);
+  return {
+    api,
+    loosely: new RegExp(`${api.path.replace(/{\w+}/, '[^/]+')}$`, 'i'),
+    exactly: new RegExp(String.raw`(/v\d\w*)?(${exact})/?$`),
+  };
+}
+
+const PATTERNS = APIS.map(patternsOf);
 
 const endpoints = new LRUCache<string, Endpoint>({
   max: 500,
@@ -51,12 +89,14 @@ const endpoints = new LRUCache<string, Endpoint>({
     const lowerPath = path.toLowerCase();
     const [, ofGoogle, ofBedrock, deployment] = MODEL_IN_PATH.exec(path) ?? [];
     const model = ofGoogle ?? ofBedrock;
-    const format = FORMATS.find((each) => each.path.test(lowerPath));
+    const { api, exactly } = PATTERNS.find(({ loosely }) => loosely.test(lowerPath)) ?? {};
+    const [, version, shared] = exactly?.exec(given) ?? [];
+    const { format, isCounting = false } = api ?? {};
     const isNamed = (model ?? deployment) !== undefined;
-    const isCounting = COUNTING.test(lowerPath);
+    const isProviders = isCounting || (format !== undefined && (isNamed || PROVIDERS.test(lowerPath)));
     return {
       format,
-      isProviders: isCounting || (format !== undefined && (isNamed || PROVIDERS.test(lowerPath))),
+      isProviders,
       model: (model ?? deployment)?.replaceAll('%2F', '/'),
       provider: ofBedrock ? 'aws' : deployment ? 'azure' : lowerPath.includes('/publishers/') ? 'google' : undefined,
       isDeployment: deployment !== undefined,
@@ -64,6 +104,11 @@ const endpoints = new LRUCache<string, Endpoint>({
       isFree: isCounting || UNBILLED.test(lowerPath),
       isLookUp: LOOK_UP.test(lowerPath),
       isReplay: format === undefined && !isCounting && REPLAY.test(lowerPath),
+      isManagement: MANAGEMENT.test(path),
+      takesForm: api?.takesForm === true,
+      hasDefaultModel: isProviders && api?.hasDefaultModel === true,
+      shared: shared === undefined ? undefined : { version: api?.isVersioned && version, path: shared },
+      isForwarded: shared !== undefined && api?.isForwarded === true,
     };
   },
 });

@@ -1,5 +1,5 @@
 export { BodyLimitError, checkJsonShape } from './body-limits.js';
-export { type Endpoint, endpointOf, MAX_PATH_LENGTH } from './endpoint.js';
+export { type Endpoint, endpointOf, MAX_PATH_LENGTH, PATH_PART, type SharedPath } from './endpoint.js';
 export { type Estimate, type EstimateOptions, estimate } from './estimate.js';
 export { DEFAULT_OUTPUT_TOKENS, type Upload } from './formats/format.js';
 export { type CallSize, type Hints, NO_HINTS } from './hints.js';

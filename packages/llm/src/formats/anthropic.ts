@@ -99,7 +99,6 @@ function withCap(body: JsonObject, tokens: number): JsonObject {
 
 export const anthropicMessages: Format = {
   name: 'anthropic-messages',
-  path: /\/messages(\/count_tokens)?$|:(stream)?rawpredict$/,
   inputFields: new Set(['messages', 'system', 'tools', 'output_config', 'output_format']),
   defaultFacts: NEWEST.anthropic,
 

@@ -7,7 +7,6 @@ import type { Format } from './format.js';
 
 export const speech: Format = {
   name: 'speech',
-  path: /\/audio\/speech$/,
   inputFields: new Set(['input', 'instructions']),
   defaultFacts: NEWEST.embedding,
   tallyInput: (body, tally) => tally.strings([body.input, body.instructions]),
@@ -16,7 +15,6 @@ export const speech: Format = {
 
 export const transcription: Format = {
   name: 'transcription',
-  path: /\/audio\/(transcriptions|translations)$/,
   inputFields: new Set(['prompt', 'texts']),
   defaultFacts: NEWEST.embedding,
   accepts: () => true,

@@ -8,10 +8,9 @@ import type { Format } from './format.js';
 import { gemini } from './gemini.js';
 
 /** A batch of requests in the format `inner`. It is priced as if the dearest of its models served all of them. */
-function batchOf(inner: Format, path: RegExp, field: string, requestsOf: (body: JsonObject) => JsonObject[]): Format {
+function batchOf(inner: Format, field: string, requestsOf: (body: JsonObject) => JsonObject[]): Format {
   return {
     name: `${inner.name}-batch`,
-    path,
     inputFields: new Set([field]),
     defaultFacts: inner.defaultFacts,
     isBatch: true,
@@ -40,11 +39,11 @@ function batchOf(inner: Format, path: RegExp, field: string, requestsOf: (body: 
   };
 }
 
-export const anthropicBatch: Format = batchOf(anthropicMessages, /\/messages\/batches$/, 'requests', ({ requests }) =>
+export const anthropicBatch: Format = batchOf(anthropicMessages, 'requests', ({ requests }) =>
   items(requests).map((each) => fields(fields(each).params)),
 );
 
-export const geminiBatch: Format = batchOf(gemini, /:batchgeneratecontent$/, 'batch', ({ batch }) => {
+export const geminiBatch: Format = batchOf(gemini, 'batch', ({ batch }) => {
   const { requests } = fields(fields(batch).inputConfig ?? fields(batch).input_config);
   return items(fields(requests).requests).map((each) => fields(fields(each).request));
 });

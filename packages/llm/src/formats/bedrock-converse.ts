@@ -65,7 +65,6 @@ export function cappedBy(names: CapFields): Pick<Format, 'outputCap' | 'withCap'
 /** Amazon Bedrock's one API for all its models. */
 export const bedrockConverse: Format = {
   name: 'bedrock-converse',
-  path: /\/model\/[^/]+\/converse(-stream)?$/,
   inputFields: new Set(['messages', 'system', 'toolConfig', 'outputConfig', 'promptVariables']),
   defaultFacts: NEWEST.open,
 

@@ -71,7 +71,6 @@ export function usageInHeaders(header: (name: string) => unknown, inBody: Report
 /** Bedrock's InvokeModel, which takes each model's own body. */
 export const bedrockInvoke: Format = {
   name: 'bedrock-invoke',
-  path: /\/model\/[^/]+\/invoke(-with-response-stream)?$/,
   inputFields: new Set([
     ...anthropicMessages.inputFields,
     ...bedrockConverse.inputFields,

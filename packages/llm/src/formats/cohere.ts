@@ -10,7 +10,6 @@ const COHERE_MODEL = /^(command|c4ai|aya|north)/i;
 /** Both versions of Cohere's chat. Its usage envelope also serves Cohere's embeddings and reranking. */
 export const cohereChat: Format = {
   name: 'cohere-chat',
-  path: /\/v[12]\/chat$/,
   inputFields: new Set([...openaiChat.inputFields, 'message', 'preamble', 'chat_history', 'documents', 'tool_results']),
   defaultFacts: NEWEST.open,
   // Many apps have a `/v1/chat` of their own.

@@ -6,7 +6,6 @@ import { tallyPrompts } from './openai-completions.js';
 /** OpenAI's embeddings, and those of Cohere, Voyage, Ollama and other servers, which differ in the name of the input. */
 export const embeddings: Format = {
   name: 'embeddings',
-  path: /\/((multimodal|contextualized)?embeddings|embed)$/,
   inputFields: new Set(['input', 'prompt', 'texts', 'inputs', 'images']),
   defaultFacts: NEWEST.embedding,
   resembles: ({ model, input }) => typeof model === 'string' && /embed/i.test(model) && input !== undefined,

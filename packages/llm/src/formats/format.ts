@@ -24,8 +24,6 @@ export interface Upload {
 /** One wire format: how to recognise its requests, what they cost, and how its responses report usage. */
 export interface Format {
   readonly name: string;
-  /** Matches the URL paths at which providers serve it, in lower case. */
-  readonly path: RegExp;
   /** The top-level fields that `tallyInput` reads. */
   readonly inputFields: ReadonlySet<string>;
   /** For a model whose name tells nothing. */

@@ -30,7 +30,6 @@ function countIn(list: unknown, field: string, wanted: string): unknown {
 
 export const geminiInteractions: Format = {
   name: 'gemini-interactions',
-  path: /\/interactions$/,
   inputFields: new Set(['input', 'system_instruction', 'tools', 'response_format']),
   defaultFacts: NEWEST.google,
   // Many apps have interactions of their own.

@@ -99,7 +99,6 @@ function geminiThinkingCap(body: JsonObject): number {
 
 export const gemini: Format = {
   name: 'gemini',
-  path: /:((stream)?generatecontent|counttokens)$/,
   inputFields: new Set([
     'contents',
     'systemInstruction',
@@ -171,7 +170,6 @@ export const gemini: Format = {
 /** Its usage, where there is any, has the same envelope. */
 export const geminiEmbeddings: Format = {
   name: 'gemini-embeddings',
-  path: /:(embedcontent|batchembedcontents)$/,
   inputFields: new Set(['content', 'requests']),
   defaultFacts: NEWEST.google,
 

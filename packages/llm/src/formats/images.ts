@@ -8,7 +8,6 @@ const DEFAULT_VIDEO_SECONDS = 4;
 /** OpenAI's images API. Some of its models report tokens, and others are billed by the image. */
 export const images: Format = {
   name: 'images',
-  path: /\/images\/(generations|edits|variations)$/,
   inputFields: new Set(['prompt', 'texts', 'image', 'images', 'mask']),
   defaultFacts: NEWEST.openai,
   accepts: () => true,
@@ -18,7 +17,6 @@ export const images: Format = {
 
 export const videos: Format = {
   name: 'videos',
-  path: /\/videos(\/generations|\/[^/]+\/remix)?$/,
   inputFields: images.inputFields,
   defaultFacts: NEWEST.openai,
   // Many apps have videos of their own.
@@ -36,7 +34,6 @@ export const videos: Format = {
 /** Mistral's OCR. */
 export const ocr: Format = {
   name: 'ocr',
-  path: /\/ocr$/,
   inputFields: new Set(['document']),
   defaultFacts: NEWEST.open,
   accepts: ({ model, document }) => typeof model === 'string' && document !== undefined,

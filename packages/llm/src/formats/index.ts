@@ -18,7 +18,7 @@ import { openaiCompaction, openaiResponses } from './openai-responses.js';
 import { rerank } from './rerank.js';
 import { vertexPredict } from './vertex-predict.js';
 
-/** Where two could claim the same path, body or response, the more particular comes first. */
+/** Where two could claim the same body or response, the more particular comes first. */
 export const FORMATS: readonly Format[] = [
   bedrockInvoke,
   bedrockConverse,

@@ -8,8 +8,6 @@ import { tallyOutputSchema } from './tools.js';
 /** Ollama's own chat and generate endpoints, which stream NDJSON. */
 export const ollama: Format = {
   name: 'ollama',
-  // Many apps have an `/api/chat` of their own, so that one goes by its body.
-  path: /\/api\/generate$/,
   inputFields: new Set([...openaiChat.inputFields, 'prompt', 'system', 'suffix', 'images', 'context', 'format']),
   defaultFacts: NEWEST.open,
   resembles: ({ model, messages, prompt, options }) =>

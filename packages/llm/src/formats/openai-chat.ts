@@ -86,7 +86,6 @@ function chatThinkingCap({ model, thinking, reasoning, reasoning_effort }: JsonO
 /** Chat Completions. Its usage envelope also serves Completions and Embeddings. */
 export const openaiChat: Format = {
   name: 'openai-chat',
-  path: /\/chat\/completions$/,
   inputFields: new Set(['messages', 'tools', 'functions', 'response_format']),
   defaultFacts: NEWEST.openai,
   resembles: (body) => Array.isArray(body.messages),

@@ -16,7 +16,6 @@ export function tallyPrompts(prompts: unknown, tally: Tally, depth = 0): void {
 
 export const openaiCompletions: Format = {
   name: 'openai-completions',
-  path: /(?<!\/chat)\/completions$/,
   inputFields: new Set(['prompt', 'suffix']),
   defaultFacts: NEWEST.openai,
   resembles: (body) => typeof body.model === 'string' && body.prompt !== undefined && body.max_tokens !== undefined,

@@ -27,7 +27,6 @@ function tallyItem(value: unknown, tally: Tally): void {
 
 export const openaiResponses: Format = {
   name: 'openai-responses',
-  path: /\/responses$/,
   inputFields: new Set(['input', 'instructions', 'tools', 'text', 'prompt', 'previous_response_id', 'conversation']),
   defaultFacts: NEWEST.openai,
   resembles: ({ model, input }) => typeof model === 'string' && (typeof input === 'string' || Array.isArray(input)),
@@ -77,7 +76,6 @@ export const openaiResponses: Format = {
 /** Compaction takes the input of a response and makes text, but it has no field for a cap. */
 export const openaiCompaction: Format = {
   name: openaiResponses.name,
-  path: /\/responses\/compact$/,
   inputFields: openaiResponses.inputFields,
   defaultFacts: openaiResponses.defaultFacts,
   tallyInput: openaiResponses.tallyInput,

@@ -8,7 +8,6 @@ const DOCUMENTS_PER_SEARCH = 100;
 /** Cohere, Voyage, Jina and others take this one request. Some bill it by the search, and some by the token. */
 export const rerank: Format = {
   name: 'rerank',
-  path: /\/rerank$/,
   inputFields: new Set(['query', 'documents', 'texts']),
   defaultFacts: NEWEST.embedding,
 

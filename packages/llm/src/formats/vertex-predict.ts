@@ -9,7 +9,6 @@ const DEFAULT_VIDEO_SECONDS = 8;
 /** Google's one request for embeddings on Vertex, for Imagen and for Veo. The model tells which it is. */
 export const vertexPredict: Format = {
   name: 'vertex-predict',
-  path: /\/models\/[^/]+:predict(longrunning)?$/,
   inputFields: new Set(['instances']),
   defaultFacts: NEWEST.google,
 
