@@ -13,7 +13,7 @@ export { findRelative } from './prices/relatives.js';
 export { costOf, dearestOutputOf, type Price, type Tariff } from './prices/tariff.js';
 export { LlmRequest, type TokenCounter } from './request.js';
 export { awaitPoll, notePoll } from './response/background.js';
-export { type Chunk, endOfEvents, eventParser } from './response/event-parser.js';
+export { type Chunk, endOfEvents } from './response/event-parser.js';
 export { FAILED, type Outcome, outcomeOf, UNSEEN } from './response/outcome.js';
 export { BYTES_PER_TOKEN } from './response/output.js';
 export { ResponseReader, readUsage } from './response/reader.js';

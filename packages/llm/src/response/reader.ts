@@ -132,12 +132,6 @@ export class ResponseReader {
     return this.#isBinary ? 0 : (this.#plainOutput?.tokens(count) ?? Math.ceil(this.#bytes / BYTES_PER_TOKEN));
   }
 
-  /** The part of that estimate which is for text. It leaves out media and other bulk, whose size says little of its tokens. */
-  textTokens(count: CountTexts): number {
-    // Counting every text as nothing leaves only the bulk.
-    return this.#output.tokens(count) - this.#output.tokens(() => 0) + this.#strayTokens;
-  }
-
   /** Text can begin as an event stream or JSON does, and is then known only by having no documents. */
   get #mayBePlainText(): boolean {
     if (this.hasDocuments || this.#isBinary) return false;
