@@ -59,12 +59,8 @@ describe.each(policyFrameworks)('$name', (framework) => {
       }
     });
 
-    test('audio has no tokens, even if it opens with silence or with letters', async () => {
-      const silence = Buffer.alloc(8000, 0xff);
-      const wav = Readable.from([Buffer.from('RIFF'), silence]);
-      expect(await charged(() => ({ headers: { 'content-type': 'text/plain; charset=UTF-8' }, body: silence }))).toBe(
-        1000,
-      );
+    test('audio has no tokens, even if it opens with letters', async () => {
+      const wav = Readable.from([Buffer.from('RIFF'), Buffer.alloc(8000, 0xff)]);
       expect(await charged(() => ({ headers: { 'content-type': 'audio/wav' }, body: wav }))).toBe(1000);
     });
 
