@@ -11,7 +11,7 @@ const MODELS = [
   ['us.anthropic.claude-sonnet-4-6', 'us.anthropic.claude-sonnet-4-6', 'aws'],
 ] as const;
 
-const pricing = new Pricing({}, Date.now, () => {});
+const pricing = new Pricing({}, () => {});
 const forEachCall = (price: (model: (typeof MODELS)[number], input: number) => unknown) => () =>
   timed(CALLS, () => {
     for (let call = 0; call < CALLS; call++) price(MODELS[call % MODELS.length]!, 1000 + call);
@@ -20,7 +20,7 @@ const forEachCall = (price: (model: (typeof MODELS)[number], input: number) => u
 const { ours, theirs } = await compare({
   ours: forEachCall(([modelId, model, provider], inputTokens) => {
     const usage = { model, inputTokens, outputTokens: 300, cacheReadTokens: 500, cacheWriteTokens: 0 };
-    return pricing.costOf({ modelId, provider, hints: NO_HINTS }, usage);
+    return pricing.costOf({ at: Date.now(), modelId, provider, hints: NO_HINTS }, usage);
   }),
   theirs: forEachCall(([, model, providerId], input_tokens) =>
     calcPrice({ input_tokens, output_tokens: 300, cache_read_tokens: 500 }, model, { providerId }),

@@ -21,11 +21,7 @@ const NONE = 'With no relative';
 const MATCHED = "Matched by another entry's pattern";
 
 function priceOf(model: string, provider: string) {
-  return new Pricing(
-    {},
-    () => NOW,
-    () => {},
-  ).costOf({ modelId: model, provider, hints: NO_HINTS }, USAGE);
+  return new Pricing({}, () => {}).costOf({ at: NOW, modelId: model, provider, hints: NO_HINTS }, USAGE);
 }
 
 function scoresOf(maker: Provider): Score[] {

@@ -79,7 +79,7 @@ export class Door {
   admit(plan: Plan, call: Call & CallSize, maxWaitMs: number, abortable: Abortable): MaybePromise<Ticket> {
     const { scheduler, forecast } = this.#host;
     const now = scheduler.clock.now();
-    const ticket = new Ticket(plan, forecast.factsOf(call), now, maxWaitMs, forecast.holds);
+    const ticket = new Ticket(plan, forecast.factsOf(call, now), now, maxWaitMs, forecast.holds);
     if (call.bytes !== undefined) ticket.bytes = quantity('bytes', call.bytes) ?? 0;
     return scheduler.admit(ticket, abortable, now);
   }
@@ -103,7 +103,9 @@ export class Door {
   refuseOutright(call: Call & CallSize, refusal: Refusal): Refusal {
     const { scheduler, forecast } = this.#host;
     const now = scheduler.clock.now();
-    return this.refuse(new Ticket(Plan.none(this.#registry), forecast.factsOf(call), now, 0).decide(refusal, [], now));
+    return this.refuse(
+      new Ticket(Plan.none(this.#registry), forecast.factsOf(call, now), now, 0).decide(refusal, [], now),
+    );
   }
 
   /**
@@ -121,7 +123,7 @@ export class Door {
     const { arrivedAt } = lease.ticket;
     const earlier = lease.first.call;
     const now = scheduler.clock.now();
-    const call = forecast.factsOf(given);
+    const call = forecast.factsOf(given, now);
     // The route's bound also holds for the calls that are made under the lease.
     if (given.maxWait !== undefined)
       lease.maxWaitMs = Math.min(lease.maxWaitMs, now - arrivedAt + this.maxWaitOf(given));
@@ -141,7 +143,7 @@ export class Door {
 
   /** Tries an admitted request against shadow limits, with what is now known of its size. */
   observe(lease: MeteredLease, shadows: Plan | undefined, call: Call & CallSize): void {
-    lease.observe(shadows, this.#host.forecast.factsOf(call));
+    lease.observe(shadows, this.#host.forecast.factsOf(call, lease.clock.now()));
   }
 
   /** Sets what has been used of a limit in memory, as a provider has reported it. */

@@ -209,7 +209,8 @@ export class Limiter<Remote extends boolean = boolean> {
       await this.#draining;
     }
     scheduler.close();
-    if (activity.onBudgets.size > 0) await Promise.all([...activity.onBudgets].map((each) => each.close()));
+    const closing = activity.close();
+    if (closing) await closing;
     await scheduler.store.backend.close?.();
   }
 

@@ -25,11 +25,7 @@ export function partsFor(options: LimiterOptions): Parts {
   const { limits, store, clock, maxWaitMs, maxQueue, maxQueueBytes, maxKeys, hashKeys, prices } = settingsOf(options);
   const events = new Events();
   const secrets = new Secrets(hashKeys);
-  const pricing = new Pricing(
-    prices,
-    () => clock.now(),
-    (code, message, subject) => events.warn({ code, message }, subject),
-  );
+  const pricing = new Pricing(prices, (code, message, subject) => events.warn({ code, message }, subject));
   const registry = new LimitRegistry(options.store, secrets, clock, (defined) => {
     store.define?.(defined);
     if (defined.some(({ units }) => units.includes('usd'))) loadPriceList();

@@ -21,5 +21,5 @@ export function warmUp(): void {
 
   // Only a limit on dollars loads the price list.
   if (!processWide<{ library?: unknown }>('prices', {}).library) return;
-  new Pricing({}, Date.now, () => {}).tariffOf({ modelId: MODEL, provider: undefined, hints });
+  new Pricing({}, () => {}).tariffOf({ at: Date.now(), modelId: MODEL, provider: undefined, hints });
 }

@@ -35,6 +35,7 @@ export class Plan {
   readonly #parts: readonly Part[];
   /** For each of `limits`: the caller of its part. */
   readonly #callers: (Caller | undefined)[] = [];
+  readonly #mostEntries: number;
   #successor: Plan | undefined;
   /** The latest result of `beyond`. */
   #rest: { readonly earlier: Plan; readonly plan: Plan } | undefined;
@@ -67,6 +68,7 @@ export class Plan {
       }
     }
     this.limits = limits;
+    this.#mostEntries = limits.reduce((sum, { units }) => sum + units.length, 0);
     this.shadows = hasOtherKind && !isShadow ? new Plan(registry, parts, takes, true) : undefined;
     this.countsUsage = limits.some(({ units }) => units.some(countsUsage));
     this.countsSlots = limits.some(({ units }) => units.includes('concurrency'));
@@ -106,7 +108,8 @@ export class Plan {
    * takes no request or slot. It throws if an amount function does.
    */
   size(call: CallFacts, recent: RecentUsage | undefined, isUnderLease: boolean): LimitEntry[] {
-    const entries: LimitEntry[] = [];
+    const entries = new Array<LimitEntry>(this.#mostEntries);
+    let count = 0;
     for (let index = 0; index < this.limits.length; index++) {
       const limit = this.limits[index]!;
       const earlier = this.#callers[index];
@@ -116,10 +119,10 @@ export class Plan {
       const scope = limit.scopeOf(caller);
       for (const quota of limit.quotasFor(caller)) {
         if (!isUnderLease || countsUsage(quota.unit))
-          entries.push(sizeEntry(call, recent, limit, caller, scope, quota));
+          entries[count++] = sizeEntry(call, recent, limit, caller, scope, quota);
       }
     }
-    return entries;
+    return count === entries.length ? entries : entries.slice(0, count);
   }
 
   /** Sizes a waiting call's entries again, by its caller's present amounts. It never throws. */

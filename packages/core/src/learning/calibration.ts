@@ -1,7 +1,7 @@
 import { shorten } from '@tokenweir/common';
 import { type Hints, isFitted } from '@tokenweir/llm';
 import type { Caller } from '../call.js';
-import { ByKey } from './by-key.js';
+import { ByKey, Lesson } from './by-key.js';
 
 /** Prompts are compared within these classes of size, in tokens. */
 const SIZE_CLASSES = [128, 512, 2048, Infinity];
@@ -24,12 +24,14 @@ interface Sample {
   readonly reported: number;
 }
 
-/** The latest samples, by class of size. */
-type Samples = Sample[][];
+class Samples extends Lesson {
+  /** The latest samples, by class of size. */
+  readonly bySize: Sample[][] = SIZE_CLASSES.map(() => []);
+}
 
 const classOf = (tokens: number): number => SIZE_CLASSES.findIndex((end) => tokens < end);
 const kindOf = ({ textKind, thinks }: Hints): string | undefined => (thinks ? `${textKind} with thinking` : textKind);
-const newSamples = (): Samples => SIZE_CLASSES.map(() => []);
+const newSamples = (): Samples => new Samples();
 
 /** Corrects the estimates of input by what providers have reported for like prompts. */
 export class Calibration {
@@ -54,8 +56,8 @@ export class Calibration {
 
   learn({ key, model }: Caller, hints: Hints, counted: number, reported: number): void {
     const sample = { key: shorten(key), counted, reported };
-    const own = this.#byKey.use(key, model, kindOf(hints))[classOf(counted)]!;
-    const shared = this.#shared.use(model ?? '', model, kindOf(hints))[classOf(counted)]!;
+    const own = this.#byKey.use(key, model, kindOf(hints)).bySize[classOf(counted)]!;
+    const shared = this.#shared.use(model ?? '', model, kindOf(hints)).bySize[classOf(counted)]!;
     const earlier = shared.findIndex((each) => each.key === sample.key);
     if (earlier !== -1) shared.splice(earlier, 1);
     if (shared.push(sample) > SAMPLES) shared.shift();
@@ -67,7 +69,9 @@ export class Calibration {
 function nearest(samples: Samples | undefined, counted: number, least: number): Sample[] | undefined {
   const own = classOf(counted);
   for (let distance = 0; samples && distance < SIZE_CLASSES.length; distance++) {
-    const found = [samples[own - distance], samples[own + distance]].find((each) => each && each.length >= least);
+    const found = [samples.bySize[own - distance], samples.bySize[own + distance]].find(
+      (each) => each && each.length >= least,
+    );
     if (found) return found;
   }
   return undefined;

@@ -12,7 +12,7 @@ import {
 import { type Call, callerOf, priorityOf, providerOf, quantity, weightOf } from '../call.js';
 import type { CallFacts } from '../call-facts.js';
 import type { LimitEntry } from '../meters/entry.js';
-import { ByKey } from './by-key.js';
+import { ByKey, Lesson } from './by-key.js';
 import { Calibration } from './calibration.js';
 import { HoldEstimator } from './hold-estimator.js';
 import { UsualReplies } from './usual-replies.js';
@@ -26,6 +26,10 @@ interface SentCall {
   readonly sentCap: number;
 }
 
+class CachedPrompt extends Lesson {
+  tokens = 0;
+}
+
 /** Says what a call will probably use, from what earlier calls have reported. */
 export class Forecast {
   readonly pricing: Pricing;
@@ -33,14 +37,14 @@ export class Forecast {
   readonly #usualReplies = new UsualReplies();
   readonly #calibration = new Calibration();
   /** The input of each key's latest call that used a cache. It is kept only under a limit that leaves cache reads out. */
-  #caches: ByKey<{ tokens: number }> | undefined;
+  #caches: ByKey<CachedPrompt> | undefined;
 
   constructor(pricing: Pricing) {
     this.pricing = pricing;
   }
 
   /** Checks a call, and adds what has been learned of its like. */
-  factsOf(call: Call & CallSize): CallFacts {
+  factsOf(call: Call & CallSize, now: number): CallFacts {
     const caller = callerOf(call);
     const countedTokens = quantity('inputTokens', call.inputTokens) ?? 0;
     const maxOutputTokens = quantity('maxOutputTokens', call.maxOutputTokens);
@@ -49,6 +53,7 @@ export class Forecast {
     const inputTokens = hints.textKind ? this.#calibration.correct(caller, hints, countedTokens) : countedTokens;
     const cached = this.#caches?.find(caller.key, caller.model, undefined)?.tokens ?? 0;
     return {
+      at: now,
       caller,
       priority: priorityOf(call.priority),
       weight: weightOf(call.weight),
@@ -78,7 +83,7 @@ export class Forecast {
     if (hints.textKind && usage.inputTokens > 0)
       this.#calibration.learn(caller, hints, call.countedTokens, usage.inputTokens);
     if (usage.cacheReadTokens + usage.cacheWriteTokens > 0 && entries.some(({ limit }) => !limit.countCached)) {
-      this.#caches ??= new ByKey(() => ({ tokens: 0 }));
+      this.#caches ??= new ByKey(() => new CachedPrompt());
       this.#caches.use(caller.key, caller.model, undefined).tokens = usage.inputTokens;
     }
     if (usage.outputTokens === 0) return;

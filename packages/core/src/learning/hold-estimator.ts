@@ -3,7 +3,7 @@ import type { Usage } from '@tokenweir/llm';
 import type { CallFacts } from '../call-facts.js';
 import { countsTokens } from '../limits/options.js';
 import type { MeterStatus } from '../meters/entry.js';
-import { ByKey } from './by-key.js';
+import { ByKey, Lesson } from './by-key.js';
 
 // The values here were chosen on the workloads of `npm run bench:quota`, with other seeds than it reports on.
 
@@ -29,7 +29,7 @@ interface Observation {
 }
 
 /** What like calls have used lately, as moving averages. */
-export class RecentUsage {
+export class RecentUsage extends Lesson {
   calls = 0;
   outputTokens = 0;
   #tokens = 0;

@@ -1,5 +1,5 @@
 import type { Caller } from '../call.js';
-import { ByKey } from './by-key.js';
+import { ByKey, Lesson } from './by-key.js';
 
 /** An average reflects about this many of the latest replies. */
 const MEMORY = 30;
@@ -8,7 +8,7 @@ const MAX_MODELS = 1000;
 const LONG_CAP_BITS = 12;
 
 /** The moving average of the replies whose usage was reported. */
-export class UsualReply {
+export class UsualReply extends Lesson {
   outputTokens = 0;
   #replies = 0;
 

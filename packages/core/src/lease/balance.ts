@@ -128,7 +128,11 @@ export function balancesOf(
   at: number,
   takes: (entry: LimitEntry) => boolean,
 ): Balance[] {
-  const balances: Balance[] = [];
-  for (const status of meters) if (takes(status.entry)) balances.push(new Balance(status.entry).open(status, at));
+  // An array that grows by `push` sets aside room for seventeen, and most calls have one balance or two.
+  let count = 0;
+  for (const { entry } of meters) if (takes(entry)) count++;
+  const balances = new Array<Balance>(count);
+  count = 0;
+  for (const status of meters) if (takes(status.entry)) balances[count++] = new Balance(status.entry).open(status, at);
   return balances;
 }

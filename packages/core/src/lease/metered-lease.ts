@@ -43,6 +43,7 @@ export class MeteredLease implements Lease, Closable {
   maxWaitMs: number;
   /** Ends it with what is known, should the limiter close while it is open. By default nobody has seen its reply. */
   onClose: (() => MaybePromise<unknown>) | undefined = undefined;
+  budgetIndex = -1;
   readonly #host: LeaseHost;
   readonly #holdings: Holdings;
   readonly #log = new CallLog();
@@ -59,7 +60,7 @@ export class MeteredLease implements Lease, Closable {
     this.#host = host;
     this.#holdings = new Holdings(host, ticket);
     this.maxWaitMs = ticket.maxWaitMs;
-    if (ticket.budgets) host.activity.onBudgets.add(this);
+    if (ticket.budgets) host.activity.closeOnExit(this);
   }
 
   get clock(): Clock {
@@ -208,7 +209,7 @@ export class MeteredLease implements Lease, Closable {
   join(ticket: Ticket): void {
     this.#holdings.join(ticket);
     if (!this.isOpen) this.#reconcile();
-    else if (ticket.budgets) this.#host.activity.onBudgets.add(this);
+    else if (ticket.budgets) this.#host.activity.closeOnExit(this);
   }
 
   /** Tries it against shadow limits. `call` may know more of its size than the door did. */
@@ -227,7 +228,7 @@ export class MeteredLease implements Lease, Closable {
   }
 
   #factsOf(given: Call & CallSize): CallFacts {
-    return this.#host.forecast.factsOf(callUnder(this.first.call, given));
+    return this.#host.forecast.factsOf(callUnder(this.first.call, given), this.clock.now());
   }
 
   #hasCalls(): boolean {
@@ -330,7 +331,7 @@ export class MeteredLease implements Lease, Closable {
     const { first, ticket, plan } = this;
     this.#isFinished = true;
     if (this.#isActive) activity.leases--;
-    if (plan.hasHardStop) activity.onBudgets.delete(this);
+    activity.forget(this);
     // A background response keeps its lease, which must not keep the request.
     this.onClose = undefined;
     const learnsHolds = isUnderPressure(this.meters);

@@ -15,6 +15,7 @@ export class UpstreamCall implements Closable {
   readonly reservation: Reservation;
   /** Says what is known of it, should the limiter close while it runs. */
   outcomeSoFar: (() => Outcome) | undefined = undefined;
+  budgetIndex = -1;
   readonly #host: LeaseHost;
   readonly #onEnd: OnEnd;
   #record: CallRecord | undefined;
@@ -24,7 +25,7 @@ export class UpstreamCall implements Closable {
     this.#host = host;
     this.#onEnd = onEnd;
     host.activity.calls++;
-    if (reservation.isOnBudget) host.activity.onBudgets.add(this);
+    if (reservation.isOnBudget) host.activity.closeOnExit(this);
   }
 
   /** A later outcome may replace an estimate. */
@@ -35,7 +36,7 @@ export class UpstreamCall implements Closable {
     const record = recordOf(outcome, 'upstream', reservation);
     if (reservation.isOpen) {
       activity.calls--;
-      activity.onBudgets.delete(this);
+      activity.forget(this);
       this.outcomeSoFar = undefined;
     } else if (!earlier || !replaces(outcome, record, earlier)) {
       return;

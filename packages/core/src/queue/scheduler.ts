@@ -159,14 +159,10 @@ export class Scheduler {
     const entries = waiter?.flow?.queue.entriesOf(waiter) ?? asked;
     const answer =
       action === 'inspect' ? this.store.inspect(entries, now) : this.store.reserve(entries, now, ticket.rank, turn);
-    const reading =
-      answer instanceof Promise
-        ? answer.then((known) => this.#sizeBy(known, ticket, asked, now))
-        : this.#sizeBy(answer, ticket, asked, now);
-    if (reading && !(reading instanceof Promise)) return reading;
-    const askAgain = (): MaybePromise<Reading> =>
-      questions < MAX_QUESTIONS ? this.#ask(action, ticket, now, waiter, turn, questions + 1) : UNAVAILABLE_READING;
-    return andThen(reading, (known) => known ?? askAgain());
+    const actOn = (reading: Reading): MaybePromise<Reading> =>
+      this.#sizeBy(reading, ticket, asked, now) ??
+      (questions < MAX_QUESTIONS ? this.#ask(action, ticket, now, waiter, turn, questions + 1) : UNAVAILABLE_READING);
+    return andThen(answer, actOn);
   }
 
   /**

@@ -17,6 +17,7 @@ export class MemoryStore implements Store<false> {
   readonly isLasting: boolean = false;
   /** The accounts, by limit name and then by scope. */
   protected readonly tables: Map<string, Map<string, Account>> = new Map();
+  readonly #tablesById: Map<string, Account>[] = [];
   protected host!: StoreHost;
   protected sweeper!: Sweeper;
   /** Thresholds that the present operation has reached. */
@@ -133,9 +134,14 @@ export class MemoryStore implements Store<false> {
         index > 0 && entry.limit === entries[index - 1]!.limit && entry.scope === entries[index - 1]!.scope;
       accounts[index] = isAsBefore
         ? accounts[index - 1]!
-        : (this.tableOf(entry.limit.name).get(entry.scope) ?? this.#create(entry, now));
+        : (this.#tableFor(entry.limit).get(entry.scope) ?? this.#create(entry, now));
     }
     return accounts;
+  }
+
+  #tableFor({ id, name }: Limit): Map<string, Account> {
+    this.#tablesById[id] ??= this.tableOf(name);
+    return this.#tablesById[id];
   }
 
   #create(entry: LimitEntry, now: number): Account {

@@ -18,6 +18,8 @@ const LOCAL = tariffOf([{ above: -1, price: {} }], 'list', 'ollama');
 
 /** What a call's request says that bears on its price. */
 export interface PricedCall {
+  /** When it began. Some prices depend on the time. */
+  readonly at: number;
   /** The model as the request spells it. */
   readonly modelId: string | undefined;
   /** The name or URL of its host. */
@@ -46,14 +48,14 @@ export class Pricing {
   /** By the model that served, or else by the one that was asked for. Joining the fields into one text cost 0.4 µs. */
   readonly #known = new Map<string | undefined, Lookup[]>();
   #lookups = 0;
-  readonly #now: () => number;
+  /** When the latest call began. A call that ends late must not bring back the prices of an earlier time. */
+  #now = 0;
   readonly #warn: Warn;
   #knownUntil = 0;
   #listVersion = listVersion();
 
-  constructor(prices: unknown, now: () => number, warn: Warn) {
+  constructor(prices: unknown, warn: Warn) {
     this.#own = new OwnPrices(prices);
-    this.#now = now;
     this.#warn = warn;
   }
 
@@ -81,18 +83,19 @@ export class Pricing {
 
   /** Whether the user or the list has a price for that very name. */
   hasPrice(model: string): boolean {
-    const service = { tier: undefined, region: undefined, now: this.#now() };
+    const service = { tier: undefined, region: undefined, now: this.#now };
     return this.#own.has(model) || findTariff(model, undefined, service) !== undefined;
   }
 
   /** The prices for a call. What its reply says of how it was `served` comes before what it asked for. */
-  tariffOf({ modelId, provider: askedOf, hints }: PricedCall, served: Served = {}): Tariff {
+  tariffOf({ at, modelId, provider: askedOf, hints }: PricedCall, served: Served = {}): Tariff {
     // The client's word for the model counts only if nothing else names one, and it never makes a call free.
     const isClientsWord = hints.isModelUnconfirmed && served.model === undefined;
     const requested = hints.isModelUnconfirmed && !isClientsWord ? undefined : modelId;
     const { model, provider: host = askedOf, tier = hints.tier, region = hints.region } = served;
 
-    const now = this.#now();
+    const now = Math.max(at, this.#now);
+    this.#now = now;
     if (now >= this.#knownUntil || this.#lookups >= MAX_LOOKUPS || this.#listVersion !== listVersion()) {
       this.#known.clear();
       this.#lookups = 0;
