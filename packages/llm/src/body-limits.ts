@@ -18,8 +18,6 @@ const MAX_DEPTH = 200;
  * 100 bytes a part once parsed.
  */
 const MAX_PARTS = 1_000_000;
-/** A shorter text is harmless to parse, whatever its shape. */
-const MIN_SCANNED_LENGTH = 16 * 1024;
 
 /** A request body that is past a stated limit, and so was not estimated. */
 export class BodyLimitError extends RangeError {
@@ -36,12 +34,10 @@ export function deeper(depth: number): number {
 
 /**
  * Throws a `BodyLimitError` for JSON that would take too much memory to parse, without parsing it. Otherwise it gives
- * the number of its parts, which are its values and keys. An empty object or list counts twice. A short text is not
- * scanned, and its length stands for its parts.
+ * the number of its parts, which are its values and keys. An empty object or list counts twice.
  */
 export function checkJsonShape(json: Buffer | string): number {
   const { length } = json;
-  if (length < MIN_SCANNED_LENGTH) return length;
   let parts = 1;
   let depth = 0;
   for (let index = 0; index < length; index++) {
