@@ -155,9 +155,8 @@ export class Admission implements RequestLease {
     return andThen(body, (known) => {
       this.#arriving = undefined;
       reading.weigh(known.bytes);
-      const view = gate.adapter.view(request);
-      const inspection = new Inspection(known, view.originalUrl, gate.countTokens);
-      if (inspection.isUnreadCall) checkEncoding(view.headers['content-encoding']);
+      const inspection = new Inspection(known, gate.adapter.view(request).originalUrl, gate.countTokens);
+      if (inspection.isUnreadCall) checkEncoding(this.exchange.requestHeader('content-encoding'));
       inspection.countsTokens = this.inspection?.countsTokens ?? false;
       this.inspection = inspection;
       return use(inspection);

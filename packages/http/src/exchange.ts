@@ -54,6 +54,8 @@ export interface Exchange {
    * and never calls back before it has returned. A `Response` that has been passed on by then may never be seen to end.
    */
   watch(clock: Clock, onEnding: (ending: Ending) => void): void;
+  /** One header of the request, by its name in lower case. */
+  requestHeader(name: string): string | undefined;
   /** How the response stands, as if it were cut off now. */
   endingSoFar(): MaybePromise<Ending>;
   /** The body that a parser left as `parsed`, or else a copy of the one that is still to be read. */

@@ -3,7 +3,7 @@ import type { Clock, Limiter, Refusal } from '@tokenweir/core';
 import { runWith } from '@tokenweir/core/context';
 import { doorOf } from '@tokenweir/core/internal';
 import type { TokenCounter } from '@tokenweir/llm';
-import type { Adapter, FrameworkRequest } from './adapter.js';
+import type { Adapter } from './adapter.js';
 import { Admission, type Entrance, type Visit } from './admission.js';
 import { Answers } from './answers.js';
 import { BodyMemory } from './body/memory.js';
@@ -11,6 +11,7 @@ import { BodyReading } from './body/reading.js';
 import { describe, valueFor } from './caller.js';
 import { Checkpoint, type Refused } from './checkpoint.js';
 import { ClientError } from './client-error.js';
+import type { Exchange } from './exchange.js';
 import { MisuseWatch } from './misuse.js';
 import {
   checkRouteOptions,
@@ -173,11 +174,10 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
     const checkpoint = this.#checkpoint;
     const { exchange } = admission;
     if (isSkipped) return this.#exempts ? checkpoint.exempt(admission) : undefined;
-    const view = adapter.view(request);
-    if (isPreflight(exchange.method, view) || exchange.isOver || !checkpoint.concerns(admission)) return undefined;
+    if (isPreflight(exchange) || exchange.isOver || !checkpoint.concerns(admission)) return undefined;
     if (options.key === undefined || options.fallback) this.#misuse.checkProxies(adapter, request, exchange);
     if (options.labels === undefined) this.#misuse.checkLabels(checkpoint.plan);
-    return andThen(describe(request, view, options), (description) => checkpoint.decide(admission, description));
+    return andThen(describe(request, adapter.view(request), options), (description) => checkpoint.decide(admission, description));
   }
 
   /** Waits for a decision, and answers the client if the handler is not to run. */
@@ -211,9 +211,7 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
   }
 }
 
-function isPreflight(method: string | undefined, request: FrameworkRequest): boolean {
-  if (method !== 'OPTIONS') return false;
-  const { headers } = request;
-  if (headers['access-control-request-method'] === undefined) return false;
-  return !Number(headers['content-length']) && headers['transfer-encoding'] === undefined;
+function isPreflight(exchange: Exchange): boolean {
+  if (exchange.method !== 'OPTIONS' || exchange.requestHeader('access-control-request-method') === undefined) return false;
+  return !Number(exchange.requestHeader('content-length')) && exchange.requestHeader('transfer-encoding') === undefined;
 }

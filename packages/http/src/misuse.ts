@@ -46,9 +46,10 @@ export class MisuseWatch {
       );
     }
     this.#hasCheckedTrust = true;
-    const view = adapter.view(request);
-    const forwarded = view.headers['x-forwarded-for'];
-    if (!forwarded || view.ip !== exchange.peerAddress || forwarded.includes(view.ip ?? '\0')) return;
+    const forwarded = exchange.requestHeader('x-forwarded-for');
+    if (!forwarded) return;
+    const { ip } = adapter.view(request);
+    if (ip !== exchange.peerAddress || forwarded.includes(ip ?? '\0')) return;
     this.#warn(
       'proxy_not_trusted',
       "A request came with X-Forwarded-For from a proxy that is not trusted, so all its clients share the proxy's key.",

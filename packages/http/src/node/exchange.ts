@@ -87,6 +87,10 @@ export class NodeExchange implements Exchange, BodyObserver {
     }
   }
 
+  requestHeader(name: string): string | undefined {
+    return this.#request.headers[name]?.toString();
+  }
+
   endingSoFar(): MaybePromise<Ending> {
     const status = this.#response.headersSent && !this.#isClosed ? this.#response.statusCode : this.#status;
     const at = this.#isClosed ? this.#closedAt : this.#clock.now();

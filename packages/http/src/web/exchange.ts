@@ -109,6 +109,10 @@ export class WebExchange implements Exchange, StreamObserver {
     }
   }
 
+  requestHeader(name: string): string | undefined {
+    return this.source.request.headers.get(name) ?? undefined;
+  }
+
   endingSoFar(): MaybePromise<Ending> {
     const at = this.#closedAt ?? this.#clock.now();
     return andThen(this.#body?.read(), (reader) => ({ status: this.#status, wasCut: true, reader, at }));
