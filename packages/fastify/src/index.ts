@@ -29,10 +29,7 @@ interface RegisterOptions {
 
 function reportingEnd(gate: Gate, handler: RouteHandlerMethod): RouteHandlerMethod {
   return function (request, reply) {
-    const result = handler.call(this, request, reply);
-    const done = (): void => gate.handlerDone(request);
-    if (result instanceof Promise) result.then(done, done);
-    return result;
+    return gate.follow(request, handler.call(this, request, reply));
   };
 }
 

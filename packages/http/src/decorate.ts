@@ -30,9 +30,7 @@ function guard<Request, Reply>(gate: Gate<Request, Reply>, method: Method): Meth
     try {
       if (!(await gate.admit(...found))) return gate.adapter.handled?.(found[1]);
       const result = gate.proceed(found[0], () => method.apply(this, args));
-      // A method that returns no promise may still be at work.
-      if (result instanceof Promise) return await result.finally(() => gate.handlerDone(found[0]));
-      return result;
+      return await gate.follow(found[0], result);
     } catch (error) {
       if (!gate.adapter.forwardError?.(args, error)) throw error;
       return undefined;

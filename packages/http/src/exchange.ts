@@ -77,4 +77,6 @@ export interface Exchange {
   setLimitHeaders(headers: Record<string, string> | undefined): void;
   /** Notes that the handler has finished, which frees the slot of a request whose client has left. */
   onHandlerDone(): void;
+  /** Like `onHandlerDone`, for a handler that will have finished when its promise has settled. */
+  follow(handler: Promise<unknown>): void;
 }

@@ -131,9 +131,10 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
     return new BodyReading(this.#memory, key, this.#options.maxBodyBytes ?? DEFAULT_MAX_BODY_BYTES);
   }
 
-  /** Frees the slot of a request whose client has left, for frameworks that can tell when a handler has finished. */
-  handlerDone(request: Request): void {
-    Admission.of(this.adapter.identity(request))?.exchange.onHandlerDone();
+  /** Gives back a handler's result. If that is a promise, a request whose client has left keeps its slot until it settles. */
+  follow<Result>(request: Request, result: Result): Result {
+    if (result instanceof Promise) Admission.of(this.adapter.identity(request))?.exchange.follow(result);
+    return result;
   }
 
   #admissionOf(request: Request, reply: Reply): Admission {
@@ -177,7 +178,9 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
     if (isPreflight(exchange) || exchange.isOver || !checkpoint.concerns(admission)) return undefined;
     if (options.key === undefined || options.fallback) this.#misuse.checkProxies(adapter, request, exchange);
     if (options.labels === undefined) this.#misuse.checkLabels(checkpoint.plan);
-    return andThen(describe(request, adapter.view(request), options), (description) => checkpoint.decide(admission, description));
+    return andThen(describe(request, adapter.view(request), options), (description) =>
+      checkpoint.decide(admission, description),
+    );
   }
 
   /** Waits for a decision, and answers the client if the handler is not to run. */
@@ -212,6 +215,7 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
 }
 
 function isPreflight(exchange: Exchange): boolean {
-  if (exchange.method !== 'OPTIONS' || exchange.requestHeader('access-control-request-method') === undefined) return false;
+  if (exchange.method !== 'OPTIONS' || exchange.requestHeader('access-control-request-method') === undefined)
+    return false;
   return !Number(exchange.requestHeader('content-length')) && exchange.requestHeader('transfer-encoding') === undefined;
 }

@@ -50,14 +50,11 @@ const adapter: http.Adapter<Context, Context> = {
 };
 
 function middlewareFor(gate: http.Gate<Context, Context>): RateLimit {
-  async function tokenweir(ctx: Context, next: Next): Promise<void> {
+  const run = (ctx: Context, next: Next): Promise<void> => gate.follow(ctx, gate.proceed(ctx, next));
+  function tokenweir(ctx: Context, next: Next): Promise<void> {
     const isAdmitted = gate.admit(ctx, ctx);
-    if (isAdmitted !== true && !(await isAdmitted)) return;
-    try {
-      await gate.proceed(ctx, next);
-    } finally {
-      gate.handlerDone(ctx);
-    }
+    if (isAdmitted === true) return run(ctx, next);
+    return Promise.resolve(isAdmitted).then((isNow) => (isNow ? run(ctx, next) : undefined));
   }
   return Object.assign(tokenweir, http.controlsOf(gate, middlewareFor));
 }

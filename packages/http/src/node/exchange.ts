@@ -31,6 +31,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   #onBegin: (() => void) | undefined;
   #hasLeft = false;
   #isClosed = false;
+  #handler: Promise<unknown> | undefined;
   #isHandlerDone = false;
   #status: number | undefined;
   /** What had been written to the connection before this response, if the response has the connection to itself. */
@@ -162,6 +163,11 @@ export class NodeExchange implements Exchange, BodyObserver {
     if (this.#isClosed && this.#hasLeft) this.#conclude();
   }
 
+  /** The promise is looked at only if the client leaves. */
+  follow(handler: Promise<unknown>): void {
+    this.#handler = handler;
+  }
+
   onHandlerDone(): void {
     this.#isHandlerDone = true;
     // This is deferred, so that the framework first writes what the handler returned, which may hold the usage.
@@ -189,7 +195,9 @@ export class NodeExchange implements Exchange, BodyObserver {
       this.#conclude();
     } else {
       this.#tap();
-      response.on('pipe', () => this.onHandlerDone());
+      const onDone = (): void => this.onHandlerDone();
+      response.on('pipe', onDone);
+      this.#handler?.then(onDone, onDone);
       this.#cancelGrace = this.#clock.setTimer(() => this.#conclude(), GRACE_MS, { background: true });
     }
     if (this.#hasLeft) this.#controller?.abort();

@@ -161,6 +161,8 @@ export class WebExchange implements Exchange, StreamObserver {
   /** A handler is done when it gives its response, which `respond` sees. */
   onHandlerDone(): void {}
 
+  follow(): void {}
+
   /** Gives the response to send in place of the handler's. The exchange ends with its body. */
   respond(given: Response, lease: Lease): MaybePromise<Response> {
     if (this.refusal) this.#discardRequest();
