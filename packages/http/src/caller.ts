@@ -41,25 +41,26 @@ function keyOf(
 
 const OPTIONAL_FIELDS = ['labels', 'priority', 'weight', 'estimate'] as const;
 
-/** Asks the options one after another, so that a failure leaves no other promise unhandled. */
-export function describe<Request>(
-  request: Request,
-  view: FrameworkRequest,
-  options: Omit<RequestOptions<Request, never>, 'onRefused'>,
-): MaybePromise<Description> {
-  let description: MaybePromise<Description> = andThen(
-    valueFor<Request, Call['key'] | null>(request, options.key ?? clientAddress(view)),
-    (key) => ({
-      key: keyOf(key, view, options),
-    }),
-  );
+export type Describe<Request> = (request: Request, view: FrameworkRequest) => MaybePromise<Description>;
+
+/** The function asks the options one after another, so that a failure leaves no other promise unhandled. */
+export function describerFor<Request>(options: Omit<RequestOptions<Request, never>, 'onRefused'>): Describe<Request> {
+  const { key } = options;
+  let describe: Describe<Request> = (request, view) => {
+    const given = valueFor<Request, Call['key'] | null>(request, key ?? clientAddress(view));
+    if (given instanceof Promise) return given.then((known) => ({ key: keyOf(known, view, options) }));
+    return { key: keyOf(given, view, options) };
+  };
   for (const field of OPTIONAL_FIELDS) {
-    if (options[field] === undefined) continue;
-    description = andThen(description, (known) =>
-      andThen(valueFor<Request, unknown>(request, options[field]), (value) =>
-        Object.assign(known, { [field]: value ?? undefined }),
-      ),
-    );
+    const option = options[field];
+    if (option === undefined) continue;
+    const describeRest = describe;
+    describe = (request, view) =>
+      andThen(describeRest(request, view), (known) =>
+        andThen(valueFor<Request, unknown>(request, option), (value) =>
+          Object.assign(known, { [field]: value ?? undefined }),
+        ),
+      );
   }
-  return description;
+  return describe;
 }

@@ -8,7 +8,7 @@ import { Admission, type Entrance, type Visit } from './admission.js';
 import { Answers } from './answers.js';
 import { BodyMemory } from './body/memory.js';
 import { BodyReading } from './body/reading.js';
-import { describe, valueFor } from './caller.js';
+import { type Describe, describerFor, valueFor } from './caller.js';
 import { Checkpoint, type Refused } from './checkpoint.js';
 import { ClientError } from './client-error.js';
 import type { Exchange } from './exchange.js';
@@ -31,6 +31,7 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
   readonly clock: Clock;
   readonly countTokens: TokenCounter | undefined;
   readonly #options: RequestOptions<Request, Reply>;
+  readonly #describe: Describe<Request>;
   readonly #checkpoint: Checkpoint;
   readonly #answers: Answers<Request, Reply>;
   readonly #misuse: MisuseWatch;
@@ -58,6 +59,7 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
     this.clock = limiter.clock;
     this.countTokens = options.countTokens;
     this.#options = options;
+    this.#describe = describerFor(options);
     this.#checkpoint = checkpoint;
     this.#answers = new Answers(adapter, options);
     this.#misuse = new MisuseWatch(checkpoint.door);
@@ -178,9 +180,7 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
     if (isPreflight(exchange) || exchange.isOver || !checkpoint.concerns(admission)) return undefined;
     if (options.key === undefined || options.fallback) this.#misuse.checkProxies(adapter, request, exchange);
     if (options.labels === undefined) this.#misuse.checkLabels(checkpoint.plan);
-    return andThen(describe(request, adapter.view(request), options), (description) =>
-      checkpoint.decide(admission, description),
-    );
+    return andThen(this.#describe(request, adapter.view(request)), (known) => checkpoint.decide(admission, known));
   }
 
   /** Waits for a decision, and answers the client if the handler is not to run. */

@@ -88,25 +88,34 @@ const GEMINI_QUERY = /^(?=[^?#]*\/(?:v1alpha|v1beta|models|tunedModels)[/?])[^?#
 
 /** Google's clients may send the key in the query of a Gemini URL. Elsewhere `key` may mean anything. */
 function keysInQuery(url = ''): string[] {
+  if (!url.includes('?')) return [];
   const [, query] = GEMINI_QUERY.exec(url) ?? [];
   return query ? new URLSearchParams(query).getAll('key').map((key) => key.trim()) : [];
+}
+
+/** The key for one credential, given the key of any other that the request has. */
+function keyWith(credential: string, other: string | undefined): string | undefined {
+  if (credential === '') return other;
+  if (isShortLived(credential)) {
+    throw new Error(
+      'tokenweir: keys.apiKey() was given a JWT that expires within a day. Each renewal would start with fresh ' +
+        'limits. Use keys.jwt(), which goes by its issuer and subject.',
+    );
+  }
+  const key = keyOfCredential(credential) ?? other;
+  if (other === undefined || key === other) return key;
+  // Only one of them was verified, and a client could change the other with every request.
+  const message = `The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')} and ?key=. Send one.`;
+  throw new ClientError(400, 'conflicting_api_keys', message);
 }
 
 /** A hash of the API key, wherever the official clients send it. Use it only after that key has been verified. */
 function apiKey(): KeyExtractor {
   return ofKind<KeyExtractor>('hashed', ({ headers, originalUrl }) => {
-    const credentials = [...CREDENTIAL_HEADERS.map((name) => readHeader(headers, name)), ...keysInQuery(originalUrl)];
-    if (credentials.some(isShortLived)) {
-      throw new Error(
-        'tokenweir: keys.apiKey() was given a JWT that expires within a day. Each renewal would start with fresh ' +
-          'limits. Use keys.jwt(), which goes by its issuer and subject.',
-      );
-    }
-    const given = credentials.map(keyOfCredential).filter(Boolean);
-    if (given.every((key) => key === given[0])) return given[0];
-    // Only one of them was verified, and a client could change the other with every request.
-    const message = `The request has different API keys in two of ${CREDENTIAL_HEADERS.join(', ')} and ?key=. Send one.`;
-    throw new ClientError(400, 'conflicting_api_keys', message);
+    let key: string | undefined;
+    for (const name of CREDENTIAL_HEADERS) key = keyWith(readHeader(headers, name), key);
+    for (const credential of keysInQuery(originalUrl)) key = keyWith(credential, key);
+    return key;
   });
 }
 
