@@ -35,6 +35,7 @@ function checkFallback(options: { fallback?: unknown } | undefined): void {
 }
 
 function limitFor(gate: http.Gate<Request, Request>, waitUntil: http.WaitUntil | undefined): RateLimit {
+  const respond = http.responderFor(gate);
   return {
     limiter: gate.limiter,
     route(options) {
@@ -58,7 +59,7 @@ function limitFor(gate: http.Gate<Request, Request>, waitUntil: http.WaitUntil |
             throw error;
           }
         }
-        return http.handleWith(gate, request, run, waitUntil);
+        return respond(request, run, waitUntil);
       };
     },
   };

@@ -63,9 +63,10 @@ function waitUntilOf(c: Context): http.WaitUntil | undefined {
 }
 
 function middlewareFor(gate: http.Gate<Context, Context>): RateLimit {
+  const respond = http.responderFor(gate);
   async function tokenweir(c: Context, next: Next): Promise<void> {
     const run = (): Promise<Response | undefined> => next().then(() => (c.finalized ? c.res : undefined));
-    const response = await http.handleWith(gate, c, run, waitUntilOf(c));
+    const response = await respond(c, run, waitUntilOf(c));
     if (!c.finalized) {
       // A refusal keeps the headers that earlier middleware has set, which Hono copies only once `res` has been read.
       void c.res;

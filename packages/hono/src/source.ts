@@ -3,10 +3,13 @@ import type { Context } from 'hono';
 import { peerAddressOf } from './connection.js';
 
 async function keptBodyOf({ req }: Context): Promise<KeptBody> {
-  if (Object.keys(req.bodyCache)[0] !== 'formData') return { bytes: await req.arrayBuffer() };
+  const [kind] = Object.keys(req.bodyCache);
+  // Hono would make a stream to turn its text into bytes.
+  if (kind === 'text') return { bytes: Buffer.from(await req.text()) };
+  if (kind !== 'formData') return { bytes: Buffer.from(await req.arrayBuffer()) };
   // A form that has only been kept parsed is written out again, with a new boundary.
   const form = new Request(req.url, { method: 'POST', body: await req.formData() });
-  return { bytes: await form.arrayBuffer(), type: form.headers.get('content-type') ?? undefined };
+  return { bytes: Buffer.from(await form.arrayBuffer()), type: form.headers.get('content-type') ?? undefined };
 }
 
 /** The request of one of Hono's contexts, with what Hono and its server know of it. */

@@ -14,7 +14,7 @@ export type { RateLimitOptions, RouteOptions } from './options.js';
 export { type ClientRequest, type ProxyHandler, proxyHandler } from './proxy.js';
 export { refusalMessage, refusalOf, refusalOfBody } from './refusal.js';
 export { routeTables } from './route-names.js';
-export { answerWith, handleWith, webAdapter } from './web/adapter.js';
+export { answerWith, responderFor, webAdapter } from './web/adapter.js';
 export { WebExchange } from './web/exchange.js';
 export type { WaitUntil } from './web/platform.js';
 export { type KeptBody, type RequestSource, RequestView } from './web/request.js';

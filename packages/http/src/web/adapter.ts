@@ -44,7 +44,7 @@ function isResponse(value: unknown): value is Response {
   return typeof (value as Partial<Response> | undefined)?.arrayBuffer === 'function';
 }
 
-/** Has the platform keep running until the stores have the request's charge. */
+/** Has the platform keep running until the stores have the request's charge. With no `waitUntil`, the response waits. */
 function keepAlive(exchange: WebExchange, waitUntil: WaitUntil | undefined): void {
   const stored = (): MaybePromise<void> => Admission.of(exchange)?.stored();
   if (waitUntil) {
@@ -53,35 +53,40 @@ function keepAlive(exchange: WebExchange, waitUntil: WaitUntil | undefined): voi
         exchange.afterEnding = () => resolve(stored());
       }),
     );
-  } else if (freezesAfterResponse()) {
+  } else {
     exchange.afterEnding = stored;
   }
 }
 
-/** The response to a request: its handler's if the gate admits it, and otherwise a refusal. */
-export async function handleWith<Request>(
-  gate: Gate<Request, Request>,
+/** Gives the response to a request: its handler's if the gate admits it, and otherwise a refusal. */
+type Responder<Request> = (
   request: Request,
   handler: () => MaybePromise<Response | undefined>,
   waitUntil: WaitUntil | undefined,
-): Promise<Response> {
-  const exchange = gate.adapter.exchange(request, request) as WebExchange;
-  // Of several gates, the first sees the response last, and so it alone ends the exchange.
-  const isFirst = !Admission.of(exchange);
-  if (isFirst) keepAlive(exchange, waitUntil ?? platformsWaitUntil());
-  try {
-    const isAdmitted = gate.admit(request, request);
-    const response =
-      isAdmitted === true || (await isAdmitted)
-        ? await gate.proceed(request, handler)
-        : (exchange.refusal?.response ?? noResponse());
-    if (!isResponse(response)) throw new TypeError('tokenweir: the handler must return a Response');
-    const sent = isFirst ? exchange.respond(response, Admission.of(exchange)!) : response;
-    return sent instanceof Promise ? await sent : sent;
-  } catch (error) {
-    if (isFirst) await exchange.fail();
-    throw error;
-  }
+) => Promise<Response>;
+
+export function responderFor<Request>(gate: Gate<Request, Request>): Responder<Request> {
+  const freezes = freezesAfterResponse();
+  return async (request, handler, given) => {
+    const exchange = gate.adapter.exchange(request, request) as WebExchange;
+    // Of several gates, the first sees the response last, and so it alone ends the exchange.
+    const isFirst = !Admission.of(exchange);
+    const waitUntil = given ?? platformsWaitUntil();
+    if (isFirst && (waitUntil || freezes)) keepAlive(exchange, waitUntil);
+    try {
+      const isAdmitted = gate.admit(request, request);
+      const response =
+        isAdmitted === true || (await isAdmitted)
+          ? await gate.proceed(request, handler)
+          : (exchange.refusal?.response ?? noResponse());
+      if (!isResponse(response)) throw new TypeError('tokenweir: the handler must return a Response');
+      const sent = isFirst ? exchange.respond(response, Admission.of(exchange)!) : response;
+      return sent instanceof Promise ? await sent : sent;
+    } catch (error) {
+      if (isFirst) await exchange.fail();
+      throw error;
+    }
+  };
 }
 
 /** The response for the refusal behind `error`, or `undefined` if there is none. */

@@ -263,6 +263,6 @@ export class WebExchange implements Exchange, StreamObserver {
 
   /** A server no longer throws away a body that has been peeked at. */
   #discardRequest(): void {
-    if (this.#requestBody !== 'untouched') discard(this.source.request).catch(() => {});
+    if (this.#requestBody !== 'untouched') discard(this.source).catch(() => {});
   }
 }

@@ -6,7 +6,7 @@ import { asShared, fromPeeked, NO_BODY, unreadBody } from '../body/content.js';
 import type { BodyCopy, Peeked } from '../body/copy.js';
 import type { BodyReading } from '../body/reading.js';
 import type { Body } from '../exchange.js';
-import { peek as peekStream } from '../node/peek.js';
+import { discard as discardStream, peek as peekStream } from '../node/peek.js';
 import type { RawRequest } from '../node/raw.js';
 import { nodeMessagesOf } from './hono-server.js';
 
@@ -14,7 +14,7 @@ import { nodeMessagesOf } from './hono-server.js';
 const MAX_DISCARDED_BYTES = 128 * 1024 * 1024;
 
 export interface KeptBody {
-  readonly bytes: ArrayBuffer;
+  readonly bytes: Buffer;
   /** Its content type, if that is no longer the request's. */
   readonly type?: string | undefined;
 }
@@ -76,7 +76,10 @@ function peek(request: Request, copy: BodyCopy): void {
 }
 
 /** Throws away a body that nobody has begun to read. Cancelling it could close the connection before the response has gone. */
-export async function discard({ body, bodyUsed }: Request): Promise<void> {
+export async function discard({ request, bindings }: RequestSource): Promise<void> {
+  const incoming = nodeMessagesOf(request, bindings)?.incoming;
+  if (incoming && isUntouched(incoming)) return discardStream(incoming);
+  const { body, bodyUsed } = request;
   if (!body || bodyUsed || body.locked) return;
   let length = 0;
   for await (const chunk of body) {
@@ -104,7 +107,7 @@ export function bodyOf(source: RequestSource, reading: BodyReading): MaybePromis
     return source.isBodyCopied?.() ? body : asShared(body);
   }
   const kept = source.keptBody?.();
-  if (kept) return kept.then(({ bytes, type }) => read({ bytes: Buffer.from(bytes), isWhole: true }, type));
+  if (kept) return kept.then(({ bytes, type }) => read({ bytes, isWhole: true }, type));
   const incoming = nodeMessagesOf(request, source.bindings)?.incoming;
   if (incoming && isUntouched(incoming)) return reading.copy((copy) => peekStream(incoming, copy)).then(read);
   if (!request.body) return NO_BODY;
