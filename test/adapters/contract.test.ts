@@ -223,6 +223,61 @@ describe.each(frameworks)('$name', (framework) => {
     });
   });
 
+  describe('a limit on requests alone', () => {
+    const options = { limits: [{ requests: 10 }] };
+
+    test("sends its headers in place of a provider's, and keeps no lease open for a stream", async () => {
+      const body = new PassThrough();
+      body.write(chatChunk('Hi'));
+      const provider = { 'x-ratelimit-remaining-requests': '4999', 'x-ratelimit-remaining-tokens': '1' };
+      const app = await serve(framework, options, { handler: () => ({ headers: provider, body }) });
+      const { headers } = await app.start().head;
+      expect({
+        requests: headers['x-ratelimit-remaining-requests'],
+        tokens: headers['x-ratelimit-remaining-tokens'],
+        active: app.limiter.stats().active,
+      }).toEqual({ requests: '9', tokens: undefined, active: 0 });
+    });
+
+    test.each(['before', 'after'])('has a signal that is first read %s a client leaves its stream', async (when) => {
+      const body = new PassThrough();
+      body.write(chatChunk('Hi'));
+      const app = await serve(framework, options, { handler: () => streamed(body) });
+      const request = app.start();
+      await request.head;
+      const [{ lease }] = app.seen;
+      if (when === 'before') expect(lease.signal.aborted).toBe(false);
+      request.leave();
+      if (when === 'after') await pause(50);
+      await until(() => lease.signal.aborted);
+      expect(await app.left()).toEqual([9]);
+    });
+
+    test('has a signal that does not abort after a whole reply', async () => {
+      const app = await serve(framework, options);
+      await app.post();
+      const { signal } = app.seen[0].lease;
+      expect({ left: await app.left(), isAborted: signal.aborted }).toEqual({ left: [9], isAborted: false });
+    });
+
+    test('does not run the handler of a client that has left', async () => {
+      const [arrived, allowed] = [latch(), latch()];
+      function key({ headers }) {
+        if (!headers.slow) return 'k';
+        arrived.open();
+        return allowed.opened;
+      }
+      const app = await serve(framework, { ...options, key });
+      const request = app.start(undefined, { headers: { slow: 'yes' } });
+      await arrived.opened;
+      request.leave();
+      await app.post();
+      allowed.open('k');
+      await app.post();
+      expect({ served: app.seen.length, left: await app.left('k') }).toEqual({ served: 2, left: [8] });
+    });
+  });
+
   describe('a client that leaves', () => {
     test('mid-stream is charged its prompt and what it was sent', async () => {
       const body = new PassThrough();

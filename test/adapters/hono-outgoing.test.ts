@@ -66,6 +66,12 @@ describe("a Hono handler that writes to Node's response", () => {
     });
   });
 
+  test('is charged an estimate of output for a stream too', async () => {
+    const app = await serveDirect((outgoing) => outgoing.end(chatChunk(words(40))));
+    await app.start(chatRequest('hi', { stream: true })).whole();
+    expect(await app.charges()).toEqual([ESTIMATE]);
+  });
+
   test('is charged an estimate in a mounted app', async () => {
     const app = await serveDirect(answer, { outer: (inner) => new Hono().mount('/v1', inner.fetch) });
     expect(String((await app.start().whole()).bytes)).toBe(REPLY);

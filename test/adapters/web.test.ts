@@ -85,6 +85,21 @@ describe.each(servers)('%s', (_name, { rateLimit, keys }, serverFor) => {
     expect(settled[0].usage).toMatchObject({ inputTokens: 20, outputTokens: 30 });
   });
 
+  test("a limit on requests alone passes on the handler's own response, or a copy if its headers are fixed", async () => {
+    const given = [reply(), Response.redirect('http://127.0.0.1/other')];
+    const responses = given.values();
+    const limit = rateLimit({ key: 'k', limits: [{ requests: 10 }] });
+    const send = serverFor(limit, () => responses.next().value);
+    const [own, copy] = [await send(request()), await send(request())];
+    expect(own).toBe(given[0]);
+    expect(own.headers.get('x-ratelimit-remaining-requests')).toBe('9');
+    expect({ status: copy.status, ...Object.fromEntries(copy.headers) }).toMatchObject({
+      status: 302,
+      location: 'http://127.0.0.1/other',
+      'x-ratelimit-remaining-requests': '8',
+    });
+  });
+
   test('a lowered cap reaches the handler', async () => {
     const options = { limits: [{ usd: 0.01, per: 'day' }], store: memoryStore() };
     const { send } = setUp(async (incoming) => Response.json(await incoming.json()), options);

@@ -28,6 +28,8 @@ export interface Ending {
   readonly status: number | undefined;
   /** Whether the client left before it was complete. */
   readonly wasCut: boolean;
+  /** Whether the reply went out where it could not be read, as when a handler writes to the connection by itself. */
+  readonly isUnseen?: boolean | undefined;
   /** It is `undefined` if the response had no body, or the body was not read. */
   readonly reader: ResponseReader | undefined;
   /** When the response closed or the client left, by the limiter's clock. */
@@ -51,7 +53,7 @@ export interface Exchange {
   /**
    * Has `onEnding` called when the response has ended. If the client leaves part-way and the handler still writes the
    * rest, it is called a second time, since the rest may hold the usage. `watch` is called at most once, at any time,
-   * and never calls back before it has returned. A `Response` that has been passed on by then may never be seen to end.
+   * and never calls back before it has returned.
    */
   watch(clock: Clock, onEnding: (ending: Ending) => void): void;
   /** One header of the request, by its name in lower case. */

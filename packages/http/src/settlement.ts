@@ -8,7 +8,7 @@ const GATEWAY_TIMEOUT = 504;
 
 /** What a response says of the call that `lease` was admitted for. */
 export function outcomeOfResponse(
-  { status, wasCut, reader: wholeReader, at }: Ending,
+  { status, wasCut, isUnseen, reader: wholeReader, at }: Ending,
   inspection: Inspection | undefined,
   lease: MeteredLease,
 ): Outcome {
@@ -21,7 +21,7 @@ export function outcomeOfResponse(
   if (!usage && (isTimeout || wholeReader?.openingError) && lease.hasSeenCall) return FAILED;
   if (!usage && isTimeout) return UNSEEN;
   if (!usage && status !== undefined && status >= 400) return FAILED;
-  if (!usage && status === undefined && !isStream) return UNSEEN;
+  if (!usage && status === undefined && (isUnseen || !isStream)) return UNSEEN;
   // After a client has left, anything but the stream itself is the app's error page.
   const reader = usage || status !== undefined || wholeReader?.isEventStream ? wholeReader : undefined;
 

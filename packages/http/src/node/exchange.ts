@@ -210,7 +210,8 @@ export class NodeExchange implements Exchange, BodyObserver {
     // A body that is read only for listeners gets one turn to catch up with a handler that answers at once.
     andThen(this.#isReadingRequest && !this.#hasLeft ? nextTurn().then(() => reading) : reading, (reader) => {
       if (!this.#hasLeft || this.#response.writableEnded) reader?.end();
-      this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, reader, at: this.#closedAt });
+      const isUnseen = this.#status === undefined && this.#hasAnsweredOnSocket;
+      this.#onEnding({ status: this.#status, wasCut: this.#hasLeft, isUnseen, reader, at: this.#closedAt });
     });
   }
 }

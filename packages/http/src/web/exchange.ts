@@ -53,6 +53,7 @@ export class WebExchange implements Exchange, StreamObserver {
   #body: BodyReader | undefined;
   #tap: StreamTap | undefined;
   #status: number | undefined;
+  #isAnsweredElsewhere = false;
   /** When the response ended, or was cut. */
   #closedAt: number | undefined;
   /** Whether the client will not get the whole response. It has left, or has had another, or the body has failed. */
@@ -106,6 +107,8 @@ export class WebExchange implements Exchange, StreamObserver {
       const { signal } = this.source.request;
       signal.addEventListener('abort', onClose);
       this.#stopWaiting = () => signal.removeEventListener('abort', onClose);
+      // A response that was passed on unwatched will never be seen to end, so it is taken to have ended.
+      if (this.headersSent) queueMicrotask(() => onEnding(this.#ending(undefined)));
     }
   }
 
@@ -114,8 +117,7 @@ export class WebExchange implements Exchange, StreamObserver {
   }
 
   endingSoFar(): MaybePromise<Ending> {
-    const at = this.#closedAt ?? this.#clock.now();
-    return andThen(this.#body?.read(), (reader) => ({ status: this.#status, wasCut: true, reader, at }));
+    return andThen(this.#body?.read(), (reader) => ({ ...this.#ending(reader), wasCut: true }));
   }
 
   readRequest(_parsed: unknown, reading: BodyReading): MaybePromise<Body> {
@@ -188,10 +190,9 @@ export class WebExchange implements Exchange, StreamObserver {
     this.#stopWaiting?.();
     this.#wasCut ||= wasCut;
     this.#closedAt ??= this.#clock.now();
-    const at = this.#closedAt;
     const ended = andThen(this.#body?.read(), (reader) => {
       if (!wasCut) reader?.end();
-      this.#onEnding({ status: this.#status, wasCut: this.#wasCut, reader, at });
+      this.#onEnding(this.#ending(reader));
       return this.afterEnding?.();
     });
     if (this.#wasCut) this.#controller?.abort();
@@ -206,6 +207,7 @@ export class WebExchange implements Exchange, StreamObserver {
     const whole = this.method === 'HEAD' ? undefined : wholeOf(given);
     if (this.#outgoing?.headersSent || (!whole && (isStandIn(given) || given.body?.locked))) {
       // The handler writes its reply by itself, or earlier middleware has sent another. Either way it is not seen here.
+      this.#isAnsweredElsewhere = true;
       const isStillOpen = this.#outgoing && !this.isOver;
       return isStillOpen ? given : andThen(this.onEnd(false), () => given);
     }
@@ -243,7 +245,9 @@ export class WebExchange implements Exchange, StreamObserver {
 
   /** Whether a connection that has closed did so before all of the handler's own reply had gone. */
   get #isUnfinished(): boolean {
-    return !this.headersSent || this.#tap !== undefined || !this.#outgoing?.writableEnded;
+    // The server also ends a response whose client has left. Node takes the socket only from one that has all gone.
+    const hasGone = this.#outgoing?.writableEnded && !this.#outgoing.socket;
+    return !this.headersSent || this.#tap !== undefined || !hasGone;
   }
 
   #onClose(): void {
@@ -255,6 +259,12 @@ export class WebExchange implements Exchange, StreamObserver {
     if (this.headersSent) cut();
     else this.#stopWaiting = this.#clock.setTimer(cut, GRACE_MS, { background: true });
     if (this.#wasCut) this.#controller?.abort();
+  }
+
+  #ending(reader: Ending['reader']): Ending {
+    const status = this.#status;
+    const isUnseen = status === undefined && (this.#isAnsweredElsewhere || this.#outgoing?.headersSent);
+    return { status, wasCut: this.#wasCut, isUnseen, reader, at: this.#closedAt ?? this.#clock.now() };
   }
 
   #claimRequest(): void {
