@@ -49,7 +49,6 @@ export class Admission implements RequestLease {
   inspection: Inspection | undefined;
   #arriving: Promise<unknown> | undefined;
   #reading: BodyReading | undefined;
-  #isWatched = false;
   /** Whether its handler accounts for every call, so that its response says nothing new. */
   #ignoresResponse = false;
   /** The cap that has been written into its parsed body. */
@@ -108,8 +107,7 @@ export class Admission implements RequestLease {
 
   /** Has its leases end with its response. Limits that count only requests have no need of that. */
   watch(): void {
-    if (this.#isWatched) return;
-    this.#isWatched = true;
+    if (this.exchange.isWatched) return;
     for (const lease of this.leases) lease.expectEnd();
     this.exchange.watch(this.visit.gate.clock, (ending) => this.#settleBy(ending));
   }
@@ -119,7 +117,7 @@ export class Admission implements RequestLease {
     const { leases } = this;
     if (earlier) this.leases = leases.map((each) => (each === earlier ? lease : each));
     else this.leases = leases.length === 0 ? [lease] : [...leases, lease];
-    if (this.#isWatched) lease.expectEnd();
+    if (this.exchange.isWatched) lease.expectEnd();
     this.#describeLimits(options);
     if (!lease.plan.hasHardStop) return;
 
