@@ -121,7 +121,9 @@ export class Admission implements RequestLease {
     this.#describeLimits(options);
     if (!lease.plan.hasHardStop) return;
 
-    lease.onClose = () => andThen(this.exchange.endingSoFar(), (ending) => this.#end(lease, ending));
+    const onClose = (): MaybePromise<void> =>
+      andThen(this.exchange.endingSoFar(), (ending) => this.#end(lease, ending));
+    lease.onClose = onClose;
     const { loweredCap, call } = lease.first;
     if (loweredCap === undefined || loweredCap >= (this.#writtenCap ?? Infinity)) return;
     this.#writtenCap = loweredCap;

@@ -106,7 +106,8 @@ export class WebExchange implements Exchange, StreamObserver {
     } else {
       const { signal } = this.source.request;
       signal.addEventListener('abort', onClose);
-      this.#stopWaiting = () => signal.removeEventListener('abort', onClose);
+      const stopListening = (): void => signal.removeEventListener('abort', onClose);
+      this.#stopWaiting = stopListening;
       // A response that was passed on unwatched will never be seen to end, so it is taken to have ended.
       if (this.headersSent) queueMicrotask(() => onEnding(this.#ending(undefined)));
     }
