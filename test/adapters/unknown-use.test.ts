@@ -130,8 +130,9 @@ test('upstream charges silent time at a fixed speed, which earlier replies canno
   answer = latch();
   await run({ stream: true }, async (pending) => {
     const { body } = await pending;
-    await clock.advance('10s');
+    await clock.advance('9s');
     await body.cancel();
+    await clock.advance('1s');
   });
   expect(outputs(settled)).toEqual([4000, 750]);
 });

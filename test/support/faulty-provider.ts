@@ -51,7 +51,10 @@ export const behaviours = {
     stream: true,
     cue: 'first bytes',
     leaves: true,
-    answer: ({ res, bill, output }) => res.writeHead(200, STREAM).write(chatChunk(words(bill(output)))),
+    answer({ res, bill, output, cued }) {
+      res.writeHead(200, STREAM).write(chatChunk(words(bill(output))));
+      cued.then(() => res.end());
+    },
   },
   // A reply that nobody saw is charged as a usual one, within its cap. This cap is below every other reply, and is used up.
   'left before the reply': {

@@ -330,25 +330,27 @@ describe('aborts', () => {
     expect([await charged(), provider.calls.length]).toEqual([ONE_CALL, 1]);
   });
 
-  test('before the head, the input and a usual reply are charged', async () => {
+  test('before the head, a reply that never comes is waited for five minutes, and then estimated', async () => {
     const { script, closed } = hanging();
-    const { ask, provider, charged } = await setUp(script);
+    const { ask, provider, charged, limiter } = await setUp(script);
     const aborter = new AbortController();
     const asked = ask({}, { signal: aborter.signal });
     await until(() => provider.calls.length === 1);
     aborter.abort();
     await expect(asked).rejects.toMatchObject({ name: 'AbortError' });
+    await limiter.clock.advance('5m');
     await closed;
     expect(await charged()).toEqual(costing(HI, 100));
   });
 
   test.each(['abort', 'cancel'])('%s in mid-stream charges the output that was seen', async (how) => {
     const { script, closed } = hanging(chatChunk(words(40)));
-    const { ask, charged } = await setUp(script);
+    const { ask, charged, limiter } = await setUp(script);
     const aborter = new AbortController();
     const reader = (await ask({ stream: true }, { signal: aborter.signal })).body.getReader();
     await reader.read();
     await (how === 'abort' ? aborter.abort() : reader.cancel());
+    await limiter.clock.advance('1s');
     await closed;
     expect(await charged()).toEqual(costing(HI, 40));
   });

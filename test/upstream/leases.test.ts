@@ -79,12 +79,12 @@ describe('what is charged', () => {
   async function charged(script, work) {
     const { limiter, left } = setUp(budget(100), { prices, store: memoryStore() });
     const provider = await startProvider(script);
-    const { upstream, ask } = setUpUpstream([provider]);
+    const { upstream, ask, clock } = setUpUpstream([provider]);
     const settled = collect(limiter, 'settle');
     const lease = await limiter.acquire(call(0));
     const fetch = upstream.fetchFor(lease);
     const post = (path, body) => fetch(`${provider.url}/v1${path}`, { method: 'POST', body: JSON.stringify(body) });
-    await work({ lease, provider, post, ask: (init = {}) => ask({}, init, fetch) });
+    await work({ lease, provider, clock, post, ask: (init = {}) => ask({}, init, fetch) });
     lease.settle();
     return [Number((100 - (await left())[0]).toFixed(6)), settled.at(-1).source];
   }
@@ -163,13 +163,14 @@ describe('what is charged', () => {
     expect(await charged(() => [200, reply], work)).toEqual([0.165, 'reported']);
   });
 
-  test('a whole reply that was not waited for: its cap', async () => {
-    async function work({ ask, provider }) {
+  test('a whole reply that never comes: its cap', async () => {
+    async function work({ ask, provider, clock }) {
       const controller = new AbortController();
       const response = ask({ signal: controller.signal });
       await until(() => provider.calls.length === 1);
       controller.abort();
       await expect(response).rejects.toThrow();
+      await clock.advance('5m');
     }
     expect(await charged((_call, res) => res, work)).toEqual([1, 'estimated']);
   });

@@ -148,11 +148,11 @@ describe.each(gateways)('on $name', (gateway) => {
 
   test('a client that leaves stops the provider, and pays for what was produced', async () => {
     const provider = await startRawProvider((res) => res.writeHead(200, SSE).write(chatChunk(words(40))));
-    const app = await startGateway(gateway, [provider]);
+    const app = await startGateway(gateway, [provider], { limits: [{ tokens: 1000, per: 'day' }] });
     const call = app.start(streamed);
     await once(await call.head, 'data');
     call.leave();
-    await until(() => provider.calls[0].socket.destroyed);
+    await until(async () => provider.calls[0].socket.destroyed || (await app.clock.advance(100)));
     expect(await app.left()).toEqual([1000 - 8 - 40]);
   });
 

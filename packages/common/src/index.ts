@@ -6,6 +6,7 @@ export { andThen, type Deferred, deferred, type MaybePromise } from './maybe-pro
 export { RecentMap } from './recent-map.js';
 export { isKeyOfCredential, keyOfCredential, listsSecret, looksSecret, withoutScheme } from './secret.js';
 export { asDigest, digestOf, isDigest, nameOf, shorten } from './shorten.js';
+export { Departure, type Signal } from './signal.js';
 export { within } from './time-limit.js';
 export {
   checkFields,

@@ -45,7 +45,8 @@ export function systemClock(): Clock {
 
     setTimer(callback, delayMs, options) {
       const timer = setTimeout(callback, Math.min(Math.max(delayMs, 0), MAX_DELAY_MS));
-      if (options?.background) timer.unref();
+      // Cloudflare's timers are plain numbers.
+      if (options?.background) timer.unref?.();
       return () => clearTimeout(timer);
     },
   };

@@ -14,11 +14,18 @@ export interface Context {
   };
 }
 
-/** Async context slows every promise in the process, so it is off until something reads it. */
-const shared = processWide<{ storage?: AsyncLocalStorage<Context>; watchers: Set<() => void> }>('context', {
-  watchers: new Set(),
+const shared = processWide('context', {
+  storage: undefined as AsyncLocalStorage<Context> | undefined,
+  onEntered: undefined as (() => void) | undefined,
+  /** Those that may yet read the context. It slows every promise in the process, so it is off while there are none. */
+  readers: new Set<object>(),
+  /** How many calls of `instrument()` are in force. The app has then chosen the async context to say who pays. */
+  instruments: 0,
 });
 
+export const contextReaders: Set<object> = shared.readers;
+
+/** Turns the context on for good. */
 export function enableContext(): void {
   shared.storage ??= new AsyncLocalStorage();
 }
@@ -28,22 +35,22 @@ export function currentContext(): Context | undefined {
 }
 
 export function runWith<Result>(context: Context, work: () => Result): Result {
+  if (shared.readers.size > 0) enableContext();
   if (!shared.storage) return work();
-  for (const watcher of shared.watchers) watcher();
+  shared.onEntered?.();
   return shared.storage.run(context, work);
 }
 
-/** Runs `work` on nobody's behalf. Entering a context for that would slow a program that never has a lease. */
-export function withoutContext<Result>(work: () => Result): Result {
-  return currentContext() ? runWith({ lease: undefined }, work) : work();
+export function onContextEntered(listener: () => void): void {
+  shared.onEntered = listener;
 }
 
-/** Each `instrument()` in force has a function here, which is called whenever a context is entered. */
-export const contextWatchers: Set<() => void> = shared.watchers;
+export function countInstrument(change: 1 | -1): void {
+  shared.instruments += change;
+}
 
-/** Whether `instrument()` is in force. The app has then chosen the async context to say who pays. */
 export function isInstrumented(): boolean {
-  return shared.watchers.size > 0;
+  return shared.instruments > 0;
 }
 
 /** Gives a function that runs `work` with `lease` as its context, whoever calls it. */

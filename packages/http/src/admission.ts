@@ -1,20 +1,28 @@
-import { andThen, type MaybePromise, sharedSymbol, shareInstances } from '@tokenweir/common';
+import { andThen, type Departure, type MaybePromise, sharedSymbol, shareInstances } from '@tokenweir/common';
 import type { Clock, NextCall, Refusal, UsageReport } from '@tokenweir/core';
 import { bindTo } from '@tokenweir/core/context';
 import type { Door, MeteredLease } from '@tokenweir/core/internal';
 import { FAILED, notePoll, type TokenCounter } from '@tokenweir/llm';
+import { canDecode, installInterception, type RequestMessage, type ResponseSink, type Watcher } from '@tokenweir/wire';
 import type { Adapter, RequestLease } from './adapter.js';
-import { canDecode } from './body/compression.js';
 import type { BodyReading } from './body/reading.js';
+import { CallWatch } from './call-watch.js';
 import { checkCap, outputOf } from './cap.js';
 import { ClientError } from './client-error.js';
-import type { Ending, Exchange } from './exchange.js';
+import { type Ending, type Exchange, GRACE_MS } from './exchange.js';
 import { CAP_HEADER, type HeaderOptions, limitHeaders } from './headers.js';
 import { Inspection } from './inspection.js';
 import { routeLike } from './route.js';
 import { lacksUsage, outcomeOfResponse } from './settlement.js';
 
 const ADMISSION = sharedSymbol('admission');
+
+const LATE_CALL = {
+  code: 'call_after_response',
+  message:
+    'A model call ended after the response of the request in whose context it ran, so it was not charged. If a queue ran it, ' +
+    'wrap the queued work in the lease.bind() of the request that it is for. To charge work that outlasts a response, use instrument().',
+};
 
 /** What an admission needs of a gate that its request has been to. */
 export interface Entrance<Request = unknown, Reply = unknown> {
@@ -38,7 +46,7 @@ export interface Visit<Request = unknown, Reply = unknown> {
 }
 
 /** One request's leases, one for each limiter that it has passed. A skipped request has none. */
-export class Admission implements RequestLease {
+export class Admission implements RequestLease, Watcher {
   readonly exchange: Exchange;
   leases: readonly MeteredLease[] = [];
   /** Its visit to the latest gate. */
@@ -47,6 +55,10 @@ export class Admission implements RequestLease {
   isRefused = false;
   /** What its body showed, once anything has needed to know. */
   inspection: Inspection | undefined;
+  /** Whether the model calls of its handler are looked at. */
+  isWatching = false;
+  #calls: CallWatch | undefined;
+  #hasEnded = false;
   #arriving: Promise<unknown> | undefined;
   #reading: BodyReading | undefined;
   /** Whether its handler accounts for every call, so that its response says nothing new. */
@@ -65,8 +77,12 @@ export class Admission implements RequestLease {
   }
 
   get signal(): AbortSignal {
-    this.watch();
-    return this.exchange.signal;
+    return this.departure.abortSignal;
+  }
+
+  get departure(): Departure {
+    this.awaitEnd();
+    return this.exchange.departure;
   }
 
   get maxOutputTokens(): number | undefined {
@@ -106,7 +122,7 @@ export class Admission implements RequestLease {
   }
 
   /** Has its leases end with its response. Limits that count only requests have no need of that. */
-  watch(): void {
+  awaitEnd(): void {
     if (this.exchange.isWatched) return;
     for (const lease of this.leases) lease.expectEnd();
     this.exchange.watch(this.visit.gate.clock, (ending) => this.#settleBy(ending));
@@ -147,7 +163,7 @@ export class Admission implements RequestLease {
     if (this.#arriving) return this.#arriving.then(() => this.inspect(key, use));
     const { gate, request } = this.visit;
     const reading = gate.readingFor(key);
-    this.watch();
+    this.awaitEnd();
     this.#reading?.release();
     this.#reading = reading;
     const body = this.exchange.readRequest(gate.adapter.body(request), reading);
@@ -185,8 +201,27 @@ export class Admission implements RequestLease {
 
   /** Has the response read for its usage. */
   readResponse(): void {
-    this.watch();
+    this.awaitEnd();
     this.exchange.readResponse(() => this.dropBody());
+  }
+
+  /** Has the model calls that its handler makes charged in place of an estimate. */
+  watchCalls(): void {
+    installInterception();
+    this.isWatching = true;
+  }
+
+  watchCall(request: RequestMessage): ResponseSink {
+    this.#calls ??= new CallWatch(this.visit.gate.clock, {
+      onChange: (calls) => {
+        for (const lease of this.leases) if (!lease.first.call.hints.isUnestimated) lease.setWatched(calls);
+      },
+      onLateCall: () => {
+        for (const lease of this.leases) if (!lease.overrulesResponse) lease.events.warn(LATE_CALL);
+      },
+    });
+    if (this.#hasEnded) this.#calls.close(false);
+    return this.#calls.add(request);
   }
 
   ignoreResponse(): void {
@@ -213,6 +248,7 @@ export class Admission implements RequestLease {
   }
 
   #settleBy(ending: Ending): void {
+    this.#hasEnded = true;
     this.#reading?.release();
     if (ending.reader && this.inspection?.isReplay) notePoll(ending.reader);
     for (const lease of this.leases) this.#end(lease, ending);
@@ -220,12 +256,19 @@ export class Admission implements RequestLease {
 
   #end(lease: MeteredLease, ending: Ending): void {
     if (lease.overrulesResponse) return;
-    // What is charged then is the request itself, and the calls that were recorded.
-    if (this.#ignoresResponse || lease.first.call.hints.isUnestimated) return void lease.endWithResponse(FAILED);
+    const keepsSlotsUntil = ending.wasCut ? ending.at + GRACE_MS : undefined;
+    if (this.#ignoresResponse || lease.first.call.hints.isUnestimated) {
+      // What is charged then is the request itself, and the calls that were recorded.
+      lease.endWithResponse(FAILED, { keepsSlotsUntil });
+      return;
+    }
     const { inspection } = this;
     const outcome = outcomeOfResponse(ending, inspection, lease);
+    const watched = this.#calls?.close(ending.wasCut);
+    if (watched?.length) lease.setWatched(watched);
     this.#checkCap(lease, outputOf(outcome));
-    const isEstimated = lease.endWithResponse(outcome, inspection?.isKnownFormat ?? false);
+    const isOneCall = inspection?.isKnownFormat ?? false;
+    const isEstimated = lease.endWithResponse(outcome, { isOneCall, teaches: lease.plan.countsUsage, keepsSlotsUntil });
     if (isEstimated && inspection?.countsTokens && lacksUsage(outcome, ending, lease))
       this.#warnOfEstimate(lease, inspection);
   }

@@ -1,7 +1,7 @@
 import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
 import type { LimitOptions, Refusal } from '@tokenweir/core';
 import type { Door, Limit, MeteredLease, MeterStatus, Plan, Ticket } from '@tokenweir/core/internal';
-import { fields, textOf, warmUp } from '@tokenweir/llm';
+import { endpointOf, fields, textOf, warmUp } from '@tokenweir/llm';
 import type { Admission } from './admission.js';
 import { callFor, readsBody } from './call.js';
 import type { Description } from './caller.js';
@@ -15,7 +15,7 @@ const WARM_UP_DELAY_MS = 100;
 
 type Options = Pick<
   RequestOptions<never, never>,
-  'key' | 'fallback' | 'estimate' | 'countTokens' | 'maxWait' | 'headers' | 'usdHeaders'
+  'key' | 'fallback' | 'estimate' | 'watch' | 'countTokens' | 'maxWait' | 'headers' | 'usdHeaders'
 >;
 
 /** A refusal, with the meters that it was given on. */
@@ -44,7 +44,7 @@ export class Checkpoint {
     if (kind === 'hashed') door.credentials.areKeys = true;
     if (kind !== 'hashed' || fallback) door.credentials.hasOtherKeys = true;
     const isSizeGiven = estimate === false || (typeof estimate === 'object' && estimate?.inputTokens !== undefined);
-    if (this.#plan.countsUsage && !countTokens && !isSizeGiven) setTimeout(warmUp, WARM_UP_DELAY_MS).unref();
+    if (this.#plan.countsUsage && !countTokens && !isSizeGiven) setTimeout(warmUp, WARM_UP_DELAY_MS).unref?.();
   }
 
   get plan(): Plan {
@@ -86,7 +86,11 @@ export class Checkpoint {
   }
 
   #needsRoom(earlier: MeteredLease): boolean {
-    return this.plan.beyond(earlier.plan).limits.length > 0 || this.#options.estimate !== undefined;
+    return (
+      this.plan.beyond(earlier.plan).limits.length > 0 ||
+      this.#options.estimate !== undefined ||
+      this.#options.watch !== undefined
+    );
   }
 
   #reserve(
@@ -123,11 +127,20 @@ export class Checkpoint {
     const { plan } = lease;
     const isHeard = door.events.listeners.settle.length > 0;
     admission.hold(lease, earlier, this.#options);
-    if (plan.countsUsage || plan.countsSlots || plan.shadows || isHeard) admission.watch();
+    if (plan.countsUsage || plan.countsSlots || plan.shadows || isHeard) admission.awaitEnd();
     const wantsUsage = plan.countsUsage || plan.shadows?.countsUsage || isHeard;
     if (wantsUsage && description.estimate !== false) admission.readResponse();
+    if (this.#watchesCalls(admission, plan, description)) admission.watchCalls();
+    else if (this.#options.watch === false) admission.isWatching = false;
     if (added.shadows || isHeard) this.#observe(admission, description, lease, added.shadows, isHeard);
     return undefined;
+  }
+
+  /** On a provider's own path the request is the call, and its response has the bill. */
+  #watchesCalls({ visit }: Admission, plan: Plan, { estimate }: Description): boolean {
+    if (!(plan.countsUsage || plan.shadows?.countsUsage) || estimate === false || this.#options.watch === false)
+      return false;
+    return !endpointOf(visit.gate.adapter.view(visit.request).originalUrl).isProviders;
   }
 
   /** Serves shadow limits and listeners. The request has been admitted, and neither waits nor fails on their account. */

@@ -1,8 +1,8 @@
-import type { MaybePromise } from '@tokenweir/common';
+import type { Departure, MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { ResponseReader, Upload } from '@tokenweir/llm';
+import type { ResponseMessage } from '@tokenweir/wire';
 import type { BodyReading } from './body/reading.js';
-import type { ResponseMessage } from './message.js';
 
 /** A handler keeps its slot for this long after the client has left. */
 export const GRACE_MS = 30_000;
@@ -49,7 +49,7 @@ export interface Exchange {
   /** Whether `watch` has been called. Until then nothing listens to the connection or looks at the response's body. */
   readonly isWatched: boolean;
   /** Aborts when the client leaves. It needs `watch`. */
-  readonly signal: AbortSignal;
+  readonly departure: Departure;
   /**
    * Has `onEnding` called when the response has ended. If the client leaves part-way and the handler still writes the
    * rest, it is called a second time, since the rest may hold the usage. `watch` is called at most once, at any time,

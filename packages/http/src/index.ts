@@ -1,12 +1,9 @@
 export type { Adapter, RequestLease } from './adapter.js';
 export { Admission } from './admission.js';
-export { decoderFor } from './body/compression.js';
 export { Gate } from './gate.js';
 export { CAP_HEADER } from './headers.js';
-export { IdleWatch } from './idle-watch.js';
 export type { ForwardedBody } from './inspection.js';
 export { CREDENTIAL_HEADERS, type KeysFor, keys, keysFor, LIKELY_SECRET_HEADER, SECRET_HEADER } from './keys.js';
-export { type ChunkSource, isArriving, jsonMessage, pump, type ResponseMessage, toResponse } from './message.js';
 export { type Controls, controlsOf } from './middleware.js';
 export { NodeExchange } from './node/exchange.js';
 export { callsAny } from './node/tap.js';

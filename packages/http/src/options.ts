@@ -30,6 +30,8 @@ export interface RequestOptions<Request, Reply> {
    * money itself, and is charged only the calls that are seen or reported.
    */
   estimate?: PerRequest<Request, Partial<Estimate> | false | undefined>;
+  /** With `false`, the model calls that handlers make are not looked at, and an estimate stays. Default `true`. */
+  watch?: boolean;
   /** Counts text in place of tiktoken, which is then not loaded. */
   countTokens?: TokenCounter;
   maxWait?: Duration;
@@ -60,6 +62,7 @@ const REQUEST_FIELDS: readonly (keyof RequestOptions<unknown, unknown>)[] = [
   'priority',
   'weight',
   'estimate',
+  'watch',
   'countTokens',
   'maxWait',
   'headers',
@@ -98,6 +101,7 @@ function checkValues<Request, Reply>(options: RequestOptions<Request, Reply>): v
   if (typeof estimate !== 'function' && estimate !== false) checkEstimate(estimate);
   if (maxWait !== undefined) toMilliseconds('maxWait', maxWait);
   if (![undefined, true, false, 'ietf'].includes(headers)) throw invalid('headers', "true, false or 'ietf'", headers);
+  checkType('watch', options.watch, 'boolean');
   checkType('usdHeaders', options.usdHeaders, 'boolean');
   checkType('countTokens', options.countTokens, 'function');
   checkType('onRefused', options.onRefused, 'function');

@@ -4,10 +4,10 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { MaybePromise } from '@tokenweir/common';
 import type { Refusal } from '@tokenweir/core';
 import { BodyLimitError } from '@tokenweir/llm';
+import type { ResponseMessage } from '@tokenweir/wire';
 import { Admission } from './admission.js';
 import { ClientError } from './client-error.js';
 import type { ForwardedBody } from './inspection.js';
-import type { ResponseMessage } from './message.js';
 import { mistakeMessage, refusalOfBody } from './refusal.js';
 
 /** A request that has been admitted, and is to be forwarded. */

@@ -1,7 +1,7 @@
 import { LimitError, type Refusal } from '@tokenweir/core';
 import { refusal } from '@tokenweir/core/internal';
 import { BodyLimitError, endpointOf, fields, parseJson } from '@tokenweir/llm';
-import { jsonMessage, type ResponseMessage } from './message.js';
+import { jsonMessage, type ResponseMessage } from '@tokenweir/wire';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */
 const LONGEST_RETRY_MS = 60_000;

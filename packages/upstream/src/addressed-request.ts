@@ -1,17 +1,14 @@
 import { andThen, type MaybePromise } from '@tokenweir/common';
 import { CREDENTIAL_HEADERS, LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
-import type { ResponseReader } from '@tokenweir/llm';
-import type { Address, SharedPath } from './host.js';
-import type { ProviderRequest } from './request.js';
+import { endpointOf, type ResponseReader, type SharedPath } from '@tokenweir/llm';
+import type { ProviderRequest, RequestMessage } from '@tokenweir/wire';
+import type { Address } from './host.js';
 import type { Target } from './target.js';
-import type { RequestMessage } from './transports/transport.js';
 
 /** They name an account at one provider, and mean nothing or worse to another. */
 const ACCOUNT_HEADER = /^(openai-(organization|project)|x-goog-user-project)$/;
 const FOREIGN_HEADERS = [SECRET_HEADER, LIKELY_SECRET_HEADER, ACCOUNT_HEADER];
 
-const SHARED_PATH =
-  /(\/v\d\w*(?=\/(?:messages|models)))?(\/api\/(?:chat|generate|embed)|\/(?:chat\/completions|completions|embeddings|responses|messages|models\/[^/]+:\w+)(?:\/\w+)?)$/;
 /** The own APIs of Ollama, Bedrock and Cohere. */
 const IN_NO_DIALECT = /^\/(api\/|model\/|chat$|embed$)/;
 const MODEL_IN_PATH = /(\/models\/)[^/]+(?=:)|(\/deployments\/)[^/]+/;
@@ -35,8 +32,7 @@ export class AddressedRequest {
     this.isProxied = proxied !== undefined;
     const matches = proxied ? [] : targets.filter((target) => target.pathOf(url.href) !== undefined);
     this.origin = matches.sort((a, b) => b.baseURL.length - a.baseURL.length)[0];
-    const [, version, path] = proxied ? [] : (SHARED_PATH.exec(url.pathname) ?? []);
-    this.#shared = proxied ?? (path === undefined ? undefined : { version, path });
+    this.#shared = proxied ?? endpointOf(url.pathname).shared;
   }
 
   canGoTo(target: Target): boolean {
@@ -53,12 +49,7 @@ export class AddressedRequest {
   }
 
   /** The request as `target` is to get it. `model` is `undefined` for a call that is not routed by its model. */
-  to(
-    target: Target,
-    model: string | undefined,
-    cap: number | undefined,
-    signal: AbortSignal | undefined,
-  ): MaybePromise<RequestMessage> {
+  to(target: Target, model: string | undefined, cap: number | undefined): MaybePromise<RequestMessage> {
     const { request } = this;
     const address = this.#addressAt(target, model);
     const namesModel = model !== undefined && request.dialect !== 'google' && !/rawPredict$/i.test(address.url);
@@ -72,7 +63,6 @@ export class AddressedRequest {
       method: request.message.method,
       headers,
       body,
-      signal,
     }));
   }
 

@@ -1,32 +1,35 @@
-import { CAP_HEADER, type ResponseMessage } from '@tokenweir/http';
+import type { Signal } from '@tokenweir/common';
+import type { LimiterEvents } from '@tokenweir/core';
+import { CAP_HEADER } from '@tokenweir/http';
+import type { ResponseReader } from '@tokenweir/llm';
+import { isArriving, type ResponseHead, type ResponseMessage, type Transport } from '@tokenweir/wire';
 import type { AddressedRequest } from './addressed-request.js';
 import type { Candidate } from './candidates.js';
-import type { Deployment } from './deployment.js';
 import { type Failure, failureOf, isMistake } from './failover/failure.js';
-import { StallTimer } from './failover/stall-timer.js';
-import { Meter, type MeterOptions } from './meter.js';
 import type { Dispatches } from './quota/adaptive-limiter.js';
-import type { Reservation } from './reservation.js';
+import { Relay, type RelayObserver } from './relay.js';
+import type { Room } from './room.js';
 import type { Settings } from './settings.js';
-import { untilAborted } from './signals.js';
-import type { Transport } from './transports/transport.js';
 
 /** A candidate that has room for one attempt. */
 export interface Ready {
   readonly candidate: Candidate;
-  readonly reservation: Reservation;
+  readonly room: Room;
   readonly dispatches: Dispatches;
   /** Leaves the probing of a rested deployment to the next call, if this attempt was to do it. */
   readonly releaseProbe: () => void;
 }
 
 export interface AttemptOptions {
+  readonly kind: LimiterEvents['attempt']['kind'];
   readonly transport: Transport;
-  readonly signal: AbortSignal | undefined;
+  readonly signal: Signal | undefined;
   /** How long the provider may be silent. */
   readonly timeoutMs: number;
   /** Whether another candidate could take over. */
   readonly hasAlternative: boolean;
+  /** Called with the head of a stream that is being held back for that. */
+  readonly onHeld: ((head: ResponseHead) => void) | undefined;
 }
 
 /** A response to pass on, or a failure with the provider's answer or the connection's error. */
@@ -39,76 +42,100 @@ export type AttemptResult =
       readonly hasTimedOut?: boolean;
     };
 
-/** They are made outside `attempt`, so that a long stream does not keep the prompt in memory through them. */
-function listenersFor(
-  { storedState }: Settings,
-  deployment: Deployment,
-  { onRead }: AddressedRequest,
-): Pick<MeterOptions, 'onReply' | 'onRead'> {
-  return {
-    onReply(outcome) {
-      if (outcome.kind === 'reported') deployment.noteOutput(outcome.usage.outputTokens);
-      if (outcome.kind === 'unreported') deployment.noteOutput(outcome.outputTokens);
-    },
-    onRead: storedState
-      ? (reader) => {
-          storedState.noteReply(deployment.target, reader);
-          onRead?.(reader);
-        }
-      : onRead,
-  };
-}
+const FLAKY: Failure = { kind: 'flaky' };
 
 /** A client's text may be long, or have half of a surrogate pair, which `encodeURI` throws on. */
 function asHeader(text: string): string {
-  return encodeURI(Buffer.from(text.slice(0, 200)).toString());
+  return /^[\w.:/-]{0,200}$/.test(text) ? text : encodeURI(Buffer.from(text.slice(0, 200)).toString());
 }
 
-/** Sends the request once. However that goes, the reservation is ended, now or when the body does. */
-export async function attempt(
-  settings: Settings,
-  addressed: AddressedRequest,
-  { candidate: { deployment, model }, reservation, dispatches, releaseProbe }: Ready,
-  { transport, signal, timeoutMs, hasAlternative }: AttemptOptions,
-): Promise<AttemptResult> {
-  const { clock, adaptiveLimiter } = settings;
-  const { target } = deployment;
-  const { loweredCap } = reservation;
-  const stallTimer = timeoutMs < Infinity ? new StallTimer(clock, timeoutMs) : undefined;
-  const anySignal =
-    stallTimer && signal ? AbortSignal.any([signal, stallTimer.signal]) : (signal ?? stallTimer?.signal);
-  const { onReply, onRead } = listenersFor(settings, deployment, addressed);
-  const meter = new Meter({
-    clock,
-    kind: addressed.request.kind,
-    reservation,
-    hidesUsage: addressed.borrowsUsage(target),
-    stallTimer,
-    waitsForEvent: hasAlternative,
-    onReply,
-    onRead,
-  });
-  let isSent = false;
-  try {
-    // A function that fetches a token may hang too.
-    const message = await untilAborted(addressed.to(target, model, loweredCap, anySignal), anySignal);
-    isSent = true;
-    const arriving = await transport(message);
-    adaptiveLimiter.learn(deployment, dispatches, arriving.headers);
-    const response = await meter.receive(arriving);
-    response.headers['x-tokenweir-target'] = asHeader(target.name);
-    response.headers['x-tokenweir-model'] = asHeader(model ?? '');
-    if (loweredCap !== undefined) response.headers[CAP_HEADER] = String(loweredCap);
-    const error = response.status >= 400 ? String(response.body ?? '') : meter.reader.openingError;
-    return { failure: error === undefined ? undefined : failureOf(response, error, clock.now()), response };
-  } catch (error) {
-    meter.fail(isSent && anySignal?.aborted === true);
-    if (signal?.aborted) throw error;
-    // Any error from a target's key function is that target's failure, and another target may still serve.
-    if (isSent && isMistake(error)) {
-      releaseProbe();
-      throw error;
+/** One try at a target. It keeps nothing of the request, so that a long stream does not keep the prompt in memory. */
+export class Attempt implements RelayObserver {
+  readonly #settings: Settings;
+  readonly #ready: Ready;
+  readonly #options: AttemptOptions;
+  #onRead: AddressedRequest['onRead'];
+  #status: number | undefined;
+  #isReported = false;
+
+  constructor(settings: Settings, ready: Ready, options: AttemptOptions) {
+    this.#settings = settings;
+    this.#ready = ready;
+    this.#options = options;
+  }
+
+  /** It rejects only if the caller gives up, or the request cannot be sent at all. */
+  async send(addressed: AddressedRequest): Promise<AttemptResult> {
+    const { clock } = this.#settings;
+    const { candidate, room, releaseProbe } = this.#ready;
+    const { transport, signal, timeoutMs, hasAlternative } = this.#options;
+    const { target } = candidate.deployment;
+    const relay = new Relay({
+      clock,
+      kind: addressed.request.kind,
+      room,
+      signal,
+      timeoutMs,
+      passesAt: hasAlternative ? 'first output' : 'first bytes',
+      hidesUsage: addressed.borrowsUsage(target),
+      observer: this,
+    });
+    this.#onRead = addressed.onRead;
+    try {
+      const response = await relay.send(addressed.to(target, candidate.model, room.loweredCap), transport);
+      if (isArriving(response.body)) return { failure: undefined, response };
+      const error = response.status >= 400 ? String(response.body) : relay.reader.openingError;
+      const failure = error === undefined ? undefined : failureOf(response, error, clock.now());
+      this.#report(failure !== undefined);
+      return { failure, response };
+    } catch (error) {
+      // Any error from a target's key function is that target's failure, and another target may still serve.
+      if (signal?.aborted || (relay.isSent && isMistake(error))) {
+        this.#isReported = true;
+        releaseProbe();
+        throw error;
+      }
+      this.#report(true);
+      return { failure: FLAKY, error, hasTimedOut: relay.hasTimedOut };
     }
-    return { failure: { kind: 'flaky' }, error, hasTimedOut: stallTimer?.signal.aborted };
+  }
+
+  onHead(head: ResponseHead, isHeld: boolean): void {
+    const { candidate, room, dispatches } = this.#ready;
+    const { status, headers } = head;
+    this.#status = status;
+    this.#settings.adaptiveLimiter.learn(candidate.deployment, dispatches, headers);
+    headers['x-tokenweir-target'] = asHeader(candidate.deployment.target.name);
+    headers['x-tokenweir-model'] = asHeader(candidate.model ?? '');
+    if (room.loweredCap !== undefined) headers[CAP_HEADER] = String(room.loweredCap);
+    if (isHeld) this.#options.onHeld?.(head);
+  }
+
+  onRead(reader: ResponseReader): void {
+    this.#settings.storedState?.noteReply(this.#ready.candidate.deployment.target, reader);
+    this.#onRead?.(reader);
+  }
+
+  /** It is too late to try elsewhere, but a target that keeps cutting its streams has to rest. */
+  onStreamEnd(hasFailed: boolean): void {
+    if (this.#status === undefined || this.#status >= 400) return;
+    if (hasFailed) this.#ready.candidate.deployment.noteFailure(FLAKY, false, this.#settings.clock.now());
+    this.#report(hasFailed);
+  }
+
+  #report(failed: boolean): void {
+    if (this.#isReported) return;
+    this.#isReported = true;
+    const { deployment, model } = this.#ready.candidate;
+    const { events } = this.#settings.door;
+    if (!failed) deployment.noteSuccess();
+    if (events.listeners.attempt.length === 0) return;
+    events.emit('attempt', {
+      target: deployment.target.name,
+      model,
+      kind: this.#options.kind,
+      status: this.#status,
+      failed,
+    });
   }
 }

@@ -8,7 +8,7 @@ import {
   wholeNumber,
 } from '@tokenweir/common';
 import type { Lease, Priority } from '@tokenweir/core';
-import { currentContext, runWith } from '@tokenweir/core/context';
+import { currentContext, enableContext, runWith } from '@tokenweir/core/context';
 import { checkCall } from '@tokenweir/core/internal';
 import { leasesOf } from './caller.js';
 
@@ -60,6 +60,7 @@ async function inGroups<Item, Value>(
   }
   const { lease = currentContext()?.lease, signal, onProgress } = options;
   leasesOf(lease);
+  enableContext();
   const concurrency = wholeNumber('concurrency', options.concurrency ?? 8, 1);
   checkCall({ priority: options.priority });
   const settings = {

@@ -1,17 +1,16 @@
-import { LimitError, type Refusal } from '@tokenweir/core';
-import type { UpstreamCall } from '@tokenweir/core/internal';
-import { type CallSize, FAILED } from '@tokenweir/llm';
+import type { Refusal } from '@tokenweir/core';
+import type { CallSize } from '@tokenweir/llm';
+import type { ResponseHead, Transport } from '@tokenweir/wire';
 import type { AddressedRequest } from './addressed-request.js';
-import { type AttemptResult, attempt, type Ready } from './attempt.js';
+import { Attempt, type AttemptResult, type Ready } from './attempt.js';
 import type { Caller } from './caller.js';
 import type { Candidate } from './candidates.js';
 import type { Failure } from './failover/failure.js';
 import { defaultTimeoutMs } from './failover/timeout.js';
 import { permitFor } from './quota/permit.js';
-import { Reservation, sizeAsSent } from './reservation.js';
+import { Room } from './room.js';
 import type { Settings } from './settings.js';
-import { type DelayedSignal, delayedSignal, sleep } from './signals.js';
-import type { Transport } from './transports/transport.js';
+import { sleep } from './sleep.js';
 
 const FIRST_BACKOFF_MS = 500;
 const LONGEST_BACKOFF_MS = 8000;
@@ -27,6 +26,8 @@ export class ProviderCall {
   /** Waiting for room ends then. Once the call has been sent, it is the deadline for retries. */
   #deadline: number;
   #refusal: Refusal | undefined;
+  /** That of the latest attempt. */
+  #room: Room | undefined;
 
   constructor(settings: Settings, addressed: AddressedRequest, caller: Caller, candidates: readonly Candidate[]) {
     this.#settings = settings;
@@ -36,64 +37,48 @@ export class ProviderCall {
     this.#deadline = settings.clock.now() + caller.maxWaitMs;
   }
 
-  /** Gives the attempt that succeeded, or else the failure that says most, or else why none could be made. */
-  async run(transport: Transport): Promise<AttemptResult | Refusal> {
-    const { clock, maxAttempts, deadlineMs, door, balancer } = this.#settings;
+  /**
+   * Gives the attempt that succeeded, or else the failure that says most, or else why none could be made. `onHeld` gets the
+   * head of a stream that is held back in case another target has to take over.
+   */
+  async run(transport: Transport, onHeld?: (head: ResponseHead) => void): Promise<AttemptResult | Refusal> {
+    const { clock, maxAttempts, deadlineMs, attemptTimeoutMs, balancer } = this.#settings;
+    const caller = this.#caller;
     let failed: AttemptResult | undefined;
     let previous: Candidate | undefined;
-    for (let attempts = 0; attempts < maxAttempts; attempts++) {
-      const ready = await this.#next();
-      if (!ready) break;
-      const { candidate, reservation } = ready;
-      const { deployment, model, conversation } = candidate;
-      const { target } = deployment;
-      const sentAt = clock.now();
-      if (attempts === 0) this.#deadline = sentAt + deadlineMs;
-      if (candidate.tries++ === 0) target.retryBudget.earn();
-      if (conversation) balancer!.noteSent(conversation, target);
-      if (reservation.loweredCap !== undefined) this.#caller.announceCap(reservation.loweredCap);
+    try {
+      for (let attempts = 0; attempts < maxAttempts; attempts++) {
+        const ready = await this.#next();
+        if (!ready) break;
+        const { candidate, room } = ready;
+        const { deployment, conversation } = candidate;
+        this.#room = room;
+        const sentAt = clock.now();
+        if (attempts === 0) this.#deadline = sentAt + deadlineMs;
+        if (candidate.tries++ === 0) deployment.target.retryBudget.earn();
+        if (conversation) balancer!.noteSent(conversation, deployment.target);
 
-      const hasAlternative = this.#candidates.size > 1 && attempts + 1 < maxAttempts;
-      const timeoutMs = this.#timeoutMs(ready, hasAlternative);
-      const grace = this.#graceFor(ready);
-      const options = { transport, signal: grace?.signal ?? this.#caller.call.signal, timeoutMs, hasAlternative };
-      const result = await attempt(this.#settings, this.#addressed, ready, options).finally(grace?.cancel);
-      const kind = !previous ? 'first' : previous === candidate ? 'retry' : 'failover';
-      const status = result.response?.status;
-      door.events.emit('attempt', { target: target.name, model, kind, status, failed: result.failure !== undefined });
-      if (!result.failure) {
-        deployment.noteSuccess();
-        return result;
+        const { isStreamed } = this.#addressed.request.kind;
+        const hasAlternative = this.#candidates.size > 1 && attempts + 1 < maxAttempts;
+        const timeoutMs = attemptTimeoutMs ?? (hasAlternative ? defaultTimeoutMs(room.size, isStreamed) : Infinity);
+        const kind = !previous ? 'first' : previous === candidate ? 'retry' : 'failover';
+        const options = { kind, transport, signal: caller.signal, timeoutMs, hasAlternative, onHeld } as const;
+        caller.announceCap(room);
+        const result = await new Attempt(this.#settings, ready, options).send(this.#addressed);
+        if (!result.failure) return result;
+        // A default timeout may be longer than the deadline, and is there only so that the call can go elsewhere.
+        if (result.hasTimedOut && attemptTimeoutMs === undefined) this.#deadline += clock.now() - sentAt;
+        this.#noteFailure(candidate, result.failure);
+        // That a fallback lacks something says less than why it was needed.
+        if (!failed || result.failure.kind !== 'missing') failed = result;
+        previous = candidate;
+        if (clock.now() >= this.#deadline || caller.signal?.aborted) break;
       }
-      // A default timeout may be longer than the deadline, and is there only so that the call can go elsewhere.
-      if (result.hasTimedOut && this.#settings.attemptTimeoutMs === undefined) this.#deadline += clock.now() - sentAt;
-      this.#noteFailure(candidate, result.failure);
-      // That a fallback lacks something says less than why it was needed.
-      if (!failed || result.failure.kind !== 'missing') failed = result;
-      previous = candidate;
-      if (clock.now() >= this.#deadline || this.#caller.call.signal?.aborted) break;
+      return failed ?? this.#refusal!;
+    } finally {
+      // The caller's room is kept from one attempt to the next. One that is still running ends it.
+      if (!this.#room || this.#room.isLost) caller.release();
     }
-    return failed ?? this.#refusal!;
-  }
-
-  /**
-   * A provider bills for a whole reply even if its client has left, and only the reply says how much. So the proxy waits
-   * for it, or a client could pass its budget by hanging up.
-   */
-  #graceFor(ready: Ready): DelayedSignal | undefined {
-    const { isProxied, request } = this.#addressed;
-    const { signal } = this.#caller.call;
-    if (!isProxied || !request.kind.isPaid || request.kind.isStreamed || !signal || signal.aborted) return undefined;
-    return delayedSignal(signal, this.#settings.clock, () => this.#defaultTimeoutMs(ready));
-  }
-
-  #timeoutMs(ready: Ready, hasAlternative: boolean): number {
-    return this.#settings.attemptTimeoutMs ?? (hasAlternative ? this.#defaultTimeoutMs(ready) : Infinity);
-  }
-
-  #defaultTimeoutMs({ candidate, reservation: { sentCap } }: Ready): number {
-    const size = { ...this.#sizeAt(candidate), maxOutputTokens: sentCap < Infinity ? sentCap : undefined };
-    return defaultTimeoutMs(size, this.#addressed.request.kind.isStreamed);
   }
 
   #sizeAt({ deployment: { target }, model }: Candidate): CallSize {
@@ -114,7 +99,7 @@ export class ProviderCall {
         if (at <= now && choices.length > 1) {
           if (!this.#payForRetry(candidate)) continue;
           const result = await this.#reserve(candidate, 0, true);
-          if ('reservation' in result) return result;
+          if ('room' in result) return result;
           at = now + (result.retryAfterMs ?? Infinity);
         }
         if (!soonest || at < soonest.at) soonest = { candidate, at };
@@ -122,9 +107,9 @@ export class ProviderCall {
 
       if (!soonest || !this.#payForRetry(soonest.candidate)) continue;
       const { candidate } = soonest;
-      if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#caller.call.signal);
+      if (candidate.notBefore > now) await sleep(clock, candidate.notBefore - now, this.#caller.signal);
       const result = await this.#reserve(candidate, Math.max(this.#deadline - clock.now(), 0));
-      if ('reservation' in result) return result;
+      if ('room' in result) return result;
       this.#refusal ??= result;
       this.#candidates.delete(candidate);
     }
@@ -143,28 +128,21 @@ export class ProviderCall {
   /** The caller's own limits come first, so that one who is over them takes nothing of the provider's quota. */
   async #reserve(candidate: Candidate, maxWaitMs: number, canTryAnother = false): Promise<Ready | Refusal> {
     const { clock, door } = this.#settings;
+    const caller = this.#caller;
     const size = this.#sizeAt(candidate);
-    const giveUpAt = clock.now() + maxWaitMs;
-    const releaseProbe = candidate.deployment.claimProbe(clock.now());
-    let calls: readonly UpstreamCall[] = [];
-    function giveUp(): void {
-      releaseProbe();
-      for (const call of calls) call.end(FAILED);
-    }
+    const now = clock.now();
+    const releaseProbe = candidate.deployment.claimProbe(now);
+    let ready: Ready | undefined;
     try {
-      calls = await this.#caller.beginCall(size, maxWaitMs, canTryAnother);
-      const asSent = this.#caller.callOf(sizeAsSent(size, calls), Math.max(giveUpAt - clock.now(), 0));
-      const permit = await permitFor(this.#settings, candidate.deployment, asSent);
-      if ('lease' in permit) {
-        const reservation = new Reservation(size, calls, permit);
-        return { candidate, reservation, dispatches: permit.dispatches, releaseProbe };
-      }
-      giveUp();
-      return this.#candidates.size === 1 ? door.refuseOutright(asSent, permit) : permit;
-    } catch (error) {
-      giveUp();
-      if (error instanceof LimitError) return error;
-      throw error;
+      const calls = await caller.reserve(size, maxWaitMs, canTryAnother);
+      if ('ok' in calls) return calls;
+      const asSent = caller.callOf(new Room(size, calls).size);
+      const permit = await permitFor(this.#settings, candidate.deployment, asSent, now + maxWaitMs, caller);
+      if ('ok' in permit) return this.#candidates.size === 1 ? door.refuseOutright(asSent, permit) : permit;
+      ready = { candidate, room: new Room(size, calls, permit.lease), dispatches: permit.dispatches, releaseProbe };
+      return ready;
+    } finally {
+      if (!ready) releaseProbe();
     }
   }
 

@@ -1,9 +1,10 @@
-import { invalid } from '@tokenweir/common';
-import { type Call, type Lease, LimitError } from '@tokenweir/core';
+import { Departure, invalid, type Signal } from '@tokenweir/common';
+import type { Call, Lease, Priority, Refusal } from '@tokenweir/core';
 import type { Context } from '@tokenweir/core/context';
 import { MeteredLease, type UpstreamCall } from '@tokenweir/core/internal';
 import { Admission } from '@tokenweir/http';
 import { type CallSize, FAILED } from '@tokenweir/llm';
+import type { Room } from './room.js';
 
 export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
   if (lease === undefined) return [];
@@ -12,60 +13,86 @@ export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
   throw invalid('the lease', "a request's lease, or one from acquire()", typeof lease);
 }
 
-/** Whoever a provider call is made for: the leases of a request, or nobody. */
+/** A batch's signal aborts its calls too. */
+function either(own: Signal | undefined, batchs: AbortSignal | undefined): Signal | undefined {
+  if (!own || !batchs) return own ?? batchs;
+  return AbortSignal.any([own instanceof Departure ? own.abortSignal : (own as AbortSignal), batchs]);
+}
+
+/** Whoever a provider call is made for: the leases of a request, or nobody. It keeps their room for that call. */
 export class Caller {
-  /** Its identity and rank in the providers' queues. */
-  readonly call: Call;
+  /** Its key in the providers' queues. */
+  readonly key: string | undefined;
+  readonly signal: Signal | undefined;
   readonly maxWaitMs: number;
+  readonly #priority: Priority | undefined;
   readonly #leases: readonly MeteredLease[];
   readonly #admission: Admission | undefined;
+  #calls: readonly UpstreamCall[] = [];
 
   /** It throws if the call has been aborted. */
-  constructor(context: Context | undefined, defaultMaxWaitMs: number, ownSignal: AbortSignal | undefined) {
-    const batchSignal = context?.batch?.signal;
-    const signal = ownSignal && batchSignal ? AbortSignal.any([ownSignal, batchSignal]) : (ownSignal ?? batchSignal);
-    signal?.throwIfAborted();
+  constructor(context: Context | undefined, defaultMaxWaitMs: number, ownSignal: Signal | undefined) {
+    this.signal = either(ownSignal, context?.batch?.signal);
+    if (this.signal?.aborted) throw this.signal.reason;
     this.#leases = leasesOf(context?.lease);
     this.#admission = context?.lease instanceof Admission ? context.lease : undefined;
     const lease = this.#leases.at(-1);
-    this.call = {
-      key: lease?.shownCaller.key,
-      labels: lease?.first.call.caller.labels,
-      priority: context?.batch?.priority ?? lease?.first.call.priority,
-      weight: lease?.first.call.weight,
-      signal,
-    };
+    this.key = lease?.shownCaller.key;
+    this.#priority = context?.batch?.priority ?? lease?.first.call.priority;
     // A call may wait for what the request had left of its wait. The time that its handler takes is not waiting.
     const leftMs = lease && Math.max(lease.maxWaitMs - lease.ticket.waitedMs, 0);
     this.maxWaitMs = context?.batch?.maxWaitMs ?? leftMs ?? defaultMaxWaitMs;
   }
 
   /** The fields are written out, because in V8 an object that is spread from two others slows all code that reads it. */
-  callOf({ model, provider, inputTokens, maxOutputTokens, hints }: CallSize, maxWait: number): Call & CallSize {
-    const { key, labels, priority, weight, signal } = this.call;
-    return { key, labels, priority, weight, signal, model, provider, inputTokens, maxOutputTokens, hints, maxWait };
+  callOf({ model, provider, inputTokens, maxOutputTokens, hints }: CallSize): Call & CallSize {
+    const { caller, weight } = this.#leases.at(-1)?.first.call ?? {};
+    const { key } = this;
+    return {
+      key,
+      labels: caller?.labels,
+      priority: this.#priority,
+      weight,
+      model,
+      provider,
+      inputTokens,
+      maxOutputTokens,
+      hints,
+    };
   }
 
-  /** Makes room for a call on every lease. It rejects with a `LimitError` if the caller's limits have none. */
-  async beginCall(size: CallSize, maxWait: number, hasAlternative: boolean): Promise<UpstreamCall[]> {
+  /** Makes room for an attempt on every lease. It keeps the room of the attempt before, where this one fits that. */
+  async reserve(
+    size: CallSize,
+    maxWaitMs: number,
+    hasAlternative: boolean,
+  ): Promise<readonly UpstreamCall[] | Refusal> {
+    const options = { priority: this.#priority, signal: this.signal, maxWaitMs, hasAlternative };
+    const earlier = this.#calls;
     const calls: UpstreamCall[] = [];
+    this.#calls = calls;
     try {
-      const call = this.callOf(size, maxWait);
       for (const lease of this.#leases) {
-        const result = await lease.beginCall(call, maxWait, hasAlternative);
-        if ('ok' in result) throw new LimitError(result);
+        const result = await lease.beginCall(size, options, earlier[calls.length]);
+        if ('ok' in result) return result;
         calls.push(result);
       }
-    } catch (error) {
-      for (const call of calls) call.end(FAILED);
-      throw error;
+      return calls;
+    } finally {
+      for (const call of earlier) call.end(FAILED);
+      if (calls.length < this.#leases.length) this.release();
     }
-    return calls;
+  }
+
+  /** Gives back the room of a call that has come to nothing. */
+  release(): void {
+    for (const call of this.#calls) call.end(FAILED);
+    this.#calls = [];
   }
 
   /** Tells the client of the request, if there is one, that a budget has lowered the cap of its call. */
-  announceCap(tokens: number): void {
-    this.#admission?.announceCap(tokens);
+  announceCap({ loweredCap }: Room): void {
+    if (loweredCap !== undefined) this.#admission?.announceCap(loweredCap);
   }
 
   /** Whether settled spend has reached that share of any of its money limits. */

@@ -50,7 +50,7 @@ export function candidatesFor(
     .filter((target) => addressed.canGoTo(target))
     .sort((a, b) => Number(b === origin) - Number(a === origin));
   // Something stored whose owner is not known is most likely at the first target.
-  const conversation = balancer && storedIds.length === 0 ? conversationOf(request.json!, caller.call.key) : undefined;
+  const conversation = balancer && storedIds.length === 0 ? conversationOf(request.json!, caller.key) : undefined;
   const servedBy = (name: string): Candidate[] =>
     settings.modelsFor(name).flatMap((model) => {
       const listed = speakers.filter((target) => target.serves(model));

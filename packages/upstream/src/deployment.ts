@@ -27,7 +27,8 @@ export class Deployment {
   largestCall = 1;
   /** Whether the provider has been seen to count the whole output cap. */
   chargesCap = false;
-  #meanOutput: number | undefined;
+  /** Whether its latest call had to take its turn under the learned limits. */
+  isPaced = false;
   #room = 1;
   #roomSeenAt = 0;
   readonly #breaker = new CircuitBreaker();
@@ -47,9 +48,9 @@ export class Deployment {
     return Math.max(this.#breaker.restsUntil, this.target.restsUntil);
   }
 
-  expectedOutput({ maxOutputTokens = Infinity }: CallSize): number {
+  expectedOutput({ maxOutputTokens = Infinity }: CallSize, usualReplyTokens: number): number {
     if (this.chargesCap && maxOutputTokens < Infinity) return maxOutputTokens;
-    return Math.min(Math.ceil(this.#meanOutput ?? DEFAULT_OUTPUT_TOKENS), maxOutputTokens);
+    return Math.min(Math.ceil(usualReplyTokens || DEFAULT_OUTPUT_TOKENS), maxOutputTokens);
   }
 
   /** Makes this call the probe of any rest that is over. Returns a function to call if it is not sent after all. */
@@ -79,10 +80,6 @@ export class Deployment {
     this.#breaker.noteSuccess();
     this.target.retryBudget.earn();
     this.target.restsUntil = 0;
-  }
-
-  noteOutput(tokens: number): void {
-    this.#meanOutput = this.#meanOutput === undefined ? tokens : this.#meanOutput * 0.9 + tokens * 0.1;
   }
 
   /** `isLong` says that the provider asked for a wait of over a minute. */

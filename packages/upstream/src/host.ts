@@ -1,17 +1,7 @@
 /** How each kind of host spells its URLs and takes its credentials. */
 
-import type { JsonObject } from '@tokenweir/llm';
-
-/** A family of wire formats, which one vendor's client speaks. */
-export type Dialect = 'openai' | 'anthropic' | 'google';
-
-/** The part of a call's URL that all hosts of its format share. */
-export interface SharedPath {
-  /** Such as `/v1beta`, if the client gave one that matters. */
-  readonly version: string | undefined;
-  /** Such as `/chat/completions`. */
-  readonly path: string;
-}
+import type { JsonObject, SharedPath } from '@tokenweir/llm';
+import type { Dialect } from '@tokenweir/wire';
 
 /** One call, as far as a host needs to know it. */
 export interface HostedCall extends SharedPath {

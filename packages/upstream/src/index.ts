@@ -1,17 +1,16 @@
 import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
-import { type Context, currentContext, enableContext, isInstrumented } from '@tokenweir/core/context';
-import { type ProxyHandler, refusalMessage, routeTables, toResponse } from '@tokenweir/http';
-import { AddressedRequest } from './addressed-request.js';
+import { contextReaders, currentContext, isInstrumented } from '@tokenweir/core/context';
+import { type ProxyHandler, routeTables } from '@tokenweir/http';
+import { toResponse } from '@tokenweir/wire';
 import { batch, batchEmbeddings } from './batch.js';
 import { leasesOf } from './caller.js';
+import { fetchThrough } from './fetch.js';
 import { createProxy } from './proxy.js';
 import type { ProxyOptions } from './proxy-rules.js';
-import { ProviderRequest } from './request.js';
-import { finalError, send } from './send.js';
+import { finalError } from './send.js';
 import { Settings, type UpstreamOptions } from './settings.js';
 import { statusOf, type TargetStatus } from './status.js';
-import { fetchTransport, messageOf } from './transports/fetch.js';
 
 export { type ProxyHandler, refusalOf } from '@tokenweir/http';
 export type { BatchOptions, BatchResult } from './batch.js';
@@ -41,32 +40,27 @@ const CALLER_NOT_NAMED =
   'tokenweir: upstream.fetch was called under a lease, and does not guess who pays. Use upstream.fetchFor(lease), or ' +
   "set caller: 'context' in createUpstream() and wrap queued work in lease.bind().";
 
-async function fetchThrough(
-  settings: Settings,
-  context: Context | undefined,
-  input: string | URL | Request,
-  init: RequestInit = {},
-): Promise<Response> {
-  const request = await ProviderRequest.from(await messageOf(input, init));
-  const addressed = new AddressedRequest(request, settings.targets);
-  const result = await send(settings, addressed, context, fetchTransport(settings.fetch, init));
-  if ('ok' in result) return toResponse(refusalMessage(result, request.url.pathname));
-  // A `Response` that is made by hand has no URL, and clients put that in their logs and errors.
-  if (result.response) return Object.defineProperty(toResponse(result.response), 'url', { value: request.url.href });
-  throw 'error' in result ? result.error : undefined;
-}
-
 /** A `fetch` for the providers' own clients that keeps within quotas, retries, fails over and charges the caller. */
 export function createUpstream(options: UpstreamOptions): Upstream {
   const settings = new Settings(options);
-  enableContext();
+  let hasGivenFetch = false;
+  contextReaders.add(settings);
+
+  async function fetchInContext(input: string | URL | Request, init?: RequestInit): Promise<Response> {
+    const own = settings.transports.sendOwn(input, init);
+    if (own) return own;
+    const context = currentContext();
+    // Async context leaks through queues, and that cannot be detected. So it decides who pays only if the user says so.
+    const isTrusted = settings.trustsContext || isInstrumented();
+    if (isTrusted || leasesOf(context?.lease).length === 0) return fetchThrough(settings, context, input, init);
+    return toResponse(finalError(400, 'caller_not_named', CALLER_NOT_NAMED));
+  }
+
   return {
-    async fetch(input, init) {
-      const context = currentContext();
-      // Async context leaks through queues, and that cannot be detected. So it decides who pays only if the user says so.
-      const isTrusted = settings.trustsContext || isInstrumented();
-      if (isTrusted || leasesOf(context?.lease).length === 0) return fetchThrough(settings, context, input, init);
-      return toResponse(finalError(400, 'caller_not_named', CALLER_NOT_NAMED));
+    get fetch() {
+      hasGivenFetch = true;
+      contextReaders.add(settings);
+      return fetchInContext;
     },
     fetchFor(lease) {
       if (lease === undefined) throw invalid('the lease', "a request's lease, or one from acquire()", lease);
@@ -82,12 +76,17 @@ export function createUpstream(options: UpstreamOptions): Upstream {
         );
       };
     },
-    proxy: (proxyOptions = {}) => createProxy(settings, proxyOptions),
+    proxy(proxyOptions = {}) {
+      // A gateway needs no async context, and is much quicker without it.
+      if (!hasGivenFetch && !settings.trustsContext) contextReaders.delete(settings);
+      return createProxy(settings, proxyOptions);
+    },
     batch,
     batchEmbeddings,
     limiter: settings.limiter,
     status: () => statusOf(settings),
     close() {
+      contextReaders.delete(settings);
       routeTables.delete(settings.firstModels);
       settings.adaptiveLimiter.limiter.close();
       return settings.limiter.close();

@@ -1,9 +1,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { checkFields, invalid } from '@tokenweir/common';
 import { LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
-import { MAX_PATH_LENGTH } from '@tokenweir/llm';
+import { endpointOf, MAX_PATH_LENGTH, PATH_PART, type SharedPath } from '@tokenweir/llm';
 import { AllowedFiles } from './files.js';
-import type { SharedPath } from './host.js';
 
 export interface ProxyOptions {
   /** Further endpoints to forward, such as `'GET /models'`. A `*` stands for one part of a path. */
@@ -20,31 +19,7 @@ export interface ProxyRoute extends SharedPath {
   readonly isModelEndpoint: boolean;
 }
 
-/** One part of a path. It is not made of dots alone, and has no escape that could spell a dot, a slash or another escape. */
-const PART = String.raw`(?!\.+(?:[/:%]|$))(?:[\w.:@~-]|%3[aA]|%40)+`;
-/** A Bedrock model may be an ARN, which has an encoded slash. */
-const BEDROCK_MODEL = `${PART}(?:%2[fF]${PART})?`;
-
-/** The version matters for these, and is kept if the target's URL has none. */
-const VERSIONED = [
-  'messages(?:/count_tokens)?',
-  `models/${PART}:(?:generateContent|streamGenerateContent|countTokens|embedContent|batchEmbedContents|predict)`,
-  '(?<=/v[12]/)(?:chat|embed)',
-  'rerank',
-  'interactions',
-];
-const UNVERSIONED = [
-  '(?:chat/)?completions',
-  'responses(?:/input_tokens|/compact)?',
-  'embeddings',
-  'moderations',
-  'audio/(?:speech|transcriptions|translations)',
-  'images/(?:generations|edits|variations)',
-  'api/(?:chat|generate|embed)',
-  `model/${BEDROCK_MODEL}/(?:converse|converse-stream|invoke|invoke-with-response-stream)`,
-];
 const VERSION = String.raw`(/v\d\w*)?`;
-const MODEL_ENDPOINT = new RegExp(`${VERSION}(/(?:${VERSIONED.join('|')}))$|(/(?:${UNVERSIONED.join('|')}))$`);
 /** The only parameters that a model endpoint needs. */
 const MODEL_QUERY = new Set(['alt', '$alt', 'api-version', 'beta']);
 
@@ -78,7 +53,7 @@ export class ProxyRules {
       if (!method || !path || /\/\.+(\/|$)|\*\*/.test(path)) {
         throw invalid('each of endpoints', "a method and a path, such as 'GET /models' or 'GET /files/*'", given);
       }
-      const pattern = new RegExp(`${VERSION}(${path.replaceAll('.', '\\.').replaceAll('*', PART)})$`);
+      const pattern = new RegExp(`${VERSION}(${path.replaceAll('.', '\\.').replaceAll('*', () => PATH_PART)})$`);
       return { method: method.toUpperCase(), pattern };
     });
     const further = listOf('headers', options.headers).map((given) => {
@@ -100,9 +75,12 @@ export class ProxyRules {
   /** Only the end of a path counts, so the proxy can be mounted anywhere. It gives nothing for what is not to be forwarded. */
   routeOf(method: string, url: string): ProxyRoute | undefined {
     const [, start = '', search = ''] = /^([^?#]*)(\?[^#]*)?/.exec(url)!;
+    const { shared, isForwarded } = endpointOf(start);
+    if (method === 'POST' && isForwarded) {
+      const { version, path } = shared!;
+      return { version, path, query: queryOf(search, (name) => MODEL_QUERY.has(name)), isModelEndpoint: true };
+    }
     const whole = start.slice(-MAX_PATH_LENGTH).replace(/\/$/, '');
-    const [, version, versioned, path = versioned] = (method === 'POST' && MODEL_ENDPOINT.exec(whole)) || [];
-    if (path) return { version, path, query: queryOf(search, (name) => MODEL_QUERY.has(name)), isModelEndpoint: true };
     // `/containers/*/files` ends as `/files` does, so the longest match is the one that was meant.
     const [longest] = this.#endpoints
       .flatMap((endpoint) => {

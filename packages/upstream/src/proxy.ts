@@ -2,25 +2,23 @@ import type { Refusal } from '@tokenweir/core';
 import {
   CAP_HEADER,
   type ClientRequest,
-  isArriving,
   type ProxyHandler,
   proxyHandler,
-  type ResponseMessage,
+  refusalMessage,
   routeTables,
 } from '@tokenweir/http';
 import { endpointOf, UNREADABLE_MODEL } from '@tokenweir/llm';
+import { isArriving, ProviderRequest, type ResponseHead, type ResponseMessage } from '@tokenweir/wire';
 import { AddressedRequest } from './addressed-request.js';
 import type { AttemptResult } from './attempt.js';
 import type { Failure } from './failover/failure.js';
+import { KEEP_ALIVE_MS, KeepAlive } from './keep-alive.js';
 import { idIn, idsInPath } from './owners.js';
 import { type ProxyOptions, type ProxyRoute, ProxyRules } from './proxy-rules.js';
 import { Redactor } from './redaction.js';
 import { referencesIn } from './references.js';
-import { ProviderRequest } from './request.js';
 import { finalError, send } from './send.js';
 import type { Settings } from './settings.js';
-import { fetchTransport } from './transports/fetch.js';
-import { nodeTransport } from './transports/node.js';
 
 /** The provider's other headers may describe the account. Those of Bedrock here are the call's own usage. */
 const RESPONSE_HEADERS = [
@@ -49,6 +47,15 @@ const NOT_FOUND = 'The request names a stored response, file or other object tha
 const NAMES_QUOTA = /rate_limit|per (minute|day)/;
 const STARTS_AS_JSON = /^\s*\{/;
 
+const unreachable = (): ResponseMessage =>
+  finalError(502, 'upstream_unavailable', 'The provider could not be reached.');
+
+function shownHeaders(given: ResponseHead['headers'], isStream: boolean): ResponseHead['headers'] {
+  const headers: ResponseHead['headers'] = isStream ? { ...STREAM_HEADERS } : {};
+  for (const name of RESPONSE_HEADERS) if (given[name] !== undefined) headers[name] = given[name];
+  return headers;
+}
+
 /** The provider's own message about a key, its credit or its quota may name the account, and is none of the client's business. */
 function answerFor(result: AttemptResult, redactor: Redactor): ResponseMessage {
   const { failure, response } = result;
@@ -57,15 +64,14 @@ function answerFor(result: AttemptResult, redactor: Redactor): ResponseMessage {
   if (!response) {
     return result.failure && result.hasTimedOut
       ? finalError(504, 'upstream_timeout', 'The provider did not answer in time.')
-      : finalError(502, 'upstream_unavailable', 'The provider could not be reached.');
+      : unreachable();
   }
   const { status, headers: given, body } = response;
   if (status >= 300 && status < 400) {
     if (isArriving(body)) body.cancel();
     return finalError(502, 'upstream_unavailable', 'The provider answered with a redirect.');
   }
-  const headers: ResponseMessage['headers'] = isArriving(body) ? { ...STREAM_HEADERS } : {};
-  for (const name of RESPONSE_HEADERS) if (given[name] !== undefined) headers[name] = given[name];
+  const headers = shownHeaders(given, isArriving(body) || /event-stream/.test(given['content-type'] ?? ''));
   const shown = replacementFor(response, failure);
   return shown
     ? { ...shown, headers: { ...headers, ...shown.headers } }
@@ -93,7 +99,6 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
   const rules = new ProxyRules(options);
   const redactor = new Redactor(settings.targets);
   if (settings.firstModels.size > 0) routeTables.add(settings.firstModels);
-  const viaFetch = fetchTransport(settings.fetch);
 
   async function forward(client: ClientRequest): Promise<ResponseMessage | Refusal> {
     const { lease, method } = client;
@@ -102,7 +107,7 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     const body = await client.readBody();
     // Only the allowed path is kept of the client's URL, so it can choose neither the host nor anything outside the base.
     const url = `http://proxy${route.version ?? '/v1'}${route.path}${route.query}`;
-    const message = { url, method, headers: rules.headersOf(client.headers), body: body.bytes, signal: lease.signal };
+    const message = { url, method, headers: rules.headersOf(client.headers), body: body.bytes };
     // The middleware's estimate holds only if it took the client's URL for the same endpoint.
     const [estimated, { format, isFree }] = [endpointOf(client.url), endpointOf(url)];
     const isSameCall = estimated.format === format && estimated.isFree === isFree;
@@ -116,9 +121,32 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     const addressed = new AddressedRequest(request, settings.targets, route);
     const trespass = guard(addressed, route, lease.leases.at(-1)?.first.call.caller.key ?? '');
     if (trespass) return trespass;
-    const transport = lease.exchange.hasConnection && !settings.hasOwnFetch ? nodeTransport : viaFetch;
-    const result = await send(settings, addressed, { lease }, transport);
-    if ('ok' in result) return result;
+    return new Promise((resolve, reject) => {
+      let early: KeepAlive | undefined;
+      let cancelTimer: (() => void) | undefined;
+      function onHeld({ status, headers }: ResponseHead): void {
+        if (cancelTimer || !/event-stream/i.test(headers['content-type'] ?? '')) return;
+        cancelTimer = settings.clock.setTimer(() => {
+          early = new KeepAlive(settings.clock);
+          resolve({ status, headers: shownHeaders(headers, true), body: early });
+        }, KEEP_ALIVE_MS);
+      }
+      function onAnswer(answer: ResponseMessage | Refusal): void {
+        if (early) early.follow('ok' in answer ? refusalMessage(answer, url) : answer);
+        resolve(answer);
+      }
+      function onError(error: unknown): void {
+        early?.follow(unreachable());
+        reject(error);
+      }
+      send(settings, addressed, { lease }, lease.departure, settings.transports.forFetch({}), onHeld)
+        .finally(() => cancelTimer?.())
+        .then((result) => onAnswer('ok' in result ? result : answerTo(result)))
+        .catch(onError);
+    });
+  }
+
+  function answerTo(result: AttemptResult): ResponseMessage {
     if (result.failure && (!result.response || result.failure.kind === 'broke')) warnOf(result);
     return answerFor(result, redactor);
   }

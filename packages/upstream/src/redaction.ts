@@ -1,8 +1,8 @@
 /** Takes the operator's account out of the errors that the proxy passes on, and leaves their cause and their shape. */
 
 import { isUtf8 } from 'node:buffer';
-import { type ChunkSource, isArriving, type ResponseMessage } from '@tokenweir/http';
 import { fields, isObject, parseJson } from '@tokenweir/llm';
+import { type BodySource, isArriving, mapBody, type ResponseMessage } from '@tokenweir/wire';
 import type { Target } from './target.js';
 
 const HIDDEN = '[hidden]';
@@ -94,20 +94,18 @@ export class Redactor {
   }
 
   /** A provider may fail after its stream has begun. Only an unfinished line is held back. */
-  #stream(source: ChunkSource): ChunkSource {
+  #stream(source: BodySource): BodySource {
     let held: Buffer | undefined;
-    const read = async (): Promise<Buffer | undefined> => {
-      const chunk = await source.read();
+    return mapBody(source, (chunk) => {
       const bytes = held && chunk ? Buffer.concat([held, chunk]) : (chunk ?? held);
       if (!bytes) return undefined;
       const linesEnd = bytes.lastIndexOf(NEWLINE) + 1;
       const end = chunk && bytes.length - linesEnd <= MAX_HELD_BYTES ? linesEnd : bytes.length;
       held = end < bytes.length ? bytes.subarray(end) : undefined;
-      if (end === 0) return read();
+      if (end === 0) return undefined;
       const lines = held ? bytes.subarray(0, end) : bytes;
       return mayHaveError(lines) && isUtf8(lines) ? Buffer.from(this.#lines(lines.toString())) : lines;
-    };
-    return { read, cancel: (reason) => source.cancel(reason) };
+    });
   }
 }
 

@@ -2,7 +2,7 @@
 
 import { isUtf8 } from 'node:buffer';
 import { parseJson } from '@tokenweir/llm';
-import type { ProviderRequest } from './request.js';
+import type { ProviderRequest } from '@tokenweir/wire';
 
 export interface Reference {
   /** The names of its field's parent and of the field, in lower case and with no underscores: `filedata.fileuri`. */

@@ -1,17 +1,16 @@
 /** The steps of one call through the targets, which `upstream.fetch` and the proxy share. */
 
+import type { Signal } from '@tokenweir/common';
 import type { Refusal } from '@tokenweir/core';
 import type { Context } from '@tokenweir/core/context';
-import { refusal } from '@tokenweir/core/internal';
-import { jsonMessage, type ResponseMessage } from '@tokenweir/http';
-import { BodyLimitError } from '@tokenweir/llm';
+import { refusalOfBody } from '@tokenweir/http';
+import { jsonMessage, type ResponseHead, type ResponseMessage, type Transport } from '@tokenweir/wire';
 import type { AddressedRequest } from './addressed-request.js';
 import type { AttemptResult } from './attempt.js';
 import { ProviderCall } from './call.js';
 import { Caller } from './caller.js';
 import { candidatesFor } from './candidates.js';
 import type { Settings } from './settings.js';
-import type { Transport } from './transports/transport.js';
 
 /** An error that the providers' clients show, and do not retry. */
 export function finalError(status: number, code: string, message: string): ResponseMessage {
@@ -34,11 +33,13 @@ export async function send(
   settings: Settings,
   addressed: AddressedRequest,
   context: Context | undefined,
+  signal: Signal | undefined,
   transport: Transport,
+  onHeld?: (head: ResponseHead) => void,
 ): Promise<AttemptResult | Refusal> {
   const { request } = addressed;
   const { downgrade, door } = settings;
-  const caller = new Caller(context, door.maxWaitOf({}), request.message.signal);
+  const caller = new Caller(context, door.maxWaitOf({}), signal);
   const mayDowngrade = downgrade && request.isRoutable && request.generates;
   const candidates = candidatesFor(
     settings,
@@ -48,16 +49,10 @@ export async function send(
   );
   if (candidates.length === 0) return { failure: undefined, response: unservable(addressed) };
   try {
-    const result = await new ProviderCall(settings, addressed, caller, candidates).run(transport);
+    const result = await new ProviderCall(settings, addressed, caller, candidates).run(transport, onHeld);
     if ('failure' in result && result.failure && result.response) result.response.headers['x-should-retry'] = 'false';
     return result;
   } catch (error) {
-    return tooLarge(error);
+    return refusalOfBody(error);
   }
-}
-
-/** The refusal for a body that is past a limit of size or nesting. Any other error is thrown on. */
-export function tooLarge(error: unknown): Refusal {
-  if (error instanceof BodyLimitError) return refusal('request_too_large', error.message);
-  throw error;
 }

@@ -7,6 +7,7 @@ import { Owners } from './owners.js';
 import { AdaptiveLimiter } from './quota/adaptive-limiter.js';
 import { StoredState } from './stored-state.js';
 import { Target, type TargetOptions } from './target.js';
+import { Transports } from './transports.js';
 
 export interface UpstreamOptions extends Pick<LimiterOptions, 'store' | 'maxWait' | 'maxQueue' | 'prices' | 'clock'> {
   targets: readonly TargetOptions[];
@@ -42,8 +43,7 @@ export class Settings {
   readonly maxAttempts: number;
   readonly deadlineMs: number;
   readonly attemptTimeoutMs: number | undefined;
-  readonly fetch: typeof fetch;
-  readonly hasOwnFetch: boolean;
+  readonly transports: Transports;
   /** It is there only if there are several targets. */
   readonly storedState: StoredState | undefined;
   /** All the proxies of one upstream share its accounts, and so they share this. */
@@ -69,8 +69,7 @@ export class Settings {
     this.deadlineMs = toMilliseconds('deadline', options.deadline ?? '60s');
     this.attemptTimeoutMs =
       options.attemptTimeout === undefined ? undefined : toMilliseconds('attemptTimeout', options.attemptTimeout);
-    this.hasOwnFetch = options.fetch !== undefined;
-    this.fetch = options.fetch ?? globalThis.fetch;
+    this.transports = new Transports(options.fetch);
     this.downgrade = downgrade;
 
     this.limiter = createLimiter({ limits: [], store, maxWait, maxQueue, prices, clock });

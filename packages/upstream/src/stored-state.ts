@@ -1,7 +1,7 @@
 import { copyOf } from '@tokenweir/common';
 import type { ResponseReader } from '@tokenweir/llm';
+import type { ProviderRequest } from '@tokenweir/wire';
 import { LRUCache } from 'lru-cache';
-import type { ProviderRequest } from './request.js';
 import type { Target } from './target.js';
 
 const MAX_IDS = 100_000;

@@ -2,8 +2,9 @@ import { checkFields, checkType, httpUrlOf, invalid, type MaybePromise, oneOf } 
 import type { LimitOptions } from '@tokenweir/core';
 import { checkCall, compileWhen, type Door, type Plan } from '@tokenweir/core/internal';
 import { canonicalModel } from '@tokenweir/llm';
+import type { Dialect } from '@tokenweir/wire';
 import { RetryBudget } from './failover/retry-budget.js';
-import { type Dialect, type Host, hostAt, takesStreamOptions } from './host.js';
+import { type Host, hostAt, takesStreamOptions } from './host.js';
 
 export interface TargetOptions {
   name: string;
@@ -130,6 +131,6 @@ export class Target {
       headers[name] = name === 'authorization' ? `Bearer ${key}` : key;
     };
     if (typeof given !== 'function') return write(given);
-    return Promise.resolve(given()).then((key) => write(keyOf(`the result of ${this.name}'s apiKey`, key)));
+    return (async () => given())().then((key) => write(keyOf(`the result of ${this.name}'s apiKey`, key)));
   }
 }

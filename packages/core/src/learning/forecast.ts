@@ -73,8 +73,6 @@ export class Forecast {
 
   /** Notes the usage that was reported for one call. */
   learn({ call, entries, sentCap }: SentCall, usage: Usage): void {
-    // With no limit on usage, usage is read only if something listens, and a listener must change no charge.
-    if (entries.length === 0 || entries[0]!.limit.isShadow) return;
     const { caller, hints, maxOutputTokens } = call;
     noteResponseSize(usage);
     if (hints.storedId !== undefined && storedSizeOf(hints.storedId) === undefined) {

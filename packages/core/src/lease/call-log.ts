@@ -64,6 +64,13 @@ export class CallLog {
     return this.#responseMatch.isRepeat;
   }
 
+  /** Those of `calls` that have the figures of no recorded call. */
+  notAmong(calls: readonly CallRecord[]): readonly CallRecord[] {
+    const figuresOf = ({ usage }: CallRecord): string => `${usage.inputTokens} ${usage.outputTokens}`;
+    const recorded = new Set(this.records.map(figuresOf));
+    return recorded.size === 0 ? calls : calls.filter((call) => !recorded.has(figuresOf(call)));
+  }
+
   setImplied(records: readonly CallRecord[]): void {
     if (records === this.implied) return;
     for (const record of this.implied) this.#change(record, false);

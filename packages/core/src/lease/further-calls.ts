@@ -1,5 +1,5 @@
 import { type CallSize, NO_HINTS, type Usage } from '@tokenweir/llm';
-import { type Call, modelOf } from '../call.js';
+import { type Call, modelOf, type Priority } from '../call.js';
 import type { CallFacts } from '../call-facts.js';
 import type { Abortable } from '../queue/scheduler.js';
 import type { Reservation } from './reservation.js';
@@ -42,13 +42,13 @@ export class FurtherCalls {
 }
 
 /** A further call, with what it takes from the request's own. */
-export function callUnder(request: CallFacts, given: Call & CallSize): Call & CallSize {
+export function callUnder(request: CallFacts, given: CallSize, priority: Priority | undefined): Call & CallSize {
   const { model, inputTokens, maxOutputTokens } = given;
   const isModelUnconfirmed = model === undefined && request.hints.isModelUnconfirmed;
   return {
     key: request.caller.key,
     labels: request.caller.labels,
-    priority: given.priority ?? request.priority,
+    priority: priority ?? request.priority,
     weight: request.weight,
     model: model ?? request.modelId,
     provider: given.provider ?? request.provider,

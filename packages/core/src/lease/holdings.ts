@@ -59,41 +59,49 @@ export class Holdings {
     this.first = this.first.joinedBy(call, forFirst, undefined);
   }
 
-  /** Makes room for a call under the open lease. If there is none in time, it gives the refused ticket. */
-  reserve(call: CallFacts, maxWaitMs: number, abortable: Abortable): MaybePromise<Reservation | Ticket> {
-    const { scheduler, forecast } = this.#host;
+  /**
+   * Makes room for a call under the lease, in place of the room of an `earlier` attempt if it has had one. If there is none
+   * in time, it gives the refused ticket.
+   */
+  reserve(
+    call: CallFacts,
+    maxWaitMs: number,
+    abortable: Abortable,
+    earlier?: Reservation,
+  ): MaybePromise<Reservation | Ticket> {
     const { first, meters } = this;
-    const now = scheduler.clock.now();
-    const takesOver = first.isOpen && first.isFor(call.caller.model);
+    const isFirst = !earlier && first.isOpen && first.isFor(call.caller.model);
+    const from = isFirst ? first : earlier;
     // A lease that reserved nothing has not queued for tokens, so its calls do that at their own priority.
     const lease = { meters, goesFirst: !first.call.hints.isUnestimated };
     // The holds are learned from whole leases, which says nothing of one call among several.
-    const holds = takesOver ? forecast.holds : undefined;
-    const ticketFor = (waitMs: number): Ticket => new Ticket(this.plan.current(), call, now, waitMs, holds, lease);
+    const holds = isFirst ? this.#host.forecast.holds : undefined;
+    const ticketFor = (waitMs: number): Ticket => new Ticket(this.plan.current(), call, call.at, waitMs, holds, lease);
 
     const ticket = ticketFor(maxWaitMs);
     if (ticket.entries.every(isFree)) {
       const balances = ticket.entries.map((entry) => new Balance(entry));
       return this.#start(ticket, balances);
     }
-    if (takesOver && first.fits(ticket.entries)) {
-      const { realBalances } = first;
-      first.end('cancelled', realBalances);
-      this.sync(now);
-      return this.#start(ticket, realBalances);
-    }
-    if (takesOver) return this.#admitInPlaceOfFirst(ticket, abortable);
+    if (from) return this.#takeOver(from, ticket, abortable);
     if (!first.isOpen) return this.#admit(ticket, abortable);
     // The room for the first call is kept for as long as nothing has to wait.
     return andThen(this.#admit(ticketFor(0), abortable), (result) =>
-      result instanceof Ticket && mayBeShortOfRoom(result) ? this.#admitInPlaceOfFirst(ticket, abortable) : result,
+      result instanceof Ticket && mayBeShortOfRoom(result)
+        ? this.#admitInPlaceOf(this.first, ticket, abortable)
+        : result,
     );
   }
 
   /** Makes room for a call after the lease has ended. It is a request of its own, which takes a slot and waits its turn. */
-  reserveAsRequest(call: CallFacts, maxWaitMs: number, abortable: Abortable): MaybePromise<Reservation | Ticket> {
-    const now = this.#host.scheduler.clock.now();
-    return this.#admit(new Ticket(this.plan.current(), call, now, maxWaitMs), abortable);
+  reserveAsRequest(
+    call: CallFacts,
+    maxWaitMs: number,
+    abortable: Abortable,
+    earlier?: Reservation,
+  ): MaybePromise<Reservation | Ticket> {
+    const ticket = new Ticket(this.plan.current(), call, call.at, maxWaitMs);
+    return earlier ? this.#takeOver(earlier, ticket, abortable) : this.#admit(ticket, abortable);
   }
 
   /** Stands for a call that is reported only afterwards. It uses up the room of `host`, on the meters that they share. */
@@ -113,8 +121,9 @@ export class Holdings {
   }
 
   /** Ends the request, and the room for its first call if no call has taken that over. */
-  endRequest(state: ReservationState): void {
+  endRequest(state: ReservationState, keepsSlots: boolean): void {
     if (this.first.isOpen) this.first.end(state);
+    if (keepsSlots) return;
     const balances = state === 'cancelled' ? this.#requestBalances() : this.#request;
     if (balances) for (const balance of balances) balance.state = state;
   }
@@ -139,13 +148,25 @@ export class Holdings {
     return this.#request;
   }
 
+  #takeOver(from: Reservation, ticket: Ticket, abortable: Abortable): MaybePromise<Reservation | Ticket> {
+    if (!from.isOpen || !from.fits(ticket.entries)) return this.#admitInPlaceOf(from, ticket, abortable);
+    const { realBalances } = from;
+    from.end('cancelled', realBalances);
+    // Its shadow limits are tried afresh, so they have to hear of that first.
+    if (realBalances.length < from.balances.length) {
+      this.noteChange(from);
+      this.sync();
+    }
+    return this.#start(ticket, realBalances);
+  }
+
   /** The waiters are woken only afterwards, so that none of them gets the room that is given back before this call can. */
-  #admitInPlaceOfFirst(ticket: Ticket, abortable: Abortable): MaybePromise<Reservation | Ticket> {
+  #admitInPlaceOf(from: Reservation, ticket: Ticket, abortable: Abortable): MaybePromise<Reservation | Ticket> {
     const { scheduler } = this.#host;
     const now = scheduler.clock.now();
     const changes: LimitEntry[] = [];
-    if (this.first.isOpen) this.first.end('cancelled');
-    this.first.takeChanges(changes, now);
+    if (from.isOpen) from.end('cancelled');
+    from.takeChanges(changes, now);
     scheduler.store.apply(changes, now);
     const result = this.#admit(ticket, abortable);
     scheduler.wake(changes, now);

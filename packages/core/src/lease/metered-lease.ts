@@ -1,8 +1,8 @@
-import { andThen, type MaybePromise, shareInstances } from '@tokenweir/common';
+import { andThen, type MaybePromise, type Signal, shareInstances } from '@tokenweir/common';
 import { awaitPoll, type CallSize, type Outcome, UNSEEN } from '@tokenweir/llm';
 import type { Plan } from '../admission/plan.js';
 import { Ticket } from '../admission/ticket.js';
-import { type Call, type Caller, modelOf } from '../call.js';
+import { type Call, type Caller, modelOf, type Priority } from '../call.js';
 import type { CallFacts } from '../call-facts.js';
 import type { Clock } from '../clock.js';
 import { bindTo } from '../context.js';
@@ -31,6 +31,28 @@ interface ResponseCharge {
   readonly isOneCall: boolean;
 }
 
+export interface ResponseOptions {
+  /** It is false for a request in no known format, whose input may have been split between several calls. */
+  readonly isOneCall?: boolean;
+  /** It is false if the response was read only for a listener, which must change no later charge. */
+  readonly teaches?: boolean;
+  /** Until then its slots stay taken while calls are running, so that a client cannot pass a limit by leaving. */
+  readonly keepsSlotsUntil?: number | undefined;
+}
+
+export interface CallOptions {
+  readonly priority: Priority | undefined;
+  readonly signal: Signal | undefined;
+  readonly maxWaitMs: number;
+  readonly hasAlternative: boolean;
+}
+
+/** A call that the middleware has seen go by. */
+export interface WatchedCall {
+  readonly size: CallSize;
+  readonly outcome: Outcome;
+}
+
 /**
  * One request's reservations, and the records of its calls. Every method changes those, and then calls `#reconcile`.
  *
@@ -52,6 +74,8 @@ export class MeteredLease implements Lease, Closable {
   #ending: 'reported' | 'unreported' | 'cancelled' | 'withdrawn' | undefined;
   #response: ResponseCharge | undefined;
   #unseen: readonly CallRecord[] | undefined;
+  #watched: readonly CallRecord[] | undefined;
+  #slotsUntil = 0;
   #isActive = false;
   #isFinished = false;
 
@@ -145,7 +169,11 @@ export class MeteredLease implements Lease, Closable {
     const { scheduler, announcer } = this.#host;
     const further = this.#furtherCalls();
     const abortable = further.cancellable(given.signal);
-    const result = await this.#holdings.reserve(this.#factsOf(given), scheduler.maxWaitOf(given), abortable);
+    const result = await this.#holdings.reserve(
+      this.#factsOf(given, (given as Call).priority),
+      scheduler.maxWaitOf(given),
+      abortable,
+    );
     if (result instanceof Ticket) throw new LimitError(announcer.refusal(result));
     further.extensions.add(result);
     further.latestExtension = result;
@@ -169,13 +197,22 @@ export class MeteredLease implements Lease, Closable {
     return (await this.#host.scheduler.store.askAsGiven('inspect', entries, this.clock.now())).meters;
   }
 
-  /** Makes room for a call by `upstream`. A refusal is not counted if the call `hasAlternative`, and will be tried elsewhere. */
-  beginCall(given: Call & CallSize, maxWaitMs: number, hasAlternative: boolean): MaybePromise<UpstreamCall | Refusal> {
-    const call = this.#factsOf(given);
+  /**
+   * Makes room for a call by `upstream`. It takes the place of an `earlier` attempt, which the caller then ends. A refusal
+   * is not counted if the call `hasAlternative`, and will be tried elsewhere.
+   */
+  beginCall(
+    size: CallSize,
+    { priority, signal, maxWaitMs, hasAlternative }: CallOptions,
+    earlier?: UpstreamCall,
+  ): MaybePromise<UpstreamCall | Refusal> {
+    const call = this.#factsOf(size, priority);
     const holdings = this.#holdings;
-    const pending = this.isOpen
-      ? holdings.reserve(call, maxWaitMs, given)
-      : holdings.reserveAsRequest(call, maxWaitMs, given);
+    // A retry is part of its call, even if the lease has ended since that began.
+    const isUnderLease = this.isOpen || earlier?.reservation.isUnderLease;
+    const pending = isUnderLease
+      ? holdings.reserve(call, maxWaitMs, { signal }, earlier?.reservation)
+      : holdings.reserveAsRequest(call, maxWaitMs, { signal }, earlier?.reservation);
     return andThen(pending, (result) => {
       if (result instanceof Ticket) return hasAlternative ? result.refusal! : this.#host.announcer.refusal(result);
       const further = this.#furtherCalls();
@@ -185,24 +222,37 @@ export class MeteredLease implements Lease, Closable {
     });
   }
 
-  /**
-   * Ends it because its response has closed. A later outcome may replace an estimate.
-   * `isOneCall` is false for a request in no known format, whose input may have been split between several calls.
-   * Returns whether an estimate was charged.
-   */
-  endWithResponse(outcome: Outcome, isOneCall = true): boolean {
+  /** Ends it because its response has closed. A later outcome may replace an estimate. Returns whether an estimate was charged. */
+  endWithResponse(outcome: Outcome, options: ResponseOptions = {}): boolean {
+    const { isOneCall = true, teaches = true, keepsSlotsUntil } = options;
+    if (keepsSlotsUntil !== undefined && this.isOpen) this.#keepSlots(keepsSlotsUntil);
     const record = recordOf(outcome, 'response', this.first);
     const earlier = this.#response?.records[0];
     if (earlier && !replaces(outcome, record, earlier)) return false;
 
     const records = outcome.kind === 'unseen' ? this.#unseenRecords() : [record];
     this.#response = { records, isOneCall };
-    if (outcome.kind === 'reported' && !this.#hasCalls()) this.#host.forecast.learn(this.first, record.usage);
+    if (outcome.kind === 'reported' && teaches && !this.#hasCalls())
+      this.#host.forecast.learn(this.first, record.usage);
     if (outcome.kind === 'background' && outcome.id !== undefined) {
-      awaitPoll(outcome.id, 'response', (polled) => this.endWithResponse(polled, isOneCall));
+      awaitPoll(outcome.id, 'response', (polled) => this.endWithResponse(polled, options));
     }
     this.#reconcile();
     return record.isEstimate && this.#log.implied === records;
+  }
+
+  /** Has these calls charged in place of any estimate of its response. They replace those that it was given before. */
+  setWatched(calls: readonly WatchedCall[]): void {
+    const { first } = this;
+    const billed = calls.filter(({ outcome }) => outcome.kind !== 'failed');
+    this.#watched = billed.map(({ size, outcome }) => {
+      const call = this.#factsOf(size);
+      const reservation = this.#holdings.reservationFor(call, first.isFor(call.caller.model) ? first : undefined);
+      const record = recordOf(outcome, 'upstream', reservation);
+      if (!record.isEstimate && this.isOpen) this.#host.forecast.learn(reservation, record.usage);
+      return record;
+    });
+    if (!this.isOpen) this.#reconcile();
   }
 
   /** Takes on what a route has reserved for the same request, on further limits. */
@@ -227,8 +277,8 @@ export class MeteredLease implements Lease, Closable {
     return this.#further;
   }
 
-  #factsOf(given: Call & CallSize): CallFacts {
-    return this.#host.forecast.factsOf(callUnder(this.first.call, given), this.clock.now());
+  #factsOf(size: CallSize, priority?: Priority): CallFacts {
+    return this.#host.forecast.factsOf(callUnder(this.first.call, size, priority), this.clock.now());
   }
 
   #hasCalls(): boolean {
@@ -272,7 +322,8 @@ export class MeteredLease implements Lease, Closable {
   #endCall(reservation: Reservation, record: CallRecord | undefined, earlier: CallRecord | undefined): void {
     if (record && earlier) this.#log.replace(earlier, record);
     else if (record) this.#log.add(record);
-    if (this.#further!.running.delete(reservation)) this.#holdings.end(reservation, record ? 'ended' : 'cancelled');
+    this.#further!.running.delete(reservation);
+    if (reservation.isOpen) this.#holdings.end(reservation, record ? 'ended' : 'cancelled');
     this.#reconcile();
   }
 
@@ -285,7 +336,17 @@ export class MeteredLease implements Lease, Closable {
     for (const { call } of this.#further?.running ?? []) {
       if (mayHaveProduced(records[0]!, call.countedTokens)) return NO_RECORDS;
     }
-    return records;
+    return this.#watched && records[0]!.isEstimate ? this.#log.notAmong(this.#watched) : records;
+  }
+
+  #keepSlots(until: number): void {
+    if (!this.plan.countsSlots || !this.#further?.running.size) return;
+    this.#slotsUntil = until;
+    const release = (): void => {
+      this.#slotsUntil = 0;
+      this.#reconcile();
+    };
+    this.clock.setTimer(release, until - this.clock.now(), { background: true });
   }
 
   /** Each call that room was made for, as a reply that nobody saw. */
@@ -309,7 +370,7 @@ export class MeteredLease implements Lease, Closable {
     const now = scheduler.clock.now();
     if (!this.isOpen) {
       this.#log.setImplied(this.#impliedRecords());
-      holdings.endRequest(this.#endState());
+      holdings.endRequest(this.#endState(), now < this.#slotsUntil && this.#further!.running.size > 0);
       if (this.#further) for (const extension of this.#further.extensions) this.#endExtension(extension);
     }
     const changed = this.#log.takeChanged();

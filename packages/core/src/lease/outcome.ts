@@ -31,9 +31,15 @@ export function recordOf(outcome: Outcome, seenBy: CallRecord['seenBy'], reserva
       const soFar = outcome.soFar && completed(outcome.soFar, call);
       const outputTokens = outcome.outputTokens + silentOutput(reservation, outcome.outputTokens, outcome.silentMs);
       // The provider's figure stands unless the stream clearly went on after it.
-      if (soFar && outputTokens <= soFar.outputTokens * 2) return new CallRecord(seenBy, soFar, 'report', reservation);
+      if (soFar && !outcome.fees && outputTokens <= soFar.outputTokens * 2)
+        return new CallRecord(seenBy, soFar, 'report', reservation);
       const known = soFar ?? { ...NO_USAGE, ...call.hints.units, ...outcome.served, inputTokens: likelyInput(call) };
-      return new CallRecord(seenBy, { ...known, outputTokens }, 'estimate', reservation);
+      return new CallRecord(
+        seenBy,
+        { ...outcome.fees, ...known, outputTokens: Math.max(outputTokens, known.outputTokens) },
+        'estimate',
+        reservation,
+      );
     }
   }
 }

@@ -2,6 +2,7 @@ import type { CallSize } from '@tokenweir/llm';
 import { isOnBudget } from '../admission/budget-holds.js';
 import { reservedOutput } from '../admission/hold-size.js';
 import { type CallFacts, sizeOf } from '../call-facts.js';
+import { countsUsage } from '../limits/options.js';
 import { isSameMeter, type LimitEntry } from '../meters/entry.js';
 import { Balance, type ReservationState } from './balance.js';
 
@@ -68,6 +69,11 @@ export class Reservation {
   /** The output that it has made room for, or 0 if none of its limits counts output. */
   get outputTokens(): number {
     return reservedOutput(this.entries);
+  }
+
+  /** Whether it leaves the request and its slot to the lease. */
+  get isUnderLease(): boolean {
+    return this.entries.every(({ quota }) => countsUsage(quota.unit));
   }
 
   get isOnBudget(): boolean {

@@ -1,4 +1,4 @@
-import { awaitPoll, FAILED, type Outcome, UNSEEN } from '@tokenweir/llm';
+import { awaitPoll, type Outcome, UNSEEN } from '@tokenweir/llm';
 import { Reach } from '../limits/by.js';
 import { entryFor } from '../meters/entry.js';
 import type { Closable } from './activity.js';
@@ -18,6 +18,7 @@ export class UpstreamCall implements Closable {
   budgetIndex = -1;
   readonly #host: LeaseHost;
   readonly #onEnd: OnEnd;
+  #isRunning = true;
   #record: CallRecord | undefined;
 
   constructor(host: LeaseHost, reservation: Reservation, onEnd: OnEnd) {
@@ -34,7 +35,8 @@ export class UpstreamCall implements Closable {
     const { activity, forecast } = this.#host;
     const earlier = this.#record;
     const record = recordOf(outcome, 'upstream', reservation);
-    if (reservation.isOpen) {
+    if (this.#isRunning) {
+      this.#isRunning = false;
       activity.calls--;
       activity.forget(this);
       this.outcomeSoFar = undefined;
@@ -50,19 +52,18 @@ export class UpstreamCall implements Closable {
   }
 
   /**
-   * Ends a call that was given up on because its provider hung. The provider may bill for it, so it counts on the limits
-   * that everyone shares. The caller got nothing, and pays nothing.
+   * Counts an attempt that hung or was cut off. The provider may bill for it, so it counts on the limits that everyone
+   * shares. The caller got nothing and pays nothing, and the call goes on.
    */
-  abandon(outcome: Outcome): void {
+  countLost(outcome: Outcome): void {
     const { reservation } = this;
     const { scheduler } = this.#host;
-    if (!reservation.isOpen) return;
+    if (!this.#isRunning || outcome.kind === 'failed') return;
     const record = recordOf(outcome, 'upstream', reservation);
     const charges = reservation.entries
       .filter(({ limit }) => limit.reach === Reach.everyone)
       .map((entry) => entryFor(entry.limit, entry.caller, entry.quota, record.amountOn(entry)));
     scheduler.apply(charges, scheduler.clock.now());
-    this.end(FAILED);
   }
 
   close(): void {

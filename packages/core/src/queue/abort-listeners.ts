@@ -1,15 +1,16 @@
+import type { Signal } from '@tokenweir/common';
 import type { Waiter } from './wait-queue.js';
 
 /** Keeps one listener on each signal, however many waiters share it. Node takes longer to add each further one. */
 export class AbortListeners {
-  readonly #watched = new Map<AbortSignal, { readonly waiters: Set<Waiter>; readonly listener: () => void }>();
+  readonly #watched = new Map<Signal, { readonly waiters: Set<Waiter>; readonly listener: () => void }>();
   readonly #onAbort: (waiters: readonly Waiter[], reason: unknown) => void;
 
   constructor(onAbort: (waiters: readonly Waiter[], reason: unknown) => void) {
     this.#onAbort = onAbort;
   }
 
-  watch(waiter: Waiter, signal: AbortSignal): void {
+  watch(waiter: Waiter, signal: Signal): void {
     waiter.signal = signal;
     const known = this.#watched.get(signal);
     if (known) {

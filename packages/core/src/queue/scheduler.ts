@@ -1,4 +1,4 @@
-import { andThen, type Duration, deferred, type MaybePromise, toMilliseconds } from '@tokenweir/common';
+import { andThen, type Duration, deferred, type MaybePromise, type Signal, toMilliseconds } from '@tokenweir/common';
 import type { Ticket } from '../admission/ticket.js';
 import type { Clock } from '../clock.js';
 import { type LimitEntry, type MeterStatus, type Reading, reversalOf } from '../meters/entry.js';
@@ -23,7 +23,7 @@ import * as waiting from './waiter.js';
 
 /** Its signal is read only if a call has to wait, so that one need not be made otherwise. */
 export interface Abortable {
-  readonly signal?: AbortSignal | undefined;
+  readonly signal?: Signal | undefined;
 }
 
 type Action = 'reserve' | 'inspect';

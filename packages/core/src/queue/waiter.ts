@@ -1,5 +1,6 @@
 /** A waiter, its flow and its key's backlog. They know the `Queue` that they stand in only by its identity. */
 
+import type { Signal } from '@tokenweir/common';
 import type { Ticket } from '../admission/ticket.js';
 import type { Timer } from './timer-queue.js';
 
@@ -14,7 +15,7 @@ export class Waiter<Queue> implements Timer {
   readonly reject: (reason: unknown) => void;
   dueAt = 0;
   heapIndex = -1;
-  signal: AbortSignal | undefined = undefined;
+  signal: Signal | undefined = undefined;
   /** It is `undefined` once the waiter has left. */
   flow: Flow<Queue> | undefined = undefined;
   previous: Waiter<Queue> | undefined = undefined;

@@ -1,21 +1,7 @@
 import type { Transform } from 'node:stream';
-import zlib from 'node:zlib';
+import { decoderFor } from '@tokenweir/wire';
 import type { Peeked } from './copy.js';
 import type { BodyReading } from './reading.js';
-
-const DECODERS = new Map<string, (() => Transform) | undefined>([
-  ['gzip', zlib.createUnzip],
-  ['x-gzip', zlib.createUnzip],
-  ['deflate', zlib.createUnzip],
-  ['br', zlib.createBrotliDecompress],
-  // From Node 22.15.
-  ['zstd', (zlib as { createZstdDecompress?: () => Transform }).createZstdDecompress],
-]);
-
-/** It gives nothing if `encoding` names no compression that Node can undo. */
-export function decoderFor(encoding: unknown): Transform | undefined {
-  return encoding === undefined ? undefined : DECODERS.get(String(encoding).trim().toLowerCase())?.();
-}
 
 /** Decompresses bytes as they come. The label may be wrong, so bytes that do not decode only end the output. */
 export class Decompressor {
@@ -66,10 +52,4 @@ export async function decompress(bytes: Buffer, encoding: unknown, reading: Body
     decompressor.end().then(() => copy.end(bytes.length <= reading.maxBytes));
   });
   return plain.bytes.length === 0 ? undefined : plain;
-}
-
-/** Whether a body with this `Content-Encoding` can be read. */
-export function canDecode(encoding: string | undefined): boolean {
-  const name = encoding?.trim().toLowerCase();
-  return !name || name === 'identity' || DECODERS.get(name) !== undefined;
 }

@@ -2,11 +2,11 @@
 
 import { isUtf8 } from 'node:buffer';
 import { BodyLimitError, BYTES_PER_TOKEN, checkJsonShape, isObject, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
+import { readForm } from '@tokenweir/wire';
 import type { Body } from '../exchange.js';
 import { decodeAs } from './charset.js';
 import { decompress } from './compression.js';
 import type { Peeked } from './copy.js';
-import { readForm } from './form.js';
 import type { BodyReading } from './reading.js';
 
 /** What a request's headers say of its body. */
@@ -23,6 +23,9 @@ export const NO_BODY: Body = { content: undefined, uncountedTokens: 0, bytes: 0 
 const BINARY_BYTES_PER_TOKEN = 500;
 /** This is assumed for a body that something else consumed, if the client did not state its length. */
 const UNKNOWN_BODY_TOKENS = 1000;
+
+/** Only the beginning of a form's field can be a setting, such as `n`. */
+const MAX_SETTING_LENGTH = 64;
 
 /** What bytes that are not UTF-8 decode to. */
 const REPLACEMENT = 0xfffd;
@@ -87,7 +90,9 @@ export const isForm = (contentType: string): boolean => /^multipart\/form-data;.
 
 /** What is not text, or was not read, is judged by its size. */
 async function fromForm(contentType: string, bytes: Buffer, length: number): Promise<Body> {
-  const { model, fields, parts, fileIndex } = await readForm(bytes, contentType);
+  const { fields, files } = await readForm(bytes, contentType);
+  const model = fields.findLast(([name]) => name === 'model')?.[1];
+  const parts = [...fields.filter(([name]) => name !== 'model').map(([, value]) => Buffer.from(value)), ...files];
   if (model === undefined && parts.length === 0) return fromBytes(contentType, bytes, length);
   const texts = parts.map((part) => decode(part));
   const binaryBytes = parts.reduce((sum, part, index) => sum + (texts[index] === undefined ? part.length : 0), 0);
@@ -95,8 +100,8 @@ async function fromForm(contentType: string, bytes: Buffer, length: number): Pro
     content: { model, texts },
     upload: {
       bytes: length,
-      fields,
-      file: bytes.length < length ? undefined : parts[fileIndex ?? -1],
+      fields: Object.fromEntries(fields.map(([name, value]) => [name, value.slice(0, MAX_SETTING_LENGTH)])),
+      file: bytes.length < length ? undefined : files[0],
     },
     uncountedTokens: binaryTokens(binaryBytes + length - bytes.length),
     bytes: bytes.length,

@@ -1,12 +1,12 @@
 import { Socket } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { andThen, type MaybePromise } from '@tokenweir/common';
+import { andThen, Departure, type MaybePromise } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
+import { isArriving, type ResponseMessage } from '@tokenweir/wire';
 import { BodyReader } from '../body/body-reader.js';
 import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
-import { isArriving, type ResponseMessage } from '../message.js';
 import { bodyOf } from './body.js';
 import { Head } from './head.js';
 import { discard, overwrite } from './peek.js';
@@ -22,7 +22,7 @@ export class NodeExchange implements Exchange, BodyObserver {
   #clock!: Clock;
   #onEnding!: (ending: Ending) => void;
   #head: Head | undefined;
-  #controller: AbortController | undefined;
+  #departure: Departure | undefined;
   #body: BodyReader | undefined;
   #isTapped = false;
   #hasPeeked = false;
@@ -66,10 +66,10 @@ export class NodeExchange implements Exchange, BodyObserver {
     );
   }
 
-  get signal(): AbortSignal {
-    this.#controller ??= new AbortController();
-    if (this.#hasLeft) this.#controller.abort();
-    return this.#controller.signal;
+  get departure(): Departure {
+    this.#departure ??= new Departure();
+    if (this.#hasLeft) this.#departure.abort();
+    return this.#departure;
   }
 
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
@@ -200,7 +200,7 @@ export class NodeExchange implements Exchange, BodyObserver {
       this.#handler?.then(onDone, onDone);
       this.#cancelGrace = this.#clock.setTimer(() => this.#conclude(), GRACE_MS, { background: true });
     }
-    if (this.#hasLeft) this.#controller?.abort();
+    if (this.#hasLeft) this.#departure?.abort();
   }
 
   #conclude(): void {

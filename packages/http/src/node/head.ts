@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { headerIn } from '../header-in.js';
 import { PROVIDER_HEADERS } from '../headers.js';
-import { headerIn } from '../message.js';
 import type { RawResponse } from './raw.js';
 import type { Method } from './tap.js';
 

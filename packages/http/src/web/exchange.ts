@@ -1,12 +1,12 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { andThen, type MaybePromise, sharedSymbol } from '@tokenweir/common';
+import { andThen, Departure, type MaybePromise, sharedSymbol } from '@tokenweir/common';
 import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
+import { type ResponseMessage, toResponse } from '@tokenweir/wire';
 import type { FrameworkRequest } from '../adapter.js';
 import { BodyReader } from '../body/body-reader.js';
 import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
-import { type ResponseMessage, toResponse } from '../message.js';
 import { Head } from '../node/head.js';
 import { isDestroyed, type RawResponse } from '../node/raw.js';
 import { isStandIn, nodeMessagesOf, wholeOf } from './hono-server.js';
@@ -47,7 +47,7 @@ export class WebExchange implements Exchange, StreamObserver {
   #onEnding!: (ending: Ending) => void;
   /** Stops listening for the client to leave, or ends the grace that follows. */
   #stopWaiting: (() => void) | undefined;
-  #controller: AbortController | undefined;
+  #departure: Departure | undefined;
   /** It is set if the response's body is to be read. */
   #onBegin: (() => void) | undefined;
   #body: BodyReader | undefined;
@@ -87,10 +87,10 @@ export class WebExchange implements Exchange, StreamObserver {
     return this.#outgoing ? isDestroyed(this.#outgoing) : this.source.request.signal.aborted;
   }
 
-  get signal(): AbortSignal {
-    this.#controller ??= new AbortController();
-    if (this.#wasCut) this.#controller.abort();
-    return this.#controller.signal;
+  get departure(): Departure {
+    this.#departure ??= new Departure();
+    if (this.#wasCut) this.#departure.abort();
+    return this.#departure;
   }
 
   watch(clock: Clock, onEnding: (ending: Ending) => void): void {
@@ -196,7 +196,7 @@ export class WebExchange implements Exchange, StreamObserver {
       this.#onEnding(this.#ending(reader));
       return this.afterEnding?.();
     });
-    if (this.#wasCut) this.#controller?.abort();
+    if (this.#wasCut) this.#departure?.abort();
     return ended;
   }
 
@@ -259,7 +259,7 @@ export class WebExchange implements Exchange, StreamObserver {
     this.#stopWaiting?.();
     if (this.headersSent) cut();
     else this.#stopWaiting = this.#clock.setTimer(cut, GRACE_MS, { background: true });
-    if (this.#wasCut) this.#controller?.abort();
+    if (this.#wasCut) this.#departure?.abort();
   }
 
   #ending(reader: Ending['reader']): Ending {

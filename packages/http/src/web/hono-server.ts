@@ -6,7 +6,7 @@
 
 import { asBuffer } from '@tokenweir/common';
 import type { Chunk } from '@tokenweir/llm';
-import { headerIn } from '../message.js';
+import { headerIn } from '../header-in.js';
 import type { RawRequest, RawResponse } from '../node/raw.js';
 
 export interface NodeMessages {

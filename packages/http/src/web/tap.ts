@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { asBuffer, type MaybePromise } from '@tokenweir/common';
 import type { Clock, Lease } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
-import { IdleWatch } from '../idle-watch.js';
+import { IdleWatch } from './idle-watch.js';
 
 /** A body of one chunk shows its end on the second read. It then settles even if its response is never read. */
 const CHUNKS_AHEAD = 2;

@@ -14,6 +14,8 @@ export type Outcome =
       readonly silentMs: number;
       readonly soFar?: ReportedUsage;
       readonly served?: Pick<Usage, 'model' | 'tier'>;
+      /** The calls of hosted tools that went by. */
+      readonly fees?: Pick<Usage, 'webSearches' | 'fileSearches'>;
     }
   /** It carries on at the provider, which will give its usage to a poll of `id`. */
   | { readonly kind: 'background'; readonly id: string | undefined }
@@ -63,5 +65,6 @@ export function outcomeOf(reply: Reply): Outcome {
     silentMs,
     soFar: usage,
     served: reply.isProviders ? reader?.served() : undefined,
+    fees: reply.isProviders && reader?.hasHostedTool ? reader.fees : undefined,
   };
 }

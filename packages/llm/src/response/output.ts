@@ -14,8 +14,10 @@ export const BYTES_PER_TOKEN = 4;
 
 /** In characters of documents, or bytes of plain text. */
 const MAX_KEPT_LENGTH = 8 * 1024;
-/** A longer event, such as a search result, is nothing like the others. It is judged by itself, and is not kept. */
+/** A longer event, such as a search result, is nothing like the others. It is judged by itself. */
 export const MAX_USUAL_LENGTH: number = 2 * 1024;
+/** Long events are kept up to this length in all, and further ones are judged by their size. */
+const MAX_LONG_LENGTH = 16 * 1024;
 /** The long events of a Responses stream repeat its request or its deltas, and so need no parsing. */
 const REPEATING_EVENT = /^\{"type":"response\.[\w.]+(?<!\.delta)"/;
 
@@ -46,7 +48,9 @@ function countBySize(texts: readonly string[]): number {
 
 /** The output of a response that is made of documents: a JSON body, or the events of a stream. */
 export class DocumentOutput {
-  #whole: string | undefined;
+  /** The documents that stand only for themselves. */
+  readonly #singles: string[] = [];
+  #longLength = 0;
   /** Every document while they fit, and then one in each `#stride`. A head alone may hold nothing but tool calls. */
   #kept: string[] = [];
   #keptLength = 0;
@@ -59,15 +63,20 @@ export class DocumentOutput {
   /** A document that `mayBeWhole` is kept whatever its length, as it may be all that there is. */
   add(json: string, skippedBytes: number, mayBeWhole: boolean): void {
     this.#bulkTokens += skippedBytes / BYTES_PER_TOKEN;
-    if (mayBeWhole) this.#whole = json;
+    if (mayBeWhole) this.#singles.push(json);
     else if (json.length <= MAX_USUAL_LENGTH) this.#addUsual(json);
-    else if (!REPEATING_EVENT.test(json)) this.#bulkTokens += tokensOf([json], countBySize);
+    else if (!REPEATING_EVENT.test(json)) this.#addLong(json);
   }
 
   tokens(count: CountTexts): number {
-    const whole = this.#whole === undefined ? 0 : tokensOf([this.#whole], count);
     const usual = (tokensOf(this.#kept, count) * this.#documents) / (this.#kept.length || 1);
-    return Math.round(whole + usual + this.#bulkTokens);
+    return Math.round(tokensOf(this.#singles, count) + usual + this.#bulkTokens);
+  }
+
+  #addLong(json: string): void {
+    this.#longLength += json.length;
+    if (this.#longLength <= MAX_LONG_LENGTH) this.#singles.push(copyOf(json));
+    else this.#bulkTokens += tokensOf([json], countBySize);
   }
 
   #addUsual(json: string): void {

@@ -25,7 +25,13 @@ const BEFORE_ANSWER = [
 /** Events that only keep the connection open. They are shorter than `KEEP_ALIVE_LENGTH`. */
 const KEEP_ALIVE = /"(ping|keep_?alive)"/;
 const KEEP_ALIVE_LENGTH = 64;
-const MAY_BE_ERROR = /"error"\s*:\s*[{"]|"type"\s*:\s*"error"/;
+const MAY_BE_ERROR = /"error"\s*:\s*[{"]|"type"\s*:\s*"(error|response\.failed)"/;
+/** The events that open a stream, before the model has produced anything. */
+const OPENING =
+  /"type"\s*:\s*"(message_start|response\.(created|in_progress|queued))"|"delta"\s*:\s*\{\s*"role"\s*:\s*"\w+"(\s*,\s*"\w+"\s*:\s*(""|null))*\s*\}|^\{\s*"choices"\s*:\s*\[\s*\]/;
+/** How Anthropic's and OpenAI's streams say that one of their own tools has begun. */
+const HOSTED_TOOL =
+  /"type"\s*:\s*"(?:(?:server|mcp)_tool_use"(?:.*?"name"\s*:\s*"(\w+)")?|response\.(\w+)_call\.in_progress")/;
 /** What tells such an event apart comes within this many characters. */
 const EVENT_HEAD_LENGTH = 500;
 
@@ -43,8 +49,13 @@ export class ResponseReader {
   hasDocuments = false;
   /** It grows with each document that is no keep-alive, and with each chunk of a response that has no documents. */
   progress = 0;
-  /** The first document that is no keep-alive, if it is an error in place of an answer. */
+  /** Whether anything has come but keep-alives and the events that open a stream. */
+  hasOutput = false;
+  /** An error that has come in place of any output. */
   openingError: string | undefined;
+  /** Whether one of the provider's own tools has begun, and how many of those that have a fee. */
+  hasHostedTool = false;
+  readonly fees: { webSearches?: number; fileSearches?: number } = {};
   /** When the answer began, by the clock that the reader was given. */
   answeredAt: number | undefined;
   /** Whether the latest usage came before the answer began, and so has only opening figures. */
@@ -91,6 +102,7 @@ export class ResponseReader {
     if (this.#framing !== PLAIN) return;
     this.answeredAt ??= this.#now();
     this.progress++;
+    this.hasOutput = true;
   }
 
   end(): void {
@@ -147,12 +159,28 @@ export class ResponseReader {
     return typeof this.#opening === 'string' ? openingOf(this.#opening) : this.#opening;
   }
 
+  #readFirstEvents(json: string): void {
+    this.openingError = errorIn(json, this.isEventStream);
+    this.hasOutput = this.openingError === undefined && !OPENING.test(json.slice(0, EVENT_HEAD_LENGTH));
+  }
+
+  #noteHostedTool(json: string): void {
+    const [isTool, name, responsesName = name] = HOSTED_TOOL.exec(json.slice(0, EVENT_HEAD_LENGTH)) ?? [];
+    if (!isTool) return;
+    this.hasHostedTool = true;
+    const fee =
+      responsesName === 'web_search' ? 'webSearches' : responsesName === 'file_search' ? 'fileSearches' : undefined;
+    if (fee) this.fees[fee] = (this.fees[fee] ?? 0) + 1;
+  }
+
   #onDocument(json: string, skippedBytes: number): void {
     const isFirst = !this.hasDocuments;
     this.hasDocuments = true;
     this.#plainOutput = undefined;
     const isKeepAlive = json.length < KEEP_ALIVE_LENGTH && KEEP_ALIVE.test(json);
-    if (!isKeepAlive && this.progress++ === 0 && isError(json)) this.openingError = json;
+    if (!isKeepAlive) this.progress++;
+    if (!isKeepAlive && !this.hasOutput && this.openingError === undefined) this.#readFirstEvents(json);
+    if (json.includes('_tool_use"') || json.includes('_call.in_progress"')) this.#noteHostedTool(json);
     // A whole reply may have its usage under any name, and is parsed only once in any case.
     const mayBeWhole = isFirst && !this.isEventStream;
     if (mayBeWhole) this.#opening = json;
@@ -192,11 +220,15 @@ function mayReportUsage(json: string): boolean {
   return json.includes('val_count"');
 }
 
-/** A stored response that has failed has an `error` too, but is an answer all the same. */
-function isError(json: string): boolean {
-  if (!MAY_BE_ERROR.test(json.slice(0, EVENT_HEAD_LENGTH))) return false;
-  const { type, error, status, usage } = fields(parseJson(json));
-  return (type === 'error' || Boolean(error)) && typeof status !== 'string' && !usage;
+/** A stored response that has failed has an `error` too, but is an answer all the same. So is any that was billed. */
+function errorIn(json: string, isEvent: boolean): string | undefined {
+  if (!MAY_BE_ERROR.test(json.slice(0, EVENT_HEAD_LENGTH))) return undefined;
+  const { type, error, status, usage, response } = fields(parseJson(json));
+  if (isEvent && type === 'response.failed') {
+    const failed = fields(response);
+    return fields(failed.usage).output_tokens ? undefined : JSON.stringify({ error: failed.error ?? {} });
+  }
+  return (type === 'error' || Boolean(error)) && typeof status !== 'string' && !usage ? json : undefined;
 }
 
 function isBeforeAnswer(json: string): boolean {

@@ -1,5 +1,5 @@
-import type { ResponseMessage } from '@tokenweir/http';
 import { countOf, fields, items, type JsonObject, parseJson, textOf } from '@tokenweir/llm';
+import type { ResponseMessage } from '@tokenweir/wire';
 import { waitOf } from '../quota/provider-headers.js';
 
 export interface Failure {

@@ -1,11 +1,16 @@
 import { Readable } from 'node:stream';
 import { asBuffer, invalid } from '@tokenweir/common';
 import { type Context, currentContext, enableContext, runWith } from '@tokenweir/core/context';
-import { isArriving } from '@tokenweir/http';
-import type { Meter } from '../meter.js';
-import { ProviderRequest } from '../request.js';
-import { bodyFrom } from '../transports/node.js';
-import { chunksOf } from '../transports/transport.js';
+import {
+  type Flow,
+  isArriving,
+  ProviderRequest,
+  pipeReadable,
+  type ResponseSink,
+  toReadable,
+  unseen,
+} from '@tokenweir/wire';
+import type { Relay } from '../relay.js';
 import { beginCall, hasPayer } from './call.js';
 
 /** A client of the AWS SDK, such as `BedrockRuntimeClient`. */
@@ -32,27 +37,29 @@ type Middleware = (next: Next, execution: { readonly __smithy_context?: { readon
 
 /** A command that is being sent. */
 interface Command {
-  /** It is `undefined` once an attempt has been accepted, and so has used up its reservation. */
-  meter: Meter | undefined;
-  begin(request: AwsRequest): Promise<Meter | undefined>;
+  /** It is `undefined` once an attempt has used it. */
+  relay: Relay | undefined;
+  begin(request: AwsRequest): Promise<Relay | undefined>;
 }
+
+const NO_REQUEST = { url: '', method: '', headers: {}, body: undefined };
 
 /** Each command runs in a context of its own. The SDK's own context may be shared, if the client caches its middleware. */
 const COMMANDS = new WeakMap<Context, Command>();
 
 /** Makes room for a model call, and lowers its cap if it has not been signed. Gives nothing for any other request. */
-async function begin(given: AwsRequest, context: Context, signal: AbortSignal | undefined): Promise<Meter | undefined> {
+async function begin(given: AwsRequest, context: Context, signal: AbortSignal | undefined): Promise<Relay | undefined> {
   const { hostname, path, method, headers } = given;
   const body = given.body instanceof Uint8Array ? asBuffer(given.body) : given.body;
   if (typeof body !== 'string' && !Buffer.isBuffer(body)) return undefined;
-  const request = await ProviderRequest.from({ url: `https://${hostname}${path}`, method, headers, body, signal });
+  const request = await ProviderRequest.from({ url: `https://${hostname}${path}`, method, headers, body });
   if (!request.kind.isPaid) return undefined;
   const call = await beginCall(request, context, signal, false);
   if (call.body !== body) {
     given.body = call.body;
     headers['content-length'] = String(Buffer.byteLength(call.body!));
   }
-  return call.meter;
+  return call.relay;
 }
 
 /** Runs once for a command, before it is signed and outside the SDK's retries. A refusal is therefore not retried. */
@@ -61,44 +68,44 @@ const reserve: Middleware = (next, execution) => async (args) => {
   if (!hasPayer(context)) return next(args);
   const given = execution.__smithy_context?.abortSignal;
   const signal = given instanceof AbortSignal ? given : undefined;
-  const meter = await begin(args.request, context, signal);
-  if (!meter) return next(args);
+  const relay = await begin(args.request, context, signal);
+  if (!relay) return next(args);
 
-  const command: Command = { meter, begin: (request) => begin(request, context, signal) };
-  // The client may send through `fetch`, where `instrument()` must not find a lease.
+  const command: Command = { relay, begin: (request) => begin(request, context, signal) };
   const inner: Context = { lease: undefined };
   COMMANDS.set(inner, command);
   try {
     return await runWith(inner, () => next(args));
-  } catch (error) {
-    command.meter?.fail((error as Error | undefined)?.name === 'AbortError');
-    throw error;
+  } finally {
+    command.relay?.giveUp();
   }
 };
 
-/** Runs for each attempt, on the response as it came. One that has failed is left alone, as the SDK may retry it. */
+/** Runs for each attempt, on the response as it came. The SDK sends the request, and the relay reads the reply. */
 const settle: Middleware = (next) => async (args) => {
   const context = currentContext();
   const command = context && COMMANDS.get(context);
-  if (!command) return next(args);
-  // The SDK also retries a reply that broke off, and the provider bills for both.
-  command.meter ??= await command.begin(args.request);
-  const result = await next(args);
-  const { response } = result;
-  const { meter } = command;
-  if (!meter || response.statusCode >= 300) return result;
-  command.meter = undefined;
-  const isNodeStream = response.body instanceof Readable;
-  const stream = isNodeStream ? (response.body as Readable) : Readable.fromWeb(response.body as never);
-  const { body } = await meter.receive({
-    status: response.statusCode,
-    headers: response.headers,
-    body: bodyFrom(stream),
+  const relay = command && (command.relay ?? (await command.begin(args.request)));
+  if (!relay) return next(args);
+  command.relay = undefined;
+  let result!: Awaited<ReturnType<Next>>;
+  let isNodeStream = true;
+  let flow: Flow | undefined;
+
+  async function receive(sink: ResponseSink): Promise<void> {
+    result = await unseen(() => next(args));
+    const { statusCode: status, headers, body } = result.response;
+    isNodeStream = body instanceof Readable;
+    sink.head({ status, headers });
+    flow = pipeReadable(isNodeStream ? (body as Readable) : Readable.fromWeb(body as never), sink);
+  }
+  // The request is the SDK's own, so the relay is given none to send.
+  const { body } = await relay.send(NO_REQUEST, (_request, sink) => {
+    receive(sink).catch((error) => sink.fail(error));
+    return { resume: () => flow?.resume(), cancel: (reason) => flow?.cancel(reason) };
   });
-  const metered = Readable.from(isArriving(body) ? chunksOf(body) : [body ?? ''], {
-    objectMode: false,
-  });
-  response.body = isNodeStream ? metered : Readable.toWeb(metered);
+  const metered = isArriving(body) ? toReadable(body) : Readable.from([body ?? ''], { objectMode: false });
+  result.response.body = isNodeStream ? metered : Readable.toWeb(metered);
   return result;
 };
 

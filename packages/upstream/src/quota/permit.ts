@@ -1,4 +1,5 @@
-import type { Call, Refusal } from '@tokenweir/core';
+import type { Signal } from '@tokenweir/common';
+import type { Call, Clock, Refusal } from '@tokenweir/core';
 import { type Door, type MeteredLease, refusal } from '@tokenweir/core/internal';
 import type { CallSize } from '@tokenweir/llm';
 import type { Deployment } from '../deployment.js';
@@ -17,27 +18,30 @@ function asShared({ code, limit, retryAfterMs }: Refusal, deployment: Deployment
   return refusal(sharedCode, `${deployment.id} has no room for now.`, limit, retryAfterMs);
 }
 
-/** Waits up to the call's `maxWait` for the target's configured limits, and then for those that were learned. */
+/** Waits until `deadline` for the target's configured limits, and then for those that were learned, if they are short. */
 export async function permitFor(
-  { door, adaptiveLimiter }: { door: Door; adaptiveLimiter: AdaptiveLimiter },
+  { door, clock, adaptiveLimiter }: { door: Door; clock: Clock; adaptiveLimiter: AdaptiveLimiter },
   deployment: Deployment,
   call: Call & CallSize,
+  deadline: number,
+  abortable: { readonly signal: Signal | undefined },
 ): Promise<Permit | Refusal> {
-  // Nothing is counted or announced until both have agreed, as a full deployment is no refusal while others remain.
   const { plan } = deployment.target;
-  const { clock } = adaptiveLimiter.limiter;
-  const ticket = await door.admit(plan, call, door.maxWaitOf(call), call);
+  const leftMs = (): number => Math.max(deadline - clock.now(), 0);
+  // Nothing is counted or announced until both have agreed, as a full deployment is no refusal while others remain.
+  const ticket = await door.admit(plan, call, leftMs(), abortable);
   if (ticket.refusal) return ticket.refusal;
 
   let lease: MeteredLease | undefined;
   try {
     for (const { entry, room } of ticket.meters) deployment.noteRoom(room / entry.quota.size, ticket.decidedAt);
-    const expected = adaptiveLimiter.callFor(deployment, call);
-    const leftMs = Math.max(ticket.deadline - clock.now(), 0);
-    const learned = await adaptiveLimiter.door.admit(adaptiveLimiter.plan, expected, leftMs, call);
-    if (learned.refusal) return asShared(learned.refusal, deployment);
-    adaptiveLimiter.door.open(learned).settle();
-    lease = door.open(ticket.decide(undefined, ticket.meters, clock.now()));
+    const expected = adaptiveLimiter.callFor(deployment, call, ticket.call.usualReplyTokens);
+    if (adaptiveLimiter.mustPace(deployment, ticket.decidedAt)) {
+      const refusal = await adaptiveLimiter.pace(expected, leftMs(), abortable);
+      if (refusal) return asShared(refusal, deployment);
+      ticket.decide(undefined, ticket.meters, clock.now());
+    }
+    lease = door.open(ticket);
     lease.expectEnd();
     if (plan.shadows) lease.observe(plan.shadows);
     return { lease, dispatches: adaptiveLimiter.dispatch(deployment, expected, call.maxOutputTokens) };

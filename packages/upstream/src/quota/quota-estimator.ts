@@ -25,7 +25,10 @@ export interface Dispatch {
  */
 export class QuotaEstimator {
   /** The expected cost of all calls so far. */
-  sent = 0;
+  #sent = 0;
+  /** What was in use at the time `#usedAt`, in our own units. */
+  #used = 0;
+  #usedAt = 0;
   #limit = 0;
   #perMs = 0;
   #latest: (Dispatch & { readonly remaining: number }) | undefined;
@@ -58,13 +61,28 @@ export class QuotaEstimator {
     return (this.#limit * (1 - RESERVE)) / this.scale;
   }
 
+  usedAt(now: number): number {
+    return Math.max(this.#used - ((now - this.#usedAt) * this.#perMs) / this.scale, 0);
+  }
+
+  /** Whether under half of the provider's limit is left. */
+  isShort(now: number): boolean {
+    return this.isKnown && this.usedAt(now) * this.scale > this.#limit / 2;
+  }
+
+  send(cost: number, now: number): Dispatch {
+    this.#sent += cost;
+    this.#setUsed(this.usedAt(now) + cost, now);
+    return { at: now, sent: this.#sent };
+  }
+
   /**
-   * Takes in a report, and returns what is in use now. `mostScale` is what the provider would count for each unit of
+   * Takes in a report. `mostScale` is what the provider would count for each unit of
    * ours if it charged the whole cap.
    */
-  learn(report: Report, dispatch: Dispatch, mostScale: number, now: number): number | undefined {
+  learn(report: Report, dispatch: Dispatch, mostScale: number): void {
     const latest = this.#latest;
-    if (dispatch.sent <= Math.max(latest?.sent ?? -1, this.#staleUpTo)) return undefined;
+    if (dispatch.sent <= Math.max(latest?.sent ?? -1, this.#staleUpTo)) return;
     const { remaining, resetMs } = report;
     // Azure may give no limit. It is then at least the most that has been seen to remain.
     const limit = report.limit ?? Math.max(this.#limit, remaining + 1);
@@ -83,19 +101,24 @@ export class QuotaEstimator {
     this.#latest = { ...dispatch, remaining };
 
     const usedThen = (limit - remaining) / this.scale;
-    return Math.max(usedThen + this.sent - dispatch.sent - ((now - dispatch.at) * this.#perMs) / this.scale, 0);
+    this.#setUsed(usedThen + this.#sent - dispatch.sent, dispatch.at);
   }
 
-  /** Forgets the learned scale, because we have changed how we count a call. Returns the whole size, to be taken as
+  /** Forgets the learned scale, because we have changed how we count a call. The whole size is taken as
    * in use until a call that was counted the new way has been answered. */
-  startOver(): number {
+  startOver(now: number): void {
     this.#theirs = this.#ours = 0;
-    this.#staleUpTo = this.sent;
-    return this.size;
+    this.#staleUpTo = this.#sent;
+    this.#setUsed(this.size, now);
   }
 
   /** The provider's count per unit of ours. */
   get scale(): number {
     return Math.max(this.#theirs / this.#ours || 1, LEAST_SCALE);
+  }
+
+  #setUsed(used: number, at: number): void {
+    this.#used = used;
+    this.#usedAt = at;
   }
 }

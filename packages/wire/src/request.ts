@@ -1,18 +1,20 @@
-import { andThen, type MaybePromise } from '@tokenweir/common';
-import type { ForwardedBody } from '@tokenweir/http';
+import type { MaybePromise } from '@tokenweir/common';
 import {
   type CallSize,
   countOf,
   endpointOf,
   fields,
+  type Hints,
   isObject,
   type JsonObject,
   LlmRequest,
   parseJson,
 } from '@tokenweir/llm';
-import { type Form, formOf } from './form.js';
-import type { Dialect } from './host.js';
-import type { RequestMessage } from './transports/transport.js';
+import { type Form, readForm } from './form.js';
+import type { RequestMessage } from './message.js';
+
+/** A family of wire formats, which one vendor's client speaks. */
+export type Dialect = 'openai' | 'anthropic' | 'google';
 
 const ROUTABLE = new Set<string | undefined>([
   'openai-chat',
@@ -23,9 +25,6 @@ const ROUTABLE = new Set<string | undefined>([
   'gemini',
   'ollama',
 ]);
-/** Requests to these name a model without running it. Any other that names one is taken to be paid work. */
-const MANAGEMENT =
-  /\/(fine_tuning|tuningJobs|tunedModels|assistants|threads|agents|evals|batches|batch|vector_stores|cachedContents|realtime|models|detokenize)(\/[^:]*)?$|\/api\/(pull|push|show|create|copy|delete)$/;
 const OLLAMA_PATH = /\/api\/(chat|generate)$/;
 
 /** What has to be known of a call while its reply is read. It keeps nothing of the prompt. */
@@ -41,7 +40,10 @@ export interface CallKind {
 }
 
 /** What the middleware has already worked out of a body. */
-type Known = Partial<Pick<ForwardedBody, 'json' | 'count'>>;
+export interface KnownBody {
+  readonly json?: unknown;
+  readonly count?: ((model: string | undefined) => { inputTokens: number; hints: Hints }) | undefined;
+}
 
 function jsonIn(body: RequestMessage['body']): unknown {
   const mayBeJson = typeof body === 'string' || body?.toString('utf8', 0, 64).trimStart().startsWith('{');
@@ -53,7 +55,7 @@ export class ProviderRequest {
   readonly message: RequestMessage;
   readonly url: URL;
   readonly json: JsonObject | undefined;
-  readonly formFields: Form['entries'] | undefined;
+  readonly formFields: Form['fields'] | undefined;
   readonly kind: CallKind;
   readonly dialect: Dialect;
   /** Whether its body is in one of the formats that tokenweir knows. */
@@ -61,32 +63,34 @@ export class ProviderRequest {
   /** Whether it is in one of the formats in which routes choose the model, and targets stand in for one another. */
   readonly isRoutable: boolean;
   readonly #llm: LlmRequest;
-  readonly #count: Known['count'];
-  readonly #sizes = new Map<string | undefined, CallSize>();
+  readonly #count: KnownBody['count'];
+  #latestSize: CallSize | undefined;
 
-  static from(message: RequestMessage, known: Known = {}): MaybePromise<ProviderRequest> {
+  static from(message: RequestMessage, known: KnownBody = {}): MaybePromise<ProviderRequest> {
     const url = new URL(message.url);
     const { body, headers } = message;
     const type = headers['content-type'] ?? '';
     const isMediaForm = Buffer.isBuffer(body) && /^multipart/i.test(type) && endpointOf(url.pathname).format;
-    return andThen(
-      isMediaForm ? formOf(body, type) : undefined,
-      (form) => new ProviderRequest(message, url, known, form),
+    if (!isMediaForm) return new ProviderRequest(message, url, known, undefined);
+    return readForm(body, type).then(
+      (form) => new ProviderRequest(message, url, known, form.isWhole ? form : undefined),
     );
   }
 
-  private constructor(message: RequestMessage, url: URL, known: Known, form: Form | undefined) {
+  private constructor(message: RequestMessage, url: URL, known: KnownBody, form: Form | undefined) {
     this.message = message;
     this.url = url;
     this.#count = known.count;
     const parsed = known.json ?? jsonIn(message.body);
     this.json = isObject(parsed) ? parsed : undefined;
-    this.formFields = form?.entries;
-    const body = this.json ?? form?.fields;
-    const { format, model = body?.model, isFree, isReplay } = endpointOf(url.pathname);
-    const mayBePaid = typeof model === 'string' && !isFree && !MANAGEMENT.test(url.pathname);
+    this.formFields = form?.fields;
+    const body = this.json ?? (form && Object.fromEntries(form.fields));
+    const { format, model = body?.model, isFree, isReplay, isManagement } = endpointOf(url.pathname);
+    // Any other request that names a model is taken to be paid work.
+    const mayBePaid = typeof model === 'string' && !isFree && !isManagement;
     const isPaid = body !== undefined && (format !== undefined || mayBePaid);
-    const llm = new LlmRequest(isPaid ? body : undefined, url.pathname, form?.upload);
+    const upload = form && { bytes: message.body!.length, file: form.files[0] };
+    const llm = new LlmRequest(isPaid ? body : undefined, url.pathname, upload);
     const { isStreamed, isBackground, isBatch } = llm;
     this.#llm = llm;
     this.kind = { isPaid, isStreamed, isBackground, isBatch, isReplay, mayStore: /^post$/i.test(message.method) };
@@ -100,10 +104,8 @@ export class ProviderRequest {
   }
 
   /** Other APIs have paths such as `/messages` too. A call for a model names one, or is to a path that only providers have. */
-  get namesWork(): boolean {
-    const { endpoint } = this.#llm;
-    const hasDefaultModel = /\/(images|audio)\/\w+$|\/responses$/.test(this.url.pathname) && endpoint.isProviders;
-    return this.model !== undefined || hasDefaultModel;
+  get isModelCall(): boolean {
+    return this.isKnownFormat && (this.model !== undefined || this.#llm.endpoint.hasDefaultModel);
   }
 
   get generates(): boolean {
@@ -131,23 +133,23 @@ export class ProviderRequest {
     return isIgnored ? undefined : this.#llm.maxOutputTokens;
   }
 
+  /** All of its size but its input, which takes time to count. */
+  get uncountedSize(): CallSize {
+    const { model } = this;
+    const provider = this.#llm.endpoint.provider ?? `${this.url.origin}/`;
+    return { model, provider, maxOutputTokens: this.#bindingCap, hints: this.#llm.hints(model) };
+  }
+
   /** Its size for a model. `provider` is who hosts that, and `baseURL` is where, in case the path does not tell. */
   sizeFor(model: string | undefined, provider: string | undefined, baseURL: string): CallSize {
-    let size = this.#sizes.get(model);
-    if (!size) {
-      const isCounted = this.#count && this.kind.isPaid && this.json;
-      const { inputTokens, hints } = isCounted ? this.#count(model) : this.#llm.count(model);
-      const canWriteCap = !this.isSigned && this.#llm.canWriteCap(model, inputTokens);
-      size = {
-        model,
-        provider,
-        inputTokens,
-        maxOutputTokens: this.#bindingCap,
-        hints: { ...hints, canWriteCap },
-      };
-      this.#sizes.set(model, size);
-    }
-    return { ...size, provider: provider ?? this.#llm.endpoint.provider ?? `${baseURL}/` };
+    const host = provider ?? this.#llm.endpoint.provider ?? `${baseURL}/`;
+    const latest = this.#latestSize;
+    if (latest && latest.model === model) return latest.provider === host ? latest : { ...latest, provider: host };
+    const isCounted = this.#count && this.kind.isPaid && this.json;
+    const { inputTokens, hints: counted } = isCounted ? this.#count(model) : this.#llm.count(model);
+    const hints = { ...counted, canWriteCap: !this.isSigned && this.#llm.canWriteCap(model, inputTokens) };
+    this.#latestSize = { model, provider: host, inputTokens, maxOutputTokens: this.#bindingCap, hints };
+    return this.#latestSize;
   }
 
   /** Its body with a lowered cap, with a request for usage, and with further `changes`. It is unchanged if there are none. */
