@@ -1,6 +1,7 @@
 /** Makes what it can of a request body's bytes, whatever server they came from. */
 
 import { isUtf8 } from 'node:buffer';
+import { copyOf } from '@tokenweir/common';
 import { BodyLimitError, BYTES_PER_TOKEN, checkJsonShape, isObject, parseJson, UNREADABLE_MODEL } from '@tokenweir/llm';
 import { readForm } from '@tokenweir/wire';
 import type { Body } from '../exchange.js';
@@ -39,15 +40,20 @@ const STARTS_AS_JSON = /^\s*[{[]/;
 /** A field's name can be written with escapes. */
 const MAY_NAME_MODEL = /model|\\u/;
 
-/** What a parsed value or key takes up, beyond its text. An empty object is the most. */
-const BYTES_PER_PART = 64;
+/** What a parsed value or key may take up, beyond its text. Objects with a number for a key come close to this. */
+const BYTES_PER_PART = 128;
+
+/** One character beyond Latin-1, even as an escape, makes V8 keep a whole string at two bytes a character. */
+function weightOf(text: string, bytes: number): number {
+  const isNarrow = text.length === bytes && !text.includes('\\u');
+  return text.length * (isNarrow ? 1 : 2);
+}
 
 /** JSON is weighed before it is parsed, since parsing can take twenty times its size. */
 export function fromText(text: string, bytes: number, uncountedTokens = 0, reading?: BodyReading): Body {
   const isJson = STARTS_AS_JSON.test(text);
   const parts = isJson ? checkJsonShape(text) : 0;
-  // One character beyond Latin-1 makes V8 keep a whole string at two bytes a character.
-  reading?.weigh(text.length * (text.length === bytes ? 1 : 2) + parts * BYTES_PER_PART);
+  reading?.weigh(weightOf(text, bytes) + parts * BYTES_PER_PART);
   const parsed = isJson ? parseJson(text.trimStart()) : undefined;
   const isUnreadable = parsed === undefined && isJson && MAY_NAME_MODEL.test(text);
   const content = isUnreadable ? { model: UNREADABLE_MODEL, texts: [text] } : (parsed ?? (text || undefined));
@@ -89,18 +95,19 @@ export function fromBytes(contentType: string, bytes: Buffer, length: number, re
 export const isForm = (contentType: string): boolean => /^multipart\/form-data;.*boundary=[^;\s]/i.test(contentType);
 
 /** What is not text, or was not read, is judged by its size. */
-async function fromForm(contentType: string, bytes: Buffer, length: number): Promise<Body> {
+async function fromForm(contentType: string, bytes: Buffer, length: number, reading: BodyReading): Promise<Body> {
   const { fields, files } = await readForm(bytes, contentType);
   const model = fields.findLast(([name]) => name === 'model')?.[1];
   const parts = [...fields.filter(([name]) => name !== 'model').map(([, value]) => Buffer.from(value)), ...files];
-  if (model === undefined && parts.length === 0) return fromBytes(contentType, bytes, length);
+  if (model === undefined && parts.length === 0) return fromBytes(contentType, bytes, length, reading);
   const texts = parts.map((part) => decode(part));
+  reading.weigh(texts.reduce((sum, text = '', index) => sum + weightOf(text, parts[index]!.length), 0));
   const binaryBytes = parts.reduce((sum, part, index) => sum + (texts[index] === undefined ? part.length : 0), 0);
   return {
     content: { model, texts },
     upload: {
       bytes: length,
-      fields: Object.fromEntries(fields.map(([name, value]) => [name, value.slice(0, MAX_SETTING_LENGTH)])),
+      fields: Object.fromEntries(fields.map(([name, value]) => [name, copyOf(value.slice(0, MAX_SETTING_LENGTH))])),
       file: bytes.length < length ? undefined : files[0],
     },
     uncountedTokens: binaryTokens(binaryBytes + length - bytes.length),
@@ -125,7 +132,9 @@ export async function fromPeeked(
     throw new BodyLimitError(`The request body is larger than ${reading.maxBytes} bytes.`);
   }
   const wholeLength = Math.max(length, bytes.length);
-  const body = isForm(type) ? await fromForm(type, bytes, wholeLength) : fromBytes(type, bytes, wholeLength, reading);
+  const body = isForm(type)
+    ? await fromForm(type, bytes, wholeLength, reading)
+    : fromBytes(type, bytes, wholeLength, reading);
   return isWhole ? Object.assign(body, { raw: bytes }) : body;
 }
 
