@@ -24,6 +24,20 @@ async function limiterOn(port, { kind = 'ioredis', ...options } = {}, limits = [
 }
 
 describe.runIf(hasRedis)('an outage', () => {
+  test('a shadow limit fails no further call of a lease', async () => {
+    const server = await ownServer();
+    const limit = { name: 'real', tokens: 1000, per: '1000d' };
+    const limiter = await limiterOn(server.port, {}, [limit, { ...limit, name: 'trial', shadow: true }]);
+    await limiter.remaining({});
+    server.signal('SIGSTOP');
+    const lease = await limiter.acquire(input(100));
+    await lease.extend(input(200));
+    lease.settle({ inputTokens: 200 });
+    const left = await leftOf(limiter);
+    server.signal('SIGCONT');
+    expect(left).toEqual([800, 800]);
+  });
+
   test.each([
     ['fallback', ['ok', 'ok', 'rate_limit_exceeded', 'store_unavailable'], [0, 5], [1000, 1000]],
     ['refuse', Array(4).fill('store_unavailable'), [2, 5], [1000, 1000]],

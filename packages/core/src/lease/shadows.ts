@@ -37,10 +37,12 @@ export class Shadows {
     for (const limit of new Set(ticket.entries.map((entry) => entry.limit))) {
       const own = balances.filter(({ entry }) => entry.limit === limit);
       const entries = own.map(({ entry }) => entry);
-      andThen(scheduler.store.askAsGiven('reserve', entries, now), ({ outcome, meters }) => {
+      // A remote store too answers at once while it is down.
+      const answer = scheduler.store.askAsGiven('reserve', entries, now);
+      andThen(answer, ({ outcome, meters }) => {
         if (outcome === 'reserved') {
           for (const [index, balance] of own.entries()) balance.open(meters[index]!, now);
-          if (scheduler.store.isRemote) onAdmitted();
+          if (answer instanceof Promise) onAdmitted();
         } else if (outcome === 'unreserved') {
           if (!isUnderLease) this.#refusedBy.add(limit.id);
           const refusal = refuseIfTooLarge(meters.map(({ entry }) => entry)) ?? refuseAsShort(meters);
