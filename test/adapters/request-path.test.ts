@@ -28,6 +28,35 @@ describe.each(policyFrameworks)('$name', (framework) => {
     expect(settled[0].calls.map((call) => call.model)).toEqual(charged);
   });
 
+  test("a stream with no body or usage is charged beside another model's call", async () => {
+    const event = { model: 'gpt-4.1', choices: [{ delta: { content: words(100) } }] };
+    function handler({ lease }) {
+      lease.add({ model: 'gpt-4.1-nano', inputTokens: 600, outputTokens: 1 });
+      return { headers: { 'content-type': 'text/event-stream' }, body: `data: ${JSON.stringify(event)}\n\n` };
+    }
+    const estimate = { model: 'gpt-4.1', inputTokens: 600 };
+    const app = await serve(framework, { ...budget(10), estimate }, { handler });
+    const settled = collect(app.limiter, 'settle');
+    await app.post(null, { method: 'GET', path: '/events' });
+    await app.idle();
+    expect(settled[0].calls.map((call) => call.model)).toEqual(['gpt-4.1-nano', 'gpt-4.1']);
+  });
+
+  test.each([
+    ['a larger prompt', { inputTokens: 3000 }, 3000],
+    ['only a cap', { maxOutputTokens: 50 }, 107],
+  ])('a reply has no usage, after an extension with %s', async (_name, call, inputTokens) => {
+    async function handler({ lease }) {
+      await lease.extend(call);
+      return { body: { ...chatReply(0, 0), usage: undefined } };
+    }
+    const app = await serve(framework, budget(10), { handler });
+    const settled = collect(app.limiter, 'settle');
+    await app.post(chatRequest(words(100)));
+    await app.idle();
+    expect(settled).toMatchObject([{ source: 'estimated', usage: { inputTokens, outputTokens: 1 } }]);
+  });
+
   test('a proxy that is mounted nowhere changes no answer, and no price', async () => {
     async function observe() {
       const app = await serve(framework, budget(0.1), { parser: 'after', handler: () => ({ body: { ok: true } }) });

@@ -226,8 +226,9 @@ export class MeteredLease implements Lease, Closable {
   endWithResponse(outcome: Outcome, options: ResponseOptions = {}): boolean {
     const { isOneCall = true, teaches = true, keepsSlotsUntil } = options;
     if (keepsSlotsUntil !== undefined && this.isOpen) this.#keepSlots(keepsSlotsUntil);
-    const record = recordOf(outcome, 'response', this.first);
     const earlier = this.#response?.records[0];
+    const reservation = outcome.kind === 'unreported' ? this.#bestEstimate(earlier) : this.first;
+    const record = recordOf(outcome, 'response', reservation);
     if (earlier && !replaces(outcome, record, earlier)) return false;
 
     const records = outcome.kind === 'unseen' ? this.#unseenRecords() : [record];
@@ -291,6 +292,12 @@ export class MeteredLease implements Lease, Closable {
     if (this.#further)
       for (const each of this.#further.extensions) if (first.isFor(each.call.caller.model)) return each;
     return first;
+  }
+
+  /** What a response with no usage is estimated by. An extension may know of a larger prompt than the door saw. */
+  #bestEstimate(earlier: CallRecord | undefined): Reservation {
+    const own = earlier?.reservation ?? this.#ownReservation();
+    return own.call.inputTokens > this.first.call.inputTokens ? own : this.first;
   }
 
   #recordOwn(given: UsageReport): void {

@@ -21,6 +21,8 @@ export class ResponseMatch {
   readonly response: CallRecord;
   readonly #isOneCall: boolean;
   #repeatsOne = false;
+  /** Whether any record may be of the model that the response names. */
+  #hasItsModel = false;
   /** What the distinct calls add up to, and what those of `upstream` do. */
   readonly #sum: Figures = { inputTokens: 0, outputTokens: 0 };
   readonly #upstreamSum: Figures = { inputTokens: 0, outputTokens: 0 };
@@ -37,7 +39,8 @@ export class ResponseMatch {
 
   get isRepeat(): boolean {
     if (this.#repeatsOne) return true;
-    if (this.response.isEstimate) return !this.#isOneCall && mayHaveProduced(this.response, this.#sum.inputTokens);
+    if (this.response.isEstimate)
+      return !this.#isOneCall && this.#hasItsModel && mayHaveProduced(this.response, this.#sum.inputTokens);
     return this.#hasFigures(this.#sum) || this.#hasFigures(this.#upstreamSum);
   }
 
@@ -46,8 +49,9 @@ export class ResponseMatch {
     if (seenBy === 'upstream') addTo(this.#upstreamSum, usage, 1);
     // The response's estimate may be too high in the same way as the call's was.
     const inputTokens = Math.max(usage.inputTokens, seenBy === 'upstream' ? reservation.call.countedTokens : 0);
-    this.#repeatsOne ||=
-      this.#hasFigures(usage) || (mayHaveProduced(this.response, inputTokens) && !this.#isOtherModel(record));
+    const isItsModel = !this.#isOtherModel(record);
+    this.#hasItsModel ||= isItsModel;
+    this.#repeatsOne ||= this.#hasFigures(usage) || (isItsModel && mayHaveProduced(this.response, inputTokens));
   }
 
   /** The record has just been charged, or taken back. */
