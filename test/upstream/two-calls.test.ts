@@ -23,7 +23,7 @@ test('the example in docs/architecture.md: two calls, and a client that leaves',
     res.writeHead(200, { 'content-type': 'text/event-stream' }).write(chatChunk(words(120)));
     return res;
   });
-  const { upstream, ask } = setUpUpstream([provider]);
+  const { upstream, ask, elapse } = setUpUpstream([provider]);
   const answerCut = new AbortController();
   async function handler({ lease, body }) {
     const fetch = upstream.fetchFor(lease);
@@ -31,9 +31,11 @@ test('the example in docs/architecture.md: two calls, and a client that leaves',
     await (await ask(chatOf(200, { model: 'gpt-4.1-nano', max_tokens: 10 }), {}, fetch)).json();
     await note('The check reports');
     const answer = await ask(body, { signal: answerCut.signal }, fetch);
+    // The answer outlives the response, until the test cuts it.
+    const relayed = Readable.from(answer.body.values({ preventCancel: true })).on('error', () => {});
     return {
       headers: { 'content-type': 'text/event-stream' },
-      body: Readable.from(answer.body.values({ preventCancel: true })),
+      body: relayed,
     };
   }
   const app = await serve(policyFrameworks[0], { limits: [{ tokens: 10_000, concurrency: 1 }] }, { handler });
@@ -45,7 +47,7 @@ test('the example in docs/architecture.md: two calls, and a client that leaves',
   await until(() => settled.length === 1);
   await note('The client leaves');
   answerCut.abort();
-  await until(() => settled.length === 2);
+  await elapse(until(() => settled.length === 2));
   await note('The answer is cut');
 
   expect(rows).toEqual([
@@ -53,7 +55,7 @@ test('the example in docs/architecture.md: two calls, and a client that leaves',
     { step: 'The check begins', charged: 1200, held: 510, slots: 1 },
     { step: 'The check reports', charged: 1202, held: 500, slots: 1 },
     { step: 'The answer begins', charged: 1202, held: 500, slots: 1 },
-    { step: 'The client leaves', charged: 1202, held: 500, slots: 0 },
+    { step: 'The client leaves', charged: 1202, held: 500, slots: 1 },
     { step: 'The answer is cut', charged: 1322, held: 0, slots: 0 },
   ]);
   expect(settled.flatMap(({ calls }) => calls)).toMatchObject([
