@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import http from 'node:http';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test, vi } from 'vitest';
@@ -41,6 +42,29 @@ const WAYS = [
   { way: 'the proxy', prefix: '', keys: 100 },
 ];
 
+async function startServer(provider) {
+  const server = startNode(['--max-old-space-size=1024', '--expose-gc', 'test/fixtures/body-server.js', provider]);
+  return { server, url: `http://127.0.0.1:${(await server.printed(/port (\d+)/))[1]}` };
+}
+
+test.runIf(isSoak)('the proxy keeps no prompt once its stream has begun', { timeout: 120_000 }, async () => {
+  const { path, headers, body } = REQUESTS['an image of 20 MB']();
+  const begin = (res) =>
+    res.setHeader('content-type', 'text/event-stream').write('data: {"choices":[{"delta":{"content":"Hi"}}]}\n\n');
+  const provider = await host(http.createServer((req, res) => req.resume().on('end', () => begin(res))));
+  const { url } = await startServer(provider);
+
+  for (let index = 0; index < 60; index++) {
+    const request = http.request(url + path, { method: 'POST', headers: { ...headers, 'x-tenant': `t${index}` } });
+    const [response] = await once(request.on('error', () => {}).end(body), 'response');
+    expect(response.on('error', () => {}).statusCode).toBe(200);
+  }
+
+  const { liveHeap, peakRss } = await (await fetch(`${url}/memory`)).json();
+  expect(liveHeap).toBeLessThan(200 * MIB);
+  expect(peakRss).toBeLessThan(800 * MIB);
+});
+
 describe.runIf(isSoak).each(WAYS)('under a 1 GiB heap, through $way, from $keys keys', ({ prefix, keys }) => {
   test.each(Object.keys(REQUESTS))(
     'no number of bodies with %s ends the process',
@@ -49,8 +73,7 @@ describe.runIf(isSoak).each(WAYS)('under a 1 GiB heap, through $way, from $keys 
       const { path, headers, body } = REQUESTS[name]();
       let unanswered = 0;
       const provider = await host(http.createServer((req) => req.resume().on('end', () => unanswered++)));
-      const server = startNode(['--max-old-space-size=1024', '--expose-gc', 'test/fixtures/body-server.js', provider]);
-      const url = `http://127.0.0.1:${(await server.printed(/port (\d+)/))[1]}`;
+      const { server, url } = await startServer(provider);
 
       const refusals = [];
       let sent = 0;

@@ -1,3 +1,4 @@
+import { deferred } from '@tokenweir/common';
 import type { Refusal } from '@tokenweir/core';
 import {
   CAP_HEADER,
@@ -120,30 +121,40 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     }
     const addressed = new AddressedRequest(request, settings.targets, route);
     const trespass = guard(addressed, route, lease.leases.at(-1)?.first.call.caller.key ?? '');
-    if (trespass) return trespass;
-    return new Promise((resolve, reject) => {
-      let early: KeepAlive | undefined;
-      let cancelTimer: (() => void) | undefined;
-      function onHeld({ status, headers }: ResponseHead): void {
-        if (cancelTimer || !/event-stream/i.test(headers['content-type'] ?? '')) return;
-        cancelTimer = settings.clock.setTimer(() => {
-          early = new KeepAlive(settings.clock);
-          resolve({ status, headers: shownHeaders(headers, true), body: early });
-        }, KEEP_ALIVE_MS);
-      }
-      function onAnswer(answer: ResponseMessage | Refusal): void {
-        if (early) early.follow('ok' in answer ? refusalMessage(answer, url) : answer);
-        resolve(answer);
-      }
-      function onError(error: unknown): void {
-        early?.follow(unreachable());
-        reject(error);
-      }
-      send(settings, addressed, { lease }, lease.departure, settings.transports.forFetch({}), onHeld)
-        .finally(() => cancelTimer?.())
-        .then((result) => onAnswer('ok' in result ? result : answerTo(result)))
-        .catch(onError);
-    });
+    return trespass ?? sendKeepingAlive(addressed, client, url);
+  }
+
+  /** `onHeld` lives as long as the stream, so no function in here may refer to the request, or it would keep the prompt. */
+  function sendKeepingAlive(
+    addressed: AddressedRequest,
+    { lease }: ClientRequest,
+    url: string,
+  ): Promise<ResponseMessage | Refusal> {
+    const { promise, resolve, reject } = deferred<ResponseMessage | Refusal>();
+    let early: KeepAlive | undefined;
+    let cancelTimer: (() => void) | undefined;
+    function onHeld({ status, headers }: ResponseHead): void {
+      if (cancelTimer || !/event-stream/i.test(headers['content-type'] ?? '')) return;
+      cancelTimer = settings.clock.setTimer(() => {
+        early = new KeepAlive(settings.clock);
+        resolve({ status, headers: shownHeaders(headers, true), body: early });
+      }, KEEP_ALIVE_MS);
+    }
+    function onResult(result: AttemptResult | Refusal): void {
+      cancelTimer?.();
+      const answer = 'ok' in result ? result : answerTo(result);
+      early?.follow('ok' in answer ? refusalMessage(answer, url) : answer);
+      resolve(answer);
+    }
+    function onError(error: unknown): void {
+      cancelTimer?.();
+      early?.follow(unreachable());
+      reject(error);
+    }
+    send(settings, addressed, { lease }, lease.departure, settings.transports.forFetch({}), onHeld)
+      .then(onResult)
+      .catch(onError);
+    return promise;
   }
 
   function answerTo(result: AttemptResult): ResponseMessage {

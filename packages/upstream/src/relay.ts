@@ -62,6 +62,9 @@ export class Relay implements ResponseSink, BodySource {
   readonly #reading: ReplyReading;
   readonly #alarm: Alarm;
   readonly #response: Deferred<ResponseMessage> = deferred();
+  // These are bound, because V8 makes an arrow function that is stored in a field old at once, and all that it refers to.
+  readonly #onAbort = this.#heedSignal.bind(this);
+  readonly #onSilence = this.#timeOut.bind(this);
   /** The caller is waiting for the response, has been given its stream, or has left. */
   #caller: 'waiting' | 'reading' | 'gone' = 'waiting';
   #flow: Flow | undefined;
@@ -173,12 +176,14 @@ export class Relay implements ResponseSink, BodySource {
     this.#leave(reason);
   }
 
-  readonly #onAbort = (): void => this.#leave(this.#options.signal!.reason);
+  #heedSignal(): void {
+    this.#leave(this.#options.signal!.reason);
+  }
 
-  readonly #onSilence = (): void => {
+  #timeOut(): void {
     this.hasTimedOut = true;
     this.#stop({ error: new DOMException(`No answer in ${this.#options.timeoutMs} ms.`, 'TimeoutError') });
-  };
+  }
 
   #awaitProvider(): void {
     if (this.#caller !== 'gone' && !this.#isPaused) this.#alarm.set(this.#options.timeoutMs, this.#onSilence);

@@ -47,7 +47,8 @@ export class Room {
   /** Says how to find out what is known, should a limiter close while the attempt runs. */
   watch(outcomeSoFar: () => Outcome): void {
     const quota = this.#quota;
-    if (quota) quota.onClose = () => quota.endWithResponse(outcomeSoFar());
+    const onClose = (): unknown => quota?.endWithResponse(outcomeSoFar());
+    if (quota) quota.onClose = onClose;
     for (const call of this.calls) call.outcomeSoFar = outcomeSoFar;
   }
 }

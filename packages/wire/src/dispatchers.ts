@@ -28,12 +28,19 @@ export const HAS_DISPATCHERS: boolean =
 /** Marks the options of a request that has been seen to. A retry may be made in the context that opened its connection. */
 const IS_SEEN = sharedSymbol('seen request');
 
+const LARGE_BODY_LENGTH = 256 * 1024;
+
 const intercepted = processWide('intercepted dispatchers', new WeakMap<Dispatcher, Dispatcher>());
 
 export function globalDispatcher(): Dispatcher {
   // Node makes its dispatcher when any part of `fetch` is first used.
   if (!(OWN_DISPATCHER in globalThis)) new Headers();
   return Reflect.get(globalThis, OWN_DISPATCHER);
+}
+
+/** undici keeps a body until its response has ended. This one is empty once it has been sent. */
+function* readOnce(chunks: NonNullable<RequestMessage['body']>[]): Generator<string | Buffer> {
+  yield chunks.pop()!;
 }
 
 /** Sends with a dispatcher. `options` are further ones of undici's, such as timeouts. */
@@ -45,8 +52,13 @@ export function transportOf(
   return uncompressed(({ url, method, headers, body }, sink) => {
     const pathStart = url.indexOf('/', 'https://'.length);
     const own = { origin: url.slice(0, pathStart), path: url.slice(pathStart), method, headers, body, [IS_SEEN]: true };
+    const all: DispatchOptions = Object.assign({}, options, own);
+    if (body && body.length > LARGE_BODY_LENGTH) {
+      const length = String(Buffer.byteLength(body));
+      Object.assign(all, { headers: { ...headers, 'content-length': length }, body: readOnce([body]) });
+    }
     const receiver = receiverFor(sink, isOfNewerKind);
-    unseen(() => dispatch(Object.assign({}, options, own), receiver));
+    unseen(() => dispatch(all, receiver));
     return receiver;
   });
 }

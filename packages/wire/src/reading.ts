@@ -18,7 +18,9 @@ export class ReplyReading {
 
   begin({ status, headers }: ResponseHead): void {
     this.status = status;
-    this.reader.header = (name) => headers[name];
+    // V8 allocates a function in the old generation if it is assigned straight to a property, which keeps the whole call.
+    const header = (name: string): unknown => headers[name];
+    this.reader.header = header;
   }
 
   /** No more of the reply will be read. */

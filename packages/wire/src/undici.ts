@@ -116,7 +116,7 @@ class Receiver implements OlderHandler, Flow {
 
 class NewerReceiver extends Receiver implements NewerHandler {
   onRequestStart(controller: Controller): void {
-    this.onResume = () => controller.resume();
+    this.onResume = controller.resume.bind(controller);
     this.onConnect((reason) => controller.abort(reason));
   }
 
