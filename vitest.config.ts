@@ -4,8 +4,8 @@ import { scaled } from './test/support/soak.js';
 export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
-    // They are slow, and have a command of their own.
-    exclude: ['test/platforms/**'],
+    // They are slow, and have commands of their own.
+    exclude: ['test/platforms/**', 'test/agents/**'],
     // Tests import the built package by its public names, and Node loads it as it would for a user.
     server: { deps: { external: [/\/dist\//] } },
     globalSetup: './test/support/global-setup.ts',
