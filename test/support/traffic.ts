@@ -19,6 +19,9 @@ export const exchanges = rowsAt(path);
 /** Those of Bedrock, Cohere and other APIs, from `more.jsonl` in the same folder. */
 export const moreExchanges = rowsAt(path.replace(/[^/\\]*$/, 'more.jsonl'));
 
+/** Providers' errors, from `errors.jsonl` in the same folder. */
+export const recordedErrors = rowsAt(path.replace(/[^/\\]*$/, 'errors.jsonl'));
+
 export const bytesOf = ({ responseBody, responseBodyBase64 }) =>
   responseBodyBase64 ? Buffer.from(responseBodyBase64, 'base64') : Buffer.from(responseBody);
 

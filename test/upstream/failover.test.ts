@@ -117,7 +117,7 @@ test.each([
     2,
   ],
   ['an error as a whole reply', [200, { error: { message: 'Provider down' } }], 'b', 2],
-  ["the caller's own error as the first event", [200, [event({ error: { code: 'context_length_exceeded' } })]], 'a', 2],
+  ["the caller's own error as the first event", [200, [event({ error: { code: 'invalid_prompt' } })]], 'a', 2],
   ['an error after the first event', [200, [chatChunk('a'), event({ error: { code: 502 } }), chatEnd(1, 1)]], 'a', 2],
   [
     "Google's 400 for a bad key",

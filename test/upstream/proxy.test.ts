@@ -270,7 +270,7 @@ describe('the proxy', () => {
     [[401, { error: { message: 'Incorrect key sk-SECRET' } }], 502, ['upstream_failed']],
     [[429, { error: { message: 'Limit of org-SECRET' } }, { 'retry-after': '3600' }], 429, []],
     [[307, {}, { location: 'http://127.0.0.1/SECRET' }], 502, []],
-    [[403, { error: { message: 'proj_SECRET has no access' } }], 403, []],
+    [[403, { error: { message: 'proj_SECRET has no access' } }], 403, ['upstream_failed']],
     [[200, { error: { code: 429, message: 'Limit of org-SECRET' } }, { 'retry-after': '3600' }], 429, []],
     [[404, { error: { message: 'No model "unregistered callers"' } }], 404, []],
     [[400, { error: { message: 'Bad temperature' } }], 400, []],

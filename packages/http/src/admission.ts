@@ -57,6 +57,8 @@ export class Admission implements RequestLease, Watcher {
   inspection: Inspection | undefined;
   /** Whether the model calls of its handler are looked at. */
   isWatching = false;
+  /** The lease of the latest limiter that shows the caller its dollars. */
+  usdLease: MeteredLease | undefined;
   #calls: CallWatch | undefined;
   #hasEnded = false;
   #arriving: Promise<unknown> | undefined;
@@ -134,6 +136,7 @@ export class Admission implements RequestLease, Watcher {
     if (earlier) this.leases = leases.map((each) => (each === earlier ? lease : each));
     else this.leases = leases.length === 0 ? [lease] : [...leases, lease];
     if (this.exchange.isWatched) lease.expectEnd();
+    if (options.usdHeaders) this.usdLease = lease;
     this.#describeLimits(options);
     if (!lease.plan.hasHardStop) return;
 

@@ -1,4 +1,4 @@
-import type { MeterStatus } from '@tokenweir/core/internal';
+import type { MeteredLease, MeterStatus } from '@tokenweir/core/internal';
 
 export interface HeaderOptions {
   readonly headers?: boolean | 'ietf';
@@ -61,6 +61,22 @@ function describeMoney(headers: Record<string, string>, meters: readonly MeterSt
   headers['x-ratelimit-limit-usd'] = dollarsOf(tightest.entry.quota.size);
   headers['x-ratelimit-remaining-usd'] = dollarsOf(leftOf(tightest));
   if (canReset(tightest)) headers['x-ratelimit-reset-usd'] = resetOf(tightest);
+}
+
+/**
+ * What a request's calls have cost its caller, in dollars. The markup is the highest of the caller's own limits, or else of
+ * the shared ones. It is `undefined` if nothing was charged, or only a hold.
+ */
+export function costOf({ charged: records }: MeteredLease): string | undefined {
+  if (records.length === 0 || records.some(({ basis }) => basis === 'hold')) return undefined;
+  let picodollars = 0;
+  for (const record of records) {
+    const priced = record.reservation.entries.filter(({ limit, quota }) => quota.unit === 'usd' && !limit.isShadow);
+    const own = priced.filter(({ limit }) => limit.by.includes('key'));
+    const amounts = (own.length > 0 ? own : priced).map((entry) => record.amountOn(entry));
+    picodollars += amounts.length > 0 ? Math.max(...amounts) : record.cost.picodollars;
+  }
+  return (picodollars / 1e12).toFixed(12).replace(/\.?0+$/, '');
 }
 
 /** The headers for the tightest limits, among `meters`. It is `undefined` if the options ask for none. */

@@ -3,10 +3,12 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { MaybePromise } from '@tokenweir/common';
 import type { Refusal } from '@tokenweir/core';
+import type { MeteredLease } from '@tokenweir/core/internal';
 import { BodyLimitError } from '@tokenweir/llm';
-import type { ResponseMessage } from '@tokenweir/wire';
+import { isArriving, type ResponseMessage } from '@tokenweir/wire';
 import { Admission } from './admission.js';
 import { ClientError } from './client-error.js';
+import { costOf } from './headers.js';
 import type { ForwardedBody } from './inspection.js';
 import { mistakeMessage, refusalOfBody } from './refusal.js';
 
@@ -46,6 +48,13 @@ function readBody(admission: Admission): MaybePromise<ForwardedBody> {
   });
 }
 
+/** A stream's headers go out before its cost is known. One that happened to arrive whole is treated like the others. */
+function addCost({ headers, body }: ResponseMessage, lease: MeteredLease): void {
+  const isStream = isArriving(body) || /event-?stream|ndjson/.test(headers['content-type'] ?? '');
+  const cost = isStream ? undefined : costOf(lease);
+  if (cost !== undefined) headers['x-tokenweir-cost-usd'] = cost;
+}
+
 /** Makes a handler that answers each request with the response or the refusal that `forward` gives. */
 export function proxyHandler(forward: (request: ClientRequest) => Promise<ResponseMessage | Refusal>): ProxyHandler {
   async function handle(admission: Admission): Promise<unknown> {
@@ -70,6 +79,7 @@ export function proxyHandler(forward: (request: ClientRequest) => Promise<Respon
       await gate.refuse(request, reply, answer);
       return adapter.handled?.(reply);
     }
+    if (answer && admission.usdLease) addCost(answer, admission.usdLease);
     adapter.takeOver?.(reply);
     return exchange.send(answer);
   }

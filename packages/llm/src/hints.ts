@@ -17,6 +17,8 @@ export interface Hints {
   /** The service tier and region that it asks for, where those change the price. */
   readonly tier: string | undefined;
   readonly region: string | undefined;
+  /** The share that its target's account takes off the list's prices. */
+  readonly discount?: number;
   /** Calls of the same kind have estimates that err alike. It is `undefined` unless all the input is text that was counted. */
   readonly textKind: 'plain' | 'tools' | undefined;
   /** Whether it turns on thinking, of which a reply shows a summary at most. */

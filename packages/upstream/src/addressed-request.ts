@@ -1,13 +1,11 @@
 import { andThen, type MaybePromise } from '@tokenweir/common';
-import { CREDENTIAL_HEADERS, LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
+import { CREDENTIAL_HEADERS } from '@tokenweir/http';
 import { endpointOf, type ResponseReader, type SharedPath } from '@tokenweir/llm';
 import type { ProviderRequest, RequestMessage } from '@tokenweir/wire';
+import { isForeign } from './headers.js';
 import type { Address } from './host.js';
+import type { ProxyRoute } from './proxy-rules.js';
 import type { Target } from './target.js';
-
-/** They name an account at one provider, and mean nothing or worse to another. */
-const ACCOUNT_HEADER = /^(openai-(organization|project)|x-goog-user-project)$/;
-const FOREIGN_HEADERS = [SECRET_HEADER, LIKELY_SECRET_HEADER, ACCOUNT_HEADER];
 
 /** The own APIs of Ollama, Bedrock and Cohere. */
 const IN_NO_DIALECT = /^\/(api\/|model\/|chat$|embed$)/;
@@ -23,9 +21,11 @@ export class AddressedRequest {
   /** Called when a stream has begun, and when any reply has ended or been cut. */
   onRead: ((reader: ResponseReader) => void) | undefined;
   readonly #shared: SharedPath | undefined;
+  /** The Azure deployment in a proxied path. It is what the call is checked and priced as, so it has to be what is served. */
+  readonly #deployment: string | undefined;
 
   /** `proxied` is the path that the proxy has allowed. */
-  constructor(request: ProviderRequest, targets: readonly Target[], proxied?: SharedPath) {
+  constructor(request: ProviderRequest, targets: readonly Target[], proxied?: ProxyRoute) {
     const { url } = request;
     if (url.search !== '') url.searchParams.delete('key');
     this.request = request;
@@ -33,11 +33,15 @@ export class AddressedRequest {
     const matches = proxied ? [] : targets.filter((target) => target.pathOf(url.href) !== undefined);
     this.origin = matches.sort((a, b) => b.baseURL.length - a.baseURL.length)[0];
     this.#shared = proxied ?? endpointOf(url.pathname).shared;
+    this.#deployment = proxied?.deployment;
   }
 
   canGoTo(target: Target): boolean {
-    const { dialect } = this.request;
+    const { dialect, formFields } = this.request;
     if (target === this.origin) return true;
+    // The model in a form cannot be changed.
+    const formsModel = this.#deployment && formFields && (new Map(formFields).get('model') ?? '');
+    if (formsModel !== undefined && formsModel !== this.#deployment && !target.host.hasDeployments) return false;
     if (!this.#shared || (target.dialect ?? dialect) !== dialect) return false;
     if (target.dialect !== undefined && IN_NO_DIALECT.test(this.#shared.path)) return false;
     return target.host.accepts(this.#shared) || target.baseURL === this.origin?.baseURL;
@@ -48,9 +52,10 @@ export class AddressedRequest {
     return target.asksForUsage && this.request.lacksUsage;
   }
 
-  /** The request as `target` is to get it. `model` is `undefined` for a call that is not routed by its model. */
-  to(target: Target, model: string | undefined, cap: number | undefined): MaybePromise<RequestMessage> {
+  /** The request as `target` is to get it. `routed` is `undefined` for a call that is not routed by its model. */
+  to(target: Target, routed: string | undefined, cap: number | undefined): MaybePromise<RequestMessage> {
     const { request } = this;
+    const model = routed ?? this.#deployment;
     const address = this.#addressAt(target, model);
     const namesModel = model !== undefined && request.dialect !== 'google' && !/rawPredict$/i.test(address.url);
     const isRenamed =
@@ -58,12 +63,8 @@ export class AddressedRequest {
     const changes = isRenamed ? { model, ...address.changes } : address.changes;
     const body = request.bodyWith(model ?? request.model, cap, this.borrowsUsage(target), request.json && changes);
     const url = address.url + this.#queryFor(address);
-    return andThen(this.#headersFor(target), (headers) => ({
-      url,
-      method: request.message.method,
-      headers,
-      body,
-    }));
+    const { method } = request.message;
+    return andThen(this.#headersFor(target), (headers) => ({ url, method, headers, body }));
   }
 
   #addressAt(target: Target, model: string | undefined): Address {
@@ -105,8 +106,7 @@ export class AddressedRequest {
     const isOrigin = target === this.origin;
     if (isOrigin && !target.hasKey && isSigned) return { ...message.headers };
     const isDropped = (name: string): boolean =>
-      name === 'content-length' ||
-      (isOrigin ? CREDENTIAL_HEADERS.includes(name) : FOREIGN_HEADERS.some((pattern) => pattern.test(name)));
+      name === 'content-length' || (isOrigin ? CREDENTIAL_HEADERS.includes(name) : isForeign(name, dialect));
     const headers: Record<string, string> = {};
     for (const name in message.headers) if (!isDropped(name)) headers[name] = message.headers[name]!;
     const clientsHeader = isOrigin ? CREDENTIAL_HEADERS.find((name) => name in message.headers) : undefined;

@@ -46,6 +46,7 @@ export class ProviderCall {
     const caller = this.#caller;
     let failed: AttemptResult | undefined;
     let previous: Candidate | undefined;
+    const forbidding: Candidate[] = [];
     try {
       for (let attempts = 0; attempts < maxAttempts; attempts++) {
         const ready = await this.#next();
@@ -65,12 +66,17 @@ export class ProviderCall {
         const options = { kind, transport, signal: caller.signal, timeoutMs, hasAlternative, onHeld } as const;
         caller.announceCap(room);
         const result = await new Attempt(this.#settings, ready, options).send(this.#addressed);
-        if (!result.failure) return result;
+        if (!result.failure) {
+          // A request that no target allows is its client's fault, and must rest none of them.
+          if (result.response.status < 400) for (const each of forbidding) each.deployment.noteFault(clock.now());
+          return result;
+        }
+        if (result.failure.kind === 'forbidden') forbidding.push(candidate);
         // A default timeout may be longer than the deadline, and is there only so that the call can go elsewhere.
         if (result.hasTimedOut && attemptTimeoutMs === undefined) this.#deadline += clock.now() - sentAt;
         this.#noteFailure(candidate, result.failure);
         // That a fallback lacks something says less than why it was needed.
-        if (!failed || result.failure.kind !== 'missing') failed = result;
+        if (!failed || !['missing', 'forbidden'].includes(result.failure.kind)) failed = result;
         previous = candidate;
         if (clock.now() >= this.#deadline || caller.signal?.aborted) break;
       }
@@ -83,7 +89,9 @@ export class ProviderCall {
 
   #sizeAt({ deployment: { target }, model }: Candidate): CallSize {
     const { request } = this.#addressed;
-    return request.sizeFor(model ?? request.model, target.provider, target.baseURL);
+    const { provider, baseURL, discount } = target;
+    const size = request.sizeFor(model ?? request.model, provider, baseURL);
+    return discount ? { ...size, hints: { ...size.hints!, discount } } : size;
   }
 
   /** The first candidate that has room now, or else the one that will have it soonest. */
@@ -158,7 +166,7 @@ export class ProviderCall {
     if (kind === 'busy' && !isLong) adaptiveLimiter.pause(candidate.deployment, waitMs);
     else candidate.notBefore = now + waitMs;
 
-    const isFutile = kind === 'unfit' || kind === 'missing' || isLong || now + waitMs > this.#deadline;
+    const isFutile = (kind !== 'busy' && kind !== 'flaky') || isLong || now + waitMs > this.#deadline;
     if (isFutile) this.#candidates.delete(candidate);
     // Retries after a 429 are paced by the pause, and need no budget.
     candidate.needsRetryBudget = kind === 'flaky';

@@ -84,8 +84,22 @@ export class Deployment {
 
   /** `isLong` says that the provider asked for a wait of over a minute. */
   noteFailure({ kind }: Failure, isLong: boolean, now: number): void {
-    if (kind === 'broke') this.target.restsUntil = now + BROKE_REST_MS;
-    if (isLong) this.#breaker.trip(now);
-    else if (kind === 'flaky') this.#breaker.noteFailure(now);
+    const { target } = this;
+    if (kind === 'broke') {
+      target.restsUntil = now + BROKE_REST_MS;
+      target.warn('has refused its key, or is disabled or out of credit, so it rests');
+    } else if (kind === 'forbidden') {
+      target.warn('does not allow a request. If that goes on, check the permissions of its key');
+    } else if (isLong) {
+      this.#breaker.trip(now);
+    } else if (kind === 'flaky') {
+      this.noteFault(now);
+    }
+  }
+
+  /** Counts toward a rest. */
+  noteFault(now: number): void {
+    this.#breaker.noteFailure(now);
+    if (this.#breaker.isOpen(now)) this.target.warn('keeps failing, so it rests. See upstream.status() for the models');
   }
 }

@@ -50,6 +50,11 @@ export class Host {
     return this.baseURL.includes('.googleapis.com');
   }
 
+  /** Whether its paths name the deployment, so that the model in a body does not count. */
+  get hasDeployments(): boolean {
+    return false;
+  }
+
   /** Whether it can take a call that was addressed to another host. Only Vertex has Anthropic's models in its paths. */
   accepts({ path }: SharedPath): boolean {
     return !/rawPredict$/i.test(path);
@@ -82,6 +87,10 @@ const UNDER_DEPLOYMENT = /^\/(chat\/completions|completions|embeddings|audio\/|i
 
 /** Its newer API is OpenAI's, under `/openai/v1`. The older has the deployment in the path, and a version in the query. */
 class AzureHost extends Host {
+  override get hasDeployments(): boolean {
+    return !this.hasVersion;
+  }
+
   override addressOf(call: HostedCall): Address {
     const [, root, deployment] = /^(.*?)(?:\/openai)?(?:\/deployments\/([^/]+))?$/.exec(this.baseURL)!;
     // The older API's versions are dates, and the newer one's are names such as `preview`. Neither takes the other's.
@@ -90,17 +99,22 @@ class AzureHost extends Host {
     const asked = this.apiVersion ?? (takesClientsVersion ? call.apiVersion : undefined);
     if (this.hasVersion) return { url: this.baseURL + call.path, apiVersion: asked };
     const apiVersion = asked ?? AZURE_API_VERSION;
-    if (!UNDER_DEPLOYMENT.test(call.path)) {
+    const name = deployment ?? encodeURIComponent(call.model ?? '');
+    if (name === '' || !UNDER_DEPLOYMENT.test(call.path)) {
       return { url: `${root}/openai${call.path}`, apiVersion, changes: deployment ? { model: deployment } : undefined };
     }
-    return {
-      url: `${root}/openai/deployments/${deployment ?? encodeURIComponent(call.model ?? '')}${call.path}`,
-      apiVersion,
-    };
+    return { url: `${root}/openai/deployments/${name}${call.path}`, apiVersion };
   }
 
   override keyHeader(_dialect: Dialect, isToken: boolean): string {
     return isToken ? 'authorization' : 'api-key';
+  }
+}
+
+/** Azure's host for the APIs of other vendors, such as Anthropic's. */
+class FoundryHost extends Host {
+  override keyHeader(dialect: Dialect, isToken: boolean): string {
+    return isToken ? 'authorization' : KEY_HEADERS[dialect];
   }
 }
 
@@ -139,6 +153,7 @@ export function hostAt(url: URL, provider: string | undefined): Host {
   const isAzures = named === 'azure' || /\.(openai|cognitiveservices|services\.ai)\.azure\.\w+$/.test(hostname);
   const isAzureOpenAi = isAzures && !/\/(anthropic|models)(\/|$)/.test(pathname);
   if (isAzureOpenAi || pathname.includes('/openai/deployments/') || url.search) return new AzureHost(url, 'openai');
+  if (isAzures) return new FoundryHost(url);
   if (hostname.endsWith('aiplatform.googleapis.com') || /\/projects\/[^/]+\/locations\//.test(pathname)) {
     const publisher = /\/publishers\/(google|anthropic)\/?$/.exec(pathname)?.[1] as Dialect | undefined;
     return new VertexHost(url, pathname.includes('/endpoints/') ? 'openai' : (publisher ?? 'google'));

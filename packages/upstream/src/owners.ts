@@ -2,6 +2,7 @@
 
 import { digestOf, shorten } from '@tokenweir/common';
 import { fields, items, parseJson, type ResponseReader, textOf } from '@tokenweir/llm';
+import { type BodySource, mapBody } from '@tokenweir/wire';
 import { LRUCache } from 'lru-cache';
 import type { ProxyRoute } from './proxy-rules.js';
 import type { Reference } from './references.js';
@@ -69,6 +70,25 @@ export class Owners {
       if (!owners.includes(caller)) return true;
     }
     return false;
+  }
+
+  isOwner(name: string, key: string): boolean {
+    return this.#owners?.get(idOf(name))?.includes(digestOf(key)) === true;
+  }
+
+  /** A batch's results are files that appear later, and are named only when its owner looks it up. */
+  notingResults(batch: BodySource, key: string): BodySource {
+    const chunks: Buffer[] = [];
+    return mapBody(batch, (chunk) => {
+      if (chunk) {
+        chunks.push(chunk);
+      } else {
+        const { output_file_id, error_file_id } = fields(parseJson(String(Buffer.concat(chunks))));
+        for (const id of [output_file_id, error_file_id])
+          if (typeof id === 'string') this.#add(idOf(id), digestOf(key));
+      }
+      return chunk;
+    });
   }
 
   /** Gives the function that notes what a POST has made. A reply may repeat the ids that were `named`, which it did not make. */

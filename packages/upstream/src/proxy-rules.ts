@@ -1,8 +1,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { checkFields, invalid } from '@tokenweir/common';
-import { LIKELY_SECRET_HEADER, SECRET_HEADER } from '@tokenweir/http';
 import { endpointOf, MAX_PATH_LENGTH, PATH_PART, type SharedPath } from '@tokenweir/llm';
 import { AllowedFiles } from './files.js';
+import { isCredential, VENDOR_HEADER } from './headers.js';
 
 export interface ProxyOptions {
   /** Further endpoints to forward, such as `'GET /models'`. A `*` stands for one part of a path. */
@@ -17,9 +17,17 @@ export interface ProxyOptions {
 export interface ProxyRoute extends SharedPath {
   readonly query: string;
   readonly isModelEndpoint: boolean;
+  /** The Azure deployment that it names. */
+  readonly deployment?: string | undefined;
+  /** The stored response that it polls or cancels, if only the caller who made that may do so. */
+  readonly ownId?: string | undefined;
 }
 
 const VERSION = String.raw`(/v\d\w*)?`;
+/** A background response is polled and cancelled at these. As for its POST, only Google's version is kept. */
+const OWN_RESPONSE = new RegExp(
+  `(?:${VERSION}(?=/interactions))?(/(?:responses|interactions)/(${PATH_PART})(/cancel)?)$`,
+);
 /** The only parameters that a model endpoint needs. */
 const MODEL_QUERY = new Set(['alt', '$alt', 'api-version', 'beta']);
 
@@ -43,7 +51,7 @@ function listOf(option: string, given: unknown = []): unknown[] {
 export class ProxyRules {
   readonly files: AllowedFiles;
   readonly #endpoints: readonly { readonly method: string; readonly pattern: RegExp }[];
-  readonly #headers: readonly string[];
+  readonly #headers: ReadonlySet<string>;
 
   constructor(options: ProxyOptions) {
     checkFields('the options of proxy()', options, ['endpoints', 'headers', 'files']);
@@ -58,27 +66,24 @@ export class ProxyRules {
     });
     const further = listOf('headers', options.headers).map((given) => {
       const name = typeof given === 'string' ? given.trim().toLowerCase() : '';
-      if (
-        /^[\w-]+$/.test(name) &&
-        ![SECRET_HEADER, LIKELY_SECRET_HEADER, NEVER_FORWARDED].some((each) => each.test(name))
-      )
-        return name;
+      if (/^[\w-]+$/.test(name) && !isCredential(name) && !NEVER_FORWARDED.test(name)) return name;
       throw invalid(
         'each of headers',
         'the name of a header that is about neither credentials nor the connection',
         given,
       );
     });
-    this.#headers = [...REQUEST_HEADERS, ...further];
+    this.#headers = new Set([...REQUEST_HEADERS, ...further]);
   }
 
   /** Only the end of a path counts, so the proxy can be mounted anywhere. It gives nothing for what is not to be forwarded. */
   routeOf(method: string, url: string): ProxyRoute | undefined {
     const [, start = '', search = ''] = /^([^?#]*)(\?[^#]*)?/.exec(url)!;
-    const { shared, isForwarded } = endpointOf(start);
+    const { shared, isForwarded, isDeployment, model } = endpointOf(start);
     if (method === 'POST' && isForwarded) {
       const { version, path } = shared!;
-      return { version, path, query: queryOf(search, (name) => MODEL_QUERY.has(name)), isModelEndpoint: true };
+      const query = queryOf(search, (name) => MODEL_QUERY.has(name));
+      return { version, path, query, isModelEndpoint: true, deployment: isDeployment ? model : undefined };
     }
     const whole = start.slice(-MAX_PATH_LENGTH).replace(/\/$/, '');
     // `/containers/*/files` ends as `/files` does, so the longest match is the one that was meant.
@@ -88,18 +93,21 @@ export class ProxyRules {
         return path ? { version, path } : [];
       })
       .sort((a, b) => b.path.length - a.path.length);
-    return (
-      longest && { ...longest, query: queryOf(search, (name) => !UNSAFE_QUERY.test(name)), isModelEndpoint: false }
-    );
+    const query = queryOf(search, (name) => !UNSAFE_QUERY.test(name));
+    if (longest) return { ...longest, query, isModelEndpoint: false };
+    const [, version, path, ownId, cancels] = OWN_RESPONSE.exec(whole) ?? [];
+    if (!path || method !== (cancels ? 'POST' : 'GET')) return undefined;
+    return { version, path, query, isModelEndpoint: false, ownId };
   }
 
   headersOf(given: IncomingHttpHeaders): Record<string, string> {
     const headers: Record<string, string> = {};
     // The client may name further headers that are for this hop only.
     const hopByHop = given.connection?.toLowerCase().split(/\s*,\s*/);
-    for (const name of this.#headers)
-      if (given[name] !== undefined && !hopByHop?.includes(name)) headers[name] = String(given[name]);
-    for (const name in given) if (GUARDRAIL_HEADER.test(name)) headers[name] = String(given[name]);
+    for (const name in given) {
+      const isAllowed = this.#headers.has(name) || VENDOR_HEADER.test(name) || GUARDRAIL_HEADER.test(name);
+      if (isAllowed && given[name] !== undefined && !hopByHop?.includes(name)) headers[name] = String(given[name]);
+    }
     return headers;
   }
 }

@@ -30,6 +30,10 @@ const RESPONSE_HEADERS = [
   'x-should-retry',
   'x-request-id',
   'request-id',
+  'openai-model',
+  'openai-poll-after-ms',
+  'x-codex-turn-state',
+  'x-reasoning-included',
   'x-amzn-requestid',
   'x-amzn-errortype',
   'x-amzn-bedrock-input-token-count',
@@ -46,6 +50,7 @@ const FILE_NOT_ALLOWED = 'This gateway does not allow that address in cloud stor
 const NOT_FOUND = 'The request names a stored response, file or other object that was not found.';
 /** Groq answers 413 for a request that is larger than the account's quota, and describes that. */
 const NAMES_QUOTA = /rate_limit|per (minute|day)/;
+const BATCH_PATH = /^\/batches\/([^/]+)$/;
 const STARTS_AS_JSON = /^\s*\{/;
 
 const unreachable = (): ResponseMessage =>
@@ -90,9 +95,11 @@ function replacementFor({ status, body }: ResponseMessage, failure: Failure | un
       "The request is too large for the provider's limit on tokens. Reduce its size.",
     );
   }
-  if (status === 403) return finalError(403, 'upstream_forbidden', 'The provider does not allow this request.');
-  // The provider's 200 had an error in it.
-  return failure && status < 400 ? finalError(502, 'upstream_unavailable', 'The provider has failed.') : undefined;
+  if (status === 403 || failure?.kind === 'forbidden')
+    return finalError(403, 'upstream_forbidden', 'The provider does not allow this request.');
+  // The provider's 200 had an error in it. One that says what the model lacks is for the client to act on.
+  const hasFailed = failure && failure.kind !== 'missing' && status < 400;
+  return hasFailed ? finalError(502, 'upstream_unavailable', 'The provider has failed.') : undefined;
 }
 
 /** A handler that forwards model calls to the targets, and streams their answers back. */
@@ -107,7 +114,8 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     if (!route) return finalError(404, 'not_forwarded', NOT_FORWARDED);
     const body = await client.readBody();
     // Only the allowed path is kept of the client's URL, so it can choose neither the host nor anything outside the base.
-    const url = `http://proxy${route.version ?? '/v1'}${route.path}${route.query}`;
+    const under = route.deployment ? `/deployments/${encodeURIComponent(route.deployment)}` : '';
+    const url = `http://proxy${route.version ?? '/v1'}${under}${route.path}${route.query}`;
     const message = { url, method, headers: rules.headersOf(client.headers), body: body.bytes };
     // The middleware's estimate holds only if it took the client's URL for the same endpoint.
     const [estimated, { format, isFree }] = [endpointOf(client.url), endpointOf(url)];
@@ -120,8 +128,8 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
       return finalError(400, 'invalid_request', 'The request body must be a JSON object, or a form for an upload.');
     }
     const addressed = new AddressedRequest(request, settings.targets, route);
-    const trespass = guard(addressed, route, lease.leases.at(-1)?.first.call.caller.key ?? '');
-    return trespass ?? sendKeepingAlive(addressed, client, url);
+    const key = lease.leases.at(-1)?.first.call.caller.key ?? '';
+    return guard(addressed, route, key) ?? sendKeepingAlive(addressed, client, url, route, key);
   }
 
   /** `onHeld` lives as long as the stream, so no function in here may refer to the request, or it would keep the prompt. */
@@ -129,6 +137,8 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     addressed: AddressedRequest,
     { lease }: ClientRequest,
     url: string,
+    route: ProxyRoute,
+    key: string,
   ): Promise<ResponseMessage | Refusal> {
     const { promise, resolve, reject } = deferred<ResponseMessage | Refusal>();
     let early: KeepAlive | undefined;
@@ -142,7 +152,7 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     }
     function onResult(result: AttemptResult | Refusal): void {
       cancelTimer?.();
-      const answer = 'ok' in result ? result : answerTo(result);
+      const answer = 'ok' in result ? result : answerTo(result, route, key);
       early?.follow('ok' in answer ? refusalMessage(answer, url) : answer);
       resolve(answer);
     }
@@ -157,9 +167,17 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     return promise;
   }
 
-  function answerTo(result: AttemptResult): ResponseMessage {
-    if (result.failure && (!result.response || result.failure.kind === 'broke')) warnOf(result);
-    return answerFor(result, redactor);
+  function answerTo(result: AttemptResult, route: ProxyRoute, key: string): ResponseMessage {
+    const { owners, door } = settings;
+    if (result.failure && !result.response) {
+      // The client is not told the cause, so the operator has to be.
+      const message = `The proxy could not serve a call: ${result.error}`;
+      door.events.warn({ code: 'upstream_failed', message, cause: result.error }, message);
+    }
+    const answer = answerFor(result, redactor);
+    const batchId = BATCH_PATH.exec(route.path)?.[1];
+    const isOwnBatch = batchId !== undefined && owners.isOwner(batchId, key);
+    return isOwnBatch && isArriving(answer.body) ? { ...answer, body: owners.notingResults(answer.body, key) } : answer;
   }
 
   /** Gives the error for a call that names what is not its caller's. For any other, it notes whose the reply will be. */
@@ -174,21 +192,10 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
       const id = idIn(reference);
       if (id) ids.add(id);
     }
-    if (owners.anyIsAnothers(ids, key)) return finalError(404, 'not_found', NOT_FOUND);
+    const isUnknown = route.ownId !== undefined && !owners.isOwner(route.ownId, key);
+    if (isUnknown || owners.anyIsAnothers(ids, key)) return finalError(404, 'not_found', NOT_FOUND);
     if (request.kind.mayStore) addressed.onRead = owners.noterFor(route, ids, key);
     return undefined;
-  }
-
-  /** The client is not told the cause, so the operator has to be. */
-  function warnOf({ response, ...result }: AttemptResult): void {
-    const cause = 'error' in result ? result.error : undefined;
-    const what = response
-      ? `${response.headers['x-tokenweir-target']} refused its key or is out of credit (${response.status})`
-      : String(cause);
-    settings.door.events.warn(
-      { code: 'upstream_failed', message: `The proxy could not serve a call: ${what}`, cause },
-      what,
-    );
   }
 
   return proxyHandler(forward);

@@ -20,13 +20,15 @@ export interface TargetOptions {
   limits?: readonly LimitOptions[];
   /** Who hosts its models, for their prices, such as `'groq'`. It is known for the providers' own URLs. */
   provider?: string;
+  /** The share that this account takes off the list's prices, such as `0.2`. */
+  discount?: number;
   /** The only wire format that it speaks. It is known for the vendors' own hosts, and otherwise any is assumed. */
   format?: Dialect;
   /** `false` for a server that rejects `stream_options`. */
   askForUsage?: boolean;
 }
 
-const FIELDS = ['name', 'baseURL', 'apiKey', 'weight', 'models', 'limits', 'provider', 'format', 'askForUsage'];
+const FIELDS = 'name baseURL apiKey weight models limits provider discount format askForUsage'.split(' ');
 
 /** The access tokens of Microsoft Entra and of Google begin in these ways. */
 const ACCESS_TOKEN = /^(eyJ|ya29\.)/;
@@ -68,6 +70,7 @@ export class Target {
   readonly weight: number | undefined;
   readonly retryBudget: RetryBudget = new RetryBudget();
   readonly provider: string | undefined;
+  readonly discount: number;
   readonly dialect: Dialect | undefined;
   readonly plan: Plan;
   readonly asksForUsage: boolean;
@@ -75,10 +78,11 @@ export class Target {
   restsUntil = 0;
   readonly #apiKey: Exclude<TargetOptions['apiKey'], false>;
   readonly #covers: ReturnType<typeof compileWhen>;
+  readonly #events: Door['events'];
 
   constructor(options: TargetOptions, path: string, allowedHosts: readonly string[] | undefined, door: Door) {
     checkFields(path, options, FIELDS);
-    const { name, models = ['*'], limits = [], format, weight, apiKey } = options;
+    const { name, models = ['*'], limits = [], format, weight, discount = 0, apiKey } = options;
     if (typeof name !== 'string' || name.trim() === '') throw invalid(`${path}.name`, 'a non-empty string', name);
     if (!Array.isArray(limits)) throw invalid(`${path}.limits`, 'a list', limits);
     checkType(`${path}.askForUsage`, options.askForUsage, 'boolean');
@@ -91,6 +95,10 @@ export class Target {
     if (weight !== undefined && !(Number.isFinite(weight) && weight > 0))
       throw invalid(`${path}.weight`, 'a number above 0', weight);
     this.weight = weight;
+    if (!(Number.isFinite(discount) && discount >= 0 && discount < 1))
+      throw invalid(`${path}.discount`, 'a share from 0 and below 1, such as 0.2', discount);
+    this.discount = discount;
+    this.#events = door.events;
     this.dialect =
       format === undefined ? this.host.dialect : oneOf(`${path}.format`, format, ['openai', 'anthropic', 'google']);
     this.asksForUsage = options.askForUsage ?? takesStreamOptions(url);
@@ -111,6 +119,12 @@ export class Target {
   pathOf(url: string): string | undefined {
     const rest = url.slice(this.baseURL.length);
     return url.startsWith(this.baseURL) && /^([/?]|$)/.test(rest) ? rest : undefined;
+  }
+
+  /** Raised once for each trouble. A provider's own message is left out, as it may quote the key or a prompt. */
+  warn(trouble: string): void {
+    const message = `The target ${JSON.stringify(this.name)} ${trouble}.`;
+    this.#events.warn({ code: 'upstream_failed', message }, message);
   }
 
   get hasKey(): boolean {

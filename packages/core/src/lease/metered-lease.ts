@@ -132,6 +132,11 @@ export class MeteredLease implements Lease, Closable {
     return this.#log.records.at(-1)?.usage.outputTokens ?? 0;
   }
 
+  /** The calls that it has been charged so far. */
+  get charged(): readonly CallRecord[] {
+    return this.#log.charged;
+  }
+
   /** Whether tokenweir has itself seen a paid call under it. */
   get hasSeenCall(): boolean {
     return this.#further?.hasSeenCall === true;

@@ -24,7 +24,7 @@ export interface PricedCall {
   readonly modelId: string | undefined;
   /** The name or URL of its host. */
   readonly provider: string | undefined;
-  readonly hints: Pick<Hints, 'tier' | 'region' | 'isModelUnconfirmed'>;
+  readonly hints: Pick<Hints, 'tier' | 'region' | 'discount' | 'isModelUnconfirmed'>;
 }
 
 /** What a call cost, and where that figure came from. */
@@ -124,7 +124,8 @@ export class Pricing {
       this.#known.set(names.answered ?? names.asked, alike);
       this.#lookups++;
     }
-    return isClientsWord && tariff.isFree && tariff !== LOCAL ? this.#fallbackFor(undefined) : tariff;
+    if (isClientsWord && tariff.isFree && tariff !== LOCAL) return this.#fallbackFor(undefined);
+    return hints.discount && tariff.source !== 'prices' ? { ...tariff, discount: hints.discount } : tariff;
   }
 
   /**

@@ -96,6 +96,8 @@ export interface Tariff {
   readonly unitsCoverTokens?: boolean;
   /** Whether its tier has no known price, and so has the dearest of its kind. */
   readonly isTierGuessed?: boolean;
+  /** The share that comes off all of it, fees included. */
+  readonly discount?: number;
 }
 
 export function tariffOf(bands: Tariff['bands'], source: Tariff['source'], provider?: string): Tariff {
@@ -127,7 +129,7 @@ function priceFor({ bands }: Tariff, inputTokens: number): Price {
 /** The most that one token of output can cost after that much input, in picodollars. */
 export function dearestOutputOf(tariff: Tariff, inputTokens: number): number {
   const { output = 0, outputAudio = 0, outputImage = 0 } = priceFor(tariff, inputTokens);
-  return Math.max(output, outputAudio, outputImage) * 1e6;
+  return Math.max(output, outputAudio, outputImage) * 1e6 * (1 - (tariff.discount ?? 0));
 }
 
 /** In picodollars (10^-12 USD), which are whole numbers for any price of six decimals, so sums do not drift. */
@@ -142,7 +144,7 @@ export function costOf(usage: Usage, tariff: Tariff): number {
   const isByUnit = hasUnits && (tariff.unitsCoverTokens || !canPayInTokens(usage, price));
   const tokens = isByUnit ? 0 : tokensCost(usage, price);
   const units = hasUnits ? unitsCost(usage, isByUnit ? { ...FALLBACK_PRICE, ...price } : price) : 0;
-  return Math.round(tokens * 1e6 + (units + feesOf(usage, price)) * 1e12);
+  return Math.round((tokens * 1e6 + (units + feesOf(usage, price)) * 1e12) * (1 - (tariff.discount ?? 0)));
 }
 
 /** Whether a usage that has other units too has the tokens that its model bills. Otherwise its tokens are only a guess. */

@@ -8,23 +8,34 @@ export interface Failure {
    * - `flaky`: worth another try.
    * - `broke`: out of credit, or the key is bad. Nothing on this target will work for now.
    * - `unfit`: this model or target cannot take the request, though another might.
-   * - `missing`: the same, because it lacks the model or something stored that the request names.
+   * - `missing`: the same, because it lacks the model, a feature, a long enough context, or something stored.
+   * - `forbidden`: the same, and the account is at fault if another one serves the request.
    */
-  readonly kind: 'busy' | 'flaky' | 'broke' | 'unfit' | 'missing';
+  readonly kind: 'busy' | 'flaky' | 'broke' | 'unfit' | 'missing' | 'forbidden';
   readonly retryAfterMs?: number | undefined;
 }
 
 /** Those from 520 to 524 are Cloudflare's, which stands before several providers. */
 const FLAKY = new Set([408, 409, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529]);
 
-const BILLING_CODE =
-  /insufficient_quota|credit_balance_exhausted|usage_limit_exceeded|spend_limit_(exceeded|reached)|billing_/i;
-const BILLING_MESSAGE = /^(You have reached your specified|Your credit balance is too low)/;
-/** Google answers 400 or 403 for a bad key, where others answer 401. A message may quote the client, so only its start counts. */
-const BAD_KEY_CODE = /API_KEY_\w+|CONSUMER_(SUSPENDED|INVALID)|SERVICE_DISABLED/;
-const BAD_KEY_MESSAGE =
-  /^((Your )?API key (not valid|expired|not found|was reported as leaked)|Method doesn't allow unregistered callers)/i;
-const MISSING_CODE = /model_not_found|previous_response_not_found|invalid_encrypted_content/;
+/** Google and xAI answer 400 or 403 for a bad key, where others answer 401. */
+const BROKE_CODE =
+  /insufficient_quota|credit_balance_exhausted|usage_limit_exceeded|spend_limit_(exceeded|reached)|billing_|API_KEY_\w+|CONSUMER_(SUSPENDED|INVALID)|SERVICE_DISABLED/i;
+/** A message may quote the client, who must not be able to rest a target. So only its start counts. */
+const BROKE_MESSAGES = [
+  /^(You have reached your specified|Your credit balance is too low|(This|Your) organization has been disabled)/,
+  /^(This request would exceed your|Your [a-z ]+ has exceeded its) [\w' ]*spend(ing)? (limit|cap)/,
+  /^((Your )?API key (not valid|expired|not found|was reported as leaked)|Incorrect API key|Method doesn't allow unregistered callers)/i,
+];
+/** These rest nothing, so any part of a message may show them. */
+const MISSING = [
+  /model_not_found|previous_response_not_found|invalid_encrypted_content/,
+  /context[_ ](length|window|limit)|(prompt|input) is too long|maximum (allowed )?number of (output )?tokens|max_tokens is too large/i,
+  /unsupported_(value|parameter)|(model|endpoint) does not support|not (supported|enabled) (with|for|by|on) this model/i,
+  /anthropic-beta|beta flag|unknown_parameter|Unrecognized request argument|Extra inputs are not permitted|Unknown name "/,
+];
+/** A 403 for what the request names or says. */
+const CALLERS_403 = /\bfile\b|cachedContent|flagged|content.(policy|filter|violates)/i;
 
 /** The status that an error inside a 200 stands for, by its codes, if it gives none. Any other counts as 500. */
 const STATUS_BY_CODE: readonly (readonly [RegExp, number])[] = [
@@ -52,6 +63,7 @@ export function isMistake(error: unknown): boolean {
 
 function errorIn(body: string): JsonObject {
   const document = fields(items(parseJson(body.trimStart()))[0]);
+  if (typeof document.error === 'string') return { message: document.error };
   return document.error === undefined ? document : fields(document.error);
 }
 
@@ -84,10 +96,10 @@ export function failureOf(response: ResponseMessage, body: string, now: number):
   const shouldRetry = headers['x-should-retry'];
 
   if (status === 402 && body.includes('in_flight_budget_exhausted')) return { kind: 'busy', retryAfterMs };
-  if (status === 401 || status === 402 || BILLING_CODE.test(codes) || BILLING_MESSAGE.test(message)) {
+  // OpenAI answers 401 for an endpoint that a good key is not allowed.
+  if (status === 401) return { kind: message.includes('Missing scopes') ? 'forbidden' : 'broke' };
+  if (status === 402 || BROKE_CODE.test(codes) || BROKE_MESSAGES.some((pattern) => pattern.test(message)))
     return { kind: 'broke' };
-  }
-  if (BAD_KEY_CODE.test(codes) || BAD_KEY_MESSAGE.test(message)) return { kind: 'broke' };
   if (status === 429) {
     const isDaily = details.some(({ violations }) =>
       items(violations).some((each) => /PerDay/.test(textOf(fields(each).quotaId) ?? '')),
@@ -97,6 +109,8 @@ export function failureOf(response: ResponseMessage, body: string, now: number):
   if (FLAKY.has(status) || shouldRetry === 'true') {
     return { kind: shouldRetry === 'false' ? 'unfit' : 'flaky', retryAfterMs };
   }
-  if (status === 404 || MISSING_CODE.test(codes)) return { kind: 'missing' };
-  return status === 413 ? { kind: 'unfit' } : undefined;
+  const text = `${codes} ${message}`;
+  if (status === 403) return CALLERS_403.test(text) ? undefined : { kind: 'forbidden' };
+  if (status === 413) return { kind: 'unfit' };
+  return status === 404 || MISSING.some((pattern) => pattern.test(text)) ? { kind: 'missing' } : undefined;
 }
