@@ -17,6 +17,8 @@ const ERROR_TYPES: Readonly<Record<number, string>> = {
   503: 'overloaded_error',
 };
 
+const GATEWAY_TYPES: Readonly<Record<number, string>> = { 413: 'invalid_request_error', 429: 'rate_limit_exceeded' };
+
 export function retryHeaders({ retryAfterMs }: Refusal): Record<string, string> {
   if (retryAfterMs === undefined) return { 'x-should-retry': 'false' };
   return {
@@ -43,7 +45,9 @@ type Problem = Pick<Refusal, 'message' | 'status'> &
 /** The problem in the shape of the errors of the API at `url`. `extra` goes into its `error`. */
 function bodyOf({ message, status, code, limit, retryAfterMs }: Problem, url: string, extra?: object): object {
   const format = endpointOf(url).format?.name;
-  const error = { message, type: ERROR_TYPES[status], code, limit: limit ?? null, ...extra };
+  // The AI SDK's gateway client chooses its error's class by the type.
+  const type = (format === 'ai-gateway' && GATEWAY_TYPES[status]) || ERROR_TYPES[status];
+  const error = { message, type, code, limit: limit ?? null, ...extra };
   if (format !== 'gemini') return format === 'anthropic-messages' ? { type: 'error', error } : { error };
 
   // Google's `code` is the HTTP status, so ours is the `reason` of its first detail.

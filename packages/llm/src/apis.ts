@@ -1,5 +1,14 @@
 /** The one list of providers' endpoints. */
 
+import {
+  gatewayEmbedding,
+  gatewayImage,
+  gatewayLanguage,
+  gatewayReranking,
+  gatewaySpeech,
+  gatewayTranscription,
+  gatewayVideo,
+} from './formats/ai-gateway.js';
 import { anthropicMessages } from './formats/anthropic.js';
 import { speech, transcription } from './formats/audio.js';
 import { anthropicBatch, geminiBatch } from './formats/batches.js';
@@ -72,6 +81,15 @@ export const APIS: readonly Api[] = [
   { path: '/api/chat', ...FORWARDED },
   { path: '/api/generate', format: ollama, ...FORWARDED },
   { path: '/api/embed', format: embeddings, ...FORWARDED },
+
+  // The AI SDK's gateway
+  { path: '/language-model', format: gatewayLanguage },
+  { path: '/embedding-model', format: gatewayEmbedding },
+  { path: '/reranking-model', format: gatewayReranking },
+  { path: '/image-model', format: gatewayImage },
+  { path: '/video-model', format: gatewayVideo },
+  { path: '/speech-model', format: gatewaySpeech },
+  { path: '/transcription-model', format: gatewayTranscription },
 
   // Voyage, Mistral and servers of open models
   { path: '/((multimodal|contextualized)embeddings|embed)', format: embeddings },

@@ -15,6 +15,7 @@ import { tierOf } from './usage.js';
 /** Counts the tokens of one text, in place of tiktoken and the model's ratio to it. */
 export type TokenCounter = (text: string, model: string | undefined) => number;
 
+const NO_HEADERS: JsonObject = {};
 const NO_CAP: OutputCap = { tokens: undefined, replies: 1 };
 const DEARER_TIERS: readonly (string | undefined)[] = ['priority', 'fast', 'ultrafast'];
 
@@ -50,11 +51,12 @@ export class LlmRequest {
   readonly endpoint: Endpoint;
   readonly format: Format | undefined;
   readonly model: string | undefined;
+  readonly isStreamed: boolean;
   readonly #body: unknown;
   readonly #upload: Upload | undefined;
   readonly #cap: OutputCap;
 
-  constructor(given: unknown, path = '', upload: Upload | undefined = undefined) {
+  constructor(given: unknown, path = '', upload: Upload | undefined = undefined, headers: JsonObject = NO_HEADERS) {
     const endpoint = endpointOf(path);
     const body = given ?? (upload && {});
     const format = detectFormat(body, endpoint.format, upload);
@@ -62,7 +64,12 @@ export class LlmRequest {
     this.#upload = upload;
     this.endpoint = endpoint;
     this.format = format;
-    this.model = endpoint.model ?? format?.modelOf?.(fields(body)) ?? textOf(fields(body).model);
+    const { modelHeader, streamHeader } = endpoint.format ?? {};
+    const inHeader = modelHeader && textOf(headers[modelHeader]);
+    this.model = endpoint.model ?? inHeader ?? format?.modelOf?.(fields(body)) ?? textOf(fields(body).model);
+    this.isStreamed = streamHeader
+      ? headers[streamHeader] === 'true'
+      : fields(body).stream === true || endpoint.isStreamed;
     if (body === undefined || this.isFree) this.#cap = NO_OUTPUT;
     else this.#cap = format ? capAt(endpoint, format, fields(body), this.model) : NO_CAP;
   }
@@ -88,10 +95,6 @@ export class LlmRequest {
 
   get isBatch(): boolean {
     return this.format?.isBatch === true;
-  }
-
-  get isStreamed(): boolean {
-    return fields(this.#body).stream === true || this.endpoint.isStreamed;
   }
 
   /** Its cap over all its replies, or `undefined` if it states none. */

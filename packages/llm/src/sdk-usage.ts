@@ -1,5 +1,6 @@
 /** Reads usage from what the providers' SDKs, the AI SDK and LangChain return: a response, or its usage object. */
 
+import { readSdkResult } from './formats/ai-sdk-usage.js';
 import { usageIn } from './formats/index.js';
 import { readUsageFields } from './formats/usage-fields.js';
 import { fields, isObject, items, type JsonObject } from './json.js';
@@ -41,7 +42,7 @@ function ofUsageObject(usage: JsonObject): UsageReading {
 /** One step of the AI SDK. It has the provider's whole reply, or for a stream at least the provider's usage object. */
 function ofStep(step: JsonObject): UsageReading {
   const whole = usageIn(fields(fields(step.response).body), undefined);
-  const usage = withDetails(ofStepsOwnFigures(step), whole ?? ofUsageObject(fields(fields(step.usage).raw)));
+  const usage = withDetails(readSdkResult(step), whole ?? ofUsageObject(fields(fields(step.usage).raw)));
   const webSearches = items(step.content).filter(isWebSearch).length;
   return usage && !whole && webSearches > 0 ? { webSearches, ...usage } : usage;
 }
@@ -50,16 +51,6 @@ function ofStep(step: JsonObject): UsageReading {
 function isWebSearch(part: unknown): boolean {
   const { type, providerExecuted, output } = fields(part);
   return type === 'tool-result' && providerExecuted === true && fields(fields(output).action).type === 'search';
-}
-
-function ofStepsOwnFigures({ usage, response, providerMetadata }: JsonObject): UsageReading {
-  const { modelId: model, id } = fields(response);
-  const { anthropic, bedrock, openai, openrouter } = fields(providerMetadata);
-  const known = { model, id, tier: fields(openai).serviceTier, usd: fields(fields(openrouter).usage).cost };
-  if (fields(usage).inputTokenDetails || !(anthropic ?? bedrock)) return readUsageFields(fields(usage), known);
-  // Before version 6 it passed on these two providers' counts, which have the cache beside the input.
-  const written = fields(anthropic).cacheCreationInputTokens ?? fields(fields(bedrock).usage).cacheWriteInputTokens;
-  return readUsageFields({ ...fields(usage), cacheWriteTokens: written }, known, true);
 }
 
 /** The steps of one result are calls of their own, each at its own price. */

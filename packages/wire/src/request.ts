@@ -90,7 +90,7 @@ export class ProviderRequest {
     const mayBePaid = typeof model === 'string' && !isFree && !isManagement;
     const isPaid = body !== undefined && (format !== undefined || mayBePaid);
     const upload = form && { bytes: message.body!.length, file: form.files[0] };
-    const llm = new LlmRequest(isPaid ? body : undefined, url.pathname, upload);
+    const llm = new LlmRequest(isPaid ? body : undefined, url.pathname, upload, message.headers);
     const { isStreamed, isBackground, isBatch } = llm;
     this.#llm = llm;
     this.kind = { isPaid, isStreamed, isBackground, isBatch, isReplay, mayStore: /^post$/i.test(message.method) };

@@ -34,6 +34,9 @@ export interface Format {
   resembles?(body: JsonObject): boolean;
   /** The model, if the body does not have it in `model`. */
   modelOf?(body: JsonObject): string | undefined;
+  /** The request header that names the model, and the one that is `true` for a stream, if the body says neither. */
+  readonly modelHeader?: string;
+  readonly streamHeader?: string;
   tallyInput(body: JsonObject, tally: Tally): void;
   /** What it asks for that is not billed by the token. */
   units?(body: JsonObject, model: string | undefined, upload: Upload | undefined): Units | undefined;

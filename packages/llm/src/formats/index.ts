@@ -1,5 +1,6 @@
 import { isObject, type JsonObject } from '../json.js';
 import type { ReportedUsage, UsageReading } from '../usage.js';
+import { gatewayLanguage } from './ai-gateway.js';
 import { anthropicMessages } from './anthropic.js';
 import { speech, transcription } from './audio.js';
 import { anthropicBatch, geminiBatch } from './batches.js';
@@ -20,6 +21,7 @@ import { vertexPredict } from './vertex-predict.js';
 
 /** Where two could claim the same body or response, the more particular comes first. */
 export const FORMATS: readonly Format[] = [
+  gatewayLanguage,
   bedrockInvoke,
   bedrockConverse,
   anthropicMessages,

@@ -11,14 +11,15 @@ import { framingFor, PLAIN } from './framing.js';
 import { BYTES_PER_TOKEN, type CountTexts, DocumentOutput, MAX_USUAL_LENGTH, PlainOutput } from './output.js';
 
 /** Matches at the opening brace of an object that may be a usage. */
-const AFTER_USAGE_NAME = /(?<="(?:usage(?:Metadata)?|timings|billed_units|amazon-bedrock-invocationMetrics)"\s*:\s*)/y;
+const AFTER_USAGE_NAME =
+  /(?<="(?:usage(?:Metadata)?|timings|billed_units|gateway|amazon-bedrock-invocationMetrics)"\s*:\s*)/y;
 /** Running totals make earlier reports redundant. A few are kept, as a candidate may turn out to hold none. */
 const RECENT_REPORTS = 3;
 /** No chain of Claude's fallback models is longer. */
 const MAX_FALLBACKS = 8;
 /** The events that a stream may send before its answer begins: openings, keep-alives and summaries of reasoning. */
 const BEFORE_ANSWER = [
-  /"type"\s*:\s*"(message_start|ping|content_block_st|thinking|signature|start|reasoning)/,
+  /"type"\s*:\s*"(message_start|ping|content_block_st|thinking|signature|start|reasoning|stream-start|response-metadata)/,
   /"type"\s*:\s*"response\.(?!output_text|\w*arguments|completed|incomplete)/,
   /"content"\s*:\s*""|^\{("p":"\w*",)?"role"|"choices"\s*:\s*\[\s*\]/,
 ];
@@ -28,7 +29,7 @@ const KEEP_ALIVE_LENGTH = 64;
 const MAY_BE_ERROR = /"error"\s*:\s*[{"]|"type"\s*:\s*"(error|response\.failed)"/;
 /** The events that open a stream, before the model has produced anything. */
 const OPENING =
-  /"type"\s*:\s*"(message_start|response\.(created|in_progress|queued))"|"delta"\s*:\s*\{\s*"role"\s*:\s*"\w+"(\s*,\s*"\w+"\s*:\s*(""|null))*\s*\}|^\{\s*"choices"\s*:\s*\[\s*\]/;
+  /"type"\s*:\s*"(message_start|stream-start|response-metadata|response\.(created|in_progress|queued))"|"delta"\s*:\s*\{\s*"role"\s*:\s*"\w+"(\s*,\s*"\w+"\s*:\s*(""|null))*\s*\}|^\{\s*"choices"\s*:\s*\[\s*\]/;
 /** How Anthropic's and OpenAI's streams say that one of their own tools has begun. */
 const HOSTED_TOOL =
   /"type"\s*:\s*"(?:(?:server|mcp)_tool_use"(?:.*?"name"\s*:\s*"(\w+)")?|response\.(\w+)_call\.in_progress")/;
