@@ -1,13 +1,21 @@
+import { text as textOf } from 'node:stream/consumers';
 import { createAnthropic } from '@ai-sdk/anthropic';
+import { createAnthropic as createAnthropic2 } from '@ai-sdk/anthropic2';
 import { createOpenAI } from '@ai-sdk/openai';
 import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
+import { ChatAnthropic } from '@langchain/anthropic';
 import { tool as langChainTool } from '@langchain/core/tools';
 import { createReactAgent } from '@langchain/langgraph/prebuilt';
 import { ChatOpenAI, OpenAIEmbeddings } from '@langchain/openai';
 import * as agents from '@openai/agents';
-import { generateText, stepCountIs, streamText } from 'ai';
+import * as ai from 'ai';
+import * as ai5 from 'ai5';
+import axios from 'axios';
+import { Gaxios } from 'gaxios';
+import { Ollama } from 'ollama';
 import OpenAI from 'openai';
+import OpenAI4 from 'openai4';
 import { refusalOf } from 'tokenweir/upstream';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { z } from 'zod';
@@ -18,6 +26,7 @@ import { frameworks } from '../support/frameworks.js';
 import { Agent, budgetOf, chargesIn, instrumented, useDispatcher } from '../support/instrument.js';
 import { collect } from '../support/limiter.js';
 import { latch, serve } from '../support/serve.js';
+import { startProvider } from '../support/upstream.js';
 
 agents.setTracingDisabled(true);
 // With no names to look up, no SDK can reach a host of its own.
@@ -30,7 +39,7 @@ const openai = (url) => new OpenAI({ baseURL: `${url}/v1`, apiKey });
 const langChain = (url) => ({ model, apiKey, configuration: { baseURL: `${url}/v1` } });
 const look = { name: 'look', description: 'Looks.', execute: async () => 'nothing there' };
 
-function aiSdk(model) {
+function aiSdk(model, { generateText, stepCountIs, streamText } = ai) {
   const tools = { look: { ...look, inputSchema: z.object({}) } };
   const options = { model, tools, stopWhen: stepCountIs(MAX_STEPS), maxOutputTokens: 1000 };
   return async (prompt, stream) => {
@@ -73,15 +82,27 @@ const loops = {
   },
 };
 
+function openaiChat({ chat: { completions } }) {
+  return async (prompt, stream) => {
+    const reply = await completions.create(chatRequest(prompt, { stream }));
+    // This would throw on the chunk that has only usage.
+    return stream ? joined(reply, ({ choices }) => choices[0].delta.content) : reply.choices[0].message.content;
+  };
+}
+
+/** `request` is that of axios or of gaxios, which take the same options. */
+function httpClient(url, request) {
+  return async (prompt, stream) => {
+    const body = chatRequest(prompt, { model: 'claude-sonnet-5', stream });
+    const responseType = stream ? 'stream' : 'json';
+    const { data } = await request({ url: `${url}/v1/messages`, method: 'POST', data: body, responseType });
+    return stream ? /"text":"(\w+)"/.exec(await textOf(data))[1] : data.content[0].text;
+  };
+}
+
 const clients = {
-  'OpenAI chat'(url) {
-    const { completions } = openai(url).chat;
-    return async (prompt, stream) => {
-      const reply = await completions.create(chatRequest(prompt, { stream }));
-      // This would throw on the chunk that has only usage.
-      return stream ? joined(reply, ({ choices }) => choices[0].delta.content) : reply.choices[0].message.content;
-    };
-  },
+  'OpenAI chat': (url) => openaiChat(openai(url)),
+  'OpenAI 4': (url) => openaiChat(new OpenAI4({ baseURL: `${url}/v1`, apiKey })),
   'OpenAI Responses'(url) {
     const { responses } = openai(url);
     return async (input, stream) => {
@@ -105,12 +126,45 @@ const clients = {
     };
   },
   'the AI SDK on Anthropic': (url) => aiSdk(createAnthropic({ baseURL: `${url}/v1`, apiKey })('claude-sonnet-5')),
+  'the AI SDK 5': (url) => aiSdk(createAnthropic2({ baseURL: `${url}/v1`, apiKey })('claude-sonnet-5'), ai5),
+  'LangChain on Anthropic'(url) {
+    const chat = new ChatAnthropic({ model: 'claude-sonnet-5', apiKey, anthropicApiUrl: url, maxTokens: 100 });
+    return async (prompt, stream) =>
+      stream ? joined(chat.stream(prompt), ({ text }) => text) : (await chat.invoke(prompt)).text;
+  },
+  Ollama(host) {
+    const ollama = new Ollama({ host });
+    return async (content, stream) => {
+      const reply = await ollama.chat({ model, messages: [{ role: 'user', content }], stream });
+      return stream ? joined(reply, ({ message }) => message.content) : reply.message.content;
+    };
+  },
+  axios: (url) => httpClient(url, axios.create({ proxy: false }).request),
+  gaxios: (url) => httpClient(url, (options) => new Gaxios().request({ ...options, noProxy: [url] })),
   ...loops,
 };
 
+/** Ollama's own API, with a bill for each tenant. */
+async function startOllama() {
+  const bills = {};
+  const provider = await startProvider(({ body }, res) => {
+    const [tenant, index] = /tenant-(\d+)/.exec(body.messages[0].content);
+    const [input, output] = [100 + Number(index), 20];
+    bills[tenant] = { input, output, micros: 2 * input + 8 * output };
+    const part = (content) => ({ model, message: { role: 'assistant', content }, done: false });
+    const last = (content) => ({ ...part(content), done: true, prompt_eval_count: input, eval_count: output });
+    if (!body.stream) return [200, last('Hello')];
+    res.writeHead(200, { 'content-type': 'application/x-ndjson' });
+    return res.end(`${JSON.stringify(part('Hello'))}\n${JSON.stringify(last(''))}\n`);
+  });
+  return { ...provider, bills };
+}
+
+const providerFor = (name) => (name === 'Ollama' ? startOllama() : startBillingProvider());
+
 /** An app whose handler knows nothing of tokenweir. Its handlers start together, once all the tenants have come. */
-async function askAll(ask, { framework = frameworks[1], tenants = 50, usd = 10 } = {}) {
-  instrumented();
+async function askAll(ask, { framework = frameworks[1], tenants = 50, usd = 10, isWatched = false } = {}) {
+  if (!isWatched) instrumented();
   const arrived = latch();
   async function handler({ headers }) {
     if (app.seen.length === tenants) arrived.open();
@@ -118,7 +172,7 @@ async function askAll(ask, { framework = frameworks[1], tenants = 50, usd = 10 }
     return { body: { text: await ask(headers['x-tenant']) } };
   }
   const key = ({ headers }) => headers['x-tenant'];
-  const app = await serve(framework, { ...budgetOf(usd), key, estimate: false }, { handler });
+  const app = await serve(framework, { ...budgetOf(usd), key, ...(!isWatched && { estimate: false }) }, { handler });
   const events = collect(app.limiter, 'settle');
   const names = Array.from({ length: tenants }, (_, index) => `tenant-${index}`);
   const replies = await Promise.all(names.map((name) => app.post({}, { path: '/ask', headers: { 'x-tenant': name } })));
@@ -127,7 +181,7 @@ async function askAll(ask, { framework = frameworks[1], tenants = 50, usd = 10 }
   const charges = chargesIn(events);
   for (const key of names) {
     const [{ used, held }] = await app.limiter.remaining({ key });
-    expect([Math.round(used * 1e6), held]).toEqual([charges[key].micros, 0]);
+    expect([Math.round(used * 1e6), held]).toEqual([charges[key]?.micros ?? 0, 0]);
   }
   return { app, charges, replies: replies.map((reply) => reply.json()) };
 }
@@ -137,13 +191,37 @@ describe.each([
   ['streamed', true],
 ])('%s replies', (_name, stream) => {
   test.each(Object.keys(clients))('50 tenants who share %s, made earlier, each pay their own bill', async (name) => {
-    const provider = await startBillingProvider();
+    const provider = await providerFor(name);
     const ask = clients[name](provider.url);
     const { app, charges, replies } = await askAll((prompt) => ask(prompt, stream));
     expect(replies).toEqual(Array(50).fill({ text: 'Hello' }));
     expect(provider.calls).toHaveLength(name in loops ? 100 : 50);
     expect(charges).toEqual(provider.bills);
     expect(app.warnings).toEqual([]);
+  });
+
+  test.each(Object.keys(clients))('a plain app.use() charges 10 tenants who share %s their own bills', async (name) => {
+    const provider = await providerFor(name);
+    const ask = clients[name](provider.url);
+    const { app, charges, replies } = await askAll((prompt) => ask(prompt, stream), { tenants: 10, isWatched: true });
+    expect(replies).toEqual(Array(10).fill({ text: 'Hello' }));
+    expect(app.warnings.map(({ code }) => code)).not.toContain('call_after_response');
+    // Watching changes no call, so a chat stream that does not ask for its usage has none.
+    const hasUsage = !stream || !['OpenAI chat', 'OpenAI 4'].includes(name);
+    if (hasUsage) expect(charges).toEqual(provider.bills);
+    else expect(charges['tenant-0']).toEqual({ input: 10, output: 1, micros: 28 });
+  });
+
+  test.each(Object.keys(clients))('%s is stopped by a budget that cannot pay, and does not retry', async (name) => {
+    const provider = await providerFor(name);
+    const ask = clients[name](provider.url);
+    const stopped = (prompt) => ask(prompt, stream).catch(() => 'stopped');
+    const { app, replies } = await askAll(stopped, { tenants: 1, usd: 0.000001 });
+    expect({ replies, sent: provider.calls.length, refused: app.limiter.stats().refused }).toEqual({
+      replies: [{ text: 'stopped' }],
+      sent: 0,
+      refused: 1,
+    });
   });
 
   test.each(Object.keys(loops))('a loop of %s stops at the budget, and does not retry', async (name) => {

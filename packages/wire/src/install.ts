@@ -1,4 +1,5 @@
 import { enableContext, onContextEntered } from '@tokenweir/core/context';
+import { interceptAgents } from './agents.js';
 import { globalDispatcher, HAS_DISPATCHERS, interceptGlobalDispatchers } from './dispatchers.js';
 import { markInstalled } from './interception.js';
 
@@ -9,4 +10,5 @@ export function installInterception(): void {
   globalDispatcher();
   interceptGlobalDispatchers();
   onContextEntered(interceptGlobalDispatchers);
+  interceptAgents();
 }
