@@ -1,25 +1,23 @@
-// The simulated provider. A request's `user` field, which every gateway passes on, sets a stream's pace.
+// The simulated provider.
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { setTimeout as pause } from 'node:timers/promises';
-import { EVENTS, QUOTA_HEADERS, REPLY } from './support/replies.js';
+import { QUOTA_HEADERS } from './support/replies.js';
 import { serve } from './support/serve.js';
+import { answerTo, CALLS, type CallKind, type CallName } from './work/calls.js';
 
-export type Pace = 'burst' | 'steady' | 'pausing';
-
-const WHOLE = JSON.stringify(REPLY);
-const PAUSE_MS = 10;
+const WHOLE = answerTo('whole');
 
 await serve(
   createServer(async (req, res) => {
-    const { stream, user: pace } = (await json(req)) as { stream?: boolean; user?: Pace };
-    res.setHeader('content-type', stream ? 'text/event-stream' : 'application/json');
+    const { user = 'whole' } = (await json(req)) as { user?: CallName };
+    const { events, pauseMs }: CallKind = CALLS[user];
+    res.setHeader('content-type', events ? 'text/event-stream' : 'application/json');
     for (const [name, value] of Object.entries(QUOTA_HEADERS)) res.setHeader(name, value);
-    if (!stream) return res.end(WHOLE);
-    for (const [index, event] of EVENTS.entries()) {
+    if (!events) return res.end(WHOLE);
+    for (const [index, event] of events.entries()) {
       res.write(event);
-      if (pace === 'steady') await pause(1);
-      if (pace === 'pausing' && index === 0) await pause(PAUSE_MS);
+      if (pauseMs?.(index)) await pause(pauseMs(index));
     }
     return res.end();
   }),

@@ -1,11 +1,10 @@
 // The server side of `gateway.ts`: one gateway in front of the provider.
 import { Agent, createServer, request, type Server } from 'node:http';
 import type { Upstream } from 'tokenweir/upstream';
-import { portkeyServer } from './gateway-portkey.js';
 import { ampleLimiter, KEY } from './support/charges.js';
 import { serve } from './support/serve.js';
 
-export type Gateway = 'pipe' | 'Express' | 'Fastify' | 'assembled' | 'Portkey';
+export type Gateway = 'pipe' | 'Express' | 'Fastify' | 'assembled';
 
 const [gateway, port] = process.argv.slice(2) as [Gateway, string];
 const limiter = ampleLimiter();
@@ -51,7 +50,6 @@ const builders: Record<Gateway, () => Promise<Server>> = {
     await app.register(httpProxy, { upstream: `http://127.0.0.1:${port}`, proxyPayloads: false }).ready();
     return app.server;
   },
-  Portkey: portkeyServer,
 };
 
 await serve(await builders[gateway](), { meters: () => limiter.remaining({ key: KEY }) });

@@ -1,19 +1,15 @@
 // A gateway's CPU time per request, over real sockets. Each gateway has a process of its own, and so has the provider.
 // Every answer is checked, and so is what tokenweir charged. `LOAD=whole` runs one load.
 import type { Gateway } from './gateway-server.js';
-import { chosen, compare, type Measured, type Round, report, show } from './support/compare.js';
+import { chosenNames, compare, type Measured, type Round, report, show } from './support/compare.js';
 import { type ServerProcess, startServer } from './support/server-process.js';
-import { GatewayClient, type Load } from './work/gateway-client.js';
+import { CALLS } from './work/calls.js';
+import { GatewayClient } from './work/gateway-client.js';
+import { ASSEMBLED } from './work/http-client.js';
 
-const GATEWAYS: Gateway[] = ['pipe', 'Express', 'Fastify', 'Portkey'];
+const GATEWAYS: Gateway[] = ['pipe', 'Express', 'Fastify', 'assembled'];
 const FRAMEWORKS = ['Express', 'Fastify'] as const;
-
-const loads: Record<string, Load & { title: string }> = {
-  whole: { title: 'whole answer', count: 1500 },
-  long: { title: 'whole answer to a 20 KB prompt', count: 500, bytes: 20_000 },
-  burst: { title: '50 events at once', count: 400, pace: 'burst' },
-  steady: { title: '50 events 1 ms apart', count: 64, pace: 'steady' },
-};
+const PEER = `@fastify/http-proxy + ${ASSEMBLED}`;
 
 const provider = await startServer(new URL('gateway-provider.ts', import.meta.url));
 const servers = {} as Record<Gateway, ServerProcess>;
@@ -22,19 +18,19 @@ for (const gateway of GATEWAYS) {
     stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
   });
 }
-const client = new GatewayClient(provider.port);
+const client = new GatewayClient();
 
 const notes: string[] = [];
-for (const load of chosen(loads)) {
-  const entries = GATEWAYS.map((gateway) => [gateway, client.cpuRound(servers[gateway], load)] as const);
+for (const name of chosenNames(['whole', 'conversation', 'burst', 'steady', 'long'] as const)) {
+  const { title, count } = CALLS[name];
+  const entries = GATEWAYS.map((gateway) => [gateway, client.cpuRound(servers[gateway], name, count * 4)] as const);
   const rounds = Object.fromEntries(entries) as Record<Gateway, Round>;
-  await compare(rounds, 7);
-  const cpu = await compare(rounds, 11);
+  await compare(rounds, name === 'whole' ? 14 : 2);
+  const cpu = await compare(rounds, 9);
   for (const framework of FRAMEWORKS) {
-    report(`Gateway on ${framework}, ${load.title}`, 'µs', cpu[framework], 'Portkey, with no limits', cpu.Portkey);
+    report(`The proxy on ${framework}, ${title}`, 'µs', cpu[framework], PEER, cpu.assembled);
   }
-  const multiples = FRAMEWORKS.map((name) => `${(cpu[name].median / cpu.pipe.median).toFixed(1)}x that on ${name}`);
-  notes.push(`A bare pipe, ${load.title}: ${show(cpu.pipe, 'µs')}. tokenweir takes ${multiples.join(' and ')}.`);
+  notes.push(`A bare pipe, ${title}: ${show(cpu.pipe, 'µs')}.`);
 }
 
 if (!process.env.LOAD) {

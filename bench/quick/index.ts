@@ -11,7 +11,7 @@ async function measure(row: Row, current: Build, released: Build | undefined): P
     tokenweir: row.start('tokenweir', current),
     ...(row.isAdded && { bare: row.start('bare', current) }),
     peer: row.start('peer', current),
-    ...(released && { released: row.start('tokenweir', released) }),
+    ...(released && !row.isUnreleased && { released: row.start('tokenweir', released) }),
   };
   // Nothing is timed yet, so the contenders start and warm up together.
   const contenders = await Promise.all(
@@ -48,8 +48,9 @@ export async function runQuick(words: readonly string[]): Promise<never> {
     const figures = await measure(row, current, released);
     const ours = figures.tokenweir!;
     const beside = (other: Measured | undefined): string[] =>
-      other ? [show(other, unit), showRatio(ours, other)] : [];
-    printRow([row.title, show(ours, unit), ...beside(figures.released), row.peer, ...beside(figures.peer)]);
+      other ? [show(other, unit), showRatio(ours, other)] : ['', ''];
+    const besideReleased = released ? beside(figures.released) : [];
+    printRow([row.title, show(ours, unit), ...besideReleased, row.peer, ...beside(figures.peer)]);
   }
   process.exit();
 }

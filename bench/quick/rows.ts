@@ -7,7 +7,9 @@ import type { Round } from '../support/compare.js';
 import { excerpt, times } from '../support/prompts.js';
 import { RedisServer } from '../support/redis-server.js';
 import { type ServerProcess, startServer } from '../support/server-process.js';
-import { GatewayClient, type Load } from '../work/gateway-client.js';
+import { CALLS, type CallName } from '../work/calls.js';
+import { WAY_TITLES } from '../work/fetching.js';
+import { GatewayClient } from '../work/gateway-client.js';
 import { ASSEMBLED, clientsOf, PEERS, requestOf } from '../work/http-client.js';
 import type { Build } from './builds.js';
 import type { Job } from './worker.js';
@@ -26,6 +28,8 @@ export interface Row {
   readonly unit?: string;
   /** Whether the figures are less that of the `bare` side. */
   readonly isAdded?: boolean;
+  /** Whether the released commit cannot do this work. */
+  readonly isUnreleased?: boolean;
   readonly warmUpRounds: number;
   readonly rounds: number;
   start(side: Side, build: Build): Promise<Contender>;
@@ -104,22 +108,27 @@ const firstRequest: Row = {
   },
 };
 
-function proxy(title: string, load: Load): Row {
+function proxy(name: CallName): Row {
   async function start(side: Side, build: Build): Promise<Contender> {
     const port = await providerPort(build);
     const server = await startProgram(build('gateway-server'), side === 'peer' ? 'assembled' : 'Fastify', port);
-    const client = new GatewayClient(port);
+    const client = new GatewayClient();
     async function stop(): Promise<void> {
       if (side === 'tokenweir') await client.assertCharged(server);
       client.close();
       server.stop();
     }
-    return { round: client.cpuRound(server, load), stop };
+    return { round: client.cpuRound(server, name), stop };
   }
-  return { title, peer: `@fastify/http-proxy + ${ASSEMBLED}`, warmUpRounds: 12, rounds: 9, start };
+  const title = `The proxy, ${CALLS[name].title}`;
+  return { title, peer: `@fastify/http-proxy + ${ASSEMBLED}`, warmUpRounds: 16, rounds: 7, start };
 }
 
-const toProvider: Settings = async (build) => [await providerPort(build)];
+function call([way, title]: [string, string]): Row {
+  const settings: Settings = async (build) => [await providerPort(build), way, 'whole'];
+  const row = inWorker(title, 'plain `fetch`', 'call', CALLS.whole.count, settings);
+  return { ...row, warmUpRounds: 12, isUnreleased: way === 'watching' };
+}
 
 export const rows: Row[] = [
   inWorker('`acquire` and `settle`, empty limits', FLEXIBLE, 'acquire', 20_000, async () => ['empty']),
@@ -131,8 +140,7 @@ export const rows: Row[] = [
   inWorker('Redis, 1 caller', FLEXIBLE, 'redis', 800, async () => [await redisPort(), 1]),
   inWorker('Draining a queue, each of 1,000 waiters', 'p-queue', 'queue', 10_000, async () => [1000]),
   firstRequest,
-  proxy('The proxy, whole reply', { count: 200 }),
-  proxy('The proxy, 50 events', { count: 80, pace: 'burst' }),
-  { ...inWorker('A call through `upstream.fetch`', 'plain `fetch`', 'upstream', 200, toProvider), warmUpRounds: 12 },
-  { ...inWorker('A call under `instrument()`', 'plain `fetch`', 'instrument', 200, toProvider), warmUpRounds: 12 },
+  proxy('whole'),
+  proxy('burst'),
+  ...Object.entries(WAY_TITLES).map(call),
 ];

@@ -2,9 +2,9 @@
 import { cpuTimed } from '../support/compare.js';
 import { answer } from '../support/serve.js';
 import type { Limits } from '../work/acquiring.js';
+import type { CallName } from '../work/calls.js';
+import type { Way } from '../work/fetching.js';
 import { tenants, type Work } from '../work/work.js';
-
-const FETCH_CALLERS = 16;
 
 const [job, side, ...settings] = process.argv.slice(2) as [Job, string, ...string[]];
 const isPeer = side === 'peer';
@@ -22,24 +22,9 @@ const jobs = {
     const { draining, drainingPQueue } = await import('../work/draining.js');
     return isPeer ? drainingPQueue(Number(waiters)) : draining(Number(waiters), tenants(1));
   },
-  async upstream(port: string): Promise<Work> {
-    const { fetching, upstreamFetch } = await import('../work/fetching.js');
-    return fetching(isPeer ? fetch : upstreamFetch(Number(port)), Number(port), FETCH_CALLERS);
-  },
-  /** A round has one lease. */
-  async instrument(port: string): Promise<Work> {
-    const { fetching } = await import('../work/fetching.js');
-    const work = fetching((url, init) => fetch(url, init), Number(port), FETCH_CALLERS);
-    if (isPeer) return work;
-    const { ampleLimiter, assertCharged, KEY } = await import('../support/charges.js');
-    (await import('tokenweir/upstream')).instrument();
-    const limiter = ampleLimiter();
-    let calls = 0;
-    return async (count) => {
-      await limiter.run({ key: KEY, model: 'gpt-4.1', maxOutputTokens: 0 }, () => work(count));
-      calls += count;
-      assertCharged(await limiter.remaining({ key: KEY }), calls);
-    };
+  async call(port: string, way: string, name: string): Promise<Work> {
+    const { WAYS } = await import('../work/fetching.js');
+    return WAYS[isPeer ? 'plain' : (way as Way)](Number(port), name as CallName);
   },
 };
 

@@ -41,10 +41,13 @@ export async function compare<Name extends string>(
   >;
 }
 
-/** All the loads, or the one that `LOAD` names in the environment. */
+/** All the names of loads, or the one that `LOAD` gives in the environment. */
+export function chosenNames<Name extends string>(names: readonly Name[]): Name[] {
+  return names.filter((name) => (process.env.LOAD ?? name) === name);
+}
+
 export function chosen<Load>(loads: Record<string, Load>): Load[] {
-  const name = process.env.LOAD;
-  return Object.entries(loads).flatMap(([key, load]) => ((name ?? key) === key ? [load] : []));
+  return chosenNames(Object.keys(loads)).map((name) => loads[name]!);
 }
 
 /** The microseconds of CPU that this process has used, on all its threads. */

@@ -34,12 +34,16 @@ function eventOf(choices: object[], usage: object | null = null): string {
   return `data: ${JSON.stringify(chunk)}\n\n`;
 }
 
-/** The 50 events of a stream that was asked for its usage. */
-export const EVENTS: readonly string[] = [
-  ...Array.from({ length: 47 }, (_, word) =>
-    eventOf([{ index: 0, delta: { content: ` word${word}` }, finish_reason: null }]),
-  ),
-  eventOf([{ index: 0, delta: {}, finish_reason: 'stop' }]),
-  eventOf([], USAGE),
-  'data: [DONE]\n\n',
-];
+/** The events of a stream that was asked for its usage. */
+export function eventsOf(count: number): string[] {
+  return [
+    ...Array.from({ length: count - 3 }, (_, word) =>
+      eventOf([{ index: 0, delta: { content: ` word${word}` }, finish_reason: null }]),
+    ),
+    eventOf([{ index: 0, delta: {}, finish_reason: 'stop' }]),
+    eventOf([], USAGE),
+    'data: [DONE]\n\n',
+  ];
+}
+
+export const EVENTS: readonly string[] = eventsOf(50);

@@ -1,55 +1,31 @@
 /** Calls gateways that front the simulated provider, and checks every answer. */
 
 import assert from 'node:assert/strict';
-import { Agent, type OutgoingHttpHeaders, request } from 'node:http';
+import { Agent, request } from 'node:http';
 import type { Remaining } from 'tokenweir';
-import type { Pace } from '../gateway-provider.js';
 import { assertCharged } from '../support/charges.js';
 import type { Round } from '../support/compare.js';
-import { chatBody, excerpt, times } from '../support/prompts.js';
-import { EVENTS, REPLY } from '../support/replies.js';
+import { times } from '../support/prompts.js';
+import { EVENTS } from '../support/replies.js';
 import type { ServerProcess } from '../support/server-process.js';
+import { answerTo, bodiesOf, CALLS, type CallName } from './calls.js';
 
 const CONNECTIONS = 16;
-const WHOLE = JSON.stringify(REPLY);
-const STREAM = EVENTS.join('');
-
-export interface Load {
-  /** The requests in one round. */
-  readonly count: number;
-  /** The prompt's length. Default 2,000. */
-  readonly bytes?: number;
-  /** The answer is whole if there is none. */
-  readonly pace?: Pace;
-}
-
-function bodyFor(pace: Pace | undefined, bytes = 2000): string {
-  return chatBody([excerpt(bytes)], pace && { stream: true, stream_options: { include_usage: true }, user: pace });
-}
+const HEADERS = { 'content-type': 'application/json', authorization: 'Bearer simulated' };
 
 export class GatewayClient {
   readonly #agent = new Agent({ keepAlive: true });
   readonly #callsTo = new Map<ServerProcess, number>();
-  readonly #headers: OutgoingHttpHeaders;
 
-  constructor(providerPort: number) {
-    this.#headers = {
-      'content-type': 'application/json',
-      authorization: 'Bearer simulated',
-      'x-portkey-provider': 'openai',
-      'x-portkey-custom-host': `http://127.0.0.1:${providerPort}/v1`,
-    };
-  }
-
-  cpuRound(server: ServerProcess, { count, pace, bytes }: Load): Round {
-    const clients = times(CONNECTIONS, () => (body: string) => this.#call(server, body, pace ? STREAM : WHOLE));
-    const bodies = (): string[] => times(count, () => bodyFor(pace, bytes));
-    return () => server.cpuPerRequest(bodies(), clients);
+  cpuRound(server: ServerProcess, name: CallName, count: number = CALLS[name].count): Round {
+    const [nextBody, expected] = [bodiesOf(name), answerTo(name)];
+    const clients = times(CONNECTIONS, () => (body: string) => this.#call(server, body, expected));
+    return () => server.cpuPerRequest(times(count, nextBody), clients);
   }
 
   /** The microseconds until the first event of a stream has come. */
   firstEvent(server: ServerProcess): Promise<number> {
-    return this.#call(server, bodyFor('pausing'), STREAM);
+    return this.#call(server, bodiesOf('pausing')(), answerTo('pausing'));
   }
 
   /** Throws unless tokenweir's gateway has charged every call that it was sent. */
@@ -69,7 +45,7 @@ export class GatewayClient {
       port: server.port,
       method: 'POST',
       path: '/v1/chat/completions',
-      headers: this.#headers,
+      headers: HEADERS,
       agent: this.#agent,
     };
     const start = performance.now();
