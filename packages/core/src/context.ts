@@ -1,5 +1,6 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
-import { invalid, processWide } from '@tokenweir/common';
+import { AsyncLocalStorage, executionAsyncId } from 'node:async_hooks';
+import { subscribe } from 'node:diagnostics_channel';
+import { invalid, processWide, sharedSymbol } from '@tokenweir/common';
 import type { Priority } from './call.js';
 import type { Lease } from './lease/lease.js';
 
@@ -14,6 +15,11 @@ export interface Context {
   };
 }
 
+/** Names the context that a request to one of Node's HTTP/1 servers began in. It has no lease until a guard gives it one. */
+const REQUEST_CONTEXT = sharedSymbol('request context');
+
+type ServedRequest = Record<symbol, { lease: Lease | undefined } | undefined>;
+
 const shared = processWide('context', {
   storage: undefined as AsyncLocalStorage<Context> | undefined,
   onEntered: undefined as (() => void) | undefined,
@@ -27,7 +33,30 @@ export const contextReaders: Set<object> = shared.readers;
 
 /** Turns the context on for good. */
 export function enableContext(): void {
-  shared.storage ??= new AsyncLocalStorage();
+  if (shared.storage) return;
+  shared.storage = new AsyncLocalStorage();
+  subscribe('http.server.request.start', beginRequest);
+}
+
+/** Each request gets a context of its own, in place of any that an earlier request has left on its connection. */
+function beginRequest(message: unknown): void {
+  const context = { lease: undefined };
+  (message as { request: ServedRequest }).request[REQUEST_CONTEXT] = context;
+  shared.storage!.enterWith(context);
+}
+
+/**
+ * Makes `lease` current for the rest of a request, from a guard, which has no callback to run the handler in. A context
+ * that is entered after an `await` never reaches the guard's callers, so the lease goes into the request's own context.
+ */
+export function enterRequest(request: object, lease: Lease): void {
+  if (shared.readers.size > 0) enableContext();
+  if (!shared.storage) return;
+  shared.onEntered?.();
+  const own = (request as ServedRequest)[REQUEST_CONTEXT];
+  if (own) own.lease = lease;
+  // The request may have begun before the context was on, or on HTTP/2. Code with no async id shares one context with all such code.
+  if (currentContext()?.lease !== lease && executionAsyncId() !== 0) shared.storage.enterWith({ lease });
 }
 
 export function currentContext(): Context | undefined {

@@ -63,6 +63,11 @@ export class Checkpoint {
     return !earlier || this.#needsRoom(earlier) || this.plan.beyond(earlier.plan).shadows !== undefined;
   }
 
+  /** Whether it is set to watch the calls of this request's handler, should it admit the request. */
+  mayWatchCalls(admission: Admission): boolean {
+    return this.#watchesCalls(admission, this.plan, this.#options);
+  }
+
   /** Gives back what earlier gates have taken for the request on this limiter. */
   exempt(admission: Admission): undefined {
     const earlier = admission.leaseOf(this.door);
@@ -137,7 +142,7 @@ export class Checkpoint {
   }
 
   /** On a provider's own path the request is the call, and its response has the bill. */
-  #watchesCalls({ visit }: Admission, plan: Plan, { estimate }: Description): boolean {
+  #watchesCalls({ visit }: Admission, plan: Plan, { estimate }: { estimate?: unknown }): boolean {
     if (!(plan.countsUsage || plan.shadows?.countsUsage) || estimate === false || this.#options.watch === false)
       return false;
     return !endpointOf(visit.gate.adapter.view(visit.request).originalUrl).isProviders;

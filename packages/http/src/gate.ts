@@ -1,6 +1,6 @@
 import { andThen, invalid, type MaybePromise } from '@tokenweir/common';
 import type { Clock, Limiter, Refusal } from '@tokenweir/core';
-import { runWith } from '@tokenweir/core/context';
+import { enableContext, enterRequest, runWith } from '@tokenweir/core/context';
 import { doorOf } from '@tokenweir/core/internal';
 import type { TokenCounter } from '@tokenweir/llm';
 import type { Adapter } from './adapter.js';
@@ -100,6 +100,16 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
     const visit = this.#visit(admission, request, reply);
     visit.isAdmitted = this.#admit(request, reply, admission);
     return visit.isAdmitted;
+  }
+
+  /** Like `admit`, for a guard. The request's lease is the current one from here on. */
+  guard(request: Request, reply: Reply): MaybePromise<boolean> {
+    const isAdmitted = this.admit(request, reply);
+    const admission = this.#admissionOf(request, reply);
+    // Watching may begin only once the decision has come, which is too late to enter a context.
+    if (this.#checkpoint.mayWatchCalls(admission)) enableContext();
+    enterRequest(this.adapter.identity(request), admission);
+    return isAdmitted;
   }
 
   /** For frameworks whose middleware calls back: calls `next` if the handler should run, or with an error. */

@@ -27,7 +27,7 @@ export function controlsOf<Request, Reply, Self>(
     limiter: gate.limiter,
     route: (options) => middlewareFor(gate.route(options)),
     decorate: (options) => decoratorFor(gate.route(options)),
-    admit: async (request, ...[reply]) => gate.admit(request, (reply ?? request) as Reply),
+    admit: async (request, ...[reply]) => gate.guard(request, (reply ?? request) as Reply),
     answer: (error, request, ...[reply]) => gate.answer(error, request, (reply ?? request) as Reply),
   };
 }
