@@ -30,6 +30,8 @@ export class Answers<Request, Reply> {
     const { onRefused } = this.#options;
     // The headers of an earlier lease would contradict the refusal's.
     exchange.setLimitHeaders(undefined);
+    // The status that `onRefused` chooses stands.
+    exchange.setCallRefusal(undefined);
     adapter.prepare(reply, refusal.status, { ...limitHeaders(meters, this.#options, false), ...retryHeaders(refusal) });
     const hasReplied =
       onRefused && (await adapter.repliesIn(reply, () => onRefused(new LimitError(refusal), request, reply)));

@@ -1,5 +1,5 @@
 import type { Departure, MaybePromise } from '@tokenweir/common';
-import type { Clock } from '@tokenweir/core';
+import type { Clock, Refusal } from '@tokenweir/core';
 import type { ResponseReader, Upload } from '@tokenweir/llm';
 import type { ResponseMessage } from '@tokenweir/wire';
 import type { BodyReading } from './body/reading.js';
@@ -77,6 +77,8 @@ export interface Exchange {
   setHeader(name: string, value: string): void;
   /** Sets the headers that describe the limits, in place of earlier ones and of any that a provider sent. */
   setLimitHeaders(headers: Record<string, string> | undefined): void;
+  /** Notes whether the handler's latest call was refused. A 5xx response then gets the refusal's status and retry headers. */
+  setCallRefusal(refusal: Refusal | undefined): void;
   /** Notes that the handler has finished, which frees the slot of a request whose client has left. */
   onHandlerDone(): void;
   /** Like `onHandlerDone`, for a handler that will have finished when its promise has settled. */

@@ -36,6 +36,7 @@ export class Caller {
     if (this.signal?.aborted) throw this.signal.reason;
     this.#leases = leasesOf(context?.lease);
     this.#admission = context?.lease instanceof Admission ? context.lease : undefined;
+    this.#admission?.exchange.setCallRefusal(undefined);
     const lease = this.#leases.at(-1);
     this.key = lease?.shownCaller.key;
     this.#priority = context?.batch?.priority ?? lease?.first.call.priority;
@@ -88,6 +89,12 @@ export class Caller {
   release(): void {
     for (const call of this.#calls) call.end(FAILED);
     this.#calls = [];
+  }
+
+  /** Has the request, if there is one, answer with this refusal should its handler fail before another call begins. */
+  noteRefusal(refusal: Refusal): Refusal {
+    this.#admission?.exchange.setCallRefusal(refusal);
+    return refusal;
   }
 
   /** Tells the client of the request, if there is one, that a budget has lowered the cap of its call. */

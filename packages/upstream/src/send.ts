@@ -51,8 +51,8 @@ export async function send(
   try {
     const result = await new ProviderCall(settings, addressed, caller, candidates).run(transport, onHeld);
     if ('failure' in result && result.failure && result.response) result.response.headers['x-should-retry'] = 'false';
-    return result;
+    return 'ok' in result ? caller.noteRefusal(result) : result;
   } catch (error) {
-    return refusalOfBody(error);
+    return caller.noteRefusal(refusalOfBody(error));
   }
 }

@@ -1,7 +1,7 @@
 import { Socket } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { andThen, Departure, type MaybePromise } from '@tokenweir/common';
-import type { Clock } from '@tokenweir/core';
+import type { Clock, Refusal } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 import { isArriving, type ResponseMessage } from '@tokenweir/wire';
 import { BodyReader } from '../body/body-reader.js';
@@ -127,6 +127,11 @@ export class NodeExchange implements Exchange, BodyObserver {
   setLimitHeaders(headers: Record<string, string> | undefined): void {
     if (headers) this.#head ??= new Head(this.#response);
     this.#head?.setLimitHeaders(headers);
+  }
+
+  setCallRefusal(refusal: Refusal | undefined): void {
+    if (refusal) this.#head ??= new Head(this.#response);
+    if (this.#head) this.#head.callRefusal = refusal;
   }
 
   readResponse(onBegin: () => void): void {

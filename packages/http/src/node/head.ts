@@ -1,6 +1,8 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { Refusal } from '@tokenweir/core';
 import { headerIn } from '../header-in.js';
 import { PROVIDER_HEADERS } from '../headers.js';
+import { retryHeaders } from '../refusal.js';
 import type { RawResponse } from './raw.js';
 import type { Method } from './tap.js';
 
@@ -11,6 +13,8 @@ type HeadFields = OutgoingHttpHeaders | unknown[];
 
 /** The head of one of Node's responses. It goes out with the limit headers, in place of any that a provider sent. */
 export class Head {
+  /** That of the handler's latest call, which takes the place of a 5xx status. */
+  callRefusal: Refusal | undefined = undefined;
   readonly #response: RawResponse;
   #limitHeaders: Record<string, string> | undefined;
   /** The headers that were given to `writeHead`, where `getHeader` does not see them. */
@@ -23,9 +27,14 @@ export class Head {
     const head = this;
     function tappedWriteHead(this: unknown, status: unknown, second: unknown, third: unknown): unknown {
       if (response.headersSent) return writeHead.call(this, status, second, third);
-      return typeof second === 'string'
-        ? writeHead.call(this, status, second, head.#edit(third as HeadFields | undefined))
-        : writeHead.call(this, status, head.#edit((second ?? third) as HeadFields | undefined));
+      const hasReason = typeof second === 'string';
+      const headers = head.#edit((hasReason ? third : (second ?? third)) as HeadFields | undefined);
+      const refusal = head.callRefusal;
+      if (refusal && (status as number) >= 500) {
+        head.#prepareRefusal(refusal, headers);
+        return writeHead.call(this, refusal.status);
+      }
+      return hasReason ? writeHead.call(this, status, second, headers) : writeHead.call(this, status, headers);
     }
     methods.writeHead = tappedWriteHead;
   }
@@ -41,6 +50,14 @@ export class Head {
 
   get(lowerName: string): unknown {
     return headerIn(this.#givenHeaders, lowerName) ?? this.#response.getHeader(lowerName);
+  }
+
+  #prepareRefusal(refusal: Refusal, headers: OutgoingHttpHeaders): void {
+    const response = this.#response as ServerResponse;
+    for (const [name, value] of Object.entries({ ...headers, ...retryHeaders(refusal) }))
+      response.setHeader(name, value!);
+    // A framework may have set the reason that goes with its own status. HTTP/2 has none.
+    if (!('stream' in response)) response.statusMessage = '';
   }
 
   /** The headers stay in one object, as Node writes those much faster than ones that were set one by one. */

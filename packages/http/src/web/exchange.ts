@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { andThen, Departure, type MaybePromise, sharedSymbol } from '@tokenweir/common';
-import type { Clock, Lease } from '@tokenweir/core';
+import type { Clock, Lease, Refusal } from '@tokenweir/core';
 import type { Chunk } from '@tokenweir/llm';
 import { type ResponseMessage, toResponse } from '@tokenweir/wire';
 import type { FrameworkRequest } from '../adapter.js';
@@ -11,7 +11,7 @@ import { Head } from '../node/head.js';
 import { isDestroyed, type RawResponse } from '../node/raw.js';
 import { isStandIn, nodeMessagesOf, wholeOf } from './hono-server.js';
 import { bodyOf, discard, type RequestSource, RequestView, withJson } from './request.js';
-import { noResponse, withBody, withHeaders } from './response.js';
+import { noResponse, withBody, withHeaders, withRefusal } from './response.js';
 import { type StreamObserver, StreamTap } from './tap.js';
 
 const WHOLE_REPLY_TYPE = /^application\/json/i;
@@ -41,6 +41,7 @@ export class WebExchange implements Exchange, StreamObserver {
   /** The headers that are to be set on the `Response`. */
   #limitHeaders: Record<string, string> | undefined;
   #otherHeaders: Record<string, string> | undefined;
+  #callRefusal: Refusal | undefined;
   #requestBody: 'untouched' | 'being read' | 'read' = 'untouched';
 
   #clock!: Clock;
@@ -161,13 +162,18 @@ export class WebExchange implements Exchange, StreamObserver {
     else this.#limitHeaders = headers;
   }
 
+  setCallRefusal(refusal: Refusal | undefined): void {
+    this.#callRefusal = refusal;
+  }
+
   /** A handler is done when it gives its response, which `respond` sees. */
   onHandlerDone(): void {}
 
   follow(): void {}
 
   /** Gives the response to send in place of the handler's. The exchange ends with its body. */
-  respond(given: Response, lease: Lease): MaybePromise<Response> {
+  respond(handlers: Response, lease: Lease): MaybePromise<Response> {
+    const given = this.#callRefusal && handlers.status >= 500 ? withRefusal(handlers, this.#callRefusal) : handlers;
     if (this.refusal) this.#discardRequest();
     // A body that is read only for listeners gets one turn to catch up with a handler that answers at once.
     if (this.#requestBody === 'being read') return nextTurn().then(() => this.#respond(given, lease));

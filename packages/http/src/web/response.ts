@@ -1,6 +1,8 @@
 /** Changes a `Response` of the Fetch standard. */
 
+import type { Refusal } from '@tokenweir/core';
 import { PROVIDER_HEADERS } from '../headers.js';
+import { retryHeaders } from '../refusal.js';
 
 type HeaderRecord = Readonly<Record<string, string>>;
 
@@ -33,6 +35,11 @@ export function withHeaders(
     setAll(copy.headers, limitHeaders, others);
     return copy;
   }
+}
+
+/** The response with a refusal's status and retry headers. Its body stays the app's own. */
+export function withRefusal({ body, headers }: Response, refusal: Refusal): Response {
+  return withHeaders(new Response(body, { status: refusal.status, headers }), undefined, retryHeaders(refusal));
 }
 
 export function withBody(
