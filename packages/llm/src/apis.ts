@@ -109,3 +109,23 @@ export const APIS: readonly Api[] = [
   { path: '/responses/input_tokens', isCounting: true, ...FORWARDED },
   { path: '/responses/{name}' },
 ];
+
+/**
+ * Paid work whose cost neither its request nor its reply is read for. Other APIs have such paths too, so a request counts
+ * only if its body has the `field`.
+ */
+export const UNPRICED_WORK: readonly { readonly path: RegExp; readonly field: string }[] = [
+  // Batches
+  { path: /\/batches$/, field: 'input_file_id' },
+  { path: /\/batch\/jobs$/, field: 'endpoint' },
+  { path: /:(batchGenerateContent|asyncBatchEmbedContent)$/, field: 'batch' },
+  { path: /\/batchPredictionJobs$/, field: 'model' },
+  // Fine-tuning
+  { path: /\/(fine_tuning\/jobs|fine-tunes)$/, field: 'model' },
+  { path: /\/(tuningJobs|tunedModels)$/, field: 'baseModel' },
+  // Gemini's caches
+  { path: /\/cachedContents$/, field: 'model' },
+  // Mistral's conversations and agents
+  { path: /\/v1\/conversations(\/[^/]+(\/restart)?)?$/, field: 'inputs' },
+  { path: /\/agents\/completions$/, field: 'agent_id' },
+];

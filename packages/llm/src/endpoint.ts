@@ -1,7 +1,7 @@
 import { unescape as percentDecode } from 'node:querystring';
 import { copyOf } from '@tokenweir/common';
 import { LRUCache } from 'lru-cache';
-import { APIS, type Api } from './apis.js';
+import { APIS, type Api, UNPRICED_WORK } from './apis.js';
 import type { Format } from './formats/format.js';
 
 /** The part of a call's URL that all hosts of its format share. */
@@ -33,6 +33,8 @@ export interface Endpoint {
   readonly isReplay: boolean;
   /** A body sent to it may name a model, but does not run it. */
   readonly isManagement: boolean;
+  /** A body with this field begins paid work that is in no format, such as a fine-tuning job. */
+  readonly workField: string | undefined;
   /** Whether a call to it may be a multipart form. */
   readonly takesForm: boolean;
   /** Whether a call to it may name no model. */
@@ -105,6 +107,7 @@ const endpoints = new LRUCache<string, Endpoint>({
       isLookUp: LOOK_UP.test(lowerPath),
       isReplay: format === undefined && !isCounting && REPLAY.test(lowerPath),
       isManagement: MANAGEMENT.test(path),
+      workField: UNPRICED_WORK.find((work) => work.path.test(path))?.field,
       takesForm: api?.takesForm === true,
       hasDefaultModel: isProviders && api?.hasDefaultModel === true,
       shared: shared === undefined ? undefined : { version: api?.isVersioned && version, path: shared },

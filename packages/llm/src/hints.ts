@@ -27,6 +27,8 @@ export interface Hints {
   readonly isFree: boolean;
   /** Whether it stands for no call itself, and pays only for those that are seen or reported. It is then free too. */
   readonly isUnestimated: boolean;
+  /** Whether it stands for work whose price is unknown. It is held at the fallback price, and never charged. */
+  readonly isUnpriced: boolean;
   /** Whether a lower cap can be written into the request. */
   readonly canWriteCap: boolean;
   /** The smallest cap for each reply that the provider accepts beside the thinking that it asks for, or 0. */
@@ -48,6 +50,7 @@ export const NO_HINTS: Hints = {
   thinks: false,
   isFree: false,
   isUnestimated: false,
+  isUnpriced: false,
   canWriteCap: false,
   thinkingCap: 0,
   isModelUnconfirmed: false,

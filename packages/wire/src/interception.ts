@@ -65,8 +65,9 @@ export function interestIn(method: string, path: string, contentType: () => stri
   const watcher = context?.lease as Watcher | undefined;
   if (!enforcer && !watcher?.isWatching) return undefined;
 
-  const { format, isForwarded, isReplay, isFree, takesForm } = endpointOf(path);
-  if (!isReplay && !(method === 'POST' && (format || isForwarded) && !isFree)) return undefined;
+  const { format, isForwarded, isReplay, isFree, takesForm, workField } = endpointOf(path);
+  const mayBePaid = (format || isForwarded || (enforcer && workField)) && !isFree;
+  if (!isReplay && !(method === 'POST' && mayBePaid)) return undefined;
   // Any other form may be a large upload, which must not be held in memory.
   const type = contentType();
   if (!MAY_BE_CALL_TYPE.test(type) && !(takesForm && FORM_TYPE.test(type))) return undefined;

@@ -108,6 +108,12 @@ export class ProviderRequest {
     return this.isKnownFormat && (this.model !== undefined || this.#llm.endpoint.hasDefaultModel);
   }
 
+  /** Whether it begins paid work whose cost cannot be told, such as a batch or a fine-tuning job. */
+  get isUnpricedWork(): boolean {
+    const { workField } = this.#llm.endpoint;
+    return workField !== undefined && this.json?.[workField] !== undefined && !this.isModelCall;
+  }
+
   get generates(): boolean {
     return this.#llm.maxOutputTokens !== 0;
   }

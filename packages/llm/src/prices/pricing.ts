@@ -24,7 +24,7 @@ export interface PricedCall {
   readonly modelId: string | undefined;
   /** The name or URL of its host. */
   readonly provider: string | undefined;
-  readonly hints: Pick<Hints, 'tier' | 'region' | 'discount' | 'isModelUnconfirmed'>;
+  readonly hints: Pick<Hints, 'isUnpriced' | 'tier' | 'region' | 'discount' | 'isModelUnconfirmed'>;
 }
 
 /** What a call cost, and where that figure came from. */
@@ -89,6 +89,7 @@ export class Pricing {
 
   /** The prices for a call. What its reply says of how it was `served` comes before what it asked for. */
   tariffOf({ at, modelId, provider: askedOf, hints }: PricedCall, served: Served = {}): Tariff {
+    if (hints.isUnpriced) return FALLBACK;
     // The client's word for the model counts only if nothing else names one, and it never makes a call free.
     const isClientsWord = hints.isModelUnconfirmed && served.model === undefined;
     const requested = hints.isModelUnconfirmed && !isClientsWord ? undefined : modelId;

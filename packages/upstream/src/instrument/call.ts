@@ -1,11 +1,15 @@
 import type { Signal } from '@tokenweir/common';
-import { LimitError } from '@tokenweir/core';
+import { LimitError, type Refusal } from '@tokenweir/core';
 import type { Context } from '@tokenweir/core/context';
 import { refusalOfBody } from '@tokenweir/http';
+import { NO_HINTS } from '@tokenweir/llm';
 import type { ProviderRequest, RequestMessage } from '@tokenweir/wire';
 import { Caller, leasesOf } from '../caller.js';
 import { Relay } from '../relay.js';
 import { Room } from '../room.js';
+
+/** A budget is seldom spent to its last cent. It counts as spent if it has no room for this, which is about a cent. */
+const LEAST_WORK = { inputTokens: 0, maxOutputTokens: 64, hints: { ...NO_HINTS, isUnpriced: true } };
 
 /** Whether any limiter would charge a call that is made in this context. */
 export function hasPayer(context: Context | undefined): context is Context {
@@ -34,6 +38,22 @@ export async function beginCall(
     };
   } catch (error) {
     caller.release();
-    throw new LimitError(refusalOfBody(error));
+    throw new LimitError(caller.noteRefusal(refusalOfBody(error)));
   }
+}
+
+/** Gives the refusal for work that cannot be priced, if its caller has no room left. Otherwise the work goes uncharged. */
+export async function checkUnpricedWork(
+  { model, url }: ProviderRequest,
+  context: Context,
+): Promise<Refusal | undefined> {
+  const caller = new Caller(context, 0, undefined);
+  const calls = await caller.reserve({ ...LEAST_WORK, model }, caller.maxWaitMs, false);
+  if ('ok' in calls) return caller.noteRefusal(calls);
+  caller.release();
+  const message =
+    `A request to ${url.host} began paid work that tokenweir cannot price, such as a batch, a fine-tuning job or a cache. ` +
+    "It was not charged. Give its cost to the lease's add(). Further such requests raise no warning.";
+  for (const { events } of leasesOf(context.lease)) events.warn({ code: 'unpriced_work', message });
+  return undefined;
 }

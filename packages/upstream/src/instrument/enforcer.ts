@@ -7,7 +7,7 @@ import { refusalMessage } from '@tokenweir/http';
 import { type Enforcer, ProviderRequest, type ResponseMessage, type Transport, withoutEncoding } from '@tokenweir/wire';
 import { LRUCache } from 'lru-cache';
 import { takesStreamOptions } from '../host.js';
-import { beginCall, hasPayer } from './call.js';
+import { beginCall, checkUnpricedWork, hasPayer } from './call.js';
 
 const NAMES_STREAM_OPTIONS = /stream_options|include_usage/;
 
@@ -54,6 +54,10 @@ export function createEnforcer(): Enforcer {
     async hold(message, context) {
       const request = await ProviderRequest.from(message);
       if (!hasPayer(context)) return request.isModelCall ? void warnOfNoLease(request) : undefined;
+      if (request.isUnpricedWork) {
+        const refusal = await checkUnpricedWork(request, context);
+        return refusal && (async () => refusalMessage(refusal, request.url.pathname));
+      }
       if (!request.isModelCall && !request.kind.isReplay) return undefined;
       return (transport, signal) =>
         forward(request, context, transport, signal, true).catch((error: unknown) =>
