@@ -79,6 +79,22 @@ describe('an account that is broken', () => {
 });
 
 describe("a client's own bad requests rest no target", () => {
+  test('if their errors come inside streams that have been passed on', async () => {
+    let stream;
+    const provider = await startProvider((_call, res) => {
+      stream = res.writeHead(200, { 'content-type': 'text/event-stream' });
+      stream.write(event({ type: 'response.created', response: { id: 'resp_1' } }));
+      return res;
+    });
+    const { ask, upstream } = setUpUpstream([provider]);
+    for (let call = 0; call < 5; call++) {
+      const response = await ask({ stream: true });
+      stream.end(event({ type: 'response.failed', response: { error: { code: 'context_length_exceeded' } } }));
+      await response.text();
+    }
+    expect(upstream.status()[0].models[0].restsUntil).toBeUndefined();
+  });
+
   test.each([
     failing(403, 'Request not allowed'),
     failing(401, 'You have insufficient permissions for this operation. Missing scopes: api.model.images.request.'),

@@ -56,6 +56,7 @@ export class Attempt implements RelayObserver {
   readonly #options: AttemptOptions;
   #onRead: AddressedRequest['onRead'];
   #status: number | undefined;
+  #openingError: string | undefined;
   #isReported = false;
 
   constructor(settings: Settings, ready: Ready, options: AttemptOptions) {
@@ -113,14 +114,20 @@ export class Attempt implements RelayObserver {
 
   onRead(reader: ResponseReader): void {
     this.#settings.storedState?.noteReply(this.#ready.candidate.deployment.target, reader);
+    this.#openingError = reader.openingError;
     this.#onRead?.(reader);
   }
 
   /** It is too late to try elsewhere, but a target that keeps cutting its streams has to rest. */
   onStreamEnd(hasFailed: boolean): void {
     if (this.#status === undefined || this.#status >= 400) return;
-    if (hasFailed) this.#ready.candidate.deployment.noteFailure(FLAKY, false, this.#settings.clock.now());
-    this.#report(hasFailed);
+    const now = this.#settings.clock.now();
+    const error = this.#openingError;
+    // An error in place of the output may be the client's own, which must not rest the target.
+    const cause = error === undefined ? FLAKY : failureOf({ status: 200, headers: {}, body: undefined }, error, now);
+    const failure = hasFailed ? cause : undefined;
+    if (failure) this.#ready.candidate.deployment.noteFailure(failure, false, now);
+    this.#report(failure !== undefined);
   }
 
   #report(failed: boolean): void {
