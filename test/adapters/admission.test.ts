@@ -36,6 +36,19 @@ describe.each(policyFrameworks)('$name', (framework) => {
       expect(headers).toMatchObject({ 'retry-after': '86400', 'x-should-retry': 'false' });
     });
 
+    test.each([
+      ['codex_exec/0.177.4', '1h', 10, 402, undefined],
+      ['codex_exec/0.177.4', '10s', 10, 429, '10'],
+      ['codex_exec/0.177.4', '1h', 200, 413, undefined],
+      ['claude-cli/2.1.358 (external, cli)', '1h', 200, 402, undefined],
+      ['claude-cli/2.1.358 (external, cli)', '1h', 10, 429, '3600'],
+    ])('%s gets a refusal that it shows: per %s, %i words, %i', async (userAgent, per, length, status, wait) => {
+      const app = await serve(framework, { limits: [{ requests: 1, tokens: 150, per }], maxWait: 0 });
+      await app.post(chatRequest(words(10)));
+      const answer = await app.post(chatRequest(words(length)), { headers: { 'user-agent': userAgent } });
+      expect([answer.status, answer.headers['retry-after']]).toEqual([status, wait]);
+    });
+
     test('a full queue gives 503', async () => {
       const app = await serve(framework, { limits: [{ requests: 1, per: '10s' }], maxQueue: 0 });
       await app.post();

@@ -45,10 +45,10 @@ function describeHeaders({ requests, provider }) {
 async function expectRefusal(agent, gateway, message) {
   const { exitCode, stdout, stderr } = await runAgent(agent, gateway);
   expect(gateway.provider.calls).toEqual([]);
-  // An agent's last line is its verdict. Those before may be a dump of the response.
-  const lastLine = (stdout || stderr).trim().split('\n').at(-1);
-  expect({ lastLine, hasGivenUp: exitCode > 0 }).toEqual({
-    lastLine: expect.stringMatching(message),
+  // An agent's last two lines are its verdict. Those before may be a dump of the response.
+  const verdict = (stdout || stderr).trim().split('\n').slice(-2).join('\n');
+  expect({ verdict, hasGivenUp: exitCode > 0 }).toEqual({
+    verdict: expect.stringMatching(message),
     hasGivenUp: true,
   });
 }
@@ -75,6 +75,12 @@ describe.each(agents)('$name', (agent) => {
     const gateway = await startGateway({ usd: 100 });
     await gateway.limiter.adjust(caller, { usd: 100 });
     await expectRefusal(agent, gateway, /Budget "team" has too little left for this request\./);
+  });
+
+  test("shows our message when the month's tokens are spent", async () => {
+    const gateway = await startGateway({ tokens: 10_000_000 });
+    await gateway.limiter.adjust(caller, { tokens: 10_000_000 });
+    await expectRefusal(agent, gateway, /"team"/);
   });
 
   test('shows our message when a call is too dear for the whole budget', async () => {

@@ -4,6 +4,7 @@ import { LimitError, type Refusal } from '@tokenweir/core';
 import type { MeterStatus } from '@tokenweir/core/internal';
 import type { Adapter } from './adapter.js';
 import type { ClientError } from './client-error.js';
+import { showableBy } from './coding-agents.js';
 import type { Exchange } from './exchange.js';
 import { limitHeaders } from './headers.js';
 import type { RequestOptions } from './options.js';
@@ -23,11 +24,12 @@ export class Answers<Request, Reply> {
     request: Request,
     reply: Reply,
     exchange: Exchange,
-    refusal: Refusal,
+    given: Refusal,
     meters: readonly MeterStatus[],
   ): Promise<void> {
     const adapter = this.#adapter;
     const { onRefused } = this.#options;
+    const refusal = showableBy(exchange.requestHeader('user-agent'), given);
     // The headers of an earlier lease would contradict the refusal's.
     exchange.setLimitHeaders(undefined);
     // The status that `onRefused` chooses stands.

@@ -4,7 +4,7 @@ import { BodyLimitError, endpointOf, fields, parseJson } from '@tokenweir/llm';
 import { jsonMessage, type ResponseMessage } from '@tokenweir/wire';
 
 /** The official clients obey any wait, so beyond this they are told not to retry. */
-const LONGEST_RETRY_MS = 60_000;
+export const LONGEST_RETRY_MS = 60_000;
 
 /** These are Anthropic's error types. OpenAI's clients go by `code` instead. */
 const ERROR_TYPES: Readonly<Record<number, string>> = {
