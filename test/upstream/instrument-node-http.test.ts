@@ -341,6 +341,8 @@ describe('instrument()', () => {
     const { completions } = new OpenAI4({ baseURL: `${url}/v1`, apiKey: 'unused' }).chat;
     const error = await run(() => completions.create(chatRequest())).catch((error) => error);
     expect(refusalOf(error)?.status).toBe(402);
+    const ofAxios = await run(() => axios.post(url + PATH, chatRequest(), { proxy: false })).catch((error) => error);
+    expect(refusalOf(ofAxios)?.status).toBe(402);
   });
 
   test('never sends a call that is destroyed at once, or while it waits', async () => {
@@ -406,6 +408,16 @@ describe('instrument()', () => {
 });
 
 describe('the default watching', () => {
+  test('charges a gzip reply that is still being read when the handler answers', async () => {
+    const bytes = gzipSync(JSON.stringify(chatReply(20, 30)));
+    const { url } = await startProvider((_call, res) => res.writeHead(200, { 'content-encoding': 'gzip' }).end(bytes));
+    const handler = async () => ({ body: { length: (await buffer(await responseTo(ask(url)))).length } });
+    const app = await serve(frameworks[1], { ...budgetOf(1), key: () => 'tenant-0' }, { handler });
+    const events = collect(app.limiter, 'settle');
+    await app.post({}, { path: '/ask' });
+    await expect.poll(() => chargesIn(events)['tenant-0']).toEqual(ONE_CALL);
+  });
+
   test('leaves the estimate with `watch: false`', async () => {
     const { url } = await startProvider();
     const handler = async () => ({ body: { text: (await replyTo(ask(url))).id } });

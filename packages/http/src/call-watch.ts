@@ -14,6 +14,8 @@ import {
 /** One request that a handler has made, and its reply so far. */
 class SeenCall implements ResponseSink {
   isOver = false;
+  /** Whether its last byte has come. A compressed reply is read a little later. */
+  hasArrived = false;
   /** Whether it is to be charged. That is settled when the handler's response ends. */
   isCounted = false;
   readonly #reading: ReplyReading;
@@ -103,7 +105,16 @@ export class CallWatch {
   add(message: RequestMessage): ResponseSink {
     const call = new SeenCall(message, this.#clock, (ended) => this.#onEnd(ended));
     if (!this.#isClosed) this.#calls.push(call);
-    return new Decoding(call);
+    const decoding = new Decoding(call);
+    return {
+      head: (head) => decoding.head(head),
+      write: (chunk) => decoding.write(chunk),
+      end() {
+        call.hasArrived = true;
+        decoding.end();
+      },
+      fail: (error) => decoding.fail(error),
+    };
   }
 
   /**
@@ -113,7 +124,7 @@ export class CallWatch {
   close(hasClientLeft: boolean): readonly WatchedCall[] {
     if (!this.#isClosed) {
       for (const call of this.#calls)
-        call.isCounted = hasClientLeft || call.isOver || call.soFar?.outcome.kind === 'reported';
+        call.isCounted = hasClientLeft || call.isOver || call.hasArrived || call.soFar?.outcome.kind === 'reported';
     }
     this.#isClosed = true;
     return this.#counted();

@@ -81,7 +81,7 @@ export function mistakeMessage(mistake: Problem, url: string): ResponseMessage {
 }
 
 /** Where the official clients, and wrappers around them, keep a response's body or an earlier error. */
-const NESTED = ['error', 'cause', 'lastError', 'responseBody', 'message'];
+const NESTED = ['error', 'cause', 'lastError', 'responseBody', 'message', 'response', 'data'];
 
 function findRefusal(value: unknown, depth: number): LimitError | undefined {
   if (value instanceof LimitError) return value;
