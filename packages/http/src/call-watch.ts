@@ -113,7 +113,10 @@ export class CallWatch {
         call.hasArrived = true;
         decoding.end();
       },
-      fail: (error) => decoding.fail(error),
+      fail(error) {
+        call.hasArrived = true;
+        decoding.fail(error);
+      },
     };
   }
 

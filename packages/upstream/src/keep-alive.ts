@@ -1,9 +1,21 @@
 import type { Clock } from '@tokenweir/core';
+import { fields, items, parseJson } from '@tokenweir/llm';
 import { type BodySink, type BodySource, isArriving, type ResponseMessage } from '@tokenweir/wire';
 
 /** Well below the 60 s or so after which a CDN or a load balancer cuts a silent response. */
 export const KEEP_ALIVE_MS = 2000;
 const COMMENT = Buffer.from(': keep-alive\n\n');
+
+/**
+ * It is too late for a status. OpenAI's and Anthropic's clients throw on the first of these events. Google's throws only on
+ * the second, which has no name, and has the status as its code.
+ */
+function errorEvents(status: number, body: string): Buffer {
+  const error = { message: body, ...fields(fields(items(parseJson(body))[0]).error) };
+  const named = JSON.stringify({ type: 'error', error });
+  const unnamed = JSON.stringify({ error: { ...error, code: status } });
+  return Buffer.from(`event: error\ndata: ${named}\n\ndata: ${unnamed}\n\n`);
+}
 
 /**
  * An event stream that has begun before it is known which target will serve it. It sends comments until `follow` gives it
@@ -52,9 +64,7 @@ export class KeepAlive implements BodySource {
     } else if (isArriving(body)) {
       body.pipe(sink);
     } else {
-      // It is too late for a status. The providers' clients all throw on an event with an error.
-      const asError = (): string => `event: error\ndata: ${String(body).replace(/[\r\n]+/g, ' ')}\n\n`;
-      if (body) sink.write(status >= 400 ? Buffer.from(asError()) : body);
+      if (body) sink.write(status >= 400 ? errorEvents(status, String(body)) : body);
       sink.end();
     }
   }

@@ -1,4 +1,5 @@
-import type { CallRecord } from './call-record.js';
+import type { Usage } from '@tokenweir/llm';
+import { type CallRecord, totalOf } from './call-record.js';
 import { Matcher } from './matcher.js';
 import { ResponseMatch } from './response-match.js';
 
@@ -64,11 +65,13 @@ export class CallLog {
     return this.#responseMatch.isRepeat;
   }
 
-  /** Those of `calls` that have the figures of no recorded call. */
+  /** Those of `calls` that have the figures of no recorded call. There are none if one record has their sum. */
   notAmong(calls: readonly CallRecord[]): readonly CallRecord[] {
-    const figuresOf = ({ usage }: CallRecord): string => `${usage.inputTokens} ${usage.outputTokens}`;
-    const recorded = new Set(this.records.map(figuresOf));
-    return recorded.size === 0 ? calls : calls.filter((call) => !recorded.has(figuresOf(call)));
+    if (this.records.length === 0) return calls;
+    const figuresOf = ({ inputTokens, outputTokens }: Usage): string => `${inputTokens} ${outputTokens}`;
+    const recorded = new Set(this.records.map(({ usage }) => figuresOf(usage)));
+    if (recorded.has(figuresOf(totalOf(calls)))) return NO_RECORDS;
+    return calls.filter(({ usage }) => !recorded.has(figuresOf(usage)));
   }
 
   setImplied(records: readonly CallRecord[]): void {

@@ -1,5 +1,5 @@
 import { andThen, type MaybePromise, type Signal, shareInstances } from '@tokenweir/common';
-import { awaitPoll, type CallSize, type Outcome, UNSEEN } from '@tokenweir/llm';
+import { awaitPoll, type CallSize, FAILED, type Outcome, UNSEEN } from '@tokenweir/llm';
 import type { Plan } from '../admission/plan.js';
 import { Ticket } from '../admission/ticket.js';
 import { type Call, type Caller, modelOf, type Priority } from '../call.js';
@@ -36,7 +36,7 @@ export interface ResponseOptions {
   readonly isOneCall?: boolean;
   /** It is false if the response was read only for a listener, which must change no later charge. */
   readonly teaches?: boolean;
-  /** Until then its slots stay taken while calls are running, so that a client cannot pass a limit by leaving. */
+  /** It is set if the client has left. Until then its slots stay taken while calls are running, so that leaving passes no limit. */
   readonly keepsSlotsUntil?: number | undefined;
 }
 
@@ -228,9 +228,11 @@ export class MeteredLease implements Lease, Closable {
   }
 
   /** Ends it because its response has closed. A later outcome may replace an estimate. Returns whether an estimate was charged. */
-  endWithResponse(outcome: Outcome, options: ResponseOptions = {}): boolean {
+  endWithResponse(seen: Outcome, options: ResponseOptions = {}): boolean {
     const { isOneCall = true, teaches = true, keepsSlotsUntil } = options;
     if (keepsSlotsUntil !== undefined && this.isOpen) this.#keepSlots(keepsSlotsUntil);
+    // A call that is read on after its client has left tells its own bill, of which the response saw only the start.
+    const outcome = keepsSlotsUntil !== undefined && this.#isOwnCallRunning() ? FAILED : seen;
     const earlier = this.#response?.records[0];
     const reservation = outcome.kind === 'unreported' ? this.#bestEstimate(earlier) : this.first;
     const record = recordOf(outcome, 'response', reservation);
@@ -349,6 +351,12 @@ export class MeteredLease implements Lease, Closable {
       if (mayHaveProduced(records[0]!, call.countedTokens)) return NO_RECORDS;
     }
     return this.#watched && records[0]!.isEstimate ? this.#log.notAmong(this.#watched) : records;
+  }
+
+  /** Whether `upstream` is running what is probably the call that the lease was admitted for. */
+  #isOwnCallRunning(): boolean {
+    const least = this.first.call.countedTokens / 2;
+    return [...(this.#further?.running ?? [])].some(({ call }) => !call.hints.isFree && call.countedTokens >= least);
   }
 
   #keepSlots(until: number): void {

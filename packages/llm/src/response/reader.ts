@@ -27,9 +27,12 @@ const BEFORE_ANSWER = [
 const KEEP_ALIVE = /"(ping|keep_?alive)"/;
 const KEEP_ALIVE_LENGTH = 64;
 const MAY_BE_ERROR = /"error"\s*:\s*[{"]|"type"\s*:\s*"(error|response\.failed)"/;
-/** The events that open a stream, before the model has produced anything. */
-const OPENING =
-  /"type"\s*:\s*"(message_start|stream-start|response-metadata|response\.(created|in_progress|queued))"|"delta"\s*:\s*\{\s*"role"\s*:\s*"\w+"(\s*,\s*"\w+"\s*:\s*(""|null))*\s*\}|^\{\s*"choices"\s*:\s*\[\s*\]/;
+/** The events that open a stream, before the model has produced anything. A chat's has a role, and nothing else that is not empty. */
+const OPENING = [
+  /"type"\s*:\s*"(message_start|stream-start|response-metadata|response\.(created|in_progress|queued))"/,
+  /"delta"\s*:\s*\{\s*(("role"\s*:\s*"\w+"|"\w+"\s*:\s*(""|null|\[\]))\s*(,\s*)?)+\}/,
+  /"choices"\s*:\s*\[\s*\]/,
+];
 /** How Anthropic's and OpenAI's streams say that one of their own tools has begun. */
 const HOSTED_TOOL =
   /"type"\s*:\s*"(?:(?:server|mcp)_tool_use"(?:.*?"name"\s*:\s*"(\w+)")?|response\.(\w+)_call\.in_progress")/;
@@ -162,7 +165,7 @@ export class ResponseReader {
 
   #readFirstEvents(json: string): void {
     this.openingError = errorIn(json, this.isEventStream);
-    this.hasOutput = this.openingError === undefined && !OPENING.test(json.slice(0, EVENT_HEAD_LENGTH));
+    this.hasOutput = this.openingError === undefined && !isOpening(json);
   }
 
   #noteHostedTool(json: string): void {
@@ -230,6 +233,12 @@ function errorIn(json: string, isEvent: boolean): string | undefined {
     return fields(failed.usage).output_tokens ? undefined : JSON.stringify({ error: failed.error ?? {} });
   }
   return (type === 'error' || Boolean(error)) && typeof status !== 'string' && !usage ? json : undefined;
+}
+
+/** Some hosts sort an event's fields, which puts its type last. */
+function isOpening(json: string): boolean {
+  const ends = json.slice(0, EVENT_HEAD_LENGTH) + json.slice(EVENT_HEAD_LENGTH).slice(-EVENT_HEAD_LENGTH);
+  return OPENING.some((pattern) => pattern.test(ends));
 }
 
 function isBeforeAnswer(json: string): boolean {
