@@ -134,6 +134,15 @@ describe('a 400 that is about one model or host', () => {
     expect(targetOf(await setUpUpstream(providers).ask())).toBe('c');
   });
 
+  test.each([401, 529])(
+    'is what the client hears, if the first target answers %d for the same model',
+    async (status) => {
+      const providers = [await startProvider(() => [status, {}]), await startProvider(() => tooLong)];
+      const response = await setUpUpstream(providers).ask();
+      expect({ status: response.status, tries: providers[0].calls.length }).toEqual({ status: 400, tries: 1 });
+    },
+  );
+
   test("goes on to a route's next model", async () => {
     const provider = await startProvider(({ body }) => (body.model === 'gpt-4' ? tooLong : undefined));
     const { ask } = setUpUpstream([provider], { routes: { smart: ['gpt-4', 'gpt-4.1'] } });

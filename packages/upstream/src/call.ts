@@ -17,6 +17,11 @@ const LONGEST_BACKOFF_MS = 8000;
 /** A provider that asks for a longer wait is taken to be out for now. */
 const LONGEST_WAIT_MS = 60_000;
 
+/** That a fallback lacks something says less than why it was needed, unless the prompt is too long for the same model. */
+function saysMore({ kind }: Failure, isOfSameModel: boolean): boolean {
+  return kind === 'short' ? isOfSameModel : kind !== 'missing' && kind !== 'forbidden';
+}
+
 /** Sees one call through: chooses where to send it, waits for room, and retries or fails over. */
 export class ProviderCall {
   readonly #settings: Settings;
@@ -44,7 +49,7 @@ export class ProviderCall {
   async run(transport: Transport, onHeld?: (head: ResponseHead) => void): Promise<AttemptResult | Refusal> {
     const { clock, maxAttempts, deadlineMs, attemptTimeoutMs, balancer } = this.#settings;
     const caller = this.#caller;
-    let failed: AttemptResult | undefined;
+    let failed: { result: AttemptResult; model: string | undefined } | undefined;
     let previous: Candidate | undefined;
     const forbidding: Candidate[] = [];
     try {
@@ -75,12 +80,12 @@ export class ProviderCall {
         // A default timeout may be longer than the deadline, and is there only so that the call can go elsewhere.
         if (result.hasTimedOut && attemptTimeoutMs === undefined) this.#deadline += clock.now() - sentAt;
         this.#noteFailure(candidate, result.failure);
-        // That a fallback lacks something says less than why it was needed.
-        if (!failed || !['missing', 'forbidden'].includes(result.failure.kind)) failed = result;
+        if (!failed || saysMore(result.failure, candidate.model === failed.model))
+          failed = { result, model: candidate.model };
         previous = candidate;
         if (clock.now() >= this.#deadline || caller.signal?.aborted) break;
       }
-      return failed ?? this.#refusal!;
+      return failed?.result ?? this.#refusal!;
     } finally {
       // The caller's room is kept from one attempt to the next. One that is still running ends it.
       if (!this.#room || this.#room.isLost) caller.release();
@@ -170,8 +175,10 @@ export class ProviderCall {
     if (isFutile) this.#candidates.delete(candidate);
     // Retries after a 429 are paced by the pause, and need no budget.
     candidate.needsRetryBudget = kind === 'flaky';
-    if (kind !== 'broke') return;
-    for (const other of this.#candidates)
-      if (other.deployment.target === candidate.deployment.target) this.#candidates.delete(other);
+    for (const other of this.#candidates) {
+      const isBroke = kind === 'broke' && other.deployment.target === candidate.deployment.target;
+      const isRetryOfTooLong = kind === 'short' && other.model === candidate.model && other.tries > 0;
+      if (isBroke || isRetryOfTooLong) this.#candidates.delete(other);
+    }
   }
 }

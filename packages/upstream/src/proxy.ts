@@ -98,7 +98,7 @@ function replacementFor({ status, body }: ResponseMessage, failure: Failure | un
   if (status === 403 || failure?.kind === 'forbidden')
     return finalError(403, 'upstream_forbidden', 'The provider does not allow this request.');
   // The provider's 200 had an error in it. One that says what the model lacks is for the client to act on.
-  const hasFailed = failure && failure.kind !== 'missing' && status < 400;
+  const hasFailed = failure && failure.kind !== 'missing' && failure.kind !== 'short' && status < 400;
   return hasFailed ? finalError(502, 'upstream_unavailable', 'The provider has failed.') : undefined;
 }
 

@@ -8,10 +8,11 @@ export interface Failure {
    * - `flaky`: worth another try.
    * - `broke`: out of credit, or the key is bad. Nothing on this target will work for now.
    * - `unfit`: this model or target cannot take the request, though another might.
-   * - `missing`: the same, because it lacks the model, a feature, a long enough context, or something stored.
+   * - `missing`: the same, because it lacks the model, a feature, or something stored.
+   * - `short`: the same, because its context is too short for the prompt.
    * - `forbidden`: the same, and the account is at fault if another one serves the request.
    */
-  readonly kind: 'busy' | 'flaky' | 'broke' | 'unfit' | 'missing' | 'forbidden';
+  readonly kind: 'busy' | 'flaky' | 'broke' | 'unfit' | 'missing' | 'short' | 'forbidden';
   readonly retryAfterMs?: number | undefined;
 }
 
@@ -28,9 +29,10 @@ const BROKE_MESSAGES = [
   /^((Your )?API key (not valid|expired|not found|was reported as leaked)|Incorrect API key|Method doesn't allow unregistered callers)/i,
 ];
 /** These rest nothing, so any part of a message may show them. */
+const SHORT =
+  /context[_ ](length|window|limit)|(prompt|input) is too long|maximum (allowed )?number of (output )?tokens|max_tokens is too large/i;
 const MISSING = [
   /model_not_found|previous_response_not_found|invalid_encrypted_content/,
-  /context[_ ](length|window|limit)|(prompt|input) is too long|maximum (allowed )?number of (output )?tokens|max_tokens is too large/i,
   /unsupported_(value|parameter)|(model|endpoint) does not support|not (supported|enabled) (with|for|by|on) this model/i,
   /anthropic-beta|beta flag|unknown_parameter|Unrecognized request argument|Extra inputs are not permitted|Unknown name "/,
 ];
@@ -112,5 +114,6 @@ export function failureOf(response: ResponseMessage, body: string, now: number):
   const text = `${codes} ${message}`;
   if (status === 403) return CALLERS_403.test(text) ? undefined : { kind: 'forbidden' };
   if (status === 413) return { kind: 'unfit' };
+  if (SHORT.test(text)) return { kind: 'short' };
   return status === 404 || MISSING.some((pattern) => pattern.test(text)) ? { kind: 'missing' } : undefined;
 }
