@@ -42,6 +42,11 @@ describe.each(frameworks)('$name', (framework) => {
     expect(Number(headers['retry-after'])).toBe(Math.ceil(headers['retry-after-ms'] / 1000));
   });
 
+  test("an answer with the refusal's own status gets its Retry-After", async () => {
+    const app = await startApp(framework, 'upstream', ['gpt-4.1'], () => ({ status: 429, body: {} }));
+    expect(Number((await ask(app)).headers['retry-after'])).toBeGreaterThan(100);
+  });
+
   test('its reason phrase is that of the new status', async () => {
     const app = await startApp(framework, 'upstream', ['gpt-4.1'], () => FAILURE);
     expect((await app.start({}, { path: '/ask' }).head).statusMessage).toBe('Too Many Requests');

@@ -10,7 +10,7 @@ import { describe, expect, test } from 'vitest';
 import { prices } from '../support/billing-provider.js';
 import { chatReply, chatRequest, words } from '../support/chat.js';
 import { frameworks, policyFrameworks } from '../support/frameworks.js';
-import { chat, post } from '../support/instrument.js';
+import { chat, instrumented, post } from '../support/instrument.js';
 import { collect, leftOf, setUp } from '../support/limiter.js';
 import { chatEvents, messagesEvents, responsesEvents, startManualProvider } from '../support/manual-provider.js';
 import { startNode } from '../support/processes.js';
@@ -341,4 +341,23 @@ test.each([
     });`,
   ]);
   expect((await program.printed(/result (.*)\n/))[1]).toBe(`200 ${isPatched}`);
+});
+
+describe.each(policyFrameworks)("$name, on an app's own API", (framework) => {
+  test("a path that only looks like a provider's is watched", async () => {
+    const provider = await startSteadyProvider();
+    const app = await startApp(framework, () => ask(provider).then(() => ANSWER));
+    expect(await app.charge('/api/v1/messages', { text: 'Hello' })).toBe(1500);
+  });
+});
+
+test("a handler that goes on from an upload's end keeps its lease", async () => {
+  const provider = await startSteadyProvider();
+  instrumented();
+  const limit = rateLimit({ limits: [{ tokens: LIMIT, per: 'day' }], store: memoryStore(), estimate: false });
+  const handler = (req, res) => req.resume().on('end', () => ask(provider).then(() => res.end()));
+  const url = await host(http.createServer(express().use(limit, handler)));
+  await send(`${url}/upload`, Buffer.alloc(1e6), { headers: { 'content-type': 'application/pdf' } }).whole();
+  await until(() => limit.limiter.stats().active === 0);
+  expect(await leftOf(limit.limiter, { key: '127.0.0.1' })).toEqual([LIMIT - 1500]);
 });

@@ -1,5 +1,6 @@
 import { AsyncLocalStorage, executionAsyncId } from 'node:async_hooks';
 import { subscribe } from 'node:diagnostics_channel';
+import type { IncomingMessage } from 'node:http';
 import { invalid, processWide, sharedSymbol } from '@tokenweir/common';
 import type { Priority } from './call.js';
 import type { Lease } from './lease/lease.js';
@@ -68,6 +69,20 @@ export function runWith<Result>(context: Context, work: () => Result): Result {
   if (!shared.storage) return work();
   shared.onEntered?.();
   return shared.storage.run(context, work);
+}
+
+/**
+ * Like `runWith`, for the handler of a request. Node emits the rest of a body from its connection's context, so a handler
+ * that goes on from an upload's `end` event would have no lease.
+ */
+export function runRequest<Result>(request: object, context: Context, work: () => Result): Result {
+  const message = request as IncomingMessage;
+  if ((shared.storage || shared.readers.size > 0) && message.complete === false) {
+    const emit = message.emit.bind(message) as (...args: unknown[]) => boolean;
+    const emitInContext = (...args: unknown[]): boolean => shared.storage!.run(context, emit, ...args);
+    message.emit = emitInContext;
+  }
+  return runWith(context, work);
 }
 
 export function onContextEntered(listener: () => void): void {

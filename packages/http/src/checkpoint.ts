@@ -111,17 +111,20 @@ export class Checkpoint {
       // Events name the model where a parser has left it in plain sight. No limit here depends on it.
       if (!inspection) call.model ??= parsedModelOf(admission);
       const ticket = door.admit(plan, call, this.#maxWaitMs ?? door.maxWaitOf(call), admission);
-      return andThen(ticket, (decided) => this.#hold(admission, description, decided, undefined, plan));
+      return andThen(ticket, (decided) => this.#hold(admission, description, inspection, decided, undefined, plan));
     }
     const added = plan.beyond(earlier.plan);
     const ticket = door.widen(earlier, added, { ...call, maxWait: this.#maxWaitMs }, admission);
-    return andThen(ticket, (decided) => this.#hold(admission, description, decided, earlier, decided?.plan ?? added));
+    return andThen(ticket, (decided) =>
+      this.#hold(admission, description, inspection, decided, earlier, decided?.plan ?? added),
+    );
   }
 
   /** With no ticket, the request keeps its `earlier` lease. `added` has the limits that the lease has just come under. */
   #hold(
     admission: Admission,
     description: Description,
+    inspection: Inspection | undefined,
     ticket: Ticket | undefined,
     earlier: MeteredLease | undefined,
     added: Plan,
@@ -135,16 +138,22 @@ export class Checkpoint {
     if (plan.countsUsage || plan.countsSlots || plan.shadows || isHeard) admission.awaitEnd();
     const wantsUsage = plan.countsUsage || plan.shadows?.countsUsage || isHeard;
     if (wantsUsage && description.estimate !== false) admission.readResponse();
-    if (this.#watchesCalls(admission, plan, description)) admission.watchCalls();
+    if (this.#watchesCalls(admission, plan, description, inspection)) admission.watchCalls();
     else if (this.#options.watch === false) admission.isWatching = false;
     if (added.shadows || isHeard) this.#observe(admission, description, lease, added.shadows, isHeard);
     return undefined;
   }
 
-  /** On a provider's own path the request is the call, and its response has the bill. */
-  #watchesCalls({ visit }: Admission, plan: Plan, { estimate }: { estimate?: unknown }): boolean {
+  /** On a provider's own path, a request that names a model is the call, and its response has the bill. */
+  #watchesCalls(
+    { visit }: Admission,
+    plan: Plan,
+    { estimate }: { estimate?: unknown },
+    inspection?: Inspection,
+  ): boolean {
     if (!(plan.countsUsage || plan.shadows?.countsUsage) || estimate === false || this.#options.watch === false)
       return false;
+    if (inspection && inspection.model === undefined && !inspection.isUnreadCall) return true;
     return !endpointOf(visit.gate.adapter.view(visit.request).originalUrl).isProviders;
   }
 

@@ -1,6 +1,6 @@
 import { andThen, invalid, type MaybePromise } from '@tokenweir/common';
 import type { Clock, Limiter, Refusal } from '@tokenweir/core';
-import { enableContext, enterRequest, runWith } from '@tokenweir/core/context';
+import { enableContext, enterRequest, runRequest } from '@tokenweir/core/context';
 import { doorOf } from '@tokenweir/core/internal';
 import type { TokenCounter } from '@tokenweir/llm';
 import type { Adapter } from './adapter.js';
@@ -121,7 +121,8 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
 
   /** Runs what comes after the gate, with the request's lease as the current one. */
   proceed<Result>(request: Request, next: () => Result): Result {
-    return runWith({ lease: Admission.of(this.adapter.identity(request)) }, next);
+    const identity = this.adapter.identity(request);
+    return runRequest(identity, { lease: Admission.of(identity) }, next);
   }
 
   /** Answers the client with the refusal behind `error`. Resolves to false if there is none, or it is too late. */

@@ -28,6 +28,11 @@ export function retryHeaders({ retryAfterMs }: Refusal): Record<string, string> 
   };
 }
 
+/** Whether a handler's status is due to its refused call. Some frameworks copy the status of an SDK's error, and no headers. */
+export function isAnswerTo(refusal: Refusal, status: number): boolean {
+  return status >= 500 || status === refusal.status;
+}
+
 const GOOGLE_STATUSES: Readonly<Record<number, string>> = {
   400: 'INVALID_ARGUMENT',
   401: 'UNAUTHENTICATED',

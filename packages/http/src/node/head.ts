@@ -2,7 +2,7 @@ import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Refusal } from '@tokenweir/core';
 import { headerIn } from '../header-in.js';
 import { PROVIDER_HEADERS } from '../headers.js';
-import { retryHeaders } from '../refusal.js';
+import { isAnswerTo, retryHeaders } from '../refusal.js';
 import type { RawResponse } from './raw.js';
 import type { Method } from './tap.js';
 
@@ -30,7 +30,7 @@ export class Head {
       const hasReason = typeof second === 'string';
       const headers = head.#edit((hasReason ? third : (second ?? third)) as HeadFields | undefined);
       const refusal = head.callRefusal;
-      if (refusal && (status as number) >= 500) {
+      if (refusal && isAnswerTo(refusal, status as number)) {
         head.#prepareRefusal(refusal, headers);
         return writeHead.call(this, refusal.status);
       }

@@ -9,6 +9,7 @@ import type { BodyReading } from '../body/reading.js';
 import { type Body, type Ending, type Exchange, GRACE_MS } from '../exchange.js';
 import { Head } from '../node/head.js';
 import { isDestroyed, type RawResponse } from '../node/raw.js';
+import { isAnswerTo } from '../refusal.js';
 import { isStandIn, nodeMessagesOf, wholeOf } from './hono-server.js';
 import { bodyOf, discard, type RequestSource, RequestView, withJson } from './request.js';
 import { noResponse, withBody, withHeaders, withRefusal } from './response.js';
@@ -173,7 +174,8 @@ export class WebExchange implements Exchange, StreamObserver {
 
   /** Gives the response to send in place of the handler's. The exchange ends with its body. */
   respond(handlers: Response, lease: Lease): MaybePromise<Response> {
-    const given = this.#callRefusal && handlers.status >= 500 ? withRefusal(handlers, this.#callRefusal) : handlers;
+    const refusal = this.#callRefusal;
+    const given = refusal && isAnswerTo(refusal, handlers.status) ? withRefusal(handlers, refusal) : handlers;
     if (this.refusal) this.#discardRequest();
     // A body that is read only for listeners gets one turn to catch up with a handler that answers at once.
     if (this.#requestBody === 'being read') return nextTurn().then(() => this.#respond(given, lease));
