@@ -9,24 +9,27 @@ import { Redis } from 'ioredis';
 import { createLimiter, fileStore, memoryStore } from 'tokenweir';
 import { rateLimit } from 'tokenweir/express';
 import { redisStore } from 'tokenweir/redis';
-import { createUpstream } from 'tokenweir/upstream';
+import { createUpstream, instrument } from 'tokenweir/upstream';
 import { fastClock } from './clock.js';
 
 /** With `'upstream alone'` there is no middleware, so it is `upstream` that lowers the cap. */
-export const WAYS = ['forwarding handler', 'upstream', 'upstream alone'] as const;
+export const WAYS = ['forwarding handler', 'proxy', 'upstream', 'upstream alone', 'instrument'] as const;
 
 export interface SetUp {
   readonly way: (typeof WAYS)[number];
   readonly usd: number;
   readonly providerUrl: string;
+  /** Whether its clock runs in real time. A simulated second is too short to rely on. */
+  readonly isRealTime?: boolean;
   readonly file?: string;
   readonly redis?: { readonly port: number; readonly prefix: string };
 }
 
 export type Order = { readonly start: SetUp } | 'charged' | 'stop';
 
-async function start({ way, usd, providerUrl, file, redis }: SetUp) {
-  const clock = fastClock();
+async function start({ way, usd, providerUrl, isRealTime, file, redis }: SetUp) {
+  const clock = fastClock(isRealTime ? 1 : undefined);
+  const stopInstrument = way === 'instrument' ? instrument() : undefined;
   const client = redis && new Redis(redis.port, '127.0.0.1');
   const shared = client && redisStore(client, { prefix: redis.prefix, timeout: '5s' });
   const store = shared ?? (file ? fileStore(file) : memoryStore());
@@ -38,6 +41,8 @@ async function start({ way, usd, providerUrl, file, redis }: SetUp) {
   });
   const upstream = createUpstream({ targets: [{ name: 'provider', baseURL: providerUrl, apiKey: false }], clock });
   limiter.on('warning', ({ code, message }) => code === 'usage_not_reported' || console.warn(message));
+
+  upstream.limiter.on('warning', ({ code, message }) => code === 'upstream_failed' || console.warn(message));
 
   async function forward(req: Request, res: Response, send: typeof fetch): Promise<void> {
     const left = new AbortController();
@@ -58,6 +63,8 @@ async function start({ way, usd, providerUrl, file, redis }: SetUp) {
         .run({ maxOutputTokens: 0 }, (lease) => forward(req, res, upstream.fetchFor(lease)))
         .catch(({ status }) => res.status(status).json({})),
     );
+  } else if (way === 'proxy') {
+    app.use(rateLimit({ limiter }), upstream.proxy());
   } else {
     app.use(rateLimit({ limiter }));
     app.use((req, res) => forward(req, res, way === 'upstream' ? upstream.fetchFor(req.tokenweir) : fetch));
@@ -68,8 +75,12 @@ async function start({ way, usd, providerUrl, file, redis }: SetUp) {
   return {
     url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
     /** It is `null` while calls are running. */
-    charged: async () => (limiter.stats().active > 0 ? null : (await limiter.remaining())[0]!.used),
+    async charged() {
+      const { used, held } = (await limiter.remaining())[0]!;
+      return limiter.stats().active > 0 || held > 0 ? null : used;
+    },
     async stop() {
+      stopInstrument?.();
       server.close().closeAllConnections();
       await Promise.all([limiter.close(), upstream.close()]);
       client?.disconnect();

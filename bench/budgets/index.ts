@@ -9,32 +9,47 @@ import { callsAtOnce, REPLIES, type Result, type Scenario, spendBudget } from '.
 import { msLostToSignal } from './signal.js';
 
 const CALLERS = [1, 8, 40, 200];
+/** A call with unseen input holds a quarter of what is left, so this many can run when the budget ends. */
+const CALLS_PAST_BUDGET = 4;
 const SEED = Number(process.env.SEED ?? 1);
 
-/** Every client, cap, kind of reply and way of calling. The stores and the numbers of callers take turns. */
+/** Every kind of reply, client and way of calling. The caps, the stores and the numbers of callers take turns. */
 function scenarios(): Scenario[] {
   const all: Scenario[] = [];
-  for (const replies of Object.keys(REPLIES) as Scenario['replies'][]) {
-    for (const client of replies === 'streamed with no usage' ? ['OpenAI'] : Object.keys(CLIENTS)) {
-      for (const [row, cap] of CAPS.entries()) {
-        for (const way of WAYS) {
-          const store = STORES[(all.length + row) % STORES.length]!;
-          const callers = CALLERS[all.length % CALLERS.length]!;
-          const usd = client === 'Anthropic' ? 1 : 0.5;
-          all.push({ client, cap, replies, way, store, callers, usd, seed: SEED * 1000 + all.length });
-        }
+  for (const [row, [replies, { clients = Object.keys(CLIENTS), extra, leaves }]] of Object.entries(REPLIES).entries()) {
+    // A handler that forwards by itself cannot read on, so the rows about that leave it out.
+    const ways = extra || leaves === 'before the usage' ? WAYS.filter(holdsConnection) : WAYS;
+    for (const client of clients) {
+      for (const [column, way] of ways.entries()) {
+        const cap = CAPS[(row + column) % CAPS.length]!;
+        const store = STORES[all.length % STORES.length]!;
+        const callers = CALLERS[(all.length + Math.floor(all.length / CALLERS.length)) % CALLERS.length]!;
+        const usd = client === 'Anthropic' ? 1 : 0.5;
+        all.push({ client, cap, replies, way, store, callers, usd, seed: SEED * 1000 + all.length });
       }
     }
   }
-  return all;
+  return all.filter(({ replies }) => replies.includes(process.argv[2] ?? ''));
 }
 
-function isMet({ replies, usd }: Scenario, { bill, charged, chargedInOutage, rejections }: Result): boolean {
-  if (chargedInOutage > 0 || rejections > 0) return false;
-  return REPLIES[replies].isExact
-    ? bill >= 0.95 * usd && bill <= 1.01 * usd
-    : charged >= bill / 2 && charged <= bill * 2;
+const holdsConnection = (way: Scenario['way']): boolean => way !== 'forwarding handler';
+
+/** Whether the meter has to equal the bill. */
+function isExact({ replies, way }: Scenario): boolean {
+  const { isEstimated, leaves } = REPLIES[replies]!;
+  return !isEstimated && (holdsConnection(way) || (!leaves && replies !== 'streamed with no usage'));
 }
+
+function isMet(run: Scenario & Result): boolean {
+  const { usd, bill, charged, chargedInOutage, rejections } = run;
+  if (chargedInOutage > 0 || rejections > 0) return false;
+  if (!isExact(run)) return charged >= bill / 2 && charged <= bill * 2;
+  // Whether its client stays or leaves, a call may pass the budget only by input that its body does not show.
+  const most = 1.01 * usd + CALLS_PAST_BUDGET * run.unseenPerCall;
+  return Math.abs(charged - bill) < 1e-6 && bill >= 0.95 * usd && bill <= most;
+}
+
+const rowOf = (run: Scenario): string => (isExact(run) ? run.replies : `${run.replies} (estimated)`);
 
 function range(values: number[], digits: number): string {
   return `${Math.min(...values).toFixed(digits)} to ${Math.max(...values).toFixed(digits)}`;
@@ -51,11 +66,11 @@ try {
   for (const scenario of scenarios()) {
     const result = await spendBudget(fleet, scenario);
     runs.push({ ...scenario, ...result });
-    if (!isMet(scenario, result)) console.log('Missed:', JSON.stringify(runs.at(-1)));
+    if (!isMet(runs.at(-1)!)) console.log('Missed:', JSON.stringify(runs.at(-1)));
   }
   console.table(
-    Object.keys(REPLIES).map((replies) => {
-      const own = runs.filter((run) => run.replies === replies);
+    [...new Set(runs.map(rowOf))].map((replies) => {
+      const own = runs.filter((run) => rowOf(run) === replies);
       return {
         replies,
         runs: own.length,
@@ -86,7 +101,7 @@ try {
   console.log(`Spend lost to an unhandled SIGTERM, over 30 kills: ${range(lost, 0)} ms`);
 
   const isConcurrent = atOnce.every((row) => row['at once with $500'] === 200 && row['with $1'] === 4);
-  if (!isConcurrent || !runs.every((run) => isMet(run, run))) process.exitCode = 1;
+  if (!isConcurrent || !runs.every(isMet)) process.exitCode = 1;
 } finally {
   await fleet.close();
 }

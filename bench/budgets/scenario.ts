@@ -6,19 +6,45 @@ import type { Fleet, STORES } from './fleet.js';
 import type { SetUp } from './gateway.js';
 import { Provider } from './provider.js';
 
-export const REPLIES = {
-  whole: { isStreamed: false, isExact: true },
-  streamed: { isStreamed: true, isExact: true },
-  'after an outage': { isStreamed: false, isExact: true },
-  'streamed with no usage': { isStreamed: true, isExact: false },
-  'whole, abandoned': { isStreamed: false, isExact: false },
-  'streamed, abandoned': { isStreamed: true, isExact: false },
+export interface Replies {
+  readonly isStreamed: boolean;
+  /** The clients that it applies to. By default that is all of them. */
+  readonly clients?: readonly string[];
+  readonly extra?: Ask['extra'];
+  readonly leaves?: 'at any time' | 'before the usage';
+  /** Whether tokenweir is expected to charge an estimate, whichever way the call goes. */
+  readonly isEstimated?: boolean;
+}
+
+const SEARCHERS = ['OpenAI', 'Anthropic'];
+
+export const REPLIES: Readonly<Record<string, Replies>> = {
+  whole: { isStreamed: false },
+  streamed: { isStreamed: true },
+  'after an outage': { isStreamed: false },
+  'streamed with no usage': { isStreamed: true, clients: ['OpenAI'] },
+  'whole, abandoned': { isStreamed: false, leaves: 'at any time' },
+  'streamed, abandoned': { isStreamed: true, leaves: 'at any time', isEstimated: true },
+  // Google has its usage in every event.
+  'left before the usage': { isStreamed: true, clients: ['OpenAI', 'Anthropic'], leaves: 'before the usage' },
+  'with a file': { isStreamed: true, extra: 'file' },
+  'with a file, abandoned': { isStreamed: true, clients: ['OpenAI', 'Google'], extra: 'file', leaves: 'at any time' },
+  // Its first event counts the file, so the rest is not waited for.
+  'with a file at Anthropic, abandoned': {
+    isStreamed: true,
+    clients: ['Anthropic'],
+    extra: 'file',
+    leaves: 'at any time',
+    isEstimated: true,
+  },
+  'with searches': { isStreamed: true, clients: SEARCHERS, extra: 'search' },
+  'with searches, abandoned': { isStreamed: true, clients: SEARCHERS, extra: 'search', leaves: 'at any time' },
 };
 
 export interface Scenario {
   readonly client: string;
   readonly cap: Ask['cap'];
-  readonly replies: keyof typeof REPLIES;
+  readonly replies: string;
   readonly way: SetUp['way'];
   readonly store: (typeof STORES)[number];
   readonly callers: number;
@@ -27,16 +53,21 @@ export interface Scenario {
 }
 
 export interface Result {
-  /** These three are in USD. */
+  /** These four are in USD. */
   readonly bill: number;
   readonly charged: number;
   readonly chargedInOutage: number;
+  /** What a call's file or searches cost. */
+  readonly unseenPerCall: number;
   readonly rejections: number;
 }
 
 const OUTAGE_CALLS = 20;
 /** A client that abandons a call does so within this long, in simulated time. */
 const PATIENCE_MS = 30_000;
+/** A reply of this many tokens ends well within the five minutes for which tokenweir reads on. */
+const LONGEST_LEFT_REPLY = 8000;
+const USAGE_DELAY_MS = 100;
 
 /** Resolves to the call's status, or 0 if its client left. */
 function statusOf(call: Promise<unknown>, signal: AbortSignal): Promise<number> {
@@ -49,17 +80,24 @@ function statusOf(call: Promise<unknown>, signal: AbortSignal): Promise<number> 
 /** Every caller calls until it is told that the budget is spent. */
 export async function spendBudget(fleet: Fleet, scenario: Scenario): Promise<Result> {
   const { cap, replies, callers, seed } = scenario;
+  const { isStreamed, extra, leaves } = REPLIES[replies]!;
+  const isRealTime = leaves === 'before the usage';
   const provider = await new Provider(seed).start();
-  const urls = await fleet.start(scenario.store, { way: scenario.way, usd: scenario.usd, providerUrl: provider.url });
+  if (leaves || extra) provider.longReply = LONGEST_LEFT_REPLY;
+  if (isRealTime) provider.usageDelayMs = USAGE_DELAY_MS;
+  const { store, way, usd } = scenario;
+  const urls = await fleet.start(store, { way, usd, providerUrl: provider.url, isRealTime });
   const clients = urls.map(CLIENTS[scenario.client]!);
   const random = seeded(seed);
 
   function call(client: Client): Promise<number> {
     const leaving = new AbortController();
     const { signal } = leaving;
-    if (replies.endsWith('abandoned') && random() < 0.7) sleep(random() * PATIENCE_MS).then(() => leaving.abort());
+    const leave = (): void => leaving.abort();
+    if (leaves === 'at any time' && random() < 0.7) sleep(random() * PATIENCE_MS).then(leave);
+    const onLastText = leaves === 'before the usage' ? leave : undefined;
     const asksForUsage = replies !== 'streamed with no usage';
-    return statusOf(client({ cap, isStreamed: REPLIES[replies].isStreamed, asksForUsage, signal }), signal);
+    return statusOf(client({ cap, isStreamed, asksForUsage, extra, signal, onLastText }), signal);
   }
   const inParallel = (count: number, work: (client: Client) => Promise<unknown>): Promise<unknown> =>
     Promise.all(Array.from({ length: count }, (_, index) => work(clients[index % clients.length]!)));
@@ -79,6 +117,7 @@ export async function spendBudget(fleet: Fleet, scenario: Scenario): Promise<Res
     bill: provider.bill,
     charged: await fleet.charged(),
     chargedInOutage,
+    unseenPerCall: provider.unseenPerCall,
     rejections: provider.rejections.length,
   };
   await fleet.stop();
