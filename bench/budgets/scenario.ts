@@ -28,15 +28,7 @@ export const REPLIES: Readonly<Record<string, Replies>> = {
   // Google has its usage in every event.
   'left before the usage': { isStreamed: true, clients: ['OpenAI', 'Anthropic'], leaves: 'before the usage' },
   'with a file': { isStreamed: true, extra: 'file' },
-  'with a file, abandoned': { isStreamed: true, clients: ['OpenAI', 'Google'], extra: 'file', leaves: 'at any time' },
-  // Its first event counts the file, so the rest is not waited for.
-  'with a file at Anthropic, abandoned': {
-    isStreamed: true,
-    clients: ['Anthropic'],
-    extra: 'file',
-    leaves: 'at any time',
-    isEstimated: true,
-  },
+  'with a file, abandoned': { isStreamed: true, extra: 'file', leaves: 'at any time' },
   'with searches': { isStreamed: true, clients: SEARCHERS, extra: 'search' },
   'with searches, abandoned': { isStreamed: true, clients: SEARCHERS, extra: 'search', leaves: 'at any time' },
 };

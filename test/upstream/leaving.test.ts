@@ -100,6 +100,13 @@ describe.each(['the proxy', 'fetchFor', 'instrument()'])('a client that leaves a
     ['a stored response', RESPONSES, responsesStream({ previous_response_id: 'resp_0' }), responsesEvents, ''],
     ["OpenAI's search", RESPONSES, withSearch, responsesEvents, responsesEvents.search],
     ["Anthropic's search", MESSAGES, messagesStream('hi'), messagesEvents, messagesEvents.search],
+    [
+      'a file at Anthropic',
+      MESSAGES,
+      messagesStream([{ type: 'document', source: { type: 'file', file_id: 'file_1' } }]),
+      messagesEvents,
+      '',
+    ],
     ['a long prompt', CHAT, chatStream(LONG), chatEvents, ''],
   ])('a stream with %s is read to its end', async (_name, path, body, events, tool) => {
     const app = await startApp(way);

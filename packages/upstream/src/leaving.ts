@@ -10,10 +10,10 @@ const LONG_PROMPT_TOKENS = 5000;
 
 /** Whether the estimate for a stream that is stopped now could be wrong by more than a usual reply costs. */
 export function isWorthReadingOn({ inputTokens = 0, hints }: CallSize, reader: ResponseReader): boolean {
-  if (reader.hasHostedTool) return true;
-  // Anthropic's first event has all of the input. Google's may have a count that leaves out caches and tools.
-  if (reader.isUsageFromOpening && reader.usage()?.inputTokens) return false;
   const { excessTokens, storedId } = hints!;
   const isUncounted = excessTokens > 0 || (storedId !== undefined && storedSizeOf(storedId) === undefined);
-  return isUncounted || inputTokens + (storedSizeOf(storedId) ?? 0) >= LONG_PROMPT_TOKENS;
+  if (isUncounted || reader.hasHostedTool) return true;
+  // Anthropic's first event has the cached share. Google's may have a count that leaves it out.
+  const isCacheKnown = reader.isUsageFromOpening && Boolean(reader.usage()?.inputTokens);
+  return !isCacheKnown && inputTokens + (storedSizeOf(storedId) ?? 0) >= LONG_PROMPT_TOKENS;
 }
