@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import http from 'node:http';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import express from 'express';
@@ -44,7 +45,16 @@ async function startApp(build, options, earlierGuards) {
     reply.send({ done: true });
   });
   const events = collect(limit.limiter, 'settle');
+  server.on('upgrade', async ({ headers }, socket) => {
+    await (await chat(provider, { user: headers.tenant })).text();
+    socket.end('HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n');
+  });
   const url = await host(server);
+  async function upgrade(agent, tenant) {
+    const request = http.get(url, { agent, headers: { tenant, connection: 'upgrade', upgrade: 'websocket' } });
+    await once(request, 'upgrade');
+    return { isReused: request.reusedSocket };
+  }
   async function ask(agent, tenant, { method = 'GET', path = '/ask' } = {}) {
     const headers = { tenant, ...(method === 'POST' && { 'content-type': 'application/json' }) };
     await new Promise((resolve) => {
@@ -56,7 +66,8 @@ async function startApp(build, options, earlierGuards) {
     await until(() => limit.limiter.stats().active === 0);
     return Object.fromEntries(Object.entries(chargesIn(events)).map(([name, { input }]) => [name, input]));
   }
-  return { ask, inputByKey };
+  const warnings = collect(limit.limiter, 'warning');
+  return { ask, upgrade, inputByKey, warnings };
 }
 
 function keptAlive(maxSockets) {
@@ -86,6 +97,20 @@ describe.each([
         await ask(agent, '30000');
         await ask(agent, '100', { method: 'POST' });
         expect(await inputByKey()).toEqual({ 100: 200, 2000: 2000, 30000: 30_000 });
+      });
+
+      test("gives a WebSocket nothing of the lease of its connection's last request", async () => {
+        prepare();
+        const { ask, upgrade, inputByKey, warnings } = await startApp(build, options, earlierGuards);
+        const agent = keptAlive(1);
+        await ask(agent, '100');
+        await ask(agent, '100');
+        const { isReused } = await upgrade(agent, '7');
+        expect({ isReused, input: await inputByKey(), warnings }).toEqual({
+          isReused: true,
+          input: { 100: 200 },
+          warnings: [],
+        });
       });
 
       test('keeps apart tenants whose requests overlap', async () => {

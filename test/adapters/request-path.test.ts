@@ -28,6 +28,27 @@ describe.each(policyFrameworks)('$name', (framework) => {
     expect(settled[0].calls.map((call) => call.model)).toEqual(charged);
   });
 
+  test.each([
+    ['a model is charged beside it', 'gpt-4.1-2025-04-14', 'text/event-stream', ['gpt-4.1-nano', 'gpt-4.1']],
+    ['that same model is not', 'gpt-4.1-nano', 'text/event-stream', ['gpt-4.1-nano']],
+    ["one of the app's own tiers is not", 'fast', 'text/event-stream', ['gpt-4.1-nano']],
+    ['a model in plain text is not', 'gpt-4.1', 'text/plain', ['gpt-4.1-nano']],
+  ])(
+    'an API with its own shapes records a small call, and a stream that names %s',
+    async (_name, model, type, charged) => {
+      const event = { model, choices: [{ delta: { content: words(100) } }] };
+      function handler({ lease }) {
+        lease.add({ model: 'gpt-4.1-nano', inputTokens: 600, outputTokens: 1 });
+        return { headers: { 'content-type': type }, body: `data: ${JSON.stringify(event)}\n\n` };
+      }
+      const app = await serve(framework, budget(10), { handler });
+      const settled = collect(app.limiter, 'settle');
+      await app.post({ question: words(600) }, { path: '/ask' });
+      await app.idle();
+      expect(settled[0].calls.map((call) => call.model)).toEqual(charged);
+    },
+  );
+
   test("a stream with no body or usage is charged beside another model's call", async () => {
     const event = { model: 'gpt-4.1', choices: [{ delta: { content: words(100) } }] };
     function handler({ lease }) {

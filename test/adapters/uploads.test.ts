@@ -53,6 +53,8 @@ describe.each(policyFrameworks)('$name', (framework) => {
   const start = (options, app = {}) =>
     serve(framework, { key, store: memoryStore(), ...options }, { parser: 'after', ...app });
   const large = { 'content-length': 30 * MB };
+  // Fastify parses JSON before any limiter can run, and refuses a compressed body itself.
+  const parsesFirst = framework.name.startsWith('Fastify');
 
   test('a body that has been read outlasts garbage collection while its request waits', async () => {
     const hold = latch();
@@ -104,7 +106,7 @@ describe.each(policyFrameworks)('$name', (framework) => {
     expect(admitted[0].inputTokens).toBeGreaterThan(500);
   });
 
-  test.each([
+  test.skipIf(parsesFirst).each([
     ['nested too deeply', `{"messages":${'['.repeat(15 * MB)}${']'.repeat(15 * MB)}}`, /nest/],
     ['made of too many parts', `{"messages":[${'{},'.repeat(10 * MB)}{}]}`, /parts|values/],
   ])('a small gzip that is %s is refused before it is parsed', async (_name, json, message) => {
@@ -116,7 +118,7 @@ describe.each(policyFrameworks)('$name', (framework) => {
     expect(parse.mock.calls.filter(([text]) => text.length > MB).length).toBe(0);
   });
 
-  test.skipIf(zlib.createZstdDecompress)(
+  test.skipIf(parsesFirst || zlib.createZstdDecompress)(
     'a call in an encoding that Node cannot read gets a 415 that names it',
     async () => {
       const app = await start({ limits: [tokens] });

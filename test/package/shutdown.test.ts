@@ -23,15 +23,23 @@ const REPLY = `
     return stream;
   }`;
 
-test.each([
-  ['Express', 0, 'app.use((req, res) => reply().pipe(res));'],
-  ['Koa', 1, 'app.use((ctx) => { ctx.body = reply(); });'],
-  ['Fastify', 2, "app.post('/*', async () => reply());"],
-])(
-  "the docs' recipe for %s lets five open streams finish on SIGTERM, and charges them exactly",
-  async (name, index, routes) => {
+const BUDGET = "{ name: 'spend', usd: 50, per: 'month' }";
+
+test.each(
+  [
+    ['Express', 0, 'app.use((req, res) => reply().pipe(res));'],
+    ['Koa', 1, 'app.use((ctx) => { ctx.body = reply(); });'],
+    ['Fastify', 2, "app.post('/*', async () => reply());"],
+  ].flatMap(([name, index, routes]) => [
+    { name, index, routes, limit: BUDGET, left: 49.97 },
+    { name, index, routes, limit: "{ name: 'rate', requests: 60 }", left: 50 },
+  ]),
+)(
+  "the docs' recipe for $name lets five open streams finish on SIGTERM under $limit, and charges them exactly",
+  async ({ name, index, routes, limit, left }) => {
     const port = await freePort();
     const program = recipes[index][1]
+      .replace(BUDGET, limit)
       .replace('// Your routes go here.', REPLY + routes)
       .replace('listen(3000)', `listen(${port}, '127.0.0.1')`)
       .replace('port: 3000', `port: ${port}, host: '127.0.0.1'`);
@@ -52,7 +60,7 @@ test.each([
 
     const store = fileStore(join(cwd, 'limits.state'));
     const limiter = createLimiter({ store, limits: [{ name: 'spend', usd: 50, per: 'month' }] });
-    expect(await leftOf(limiter, { key: '127.0.0.1' })).toEqual([49.97]);
+    expect(await leftOf(limiter, { key: '127.0.0.1' })).toEqual([left]);
     await limiter.close();
   },
 );

@@ -97,6 +97,11 @@ export function isInstrumented(): boolean {
   return shared.instruments > 0;
 }
 
+/** Whether the app has `upstream` or `instrument()`, which admit the calls that a handler makes. */
+export function admitsCalls(): boolean {
+  return shared.instruments > 0 || shared.readers.size > 0;
+}
+
 /** Gives a function that runs `work` with `lease` as its context, whoever calls it. */
 export function bindTo<Work extends (...args: never[]) => unknown>(lease: Lease, work: Work): Work {
   if (typeof work !== 'function') throw invalid('the argument of bind()', 'a function', work);

@@ -1,5 +1,6 @@
 import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
 import type { LimitOptions, Refusal } from '@tokenweir/core';
+import { admitsCalls } from '@tokenweir/core/context';
 import type { Door, Limit, MeteredLease, MeterStatus, Plan, Ticket } from '@tokenweir/core/internal';
 import { endpointOf, fields, textOf, warmUp } from '@tokenweir/llm';
 import type { Admission } from './admission.js';
@@ -135,7 +136,8 @@ export class Checkpoint {
     const { plan } = lease;
     const isHeard = door.events.listeners.settle.length > 0;
     admission.hold(lease, earlier, this.#options);
-    if (plan.countsUsage || plan.countsSlots || plan.shadows || isHeard) admission.awaitEnd();
+    // A call that is admitted after the response is one more request, so its lease has to know when that was.
+    if (plan.countsUsage || plan.countsSlots || plan.shadows || isHeard || admitsCalls()) admission.awaitEnd();
     const wantsUsage = plan.countsUsage || plan.shadows?.countsUsage || isHeard;
     if (wantsUsage && description.estimate !== false) admission.readResponse();
     if (this.#watchesCalls(admission, plan, description, inspection)) admission.watchCalls();

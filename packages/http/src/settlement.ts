@@ -1,10 +1,13 @@
 import type { MeteredLease } from '@tokenweir/core/internal';
-import { FAILED, type Outcome, outcomeOf, UNSEEN } from '@tokenweir/llm';
+import { FAILED, type Outcome, outcomeOf, type ResponseReader, UNSEEN } from '@tokenweir/llm';
 import type { Ending } from './exchange.js';
 import type { Inspection } from './inspection.js';
 
 /** The app has stopped waiting, but the provider goes on and bills for its reply. */
 const GATEWAY_TIMEOUT = 504;
+
+/** A response of any other type may be the model's own words, which a client can have name any model. */
+const STREAM_TYPE = /event-?stream/i;
 
 /** What a response says of the call that `lease` was admitted for. */
 export function outcomeOfResponse(
@@ -33,7 +36,7 @@ export function outcomeOfResponse(
   return outcomeOf({
     reader,
     usage,
-    isProviders,
+    isProviders: isProviders || namesRealModel(reader, lease),
     isStream,
     isBackground,
     isBatch: inspection?.isBatch ?? false,
@@ -42,6 +45,13 @@ export function outcomeOfResponse(
     endedAt: at,
     outputSeen,
   });
+}
+
+/** An API with its own shapes may pass a provider's stream on. A name with no price may mean anything to such an API. */
+function namesRealModel(reader: ResponseReader | undefined, { first }: MeteredLease): boolean {
+  if (!reader?.isEventStream || !STREAM_TYPE.test(String(reader.header?.('content-type')))) return false;
+  const { model } = reader.served();
+  return model !== undefined && first.call.pricing.hasPrice(model);
 }
 
 /** A response in an unknown format may not be a model's output at all. A cap binds only if the provider gets it. */

@@ -1,6 +1,6 @@
 /** How much a call takes from each meter when it is admitted. */
 
-import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, limitsOf, type Tariff, type Usage } from '@tokenweir/llm';
+import { costOf, DEFAULT_OUTPUT_TOKENS, type Hints, limitsOf, NO_HINTS, type Tariff, type Usage } from '@tokenweir/llm';
 import type { Caller } from '../call.js';
 import type { CallFacts } from '../call-facts.js';
 import type { RecentUsage } from '../learning/hold-estimator.js';
@@ -17,6 +17,8 @@ interface SizedAmount extends Amount {
 
 /** A hold takes at most this share of a limit that everyone uses, and a guess at most this share of a rate in money. */
 const MODEST_SHARE = 1 / 4;
+
+const UNPRICED: Hints = { ...NO_HINTS, isUnpriced: true };
 
 const NOTHING: SizedAmount = { charge: 0, hold: 0, outputTokens: 0 };
 /** A call that costs nothing passes a limit, however spent that is. */
@@ -101,7 +103,9 @@ export function tariffFor(call: CallFacts): Tariff | 'empty' | 'free' {
   const { pricing, caller, inputTokens, maxOutputTokens, hints } = call;
   if (hints.isFree) return 'free';
   if (inputTokens === 0 && maxOutputTokens === 0 && caller.model === undefined && !hints.units) return 'empty';
-  const tariff = pricing.tariffOf(call);
+  // The calls of its handler may yet name a model, so the fallback price warns only if it is charged.
+  const isUnnamed = caller.model === undefined && call.provider === undefined && hints.isModelUnconfirmed;
+  const tariff = pricing.tariffOf(isUnnamed ? { ...call, hints: UNPRICED } : call);
   return tariff.isFree ? 'free' : tariff;
 }
 

@@ -18,7 +18,7 @@ import { callUnder, FurtherCalls, sizeOfAdded } from './further-calls.js';
 import { Holdings } from './holdings.js';
 import type { LeaseHost } from './host.js';
 import type { Lease, NextCall } from './lease.js';
-import { recordOf, replaces } from './outcome.js';
+import { recordOf, recordOfWatched, replaces } from './outcome.js';
 import type { Reservation } from './reservation.js';
 import { mayHaveProduced } from './response-match.js';
 import { firstEvent, laterEvents } from './settle-events.js';
@@ -256,7 +256,7 @@ export class MeteredLease implements Lease, Closable {
     this.#watched = billed.map(({ size, outcome }) => {
       const call = this.#factsOf(size);
       const reservation = this.#holdings.reservationFor(call, first.isFor(call.caller.model) ? first : undefined);
-      const record = recordOf(outcome, 'upstream', reservation);
+      const record = recordOfWatched(outcome, reservation);
       if (!record.isEstimate && this.isOpen) this.#host.forecast.learn(reservation, record.usage);
       return record;
     });

@@ -12,16 +12,14 @@ const SILENT_TOKENS_PER_MS = 75 / 1000;
 
 /** The record to charge for the call that `reservation` was made for. */
 export function recordOf(outcome: Outcome, seenBy: CallRecord['seenBy'], reservation: Reservation): CallRecord {
-  const { call, entries, sentCap } = reservation;
+  const { call, entries } = reservation;
   switch (outcome.kind) {
     case 'reported':
       return new CallRecord(seenBy, completed(outcome.usage, call), 'report', reservation);
     case 'failed':
       return new CallRecord(seenBy, NO_USAGE, 'estimate', reservation);
-    case 'unseen': {
-      const output = usualOutput(call, sentCap, reservation.outputTokens);
-      return new CallRecord(seenBy, expectedUsage(likelyInput(call), output, call.hints), 'estimate', reservation);
-    }
+    case 'unseen':
+      return usualReply(seenBy, reservation, reservation.outputTokens);
     case 'background': {
       const held = Math.max(0, ...entries.map(({ limit, outputTokens }) => (limit.isShadow ? 0 : outputTokens)));
       const usage = { ...expectedUsage(likelyInput(call), held, call.hints), id: outcome.id };
@@ -42,6 +40,18 @@ export function recordOf(outcome: Outcome, seenBy: CallRecord['seenBy'], reserva
       );
     }
   }
+}
+
+/** The record to charge for a call that was only watched. It held no output, and nothing waits for a poll of it. */
+export function recordOfWatched(outcome: Outcome, reservation: Reservation): CallRecord {
+  const isUnseen = outcome.kind === 'unseen' || outcome.kind === 'background';
+  return isUnseen ? usualReply('upstream', reservation, Infinity) : recordOf(outcome, 'upstream', reservation);
+}
+
+function usualReply(seenBy: CallRecord['seenBy'], reservation: Reservation, heldTokens: number): CallRecord {
+  const { call, sentCap } = reservation;
+  const usage = expectedUsage(likelyInput(call), usualOutput(call, sentCap, heldTokens), call.hints);
+  return new CallRecord(seenBy, usage, 'estimate', reservation);
 }
 
 /** What a reply leaves out of its usage is taken from its request. */
