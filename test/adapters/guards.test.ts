@@ -45,15 +45,18 @@ async function startApp(build, options, earlierGuards) {
     reply.send({ done: true });
   });
   const events = collect(limit.limiter, 'settle');
-  server.on('upgrade', async ({ headers }, socket) => {
-    await (await chat(provider, { user: headers.tenant })).text();
+  const guard = forExpress.rateLimit({ limiter: limit.limiter, key, ...options });
+  server.on('upgrade', async (request, socket) => {
+    if (request.url === '/open') await (await chat(provider, { user: request.headers.tenant })).text();
+    else await guard.admit(Object.assign(request, { originalUrl: request.url }), new http.ServerResponse(request));
+    socket.resume();
     socket.end('HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n');
   });
   const url = await host(server);
-  async function upgrade(agent, tenant) {
-    const request = http.get(url, { agent, headers: { tenant, connection: 'upgrade', upgrade: 'websocket' } });
-    await once(request, 'upgrade');
-    return { isReused: request.reusedSocket };
+  async function upgrade(agent, tenant, path) {
+    const request = http.get(url + path, { agent, headers: { tenant, connection: 'upgrade', upgrade: 'websocket' } });
+    const [, socket] = await once(request, 'upgrade');
+    socket.destroy();
   }
   async function ask(agent, tenant, { method = 'GET', path = '/ask' } = {}) {
     const headers = { tenant, ...(method === 'POST' && { 'content-type': 'application/json' }) };
@@ -99,18 +102,17 @@ describe.each([
         expect(await inputByKey()).toEqual({ 100: 200, 2000: 2000, 30000: 30_000 });
       });
 
-      test("gives a WebSocket nothing of the lease of its connection's last request", async () => {
+      test('gives a WebSocket neither the lease of an earlier request, nor that of another WebSocket', async () => {
         prepare();
         const { ask, upgrade, inputByKey, warnings } = await startApp(build, options, earlierGuards);
         const agent = keptAlive(1);
         await ask(agent, '100');
         await ask(agent, '100');
-        const { isReused } = await upgrade(agent, '7');
-        expect({ isReused, input: await inputByKey(), warnings }).toEqual({
-          isReused: true,
-          input: { 100: 200 },
-          warnings: [],
-        });
+        await upgrade(agent, '7', '/open');
+        // Node uses the parser of one connection again for another.
+        for (let count = 0; count < 3; count++) await upgrade(agent, '2000', '/guarded');
+        for (let count = 0; count < 3; count++) await upgrade(agent, '7', '/open');
+        expect({ input: await inputByKey(), warnings }).toEqual({ input: { 100: 200, 2000: 0 }, warnings: [] });
       });
 
       test('keeps apart tenants whose requests overlap', async () => {

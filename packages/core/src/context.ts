@@ -52,7 +52,8 @@ function beginRequest(message: unknown): void {
  */
 export function enterRequest(request: object, lease: Lease): void {
   if (shared.readers.size > 0) enableContext();
-  if (!shared.storage) return;
+  // An upgrade runs in the context of its parser, which Node goes on to use for other connections.
+  if (!shared.storage || (request as { upgrade?: boolean }).upgrade) return;
   shared.onEntered?.();
   const own = (request as ServedRequest)[REQUEST_CONTEXT];
   if (own) own.lease = lease;
