@@ -22,6 +22,12 @@ export class FurtherCalls {
     return this.extensions.values().next().value;
   }
 
+  /** The extension that has taken the place of the `first` reservation, if any has. */
+  inPlaceOf(first: Reservation): Reservation | undefined {
+    for (const each of this.extensions) if (first.isFor(each.call.caller.model)) return each;
+    return undefined;
+  }
+
   /** The signals are joined only when they are read, which is when the call has to wait. */
   cancellable(own: AbortSignal | undefined): Abortable {
     this.#cancellation ??= new AbortController();

@@ -18,8 +18,8 @@ const isFree = ({ need }: LimitEntry): boolean => need === -Infinity;
 /**
  * Everything that one lease has reserved.
  *
- * The door reserves the request itself, which takes requests and slots, and room for its `first` call, which takes tokens
- * and dollars. The first real call to that model takes the room over. Every other call has a reservation of its own.
+ * The door reserves the request itself, which takes requests and slots. It also makes the `first` reservation, which takes
+ * tokens and dollars. That is handed over to the earliest call to its model. Every other call has a reservation of its own.
  */
 export class Holdings {
   /** The limits that the lease is under, and the meters of the real ones when it was admitted. */
@@ -70,12 +70,12 @@ export class Holdings {
     earlier?: Reservation,
   ): MaybePromise<Reservation | Ticket> {
     const { first, meters } = this;
-    const isFirst = !earlier && first.isOpen && first.isFor(call.caller.model);
-    const from = isFirst ? first : earlier;
+    const takesFirst = !earlier && first.isOpen && first.isFor(call.caller.model);
+    const from = takesFirst ? first : earlier;
     // A lease that reserved nothing has not queued for tokens, so its calls do that at their own priority.
     const lease = { meters, goesFirst: !first.call.hints.isUnestimated };
     // The holds are learned from whole leases, which says nothing of one call among several.
-    const holds = isFirst ? this.#host.forecast.holds : undefined;
+    const holds = takesFirst ? this.#host.forecast.holds : undefined;
     const ticketFor = (waitMs: number): Ticket => new Ticket(this.plan.current(), call, call.at, waitMs, holds, lease);
 
     const ticket = ticketFor(maxWaitMs);
@@ -85,7 +85,7 @@ export class Holdings {
     }
     if (from) return this.#takeOver(from, ticket, abortable);
     if (!first.isOpen) return this.#admit(ticket, abortable);
-    // The room for the first call is kept for as long as nothing has to wait.
+    // The first reservation is kept for as long as nothing has to wait.
     return andThen(this.#admit(ticketFor(0), abortable), (result) =>
       result instanceof Ticket && mayBeShortOfRoom(result)
         ? this.#admitInPlaceOf(this.first, ticket, abortable)
@@ -120,7 +120,7 @@ export class Holdings {
     this.noteChange(reservation);
   }
 
-  /** Ends the request, and the room for its first call if no call has taken that over. */
+  /** Ends the request, and the first reservation if no call has taken that over. */
   endRequest(state: ReservationState, keepsSlots: boolean): void {
     if (this.first.isOpen) this.first.end(state);
     if (keepsSlots) return;
@@ -150,8 +150,7 @@ export class Holdings {
 
   #takeOver(from: Reservation, ticket: Ticket, abortable: Abortable): MaybePromise<Reservation | Ticket> {
     if (!from.isOpen || !from.fits(ticket.entries)) return this.#admitInPlaceOf(from, ticket, abortable);
-    const { realBalances } = from;
-    from.end('cancelled', realBalances);
+    const realBalances = from.handOver();
     // Its shadow limits are tried afresh, so they have to hear of that first.
     if (realBalances.length < from.balances.length) {
       this.noteChange(from);

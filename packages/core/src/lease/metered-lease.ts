@@ -56,8 +56,8 @@ export interface WatchedCall {
 /**
  * One request's reservations, and the records of its calls. Every method changes those, and then calls `#reconcile`.
  *
- * Its owner and its response can each end it, in either order, and it is open until one of them has. `#impliedRecords`
- * says what those two endings add to the calls that were recorded.
+ * Its owner and its response can each end it, in either order, and it is open until one of them has. Each ending notes
+ * what it would be charged as, and `#impliedRecords` chooses which of that is added to the calls that were recorded.
  */
 export class MeteredLease implements Lease, Closable {
   readonly ticket: Ticket;
@@ -73,6 +73,7 @@ export class MeteredLease implements Lease, Closable {
   /** How its owner ended it: by `settle` with or without usage, by `cancel`, or by `withdraw`. */
   #ending: 'reported' | 'unreported' | 'cancelled' | 'withdrawn' | undefined;
   #response: ResponseCharge | undefined;
+  /** What is charged if nobody has seen a reply. */
   #unseen: readonly CallRecord[] | undefined;
   #watched: readonly CallRecord[] | undefined;
   #slotsUntil = 0;
@@ -104,7 +105,7 @@ export class MeteredLease implements Lease, Closable {
     return this.#holdings.meters;
   }
 
-  /** What the door reserved for its first call. */
+  /** Its first reservation, which the door made for the call that the request stands for. */
   get first(): Reservation {
     return this.#holdings.first;
   }
@@ -147,6 +148,7 @@ export class MeteredLease implements Lease, Closable {
     // A request with no estimate has named no model, so its report has to find the limits of its own.
     if (given !== undefined && this.first.call.hints.isUnestimated) this.#recordAdded(given);
     else if (given !== undefined) this.#recordOwn(given);
+    else if (this.isOpen && !this.#hasCalls()) this.#noteUnseen();
     this.#ending = given === undefined ? 'unreported' : 'reported';
     this.#reconcile();
   }
@@ -238,7 +240,7 @@ export class MeteredLease implements Lease, Closable {
     const record = recordOf(outcome, 'response', reservation);
     if (earlier && !replaces(outcome, record, earlier)) return false;
 
-    const records = outcome.kind === 'unseen' ? this.#unseenRecords() : [record];
+    const records = outcome.kind === 'unseen' ? this.#noteUnseen() : [record];
     this.#response = { records, isOneCall };
     if (outcome.kind === 'reported' && teaches && !this.#hasCalls())
       this.#host.forecast.learn(this.first, record.usage);
@@ -293,22 +295,14 @@ export class MeteredLease implements Lease, Closable {
     return this.#log.records.length > 0 || this.hasSeenCall;
   }
 
-  /** The room for the call that the lease was admitted for. An extension may have taken the place of the door's. */
-  #ownReservation(): Reservation {
-    const { first } = this;
-    if (this.#further)
-      for (const each of this.#further.extensions) if (first.isFor(each.call.caller.model)) return each;
-    return first;
-  }
-
   /** What a response with no usage is estimated by. An extension may know of a larger prompt than the door saw. */
   #bestEstimate(earlier: CallRecord | undefined): Reservation {
-    const own = earlier?.reservation ?? this.#ownReservation();
+    const own = earlier?.reservation ?? this.#further?.inPlaceOf(this.first) ?? this.first;
     return own.call.inputTokens > this.first.call.inputTokens ? own : this.first;
   }
 
   #recordOwn(given: UsageReport): void {
-    const own = this.#ownReservation();
+    const own = this.#further?.inPlaceOf(this.first) ?? this.first;
     const usage = usageOf(readReport(given), this.#log.records.length > 0 ? 0 : own.call.inputTokens);
     const record = new CallRecord('handler', usage, 'report', own);
     if (!this.#hasCalls()) this.#host.forecast.learn(own, record.usage);
@@ -341,16 +335,29 @@ export class MeteredLease implements Lease, Closable {
     this.#reconcile();
   }
 
+  /** Supposes that each call that room was made for has had a reply that nobody saw. */
+  #noteUnseen(): readonly CallRecord[] {
+    const further = this.#further;
+    const reservations = new Set([further?.inPlaceOf(this.first) ?? this.first, ...(further?.extensions ?? [])]);
+    this.#unseen ??= Array.from(reservations, (reservation) => recordOf(UNSEEN, 'handler', reservation));
+    return this.#unseen;
+  }
+
   /** What is charged besides the calls that were recorded, now that the lease has ended. */
   #impliedRecords(): readonly CallRecord[] {
     if (this.overrulesResponse) return NO_RECORDS;
-    if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#unseenRecords();
+    // With no response, it was ended by a bare `settle`, whose guess gives way to any call.
+    if (!this.#response) return this.#hasCalls() ? NO_RECORDS : this.#unseen!;
+
+    // A response adds nothing if it came from a call that is recorded, or that will be when it ends.
     const { records, isOneCall } = this.#response;
-    if (this.#log.accountsFor(records[0]!, isOneCall)) return NO_RECORDS;
+    const response = records[0]!;
+    if (this.#log.accountsFor(response, isOneCall)) return NO_RECORDS;
     for (const { call } of this.#further?.running ?? []) {
-      if (mayHaveProduced(records[0]!, call.countedTokens)) return NO_RECORDS;
+      if (mayHaveProduced(response, call.countedTokens)) return NO_RECORDS;
     }
-    return this.#watched && records[0]!.isEstimate ? this.#log.notAmong(this.#watched) : records;
+    // The calls that were watched say more than an estimate.
+    return this.#watched && response.isEstimate ? this.#log.notAmong(this.#watched) : records;
   }
 
   /** Whether `upstream` is running what is probably the call that the lease was admitted for. */
@@ -367,15 +374,6 @@ export class MeteredLease implements Lease, Closable {
       this.#reconcile();
     };
     this.clock.setTimer(release, until - this.clock.now(), { background: true });
-  }
-
-  /** Each call that room was made for, as a reply that nobody saw. */
-  #unseenRecords(): readonly CallRecord[] {
-    if (!this.#unseen) {
-      const reservations = new Set([this.#ownReservation(), ...(this.#further?.extensions ?? [])]);
-      this.#unseen = Array.from(reservations, (reservation) => recordOf(UNSEEN, 'handler', reservation));
-    }
-    return this.#unseen;
   }
 
   #endState(): ReservationState {

@@ -94,7 +94,11 @@ export class Reservation {
   joinedBy(call: CallFacts, balances: readonly Balance[], budgetCap: number | undefined): Reservation {
     const cap = Math.min(this.budgetCap ?? Infinity, budgetCap ?? Infinity);
     const joined = new Reservation(call, [...this.balances, ...balances], cap < Infinity ? cap : undefined);
-    if (!this.isOpen) joined.end('cancelled', this.balances);
+    if (!this.isOpen) {
+      // Its call has begun or ended, so nothing is left to use the new room.
+      joined.isOpen = false;
+      for (const balance of balances) balance.state = 'cancelled';
+    }
     return joined;
   }
 
@@ -111,10 +115,17 @@ export class Reservation {
     );
   }
 
-  /** Ends it, but for the balances in `kept`. The store hears of that with the next `takeChanges`. */
-  end(state: ReservationState, kept?: readonly Balance[]): void {
+  /** The store hears of its end with the next `takeChanges`. */
+  end(state: ReservationState): void {
     this.isOpen = false;
-    for (const balance of this.balances) if (!kept?.includes(balance)) balance.state = state;
+    for (const balance of this.balances) balance.state = state;
+  }
+
+  /** Gives its room on real limits to another reservation, and gives back that on shadow limits. */
+  handOver(): Balance[] {
+    this.isOpen = false;
+    for (const balance of this.balances) if (!isReal(balance)) balance.state = 'cancelled';
+    return this.realBalances;
   }
 
   takeChanges(changes: LimitEntry[], now: number): void {
