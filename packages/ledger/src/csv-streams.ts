@@ -1,8 +1,8 @@
 import { EventEmitter, once } from 'node:events';
 import { Readable } from 'node:stream';
 import type { Clock } from '@tokenweir/core';
+import type { Database } from '@tokenweir/sql';
 import { csvOf } from './csv.js';
-import type { Database } from './database.js';
 import type { CheckedQuery } from './query.js';
 import { stepwiseTotals } from './stepwise-totals.js';
 import { totalsStatement } from './totals.js';

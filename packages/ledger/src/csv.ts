@@ -1,5 +1,5 @@
+import type { TextRow } from '@tokenweir/sql';
 import { stringify } from 'csv-stringify/sync';
-import type { TextRow } from './database.js';
 import { type Field, headingOf } from './query.js';
 import { groupColumn, SUMS } from './totals.js';
 

@@ -1,4 +1,4 @@
-import type { Database } from './database.js';
+import type { Database } from '@tokenweir/sql';
 
 /** It takes a JSON list of rows. Only a change has a `kind`. A row that is already there is left alone. */
 const INSERT = `with batch as (

@@ -1,9 +1,9 @@
 import type { Readable } from 'node:stream';
 import { checkFields, invalid, wholeNumber } from '@tokenweir/common';
 import type { Limiter } from '@tokenweir/core';
+import { Database, type PgLite, type PgPool, type TextRow } from '@tokenweir/sql';
 import { csvOf } from './csv.js';
 import { CsvStreams } from './csv-streams.js';
-import { Database, type PgLite, type PgPool, type TextRow } from './database.js';
 import { type CheckedQuery, checkQuery, type Query } from './query.js';
 import { CHANGE_KINDS, callRows, changeRow } from './rows.js';
 import { Spool } from './spool.js';

@@ -5,7 +5,7 @@
 
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Database, TextRow } from './database.js';
+import type { Database, TextRow } from '@tokenweir/sql';
 import type { CheckedQuery } from './query.js';
 import { groupAsText, groupColumn, IS_USED, SUMS, SUMS_AS_TEXT, sumsStatement } from './totals.js';
 

@@ -1,6 +1,6 @@
 /** The statement that answers a query, and the reading of its result. */
 
-import type { Statement, TextRow } from './database.js';
+import type { Statement, TextRow } from '@tokenweir/sql';
 import type { Bound, CheckedQuery, Field, Filter } from './query.js';
 import { storedText } from './text.js';
 

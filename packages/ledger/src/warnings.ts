@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Limiter } from '@tokenweir/core';
-import { NewerSchemaError } from './schema.js';
+import { NewerSchemaError } from '@tokenweir/sql';
 
 /** Node's error for a host with several addresses has a code and no message. */
 function reasonOf(cause: unknown): string {

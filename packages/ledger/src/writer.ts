@@ -1,10 +1,10 @@
 import { deferred } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
-import type { Database } from './database.js';
+import { type Database, migrate } from '@tokenweir/sql';
 import { insert } from './insert.js';
 import { Outbox } from './outbox.js';
 import type { Row } from './rows.js';
-import { migrate } from './schema.js';
+import { SCHEMA } from './schema.js';
 import type { Spool } from './spool.js';
 import type { Warnings } from './warnings.js';
 
@@ -158,7 +158,7 @@ export class Writer {
     this.#queuedAttempt = undefined;
     this.#cancelNextAttempt?.();
     try {
-      if (!this.#isMigrated) await migrate(database, signal);
+      if (!this.#isMigrated) await migrate(database, SCHEMA, signal);
       this.#isMigrated = true;
       await this.#outbox.drain((lines) => this.#send(lines, signal));
       if (this.#failures > 0 || this.#isSlow) warnings.endOutage();

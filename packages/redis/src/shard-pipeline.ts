@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { asDigest, within } from '@tokenweir/common';
 import type { Amendment, AmendOutcome, Limit, LimitEntry, Reading, StoreHost, Turn } from '@tokenweir/core/store';
+import { type Link, type LinkListener, TIMEOUT_STEPS } from '@tokenweir/remote';
 import { type Answer, Batch, type Query } from './batch.js';
 import type { RunScript } from './client.js';
 import { Holder } from './holder.js';
@@ -8,14 +9,12 @@ import { Replication } from './replication.js';
 
 /** Redis keeps this many replies for batches that may be sent again, so no more may be unanswered. */
 const MAX_UNANSWERED = 32;
-/** The timeout is checked in this many steps. A step counts once however late it comes, so a busy process cannot trip it. */
-const TIMEOUT_STEPS = 5;
 /** While the store is down, the oldest batch is sent again this many steps after it has failed. */
 const RETRY_STEPS = 2;
 /** An attempt that hangs may be in the client's own queue, so the next follows after a pause that grows to this. */
 const MAX_RETRY_STEPS = 40;
 
-export interface PipelineOptions {
+export interface PipelineOptions extends LinkListener {
   readonly run: RunScript;
   readonly promptReplicas: (count: number) => void;
   readonly host: StoreHost;
@@ -24,19 +23,13 @@ export interface PipelineOptions {
   readonly timeoutMs: number;
   readonly leaseMs: number;
   readonly usesServerTime: boolean;
-  /** Gives an entry under its limit as that is defined now. */
-  readonly upToDate: (entry: LimitEntry) => LimitEntry;
-  readonly onDown: (cause: unknown) => void;
-  readonly onUp: () => void;
-  /** A reservation has landed after it was given up on, and belongs to nobody. */
-  readonly onOrphan: (reading: Reading) => void;
 }
 
 /**
  * This process's operations on one hash slot. Those of one tick go as one numbered batch, which is sent until it is
  * answered. The script applies each number once and in order, so nothing is lost or doubled however the connection fails.
  */
-export class ShardPipeline {
+export class ShardPipeline implements Link {
   isDown = false;
   isClosed = false;
   /** Whether Redis's eviction policy would let it drop a budget. */
@@ -101,7 +94,6 @@ export class ShardPipeline {
     return this.#replication.confirmations;
   }
 
-  /** Resolves to `undefined` if Redis does not answer in time. */
   ask(action: Query['action'], entries: readonly LimitEntry[], rank = 0, turn?: Turn): Promise<Reading | undefined> {
     return new Promise((resolve) => this.#batch().addQuery({ action, entries, rank, turn, resolve }));
   }
@@ -136,7 +128,6 @@ export class ShardPipeline {
     this.#unsent.push(...later);
   }
 
-  /** Resolves once everything has been confirmed, or `maxWaitMs` has passed. */
   async close(maxWaitMs: number): Promise<void> {
     const giveUpAt = performance.now() + maxWaitMs;
     while (this.backlog > 0 && performance.now() < giveUpAt) {

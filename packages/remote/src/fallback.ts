@@ -14,26 +14,25 @@ import {
   UNAVAILABLE_READING,
 } from '@tokenweir/core/store';
 import { LRUCache } from 'lru-cache';
+import type { OnStoreError } from './options.js';
 
-export type OnStoreError = 'fallback' | 'refuse' | 'allow';
-
-/** The spend of this many meters is kept for when Redis is back. */
+/** The spend of this many meters is kept for when the store is back. */
 const MAX_BACKLOG = 100_000;
 
 /** This many of the buckets that have refused a call lately are remembered. */
 const MAX_SHORTAGES = 1000;
 
 /** Whether the meter counts money or a calendar period, which no process can keep by itself. */
-export const needsRedis = ({ limit }: LimitEntry): boolean =>
+export const needsStore = ({ limit }: LimitEntry): boolean =>
   limit.period.kind === 'calendar' || limit.units.includes('usd');
-/** Only Redis knows whether the caller of such an entry has paid, and 402 would tell it that it has not. */
+/** Only the store knows whether the caller of such an entry has paid, and 402 would tell it that it has not. */
 const isUnseenBalance = ({ quota }: LimitEntry): boolean =>
   isLifetime(quota.period) && quota.size === 0 && !quota.terms;
 const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
 const withoutTerms = (entry: LimitEntry): LimitEntry => ({ ...entry, quota: { ...entry.quota, terms: undefined } });
 const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, margin: 0, opens: 0, need: -Infinity });
 
-/** Asks a local store, whose accounts have no terms. The entries keep the sizes of the terms that Redis last showed. */
+/** Asks a local store, whose accounts have no terms. The entries keep the sizes of the terms that the store last showed. */
 function askLocally(entries: readonly LimitEntry[], ask: (plain: LimitEntry[]) => unknown): Reading {
   const { outcome, meters } = ask(entries.map(withoutTerms)) as Reading;
   return {
@@ -69,12 +68,12 @@ class Total {
   }
 }
 
-/** Decides while Redis is down, and keeps a backlog of what was used meanwhile. */
+/** Decides while the store is down, and keeps a backlog of what was used meanwhile. */
 export class Fallback {
   readonly #mode: OnStoreError;
   readonly #host: StoreHost;
   readonly #local = memoryStore();
-  /** The totals that Redis has yet to be told of, by meter. */
+  /** The totals that the store has yet to be told of, by meter. */
   readonly #backlog = new Map<string, Total>();
   /** The reservations that were made here, each with the total that its charge went into. */
   readonly #reservations = new WeakMap<MeterStatus, { total: Total; mark: number } | undefined>();
@@ -99,7 +98,7 @@ export class Fallback {
     this.#local.define?.(limits);
   }
 
-  /** Remembers the buckets that Redis has found short. */
+  /** Remembers the buckets that the store has found short. */
   noteShortages({ meters }: Reading, at: number): void {
     for (const status of meters) {
       const { entry, waitMs } = status;
@@ -140,7 +139,7 @@ export class Fallback {
     return reserved !== undefined && this.#reservations.has(reserved);
   }
 
-  /** Applies a change to a reservation that was made here. Returns the charge or refund that Redis needs, if any. */
+  /** Applies a change to a reservation that was made here. Returns the charge or refund that the store needs, if any. */
   apply(entry: LimitEntry, now: number): LimitEntry | undefined {
     if (this.#mode !== 'allow') this.#local.apply([entry], now);
     if (entry.charge === 0) return undefined;
@@ -149,7 +148,7 @@ export class Fallback {
     if (!charged) return undefined;
     const refund = charged.total.refund(entry, charged.mark, now);
     if (refund === 0 || charged.total === this.#backlog.get(idOf(entry))) return undefined;
-    // Redis has had the total by now. The refund is bounded already, and an endless mark tells Redis to make all of it.
+    // The store has had the total by now. The refund is bounded already, and an endless mark tells the store to make all of it.
     return { ...chargeOf(entry), charge: -refund, refundOf: { ...entry.refundOf!, mark: Infinity } };
   }
 
@@ -157,7 +156,7 @@ export class Fallback {
   addToBacklog(entry: LimitEntry, now: number): { total: Total; mark: number } | undefined {
     const id = idOf(entry);
     if (!this.#backlog.has(id) && this.#backlog.size >= MAX_BACKLOG) {
-      const message = `Redis has been down so long that the spend of over ${MAX_BACKLOG} meters is waiting. Further meters' is lost.`;
+      const message = `The store has been down so long that the spend of over ${MAX_BACKLOG} meters is waiting. Further meters' is lost.`;
       this.#host.warn({ code: 'store_backlog_full', message });
       return undefined;
     }
@@ -166,7 +165,7 @@ export class Fallback {
     return { total, mark: total.add(entry, now) };
   }
 
-  /** Takes the total for the meter of `entry` out of the backlog, as a charge for Redis. */
+  /** Takes the total for the meter of `entry` out of the backlog, as a charge for the store. */
   take(entry: LimitEntry, now: number): LimitEntry | undefined {
     const total = this.#backlog.get(idOf(entry));
     this.#backlog.delete(idOf(entry));
@@ -180,6 +179,6 @@ export class Fallback {
 
   #canDecide(entries: readonly LimitEntry[]): boolean {
     if (this.#mode === 'allow') return !entries.some(isUnseenBalance);
-    return this.#mode === 'fallback' && !entries.some(needsRedis);
+    return this.#mode === 'fallback' && !entries.some(needsStore);
   }
 }

@@ -1,61 +1,27 @@
-/** Runs statements on a pg Pool or on PGlite. Both are described by their shape, so neither package is imported. */
+/** Runs statements on a pg Pool or on PGlite. */
 
 import { resolve } from 'node:path';
 import { deferred, invalid } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
-
-interface Queryable {
-  query(text: string, values?: unknown[]): Promise<{ rows: unknown[] }>;
-}
-
-interface PoolClient extends Queryable {
-  release(destroy?: boolean): void;
-  on(event: 'error', listener: () => void): unknown;
-  off(event: 'error', listener: () => void): unknown;
-}
-
-/** A `Pool` from the `pg` package. */
-export interface PgPool {
-  readonly totalCount: number;
-  readonly options?: {
-    connectionString?: string | undefined;
-    host?: string | undefined;
-    port?: number | undefined;
-    database?: string | undefined;
-    user?: string | undefined;
-    options?: string | undefined;
-    max?: number | undefined;
-    connectionTimeoutMillis?: number | undefined;
-  };
-  connect(): Promise<PoolClient>;
-  on(event: 'error', listener: () => void): unknown;
-  off(event: 'error', listener: () => void): unknown;
-}
-
-/** An instance from the `@electric-sql/pglite` package. */
-export interface PgLite extends Queryable {
-  readonly waitReady: Promise<void>;
-  readonly dataDir?: string | undefined;
-}
-
-export interface Statement {
-  readonly text: string;
-  readonly values?: unknown[];
-  /** Default 10 s. */
-  readonly timeoutMs?: number;
-}
-
-/** Statements select only text, so that the app's own type parsers cannot change a result. */
-export type TextRow = Readonly<Record<string, string | null>>;
+import { beginning, Connection, ignore } from './connection.js';
+import type { PgLite, PgPool, RunScript, Statement, TextRow } from './types.js';
 
 const TIMEOUT_MS = 10_000;
 /** The size of a pool that does not state one. */
 const DEFAULT_CONNECTIONS = 10;
 
-function ignore(): void {}
-
 function isPool(db: PgPool | PgLite): db is PgPool {
   return typeof (db as PgPool)?.totalCount === 'number' && typeof (db as PgPool).connect === 'function';
+}
+
+async function transactEmbedded(db: PgLite, work: Parameters<Database['transact']>[1]): Promise<void> {
+  await db.transaction(async (transaction) => {
+    const run: RunScript = async (statements) =>
+      (await transaction.exec(statements.join(';'))).map(({ rows }) => rows as TextRow[]);
+    const last = await work(run);
+    if (!last) await transaction.rollback();
+    else if (last.length > 0) await run(last);
+  });
 }
 
 export class Database {
@@ -65,11 +31,11 @@ export class Database {
   constructor(db: PgPool | PgLite, clock: Clock) {
     if (isPool(db)) {
       // A pool raises `error` when the server drops an idle connection, and that ends a process with no listener. The
-      // listener is never removed, since the connections that the ledger opened stay in the pool.
+      // listener is never removed, since the connections that were opened here stay in the pool.
       db.off('error', ignore);
       db.on('error', ignore);
     } else if (typeof db?.query !== 'function' || !('waitReady' in db)) {
-      // A single pg Client would put the ledger's writes inside the app's transactions, and does not reconnect.
+      // A single pg Client would put these statements inside the app's transactions, and does not reconnect.
       throw invalid('db', 'a pg Pool or a PGlite instance', db);
     }
     this.#db = db;
@@ -110,6 +76,31 @@ export class Database {
       } catch (error) {
         await connection.end('rollback', givenUp).catch(ignore);
         throw error;
+      } finally {
+        connection.release();
+      }
+    });
+  }
+
+  /**
+   * Runs `work` in a transaction. It gives the statements to commit with, or nothing to roll back. `begin` and `commit` take
+   * no round trips of their own. The server ends the transaction if this process is silent for `maxIdleMs`.
+   */
+  async transact(
+    { timeoutMs, maxIdleMs }: { readonly timeoutMs: number; readonly maxIdleMs: number },
+    work: (run: RunScript) => Promise<readonly string[] | undefined>,
+  ): Promise<void> {
+    const db = this.#db;
+    if (!isPool(db)) return transactEmbedded(db, work);
+    return this.#within(timeoutMs, undefined, async (givenUp) => {
+      const connection = await Connection.take(db, givenUp);
+      const opening = beginning(timeoutMs, maxIdleMs);
+      try {
+        const last = await work(async (statements) => {
+          const results = await connection.script([...opening.splice(0), ...statements], givenUp);
+          return results.slice(-statements.length);
+        });
+        await connection.end(last ? 'commit' : 'rollback', givenUp, last);
       } finally {
         connection.release();
       }
@@ -167,61 +158,5 @@ export class Database {
       cancelTimer();
       signal?.removeEventListener('abort', onAbort);
     }
-  }
-}
-
-/** One of a pool's connections, taken for one transaction. Each method rejects as soon as `givenUp` does. */
-class Connection {
-  readonly #client: PoolClient;
-  #hasEnded = false;
-
-  static async take(pool: PgPool, givenUp: Promise<never>): Promise<Connection> {
-    const connecting = connect(pool);
-    const client = await Promise.race([connecting, givenUp]).catch((error: unknown) => {
-      connecting.then((late) => late.release(), ignore);
-      throw error;
-    });
-    return new Connection(client);
-  }
-
-  constructor(client: PoolClient) {
-    this.#client = client;
-    client.on('error', ignore);
-  }
-
-  /** The server needs the time limits too. It does not notice a client that has left while it waits for a lock. */
-  async begin(timeoutMs: number, maxIdleMs: number, givenUp: Promise<never>): Promise<void> {
-    const text = `begin; set local statement_timeout = ${timeoutMs}; set local idle_in_transaction_session_timeout = ${maxIdleMs}`;
-    await this.send({ text }, givenUp);
-  }
-
-  async send({ text, values }: Statement, givenUp: Promise<never>): Promise<TextRow[]> {
-    return (await Promise.race([this.#client.query(text, values), givenUp])).rows as TextRow[];
-  }
-
-  async end(text: 'commit' | 'rollback', givenUp: Promise<never>): Promise<void> {
-    await this.send({ text }, givenUp);
-    this.#hasEnded = true;
-  }
-
-  /** If its transaction has not ended it is destroyed, so that it keeps neither a place in the pool nor the process. */
-  release(): void {
-    if (this.#hasEnded) this.#client.off('error', ignore);
-    this.#client.release(!this.#hasEnded);
-  }
-}
-
-/**
- * By default a pool waits for ever on a server that accepts a connection and stays silent, and only the pool can end that
- * attempt. It reads its timeout during `connect()`, so one is set for just that moment.
- */
-function connect(pool: PgPool): Promise<PoolClient> {
-  const { options = {} } = pool;
-  const own = options.connectionTimeoutMillis;
-  options.connectionTimeoutMillis = own || TIMEOUT_MS;
-  try {
-    return pool.connect();
-  } finally {
-    options.connectionTimeoutMillis = own;
   }
 }
