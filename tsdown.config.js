@@ -1,6 +1,18 @@
 import { defineConfig } from 'tsdown';
 
-const SUBPATHS = ['express', 'koa', 'fastify', 'hono', 'fetch', 'monitor', 'ledger', 'redis', 'store', 'upstream'];
+const SUBPATHS = [
+  'express',
+  'koa',
+  'fastify',
+  'hono',
+  'fetch',
+  'monitor',
+  'ledger',
+  'postgres',
+  'redis',
+  'store',
+  'upstream',
+];
 
 /** scripts/build-lazy.js writes these files. */
 const LAZY_FILES = { '@tokenweir/lazy': './lazy/index.cjs', '@tokenweir/lazy/monitor': './lazy/monitor.cjs' };

@@ -12,6 +12,7 @@ const PARTS = [
   'pricing',
   'upstream',
   'redis',
+  'postgres',
   'estimates',
   'formats',
   'http',

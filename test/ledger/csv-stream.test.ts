@@ -3,7 +3,8 @@ import { buffer } from 'node:stream/consumers';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import pg from 'pg';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { databases, fillLedger, hasPostgres, setUpLedger, usePglite, usePostgres } from '../support/ledger.js';
+import { fillLedger, setUpLedger } from '../support/ledger.js';
+import { databases, hasPostgres, usePglite, usePostgres } from '../support/postgres.js';
 import { until } from '../support/serve.js';
 
 /** Unlike Node's `text`, it keeps the byte order mark. */

@@ -1,7 +1,8 @@
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { hasPostgres, poolOn, setUpLedger, spooled, usePostgres } from '../support/ledger.js';
+import { setUpLedger, spooled } from '../support/ledger.js';
+import { hasPostgres, poolOn, usePostgres } from '../support/postgres.js';
 import { root } from '../support/processes.js';
 import { until } from '../support/serve.js';
 import { scratchFile } from '../support/stores.js';

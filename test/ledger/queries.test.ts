@@ -1,6 +1,7 @@
 import { fakeClock } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
-import { databases, setUpLedger } from '../support/ledger.js';
+import { setUpLedger } from '../support/ledger.js';
+import { databases } from '../support/postgres.js';
 
 /** New York's clocks go forward on 14 March 2027. Each call's tokens are a power of two, so a sum names its calls. */
 const CALLS = [

@@ -1,7 +1,8 @@
 import { cpSync, readFileSync } from 'node:fs';
 import { keys } from 'tokenweir/fetch';
 import { describe, expect, test } from 'vitest';
-import { databases, setUpLedger, spooled } from '../support/ledger.js';
+import { setUpLedger, spooled } from '../support/ledger.js';
+import { databases } from '../support/postgres.js';
 import { root } from '../support/processes.js';
 import { scratchFile } from '../support/stores.js';
 

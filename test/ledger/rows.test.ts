@@ -4,8 +4,9 @@ import { fakeClock } from 'tokenweir';
 import { ledger } from 'tokenweir/ledger';
 import { describe, expect, test } from 'vitest';
 import { heapUsed } from '../support/heap.js';
-import { setUpLedger, usePglite } from '../support/ledger.js';
+import { setUpLedger } from '../support/ledger.js';
 import { collect, setUp } from '../support/limiter.js';
+import { usePglite } from '../support/postgres.js';
 import { until } from '../support/serve.js';
 
 const { newDb } = usePglite();

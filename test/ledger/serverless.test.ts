@@ -3,7 +3,8 @@ import * as forFetch from 'tokenweir/fetch';
 import * as forHono from 'tokenweir/hono';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
-import { hasPostgres, setUpLedger, spooled, usePostgres } from '../support/ledger.js';
+import { setUpLedger, spooled } from '../support/ledger.js';
+import { hasPostgres, usePostgres } from '../support/postgres.js';
 
 const key = () => 'a';
 const reply = () => Response.json(chatReply(20, 30));

@@ -2,8 +2,9 @@ import { once } from 'node:events';
 import { Readable } from 'node:stream';
 import { describe, expect, test } from 'vitest';
 import { mounts, watch } from '../support/dashboard.js';
-import { fillLedger, setUpLedger, usePglite } from '../support/ledger.js';
+import { fillLedger, setUpLedger } from '../support/ledger.js';
 import { collect, setUp } from '../support/limiter.js';
+import { usePglite } from '../support/postgres.js';
 import { host, send, until } from '../support/serve.js';
 
 const { newDb } = usePglite();

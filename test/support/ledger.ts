@@ -1,69 +1,10 @@
-import { randomUUID } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { PGlite } from '@electric-sql/pglite';
-import pg from 'pg';
 import { memoryStore } from 'tokenweir';
 import { ledger } from 'tokenweir/ledger';
-import { afterAll, beforeAll, beforeEach, onTestFinished } from 'vitest';
-import { PostgresServer, postgresPrograms } from '../../bench/support/postgres-server.js';
+import { onTestFinished } from 'vitest';
 import { collect, setUp } from './limiter.js';
 import { scratchFile } from './stores.js';
-
-export const hasPostgres = postgresPrograms() !== undefined;
-if (!hasPostgres && process.env.CI) throw new Error('CI needs PostgreSQL.');
-if (!hasPostgres) console.warn('There is no PostgreSQL, so the ledger is tested only on PGlite.');
-
-/** A pool with default options, which is ended with the test. */
-export function poolOn(connectionString) {
-  const pool = new pg.Pool({ connectionString });
-  onTestFinished(() => pool.end());
-  return pool;
-}
-
-/** Runs a server for the suite, and starts it again after a test that left it down. */
-export function usePostgres() {
-  let server;
-  beforeAll(() => {
-    // Its process may be crashed, but not its machine, so waiting for the disk would prove nothing.
-    server = new PostgresServer(['fsync=off']);
-  });
-  beforeEach(async () => void (await server.start()));
-  afterAll(() => server.stop());
-
-  /** Makes an empty database, and gives its URL. */
-  async function newUrl(settings = '') {
-    const name = `test_${randomUUID().slice(0, 8)}`;
-    const client = new pg.Client(server.url());
-    await client.connect();
-    await client.query(`create database ${name} ${settings}`);
-    await client.end();
-    return server.url(name);
-  }
-  return {
-    newUrl,
-    newDb: async () => poolOn(await newUrl()),
-    crash: () => server.crash(),
-    start: () => server.start(),
-  };
-}
-
-let pglite;
-
-/** PGlite takes seconds to start, so the suites of a worker share one, which is emptied for each test. */
-export function usePglite() {
-  let db;
-  beforeAll(async () => {
-    pglite ??= PGlite.create();
-    db = await pglite;
-  });
-  return { newDb: () => db.exec('drop schema public cascade; create schema public').then(() => db) };
-}
-
-export const databases = [
-  { name: 'PGlite', use: usePglite },
-  ...(hasPostgres ? [{ name: 'PostgreSQL', use: usePostgres }] : []),
-];
 
 /** The SQL that adds that many calls, which take turns among that many keys. */
 export const fillLedger = (calls, keys = calls) => `insert into tokenweir_calls

@@ -3,9 +3,11 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileStore, memoryStore } from 'tokenweir';
+import { postgresStore } from 'tokenweir/postgres';
 import { redisStore } from 'tokenweir/redis';
 import { onTestFinished } from 'vitest';
 import { setUp } from './limiter.js';
+import { hasPostgres, sharedPool } from './postgres.js';
 import { hasRedis, sharedClients } from './redis.js';
 
 /** A path in a folder that is removed when the test ends. */
@@ -23,6 +25,9 @@ export const stores = [
     name: `Redis (${kind})`,
     create: () => redisStore(sharedClients[kind](), { prefix: randomUUID(), time: 'limiter', timeout: '10s' }),
   })),
+  ...(hasPostgres
+    ? [{ name: 'PostgreSQL', create: () => postgresStore(sharedPool(), { prefix: randomUUID(), timeout: '10s' }) }]
+    : []),
 ];
 
 /** `setUp` on that store, which needs names on the limits. */

@@ -16,6 +16,7 @@ import type { LimitRegistry } from './limits/registry.js';
 import { entryFor, type Reading } from './meters/entry.js';
 import type { Abortable } from './queue/scheduler.js';
 import type { Refusal } from './refusal.js';
+import type { Store } from './stores/store.js';
 
 /** By limiter. */
 export const doors: WeakMap<object, Door> = processWide('doors', new WeakMap());
@@ -47,6 +48,15 @@ export class Door {
 
   get maxQueueBytes(): number {
     return this.#host.scheduler.backlogs.maxBytes;
+  }
+
+  get store(): Store {
+    return this.#host.scheduler.store.backend;
+  }
+
+  /** Those of its routes too. */
+  get limits(): readonly Limit[] {
+    return this.#registry.all;
   }
 
   get pricing(): Pricing {

@@ -58,6 +58,19 @@ export async function* accountsIn(
   } while (cursor !== '0');
 }
 
+/** The ids of an account's grants have a key of their own. */
+export async function addGrantIds(
+  pipeline: ShardPipeline,
+  run: RunScript,
+  limit: Limit,
+  accounts: readonly ScopedAccount[],
+): Promise<void> {
+  const reads = accounts.map(async ([scope, account]) => {
+    if (account.terms) account.grantIds = (await run([pipeline.grantsKeyOf({ limit, scope })], [])) as string[];
+  });
+  await Promise.all(reads).catch(fail);
+}
+
 /** `lead` is how far the limiter's clock is ahead of the server's. */
 function accountOf(limit: Limit, [kind, set, anchor, cells]: Described, terms: string, lead: number): Account {
   const units = UNITS.filter((_, index) => set & (1 << index));

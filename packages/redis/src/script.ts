@@ -51,3 +51,5 @@ export const SCRIPT: string = [
 export const LIST_SCRIPT: string = [common, listRequest, time, account, windows, holders, list].join('\n');
 
 export const SCAN_SCRIPT: string = scan;
+
+export const GRANT_IDS_SCRIPT = "return redis.call('HKEYS', KEYS[1])";

@@ -99,8 +99,7 @@ export class ShardPipeline implements Link {
   }
 
   amend(amendment: Amendment): Promise<AmendOutcome> {
-    const { limit, scope } = amendment.entries[0]!;
-    const idsKey = `${this.keyStart}grants:${encodeURIComponent(limit.name)}:${asDigest(scope)}`;
+    const idsKey = this.grantsKeyOf(amendment.entries[0]!);
     return new Promise((resolve) => this.#batch().addAmendment({ amendment, idsKey, resolve }));
   }
 
@@ -193,6 +192,10 @@ export class ShardPipeline implements Link {
     }
     return start + scope;
   };
+
+  grantsKeyOf({ limit, scope }: Pick<LimitEntry, 'limit' | 'scope'>): string {
+    return `${this.keyStart}grants:${encodeURIComponent(limit.name)}:${asDigest(scope)}`;
+  }
 
   #batch(): Batch {
     const time = this.#options.usesServerTime ? undefined : this.#now();

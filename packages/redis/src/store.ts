@@ -18,8 +18,8 @@ import { type RemoteSettings, RemoteStore } from '@tokenweir/remote';
 import { mustNotBeEvicted } from './batch.js';
 import { promptReplicas, type RedisClient, type RunScript, scriptRunner } from './client.js';
 import { KeyMigration } from './key-migration.js';
-import { accountsIn } from './listing.js';
-import { LIST_SCRIPT, SCAN_SCRIPT, SCRIPT } from './script.js';
+import { accountsIn, addGrantIds } from './listing.js';
+import { GRANT_IDS_SCRIPT, LIST_SCRIPT, SCAN_SCRIPT, SCRIPT } from './script.js';
 import { ShardPipeline } from './shard-pipeline.js';
 
 export interface Settings extends RemoteSettings {
@@ -90,12 +90,15 @@ export class RedisStore extends RemoteStore<ShardPipeline> implements Store<true
     await Promise.all(this.links.flatMap(({ confirmations }) => confirmations));
   }
 
-  async *list(limit: Limit, scope: string | undefined): AsyncGenerator<ScopedAccount[]> {
+  async *list(limit: Limit, scope: string | undefined, withGrantIds = false): AsyncGenerator<ScopedAccount[]> {
     // A scope may be a hash, so it does not say which partition has it.
     for (let partition = 0; partition < Math.max(this.#settings.partitions, 1); partition++) {
       const pipeline = this.#pipelineAt(partition);
       if (!(await pipeline.confirm())) throw new LimitError(UNAVAILABLE);
-      yield* accountsIn(pipeline, this.#list, limit, scope);
+      for await (const accounts of accountsIn(pipeline, this.#list, limit, scope)) {
+        if (withGrantIds) await addGrantIds(pipeline, scriptRunner(this.#client, GRANT_IDS_SCRIPT), limit, accounts);
+        yield accounts;
+      }
     }
   }
 
@@ -154,7 +157,7 @@ export class RedisStore extends RemoteStore<ShardPipeline> implements Store<true
   }
 
   #openPipeline(partition: number): ShardPipeline {
-    const { prefix, partitions, timeoutMs, leaseMs, usesServerTime } = this.#settings;
+    const { prefix, partitions, timeoutMs, leaseMs, time } = this.#settings;
     const migrate = (): void => migration.start(Object.values(this.limits));
     const pipeline = this.addLink(
       (listener) =>
@@ -166,7 +169,7 @@ export class RedisStore extends RemoteStore<ShardPipeline> implements Store<true
           keyStart: `{${prefix}${partitions === 0 ? '' : `:${partition}`}}:${FORMAT}:`,
           timeoutMs,
           leaseMs,
-          usesServerTime,
+          usesServerTime: time !== 'limiter',
           onUp() {
             migrate();
             listener.onUp();

@@ -9,7 +9,7 @@ export interface RemoteOptions {
   leasePeriod?: Duration;
   /** While the server is down, `'fallback'` (the default) keeps rate limits in this process and refuses for budgets. */
   onStoreError?: OnStoreError;
-  /** `'limiter'` has the meters go by the limiter's clock, for tests with a fake one. Default `'server'`. */
+  /** `'limiter'` has the meters go by the limiter's clock, and `'server'` by the server's. */
   time?: 'server' | 'limiter';
 }
 
@@ -19,7 +19,7 @@ export interface RemoteSettings {
   readonly timeoutMs: number;
   readonly leaseMs: number;
   readonly onStoreError: OnStoreError;
-  readonly usesServerTime: boolean;
+  readonly time: RemoteOptions['time'];
 }
 
 function positive(option: string, value: Duration): number {
@@ -34,6 +34,6 @@ export function remoteSettings(options: RemoteOptions, defaultTimeoutMs: number)
     timeoutMs: positive('timeout', timeout),
     leaseMs: positive('leasePeriod', leasePeriod),
     onStoreError: oneOf('onStoreError', options.onStoreError ?? 'fallback', ['fallback', 'refuse', 'allow']),
-    usesServerTime: oneOf('time', options.time ?? 'server', ['server', 'limiter']) === 'server',
+    time: options.time === undefined ? undefined : oneOf('time', options.time, ['server', 'limiter'] as const),
   };
 }

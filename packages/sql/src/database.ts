@@ -36,7 +36,8 @@ export class Database {
       db.on('error', ignore);
     } else if (typeof db?.query !== 'function' || !('waitReady' in db)) {
       // A single pg Client would put these statements inside the app's transactions, and does not reconnect.
-      throw invalid('db', 'a pg Pool or a PGlite instance', db);
+      // Only the type of text is shown, as a URL given by mistake may hold a password.
+      throw invalid('db', 'a pg Pool or a PGlite instance', typeof db === 'string' ? 'string' : db);
     }
     this.#db = db;
     this.#clock = clock;

@@ -21,6 +21,17 @@ export interface Account {
   /** Its override and grants, and the digests of the grants' ids. Most accounts have none. */
   terms?: Terms;
   grantIds?: string[];
+  /** In a store that several processes share: what each of them holds, by its id. */
+  holders?: Record<string, Holder>;
+}
+
+/** One process's part of an account's open reservations, holds and margin. */
+export interface Holder {
+  open: number;
+  readonly held: { [Name in Unit]?: number };
+  margin: number;
+  /** When it was taken for dead, and the account's time at which its calls were charged. */
+  forfeit?: { readonly at: number; readonly chargedAt: number };
 }
 
 /** The time up to which the meters have drained. It never goes back, so a clock that does creates no capacity. */

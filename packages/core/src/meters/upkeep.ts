@@ -86,7 +86,7 @@ function reshape(account: Account, limit: Limit, period: Period): void {
  * `Infinity` while a reservation is open, and for spend or grants on a lifetime limit, or an override with no end.
  */
 export function msUntilEmpty(stored: Account, now: number): number {
-  if (stored.cells[OPEN]! > 0) return Infinity;
+  if (stored.cells[OPEN]! > 0 || stored.holders) return Infinity;
   if ((stored.terms?.keepUntil ?? Infinity) <= now) stored.terms = stored.grantIds = undefined;
   const account = forReading(stored);
   advance(account, now);
@@ -114,6 +114,7 @@ export function forfeitHolds(account: Account): void {
     cells[meter + HELD] = 0;
   }
   account.margin &&= 0;
+  account.holders &&= undefined;
 }
 
 /** Moves all that `from` has used into `to`. Both have to be up to date with the same limit. */

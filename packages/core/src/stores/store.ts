@@ -65,9 +65,13 @@ export interface Store<Remote extends boolean = boolean> {
   flush?(): Promise<void>;
   /**
    * Gives each account of a limit once, in any order, in batches of up to a few hundred. It need not be atomic. With a `scope`,
-   * only that account is wanted. It throws if it cannot give them all.
+   * only that account is wanted. It throws if it cannot give them all. Their `grantIds` are needed only `withGrantIds`.
    */
-  list?(limit: Limit, scope: string | undefined): AsyncIterable<ScopedAccount[]> | Iterable<ScopedAccount[]>;
+  list?(
+    limit: Limit,
+    scope: string | undefined,
+    withGrantIds?: boolean,
+  ): AsyncIterable<ScopedAccount[]> | Iterable<ScopedAccount[]>;
   /** Called when this process no longer has any call waiting for the entry's limit and scope. */
   leaveQueue?(entry: LimitEntry): void;
   close?(): MaybePromise<void>;
