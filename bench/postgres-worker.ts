@@ -5,4 +5,4 @@ import { acquiringOnPostgres, consumingOnPostgres } from './work/postgres.js';
 const [side, url, callers] = process.argv.slice(2) as [string, string, string];
 const load = { callers: Number(callers), keys: 1, prefix: `shared_${side}` };
 const work = await (side === 'peer' ? consumingOnPostgres : acquiringOnPostgres)(url, load);
-answer({ round: work });
+answer({ round: (count) => work(count).then(() => count) });

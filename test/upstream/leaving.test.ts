@@ -97,7 +97,7 @@ describe.each(['the proxy', 'fetchFor', 'instrument()'])('a client that leaves a
 
   test.each([
     ['a file', RESPONSES, withFile, responsesEvents, ''],
-    ['a stored response', RESPONSES, responsesStream({ previous_response_id: 'resp_0' }), responsesEvents, ''],
+    ['a stored response', RESPONSES, responsesStream({ previous_response_id: 'resp_never_seen' }), responsesEvents, ''],
     ["OpenAI's search", RESPONSES, withSearch, responsesEvents, responsesEvents.search],
     ["Anthropic's search", MESSAGES, messagesStream('hi'), messagesEvents, messagesEvents.search],
     [
