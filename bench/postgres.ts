@@ -1,9 +1,8 @@
 // The PostgreSQL store beside rate-limiter-flexible's, on one server with its default settings. `LOAD=alone` runs one load.
-import pg from 'pg';
 import { chosenNames, compare, type Round, report, timed } from './support/compare.js';
 import { PostgresServer } from './support/postgres-server.js';
 import { type ServerProcess, startServer } from './support/server-process.js';
-import { acquiringOnPostgres, consumingOnPostgres, type Load } from './work/postgres.js';
+import { acquiringOnPostgres, consumingOnPostgres, type Load, poolOn } from './work/postgres.js';
 import type { Work } from './work/work.js';
 
 const PROCESSES = 4;
@@ -11,7 +10,7 @@ const MILLION = 1_000_000;
 
 const server = await new PostgresServer().start();
 const url = server.url();
-const db = new pg.Pool({ connectionString: url });
+const db = poolOn(url);
 
 /** The peer is slow, so it does fewer calls in a round. */
 async function race(title: string, ours: Work, theirs: Work, calls: number, peersCalls: number): Promise<void> {

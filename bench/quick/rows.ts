@@ -4,6 +4,7 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { redisServer } from '../../scripts/redis-server.js';
 import type { Variant } from '../http-server.js';
 import type { Round } from '../support/compare.js';
+import { PostgresServer } from '../support/postgres-server.js';
 import { excerpt, times } from '../support/prompts.js';
 import { RedisServer } from '../support/redis-server.js';
 import { type ServerProcess, startServer } from '../support/server-process.js';
@@ -41,13 +42,20 @@ const FLEXIBLE = 'rate-limiter-flexible';
 const startProgram = (file: URL, ...args: (string | number)[]): Promise<ServerProcess> =>
   startServer(file, args.map(String), { execArgv: ['--single-threaded'] });
 
-// The rows share these two, which start on first use and stop with this process.
+// The rows share these three, which start on first use and stop with this process.
 let redis: Promise<RedisServer> | undefined;
+let postgres: Promise<PostgresServer> | undefined;
 let provider: Promise<ServerProcess> | undefined;
 
 async function redisPort(): Promise<number> {
   redis ??= new RedisServer(redisServer() ?? 'redis-server').start();
   return (await redis).port;
+}
+
+async function postgresUrl(): Promise<string> {
+  // The figures are CPU time, so waiting for the disk would only make the run longer.
+  postgres ??= new PostgresServer(['fsync=off']).start();
+  return (await postgres).url();
 }
 
 async function providerPort(build: Build): Promise<number> {
@@ -138,6 +146,10 @@ export const rows: Row[] = [
   ...Object.entries(PEERS).flatMap(([framework, peer]) => (peer ? [requestsOnly(framework, peer)] : [])),
   inWorker('Redis, 200 callers', FLEXIBLE, 'redis', 3000, async () => [await redisPort(), 200]),
   inWorker('Redis, 1 caller', FLEXIBLE, 'redis', 800, async () => [await redisPort(), 1]),
+  {
+    ...inWorker('PostgreSQL, 200 callers', FLEXIBLE, 'postgres', 1000, async () => [await postgresUrl(), 200]),
+    isUnreleased: true,
+  },
   inWorker('Draining a queue, each of 1,000 waiters', 'p-queue', 'queue', 10_000, async () => [1000]),
   firstRequest,
   proxy('whole'),

@@ -18,6 +18,10 @@ const jobs = {
     const { acquiringOnRedis, consumingOnRedis } = await import('../work/redis.js');
     return (isPeer ? consumingOnRedis : acquiringOnRedis)(Number(port), Number(callers));
   },
+  async postgres(url: string, callers: string): Promise<Work> {
+    const { acquiringOnPostgres, consumingOnPostgres } = await import('../work/postgres.js');
+    return (isPeer ? consumingOnPostgres : acquiringOnPostgres)(url, { callers: Number(callers), keys: 1000 });
+  },
   async queue(waiters: string): Promise<Work> {
     const { draining, drainingPQueue } = await import('../work/draining.js');
     return isPeer ? drainingPQueue(Number(waiters)) : draining(Number(waiters), tenants(1));

@@ -56,7 +56,9 @@ export const WAYS = {
         await work(Number(request.headers.get('x-calls')));
         return new Response(null, { status: 204 });
       });
-      return (count) => handle(new Request('http://app/ask', { method: 'POST', headers: { 'x-calls': `${count}` } }));
+      return async (count) => {
+        await handle(new Request('http://app/ask', { method: 'POST', headers: { 'x-calls': `${count}` } }));
+      };
     });
   },
 } satisfies Record<string, (port: number, name: CallName) => Promise<Work>>;

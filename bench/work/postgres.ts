@@ -15,6 +15,9 @@ export interface Load {
   readonly prefix?: string;
 }
 
+/** The server may stop before the pool does. */
+export const poolOn = (connectionString: string): pg.Pool => new pg.Pool({ connectionString }).on('error', () => {});
+
 const newPrefix = (): string => `bench_${randomUUID().slice(0, 8)}`;
 
 /** The work ends once `drained` has, which follows the last refund to the server. */
@@ -30,7 +33,7 @@ function workOf({ callers, keys }: Load, call: (key: string) => Promise<void>, d
 
 export function acquiringOnPostgres(connectionString: string, load: Load): Work {
   const { prefix = newPrefix() } = load;
-  const store = postgresStore(new pg.Pool({ connectionString }), { prefix, timeout: '30s', onStoreError: 'refuse' });
+  const store = postgresStore(poolOn(connectionString), { prefix, timeout: '30s', onStoreError: 'refuse' });
   // A month's limit keeps its accounts, as the peer keeps its rows.
   const limiter = createLimiter({ store, limits: [{ name: 'tenant', requests: 1e9, tokens: 1e12, per: 'month' }] });
   async function call(key: string): Promise<void> {
@@ -42,7 +45,7 @@ export function acquiringOnPostgres(connectionString: string, load: Load): Work 
 
 /** The peer's two reservations go together, and nobody waits for the refund, as nobody waits for ours. */
 export async function consumingOnPostgres(connectionString: string, load: Load): Promise<Work> {
-  const storeClient = new pg.Pool({ connectionString });
+  const storeClient = poolOn(connectionString);
   const { prefix: tableName = newPrefix() } = load;
   const counter = (keyPrefix: string): Promise<RateLimiterPostgres> =>
     new Promise((resolve, reject) => {

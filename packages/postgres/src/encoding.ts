@@ -20,8 +20,8 @@ export function literal(text: SafeJson): string {
   return `$$${text}$$`;
 }
 
-export function arrayOf(texts: readonly SafeJson[]): string {
-  return `string_to_array($$${texts.join('\n')}$$, chr(10))`;
+export function listOf(texts: readonly SafeJson[]): string {
+  return texts.map(literal).join();
 }
 
 /** An account's id is a JSON array of its limit's name and its scope. */

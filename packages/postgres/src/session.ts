@@ -82,7 +82,7 @@ export class Session {
     const idsOf = (isWanted: (row: Row) => boolean): SafeJson[] => all.filter(isWanted).map(({ id }) => id);
     // Every process locks in the same order, so no two can wait for each other.
     const locked = idsOf((row) => row.isLocked).sort();
-    const locks = locked.length > 0 ? [tables.lock(locked, this.time)] : [];
+    const locks = locked.length > 0 ? [tables.lock(locked, this.host.clock.now())] : [];
     const reads = [false, true].flatMap((withGrantIds) => {
       const ids = idsOf((row) => row.hasGrantIds === withGrantIds);
       return ids.length > 0 ? tables.read(ids, withGrantIds) : [];

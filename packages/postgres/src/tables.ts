@@ -1,7 +1,7 @@
 /** The store's tables, and all the SQL for them. A time that is `undefined` stands for the server's. */
 
 import type { Schema } from '@tokenweir/sql';
-import { arrayOf, literal, type SafeJson } from './encoding.js';
+import { listOf, literal, type SafeJson } from './encoding.js';
 
 /** An id, and a text for one of its columns. */
 export type Cell = readonly [id: SafeJson, text: SafeJson];
@@ -63,13 +63,14 @@ export class Tables {
    * Locks accounts in the order of `ids`. One that has no row gets an empty one, which locks it too. An update that is turned
    * down still locks its row, and writes no new version of it.
    */
-  lock(ids: readonly SafeJson[], now: number | undefined): string {
-    return `insert into ${this.#accounts} (due_at, id) select ${timeAt(now, FIRST_DUE_MS)}, unnest(${arrayOf(ids)})
+  lock(ids: readonly SafeJson[], now: number): string {
+    const due = `'${new Date(now + FIRST_DUE_MS).toISOString()}'`;
+    return `insert into ${this.#accounts} (due_at, id) values ${ids.map((id) => `(${due}, ${literal(id)})`)}
       on conflict (id) do update set account = null where false`;
   }
 
   read(ids: readonly SafeJson[], withGrantIds: boolean): string {
-    return `select ${columns(withGrantIds)} from ${this.#accounts} where id = any(${arrayOf(ids)})`;
+    return `select ${columns(withGrantIds)} from ${this.#accounts} where id in (${listOf(ids)})`;
   }
 
   readPage(after: SafeJson, before: SafeJson, size: number, withGrantIds: boolean): string {
@@ -92,14 +93,14 @@ export class Tables {
 
   /** Sets a column of rows that exist. Unlike an update with a join, this always goes by the index. */
   set(column: 'account' | 'grant_ids' | 'due_at', cells: readonly Cell[]): string {
-    const value = column === 'due_at' ? 'to_timestamp(value::float8 / 1000)' : 'value';
-    return `insert into ${this.#accounts} (id, ${column}) select id, ${value}
-      from unnest(${arrayOf(cells.map(([id]) => id))}, ${arrayOf(cells.map(([, text]) => text))}) as cell (id, value)
+    const value = (text: SafeJson): string => (column === 'due_at' ? timeAt(Number(text)) : literal(text));
+    return `insert into ${this.#accounts} (id, ${column})
+      values ${cells.map(([id, text]) => `(${literal(id)}, ${value(text)})`)}
       on conflict (id) do update set ${column} = excluded.${column}`;
   }
 
   remove(ids: readonly SafeJson[]): string {
-    return `delete from ${this.#accounts} where id = any(${arrayOf(ids)})`;
+    return `delete from ${this.#accounts} where id in (${listOf(ids)})`;
   }
 
   /** Keeps every other transaction from changing any account. */

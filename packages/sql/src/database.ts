@@ -14,6 +14,10 @@ function isPool(db: PgPool | PgLite): db is PgPool {
   return typeof (db as PgPool)?.totalCount === 'number' && typeof (db as PgPool).connect === 'function';
 }
 
+function withoutPassword(url: string): string {
+  return url.replace(/(\/\/[^:/@]*):.*@/, '$1@').replace(/\bpassword=[^&]*/, '');
+}
+
 async function transactEmbedded(db: PgLite, work: Parameters<Database['transact']>[1]): Promise<void> {
   await db.transaction(async (transaction) => {
     const run: RunScript = async (statements) =>
@@ -36,8 +40,8 @@ export class Database {
       db.on('error', ignore);
     } else if (typeof db?.query !== 'function' || !('waitReady' in db)) {
       // A single pg Client would put these statements inside the app's transactions, and does not reconnect.
-      // Only the type of text is shown, as a URL given by mistake may hold a password.
-      throw invalid('db', 'a pg Pool or a PGlite instance', typeof db === 'string' ? 'string' : db);
+      // A URL that is given by mistake may hold a password.
+      throw invalid('db', 'a pg Pool or a PGlite instance', typeof db === 'string' ? withoutPassword(db) : db);
     }
     this.#db = db;
     this.#clock = clock;
@@ -50,8 +54,7 @@ export class Database {
     const { env } = process;
     const { connectionString = '', host = env.PGHOST, port = env.PGPORT, user = env.PGUSER } = db.options ?? {};
     const { database = env.PGDATABASE, options = env.PGOPTIONS } = db.options ?? {};
-    const url = connectionString.replace(/(\/\/[^:/@]*):.*@/, '$1@').replace(/\bpassword=[^&]*/, '');
-    return [url, host, port, user, database, options].join('\n');
+    return [withoutPassword(connectionString), host, port, user, database, options].join('\n');
   }
 
   /** Whether it is PGlite, where a statement holds up the event loop until it has ended. */
