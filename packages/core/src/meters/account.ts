@@ -30,8 +30,8 @@ export interface Holder {
   open: number;
   readonly held: { [Name in Unit]?: number };
   margin: number;
-  /** When it was taken for dead, and the account's time at which its calls were charged. */
-  forfeit?: { readonly at: number; readonly chargedAt: number };
+  /** When it was taken for dead, the account's time at which its calls were charged, and how much of that can be undone. */
+  forfeit?: { readonly at: number; readonly chargedAt: number; readonly charges: Holder['held'] };
 }
 
 /** The time up to which the meters have drained. It never goes back, so a clock that does creates no capacity. */

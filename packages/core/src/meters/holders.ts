@@ -41,6 +41,7 @@ export function noteHolds(account: Account, process: string): void {
   const others = Object.entries(account.holders ?? {}).filter(([name]) => name !== process);
   const sum = sumOf(others.map(([, holder]) => holder));
   account.holders = Object.fromEntries(others);
+  for (const [, { forfeit }] of others) if (forfeit) capCharges(account, forfeit.charges);
   const open = cells[OPEN]! - sum.open;
   if (open > 0) {
     const held: Holder['held'] = {};
@@ -71,24 +72,36 @@ function sumHolds(account: Account): void {
   if (holders.length === 0) account.holders = undefined;
 }
 
-/** The charge for each meter, if the holder's calls cost what such calls usually do. */
-function likelyCharges(account: Account, { held, margin }: Holder): { meter: number; charge: number }[] {
-  const { units } = account;
-  return units.flatMap((unit) => {
-    const charge = (held[unit] ?? 0) - (unit === marginUnitOf(units) ? margin : 0);
-    return unit !== 'concurrency' && charge > 0 ? { meter: meterOf(account, unit), charge } : [];
-  });
+/** The charge in one unit, if the holder's calls cost what such calls usually do. */
+function likelyCharge({ units }: Account, { held, margin }: Holder, unit: Unit): number {
+  return (held[unit] ?? 0) - (unit === marginUnitOf(units) ? margin : 0);
 }
 
 function forfeit(account: Account, holder: Holder, now: number): void {
-  for (const { meter, charge } of likelyCharges(account, holder)) windowOf(account).charge(account, meter, charge);
-  holder.forfeit = { at: now, chargedAt: account.cells[UPDATED_AT]! };
+  const { units, cells } = account;
+  const charges: Holder['held'] = {};
+  for (const unit of units) {
+    const charge = likelyCharge(account, holder, unit);
+    if (unit === 'concurrency' || charge <= 0) continue;
+    windowOf(account).charge(account, meterOf(account, unit), charge);
+    charges[unit] = charge;
+  }
+  holder.forfeit = { at: now, chargedAt: cells[UPDATED_AT]!, charges };
+}
+
+/** What has left a meter, as in a reset, is not there to be taken back. Later spend must not be refunded in its place. */
+function capCharges(account: Account, charges: Holder['held']): void {
+  for (const unit of Object.keys(charges) as Unit[]) {
+    charges[unit] = Math.min(charges[unit]!, account.cells[meterOf(account, unit) + USED]!);
+  }
 }
 
 function undoForfeit(account: Account, holder: Holder): void {
-  const at = holder.forfeit!.chargedAt;
-  for (const { meter, charge } of likelyCharges(account, holder)) {
-    const refund = Math.min(charge, account.cells[meter + USED]!);
+  const { chargedAt: at, charges } = holder.forfeit!;
+  for (const unit of Object.keys(charges) as Unit[]) {
+    const meter = meterOf(account, unit);
+    const charge = likelyCharge(account, holder, unit);
+    const refund = Math.min(charges[unit]!, account.cells[meter + USED]!);
     windowOf(account).refund(account, meter, refund, { charge, at, isReservation: false, mark: 0 });
   }
   holder.forfeit = undefined;
