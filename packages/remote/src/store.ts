@@ -27,6 +27,8 @@ export abstract class RemoteStore<OwnLink extends Link> {
   readonly #server: string;
   readonly #onStoreError: OnStoreError;
   #fallback!: Fallback;
+  /** Each outage has a warning of its own. Links that are down together share one. */
+  #outages = 0;
 
   /** `server` is its name in warnings. */
   constructor(server: string, onStoreError: OnStoreError) {
@@ -99,6 +101,8 @@ export abstract class RemoteStore<OwnLink extends Link> {
   }
 
   async close(): Promise<void> {
+    // Money that was spent in an outage is waited for, as settlements are.
+    for (const entry of this.#fallback.meters.filter(needsStore)) this.#deliver(entry, this.host.clock.now());
     this.#fallback.close();
     await Promise.all(this.links.map((link) => link.close(CLOSE_WAIT_MS)));
     if (this.links.some(({ backlog }) => backlog > 0)) {
@@ -114,7 +118,8 @@ export abstract class RemoteStore<OwnLink extends Link> {
       onDown: (cause) => {
         this.#fallback.takeOver(this.host.clock.now());
         const message = `${this.#server} cannot be used, so onStoreError: '${this.#onStoreError}' applies until it can. ${cause}`;
-        this.host.warn({ code: 'store_unavailable', message, cause });
+        if (this.links.every((other) => other === link || !other.isDown)) this.#outages++;
+        this.host.warn({ code: 'store_unavailable', message, cause }, `outage ${this.#outages}`);
       },
       onOrphan: (reading) => this.undo(reading),
       onUp: () => this.#catchUp(link),
