@@ -9,6 +9,8 @@ export interface Presence {
   /** The id of this process. */
   readonly process: string;
   readonly isAlive: (process: string) => boolean;
+  /** After an outage every lease may have run out. So for one lease period, no further process is taken for dead. */
+  readonly isInGrace: boolean;
 }
 
 /** One account's row in a transaction. */
@@ -31,12 +33,13 @@ export class Row {
     return this.isLocked && !this.#isStored;
   }
 
-  load({ account: json, grant_ids: grantIds }: TextRow, { isAlive, now }: Presence): this {
+  load({ account: json, grant_ids: grantIds }: TextRow, { isAlive, isInGrace, now }: Presence): this {
     if (!json) return this;
     const account: Account = JSON.parse(json);
     // The ids outlast their terms if a call finds that those have ended.
     if (grantIds && account.terms) account.grantIds = JSON.parse(grantIds);
-    this.isChanged = recoverHolds(account, isAlive, now) && this.isLocked;
+    const keepsHolds = (id: string): boolean => isAlive(id) || (isInGrace && !account.holders![id]!.forfeit);
+    this.isChanged = recoverHolds(account, keepsHolds, now) && this.isLocked;
     this.account = account;
     this.#isStored = true;
     return this;
@@ -44,7 +47,11 @@ export class Row {
 }
 
 /** The statements that save the rows which have changed, and delete those that are empty. */
-export function savesOf(tables: Tables, rows: Iterable<Row>, { process, now }: Omit<Presence, 'isAlive'>): string[] {
+export function savesOf(
+  tables: Tables,
+  rows: Iterable<Row>,
+  { process, now }: Pick<Presence, 'process' | 'now'>,
+): string[] {
   const accounts: Cell[] = [];
   const grantIds: Cell[] = [];
   const emptied: SafeJson[] = [];

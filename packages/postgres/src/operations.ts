@@ -12,8 +12,10 @@ import {
   type LimitEntry,
   type MeterStatus,
   meterOf,
+  noteHolds,
   RATE,
   type Reading,
+  recoverHolds,
   reserve,
 } from '@tokenweir/core/store';
 import { Row } from './accounts.js';
@@ -31,8 +33,12 @@ export interface Operation {
   resolve: ((result: Result) => void) | undefined;
 }
 
-/** The status of a reservation, with the time at which the store charged it. */
-type TimedStatus = MeterStatus & { chargedAt?: number };
+export function isWanted({ action, resolve }: Operation): boolean {
+  return resolve !== undefined || action === 'apply' || action === 'fill';
+}
+
+/** The status of a reservation, with the time at which the store charged it, and the id of the process that holds it. */
+type StoredStatus = MeterStatus & { chargedAt?: number; heldBy?: string };
 
 /** One attempt at some operations, from the rows that they need to their results. */
 export class Batch {
@@ -42,6 +48,7 @@ export class Batch {
   readonly crossings: Crossing[] = [];
   /** For each operation, the row of each entry. */
   readonly #rowsOf: Row[][];
+  #process = '';
 
   constructor(operations: readonly Operation[]) {
     this.operations = operations;
@@ -49,7 +56,8 @@ export class Batch {
   }
 
   /** `serverTime` is `undefined` if the meters go by the limiter's clock. `lead` is how far the server's is ahead of that. */
-  run(serverTime: number | undefined, lead: number): void {
+  run(process: string, serverTime: number | undefined, lead: number): void {
+    this.#process = process;
     for (const [index, operation] of this.operations.entries()) {
       this.results.push(this.#run(operation, this.#rowsOf[index]!, serverTime ?? operation.at, lead));
     }
@@ -78,8 +86,23 @@ export class Batch {
     if (action === 'amend') return amend(amendment!, accounts[0]!, now);
     const changes =
       action === 'fill' ? untilFull(entries, accounts, now) : entries.map((entry) => inStoreTime(entry, lead));
-    apply(changes, accounts, now, this.crossings);
+    for (const [index, entry] of changes.entries()) this.#apply(entry, accounts[index]!, now);
     return undefined;
+  }
+
+  /**
+   * A process takes a new id when the database has lost data. A call that was running then is released from the former id,
+   * or it would be charged again when that is taken for dead.
+   */
+  #apply(entry: LimitEntry, account: Account, now: number): void {
+    const heldBy = (entry.reserved as StoredStatus | undefined)?.heldBy ?? this.#process;
+    const isFormer = heldBy !== this.#process;
+    if (isFormer) {
+      noteHolds(account, this.#process);
+      recoverHolds(account, (id) => id === heldBy || !account.holders![id]!.forfeit, now);
+    }
+    apply([entry], [account], now, this.crossings);
+    if (isFormer) noteHolds(account, heldBy);
   }
 
   #reserve(entries: readonly LimitEntry[], rows: readonly Row[], accounts: readonly Account[], now: number): Reading {
@@ -89,8 +112,11 @@ export class Batch {
     const crossed = this.crossings.length;
     const reading = reserve(entries, accounts, now, this.crossings);
     const isReserved = reading.outcome === 'reserved';
-    for (const [index, status] of reading.meters.entries()) {
-      if (isReserved) (status as TimedStatus).chargedAt = now;
+    for (const [index, status] of (reading.meters as readonly StoredStatus[]).entries()) {
+      if (isReserved) {
+        status.chargedAt = now;
+        status.heldBy = this.#process;
+      }
       // A refusal is saved only if it has raised an alert, or set a meter in use to drain at another rate.
       const isRateNew = status.resetMs > 0 && rates[index] !== status.entry.quota.rate;
       rows[index]!.isChanged ||= isReserved || isRateNew || this.crossings.length > crossed;
@@ -103,7 +129,7 @@ export class Batch {
 function inStoreTime(entry: LimitEntry, lead: number): LimitEntry {
   const { refundOf, reserved } = entry;
   if (!refundOf) return entry;
-  const exact = refundOf.isReservation ? (reserved as TimedStatus | undefined)?.chargedAt : undefined;
+  const exact = refundOf.isReservation ? (reserved as StoredStatus | undefined)?.chargedAt : undefined;
   return { ...entry, refundOf: { ...refundOf, at: exact ?? refundOf.at + lead } };
 }
 

@@ -3,7 +3,7 @@ import { within } from '@tokenweir/common';
 import type { Amendment, AmendOutcome, Limit, LimitEntry, Reading } from '@tokenweir/core/store';
 import { type Link, type LinkListener, TIMEOUT_STEPS } from '@tokenweir/remote';
 import { Committer } from './committer.js';
-import type { Batch, Operation, Result } from './operations.js';
+import { type Batch, isWanted, type Operation, type Result } from './operations.js';
 import type { Session } from './session.js';
 import { moveToHashed, sweep } from './upkeep.js';
 
@@ -45,7 +45,9 @@ export class Pipeline implements Link {
   }
 
   get backlog(): number {
-    return this.#waiting.length + (this.#running?.length ?? 0);
+    const wanted = [...(this.#running ?? []), ...this.#waiting].filter(isWanted).length;
+    // A reservation that was given up on has to be given back, if it turns out to have been committed.
+    return wanted + (this.#committer.isInDoubt ? 1 : 0);
   }
 
   ask(action: 'reserve' | 'inspect', entries: readonly LimitEntry[]): Promise<Reading | undefined> {
@@ -91,7 +93,7 @@ export class Pipeline implements Link {
   }
 
   get #hasBatch(): boolean {
-    return this.backlog > 0 || this.#isRenewalDue || this.isDown;
+    return this.#waiting.length > 0 || this.#running !== undefined || this.#isRenewalDue || this.isDown;
   }
 
   async #work(): Promise<void> {
@@ -127,7 +129,7 @@ export class Pipeline implements Link {
     }
     if (this.#hasBatch) {
       this.#running ??= this.#waiting.splice(0, MAX_OPERATIONS);
-      // After an outage, the others may have taken this process for dead.
+      // Only a commit shows that an outage is over, as a standby or a full disk still answers questions.
       const renews = this.#isRenewalDue || this.isDown;
       const batch = await this.#committer.commit(this.#running, renews);
       if (renews) this.#isRenewalDue = false;
@@ -146,6 +148,9 @@ export class Pipeline implements Link {
     this.#silence = 0;
     if (this.isDown) {
       this.isDown = false;
+      // The batch may have been committed long ago, and the others may have taken this process for dead since.
+      this.#isRenewalDue = true;
+      this.#session.graceEndsAt = this.#session.host.clock.now() + this.#session.settings.leaseMs;
       this.#listener.onUp();
     }
     for (const [index, { action, entries, resolve }] of operations.entries()) {
@@ -188,6 +193,7 @@ export class Pipeline implements Link {
   #goDown(cause: unknown): void {
     if (this.isDown) return;
     this.isDown = true;
+    this.#session.graceEndsAt = Infinity;
     this.#giveUp();
     if (!this.#isClosed) this.#listener.onDown(cause);
   }

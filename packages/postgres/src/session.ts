@@ -21,6 +21,8 @@ export class Session {
   /** By default the meters go by the server's clock, unless the limiter has a fake one. */
   readonly usesServerTime: boolean;
   process: string = newId();
+  /** By the limiter's clock: a lease period after this process's last outage. */
+  graceEndsAt: number = -Infinity;
   readonly #database: Database;
   #isMigrated = false;
 
@@ -68,7 +70,10 @@ export class Session {
     const results = await run([...statements, this.tables.presence(time)]);
     const [row] = results.pop()!;
     const alive = new Set<string>(JSON.parse(`[${row!.alive ?? ''}]`)).add(process);
-    return { results, presence: { now: time ?? Number(row!.now), process, isAlive: (id) => alive.has(id) } };
+    const now = time ?? Number(row!.now);
+    const hasRestarted = time === undefined && !this.isEmbedded && now - Number(row!.started) < this.settings.leaseMs;
+    const isInGrace = hasRestarted || this.host.clock.now() < this.graceEndsAt;
+    return { results, presence: { now, process, isAlive: (id) => alive.has(id), isInGrace } };
   }
 
   /** Fills in the rows, and locks those that ask for it. The statements of `first` go before that, and it gives their results. */

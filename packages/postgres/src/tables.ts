@@ -7,7 +7,7 @@ import { listOf, literal, type SafeJson } from './encoding.js';
 export type Cell = readonly [id: SafeJson, text: SafeJson];
 
 /** A dead process's row is kept for this long, in case it comes back and has to ask whether its last batch was committed. */
-const RECEIPT_KEPT_MS = 86_400_000;
+export const RECEIPT_KEPT_MS = 86_400_000;
 /** A new account is first looked at after this long, to see if it can go. */
 const FIRST_DUE_MS = 60_000;
 
@@ -48,9 +48,10 @@ export class Tables {
       returning batches::text`;
   }
 
-  /** Gives the server's time in milliseconds, and the ids of the processes that are alive. */
+  /** Gives the server's time and that of its start, in milliseconds, and the ids of the processes that are alive. */
   presence(now: number | undefined): string {
-    return `select floor(extract(epoch from clock_timestamp()) * 1000)::text as now, string_agg(id, ',') as alive
+    return `select floor(extract(epoch from clock_timestamp()) * 1000)::text as now, string_agg(id, ',') as alive,
+      floor(extract(epoch from pg_postmaster_start_time()) * 1000)::text as started
       from ${this.#processes} where alive_until > ${timeAt(now)}`;
   }
 
