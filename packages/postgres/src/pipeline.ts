@@ -178,8 +178,8 @@ export class Pipeline implements Link {
 
   #planSweep(): void {
     const start = (): void => {
+      // It runs after the next batch. The tables cannot grow until then, and an idle process leaves the database alone.
       this.#isSweepDue = true;
-      this.#wake();
     };
     this.#cancelSweep = this.#session.host.clock.setTimer(start, SWEEP_EVERY_MS, { background: true });
   }
