@@ -79,10 +79,12 @@ export class Tables {
       where id > ${literal(after)} and id < ${literal(before)} order by id limit ${size}`;
   }
 
-  /** Finds accounts whose scope is neither empty nor a digest. The scope starts where `after` ends. */
+  /** Finds accounts whose scope is neither empty nor a digest. It reads the index on either side of the digests. */
   findUnhashed(after: SafeJson, before: SafeJson, size: number): string {
-    return `select id from ${this.#accounts} where id > ${literal(after)} and id < ${literal(before)}
-      and substr(id, ${after.length + 1}, 8) not in ('"sha256:', '""]') order by id limit ${size}`;
+    const at = (scopeStart: string): string => literal(`${after}"${scopeStart}` as SafeJson);
+    const between = (start: string, end: string): string =>
+      `(select id from ${this.#accounts} where id > ${start} and id < ${end} and id <> ${at('"]')} order by id limit ${size})`;
+    return `${between(literal(after), at('sha256:'))} union all ${between(at('sha256;'), literal(before))} limit ${size}`;
   }
 
   /** Locks and reads accounts that may have become empty. It passes over those that are in use. */
