@@ -43,7 +43,8 @@ async function requireUnused(run: RunScript, tables: Tables, { name }: Limit): P
 }
 
 function rowOf(limit: Limit, [scope, account]: ScopedAccount): Row {
-  const row = new Row(idOf(limit.name, limit.currentScope(scope)));
+  // A key may have both a plain and a hashed account. They are kept apart here, and the store merges them when it starts.
+  const row = new Row(idOf(limit.name, scope));
   // A store in this process gives the accounts that it goes on using.
   row.account = structuredClone(account);
   forfeitHolds(row.account);

@@ -94,6 +94,9 @@ export class RedisStore extends RemoteStore<ShardPipeline> implements Store<true
     // A scope may be a hash, so it does not say which partition has it.
     for (let partition = 0; partition < Math.max(this.#settings.partitions, 1); partition++) {
       const pipeline = this.#pipelineAt(partition);
+      // A search would miss an account that is moved under it, or find it twice, and a copy has to be exact.
+      const migration = this.#migrations.get(pipeline)!;
+      while (withGrantIds && migration.isRunning) await migration.wait();
       if (!(await pipeline.confirm())) throw new LimitError(UNAVAILABLE);
       for await (const accounts of accountsIn(pipeline, this.#list, limit, scope)) {
         if (withGrantIds) await addGrantIds(pipeline, scriptRunner(this.#client, GRANT_IDS_SCRIPT), limit, accounts);
