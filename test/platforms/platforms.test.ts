@@ -5,6 +5,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { freePort } from '../../bench/support/redis-server.js';
 import { chatReply, chatRequest } from '../support/chat.js';
 import { run, setUpPacking } from '../support/packing.js';
+import { sharedUrl } from '../support/postgres.js';
 import { root, start } from '../support/processes.js';
 import { shared, sharedClients } from '../support/redis.js';
 import { send, until } from '../support/serve.js';
@@ -34,7 +35,8 @@ const EXPECTED = {
 const { scratch, sources } = setUpPacking();
 const env = {
   REDIS_URL: `redis://127.0.0.1:${shared.port}`,
-  REDIS_CLIENT: join(root, 'node_modules/ioredis'),
+  POSTGRES_URL: sharedUrl,
+  CLIENTS_FROM: join(root, 'package.json'),
   NEXT_TELEMETRY_DISABLED: '1',
   DENO_NO_UPDATE_CHECK: '1',
   DO_NOT_TRACK: '1',

@@ -3,7 +3,6 @@ import { Hono } from 'hono';
 import { createLimiter, memoryStore } from 'tokenweir';
 import { rateLimit } from 'tokenweir/hono';
 import { dashboard } from 'tokenweir/monitor';
-import { redisStore } from 'tokenweir/redis';
 
 const PIXEL = 'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==';
 const TEXT = 'A weir holds a river back, and 堰 is its name in Japanese.';
@@ -28,9 +27,9 @@ function requests() {
   ];
 }
 
-export async function probe(redis) {
+export async function probe(store = memoryStore()) {
   const limiter = createLimiter({
-    store: redis ? redisStore(redis, { prefix: crypto.randomUUID(), timeout: '10s' }) : memoryStore(),
+    store,
     limits: [{ name: 'tenant', requests: 5, tokens: 100_000, usd: 5, per: 'month' }],
     maxWait: 0,
   });
