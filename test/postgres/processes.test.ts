@@ -219,7 +219,7 @@ describe.runIf(hasPostgres)('four processes under load', () => {
     expect(credits.used).toBeLessThanOrEqual(credit.paid);
     // The balance was spent to within a call of its end, and past it only by what killed calls cost above their estimates.
     expect(seen.mostOverdrawn).toBeGreaterThan(-MOST_A_CALL_COSTS);
-    expect(seen.mostOverdrawn).toBeLessThanOrEqual(Math.ceil(underestimated));
+    expect(seen.mostOverdrawn).toBeLessThanOrEqual(Math.round(underestimated));
     if (isSoak) console.log({ rounds, calls: bill.length, billed, killedErrors, underestimated, seen, credits });
   });
 });
