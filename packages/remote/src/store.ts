@@ -15,6 +15,11 @@ import type { OnStoreError } from './options.js';
 /** How long `close` waits for the server to confirm the last settlements. */
 const CLOSE_WAIT_MS = 5000;
 
+/** When every address of a host fails, as both of `localhost` may, Node's error has no message of its own. */
+function reasonFor(cause: unknown): string {
+  return cause instanceof AggregateError ? cause.errors.join('; ') : String(cause);
+}
+
 /** A store on a server, which may be down. It then decides as `onStoreError` says, and tells the server afterwards. */
 export abstract class RemoteStore<OwnLink extends Link> {
   readonly isRemote = true;
@@ -117,7 +122,7 @@ export abstract class RemoteStore<OwnLink extends Link> {
       upToDate: (entry) => this.#upToDate(entry),
       onDown: (cause) => {
         this.#fallback.takeOver(this.host.clock.now());
-        const message = `${this.#server} cannot be used, so onStoreError: '${this.#onStoreError}' applies until it can. ${cause}`;
+        const message = `${this.#server} cannot be used, so onStoreError: '${this.#onStoreError}' applies until it can. ${reasonFor(cause)}`;
         if (this.links.every((other) => other === link || !other.isDown)) this.#outages++;
         this.host.warn({ code: 'store_unavailable', message, cause }, `outage ${this.#outages}`);
       },
