@@ -93,6 +93,18 @@ describe.runIf(hasPostgres).each(['down', 'silent'])('while the database is %s',
   });
 });
 
+test('the warning gives the reasons when each address of a host refuses the connection', async () => {
+  const reasons = ['connect ECONNREFUSED ::1:5432', 'connect ECONNREFUSED 127.0.0.1:5432'];
+  const pool = poolOn(sharedUrl);
+  pool.connect = () => Promise.reject(new AggregateError(reasons.map((reason) => new Error(reason))));
+  const limiter = limiterOn(pool, patient);
+  const warnings = collect(limiter, 'warning');
+  await limiter.tryAcquire(longCall);
+  expect(warnings).toMatchObject([
+    { code: 'store_unavailable', message: expect.stringContaining(`${reasons[0]}; Error: ${reasons[1]}`) },
+  ]);
+});
+
 describe.runIf(hasPostgres)('closing during an outage', () => {
   test('does not wait if nothing is owed', async () => {
     const { relay, limiter } = await setUp(patient);
@@ -250,6 +262,16 @@ describe.runIf(hasPostgres)('a database that has lost recent commits', () => {
       expect(limiter.warned()).toEqual(['store_lost_data']);
     },
   );
+
+  test('gets its tables again if it has lost those too, as in a reset during development', async () => {
+    const { limiter, prefix } = await setUp(patient);
+    const lease = await limiter.acquire(longCall);
+    await sharedPool().query(`drop table "${prefix}_accounts", "${prefix}_processes", "${prefix}_store_schema"`);
+    lease.settle(usage);
+    const { ok } = await limiter.tryAcquire(longCall);
+    expect({ ok, warned: limiter.warned() }).toEqual({ ok: true, warned: ['store_lost_data'] });
+    expect(await budgetIn(limiter)).toEqual({ used: 1124, held: 2100, running: 1 });
+  });
 
   test('is not what a process finds after two quiet days, when its row has been deleted', async () => {
     const { limiter, prefix } = await setUp(patient, { newClock: fakeClock });

@@ -10,6 +10,8 @@ import type { Tables } from './tables.js';
 const LEAST_ATTEMPT_MS = 5000;
 /** Less than this could be shorter than a round trip. */
 const LEAST_IDLE_MS = 250;
+/** PostgreSQL's error code for a table that does not exist. */
+const UNDEFINED_TABLE = '42P01';
 
 const newId = (): string => randomBytes(9).toString('base64url');
 
@@ -61,7 +63,13 @@ export class Session {
       timeoutMs: Math.max(timeoutMs, LEAST_ATTEMPT_MS),
       maxIdleMs: Math.max(Math.ceil(timeoutMs / 2), LEAST_IDLE_MS),
     };
-    await this.#database.transact(limits, work);
+    try {
+      await this.#database.transact(limits, work);
+    } catch (error) {
+      // The database has been reset, so the next attempt has to create the tables again.
+      if ((error as { code?: string }).code === UNDEFINED_TABLE) this.#isMigrated = false;
+      throw error;
+    }
   }
 
   /** Sends statements, and learns the time and who is alive after they have got their locks. */
