@@ -82,6 +82,8 @@ export interface ChangeEvent extends Caller {
   readonly limit: string | undefined;
   /** The amounts as they were given. There are none for a reset, or for an override that was removed. */
   readonly amounts: { readonly [Name in Unit]?: number };
+  /** Who made the change, if that is known. */
+  readonly operator?: string;
 }
 
 export interface GrantEvent extends ChangeEvent {
@@ -90,6 +92,13 @@ export interface GrantEvent extends ChangeEvent {
   readonly grantId: string;
   /** When its period ends. It is `undefined` on a lifetime limit. */
   readonly until: Date | undefined;
+}
+
+/** Its `amounts` are what was removed. */
+export interface RevokeEvent extends ChangeEvent {
+  readonly limit: string;
+  /** The `id` that `grant` was given. */
+  readonly grantId: string;
 }
 
 export interface OverrideEvent extends ChangeEvent {
@@ -130,6 +139,7 @@ export interface LimiterEvents {
   adjust: ChangeEvent;
   reset: ChangeEvent;
   grant: GrantEvent;
+  revoke: RevokeEvent;
   override: OverrideEvent;
   attempt: AttemptEvent;
   flush: FlushEvent;
@@ -152,6 +162,7 @@ export class Events {
     adjust: [],
     reset: [],
     grant: [],
+    revoke: [],
     override: [],
     attempt: [],
     flush: [],
