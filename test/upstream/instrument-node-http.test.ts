@@ -4,7 +4,7 @@ import https from 'node:https';
 import net from 'node:net';
 import { buffer, json, text } from 'node:stream/consumers';
 import { setTimeout } from 'node:timers/promises';
-import { gzipSync } from 'node:zlib';
+import { brotliCompressSync, constants, gzipSync } from 'node:zlib';
 import KeepAliveAgent from 'agentkeepalive';
 import axios from 'axios';
 import express from 'express';
@@ -408,14 +408,43 @@ describe('instrument()', () => {
 });
 
 describe('the default watching', () => {
-  test('charges a gzip reply that is still being read when the handler answers', async () => {
-    const bytes = gzipSync(JSON.stringify(chatReply(20, 30)));
-    const { url } = await startProvider((_call, res) => res.writeHead(200, { 'content-encoding': 'gzip' }).end(bytes));
-    const handler = async () => ({ body: { length: (await buffer(await responseTo(ask(url)))).length } });
-    const app = await serve(frameworks[1], { ...budgetOf(1), key: () => 'tenant-0' }, { handler });
-    const events = collect(app.limiter, 'settle');
-    await app.post({}, { path: '/ask' });
-    await expect.poll(() => chargesIn(events)['tenant-0']).toEqual(ONE_CALL);
+  describe.each([
+    ['gzip', gzipSync, constants.Z_SYNC_FLUSH],
+    ['br', brotliCompressSync, constants.BROTLI_OPERATION_FLUSH],
+  ])('a %s reply that the app has before tokenweir has read it', (encoding, compress, finishFlush) => {
+    // The padding takes many turns of the event loop to decompress.
+    const padding = ' '.repeat(500_000);
+    const stream = compress(`:${padding}\n\n${chatChunk('Hello')}${chatEnd(20, 30)}`, { finishFlush });
+
+    /** The handler answers as soon as `receive` has resolved, and decompresses nothing. */
+    async function firstCharge(type, reply, receive) {
+      const { url } = await startProvider((_call, res) => {
+        reply(res.writeHead(200, { ...type, 'content-encoding': encoding }));
+        return res;
+      });
+      async function handler() {
+        await receive(await responseTo(ask(url, { stream: type === SSE })));
+        return { body: {} };
+      }
+      const app = await serve(frameworks[1], { ...budgetOf(1), key: () => 'tenant-0' }, { handler });
+      const events = collect(app.limiter, 'settle');
+      await app.post({}, { path: '/ask' });
+      await app.idle();
+      return events[0];
+    }
+    const REPORTED = { source: 'reported', usage: { inputTokens: 20, outputTokens: 30 } };
+
+    test('is charged its usage at once, if it is whole', async () => {
+      const bytes = compress(padding + JSON.stringify(chatReply(20, 30)));
+      expect(await firstCharge(JSON_TYPE, (res) => res.end(bytes), buffer)).toMatchObject(REPORTED);
+    });
+
+    test.each([
+      ['leaves open', (response) => once(response, 'data')],
+      ['closes', (response) => once(response, 'data').then(() => response.destroy())],
+    ])('is charged its usage at once, if it is a stream that the app %s', async (_name, receive) => {
+      expect(await firstCharge(SSE, (res) => res.write(stream), receive)).toMatchObject(REPORTED);
+    });
   });
 
   test('leaves the estimate with `watch: false`', async () => {

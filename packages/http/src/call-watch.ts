@@ -3,19 +3,19 @@ import type { Clock } from '@tokenweir/core';
 import type { WatchedCall } from '@tokenweir/core/internal';
 import { FAILED } from '@tokenweir/llm';
 import {
-  Decoding,
   ProviderRequest,
   ReplyReading,
   type RequestMessage,
   type ResponseHead,
   type ResponseSink,
+  TappedReply,
 } from '@tokenweir/wire';
 
 /** One request that a handler has made, and its reply so far. */
 class SeenCall implements ResponseSink {
+  /** Takes the reply as it is on the wire. */
+  readonly reply: TappedReply = new TappedReply(this);
   isOver = false;
-  /** Whether its last byte has come. A compressed reply is read a little later. */
-  hasArrived = false;
   /** Whether it is to be charged. That is settled when the handler's response ends. */
   isCounted = false;
   readonly #reading: ReplyReading;
@@ -105,19 +105,7 @@ export class CallWatch {
   add(message: RequestMessage): ResponseSink {
     const call = new SeenCall(message, this.#clock, (ended) => this.#onEnd(ended));
     if (!this.#isClosed) this.#calls.push(call);
-    const decoding = new Decoding(call);
-    return {
-      head: (head) => decoding.head(head),
-      write: (chunk) => decoding.write(chunk),
-      end() {
-        call.hasArrived = true;
-        decoding.end();
-      },
-      fail(error) {
-        call.hasArrived = true;
-        decoding.fail(error);
-      },
-    };
+    return call.reply;
   }
 
   /**
@@ -126,8 +114,10 @@ export class CallWatch {
    */
   close(hasClientLeft: boolean): readonly WatchedCall[] {
     if (!this.#isClosed) {
-      for (const call of this.#calls)
-        call.isCounted = hasClientLeft || call.isOver || call.hasArrived || call.soFar?.outcome.kind === 'reported';
+      for (const call of this.#calls) {
+        call.reply.catchUp();
+        call.isCounted = hasClientLeft || call.isOver || call.soFar?.outcome.kind === 'reported';
+      }
     }
     this.#isClosed = true;
     return this.#counted();

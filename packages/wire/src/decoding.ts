@@ -3,28 +3,47 @@ import zlib from 'node:zlib';
 import { type Flow, type ResponseHead, type ResponseSink, type Transport, withoutEncoding } from './message.js';
 import { pipeReadable } from './streams.js';
 
-const DECODERS = new Map<string, (() => Transform) | undefined>([
-  ['gzip', zlib.createUnzip],
-  ['x-gzip', zlib.createUnzip],
-  ['deflate', zlib.createUnzip],
-  ['br', zlib.createBrotliDecompress],
-  // From Node 22.15.
-  ['zstd', (zlib as { createZstdDecompress?: () => Transform }).createZstdDecompress],
-]);
+/** A compression that Node can undo, as a stream or in one step. */
+export interface Codec {
+  createStream(): Transform;
+  decode(bytes: Buffer, options: { finishFlush: number; maxOutputLength: number }): Buffer;
+  /** As `finishFlush`, it has `decode` accept bytes whose end has yet to come. */
+  readonly flush: number;
+}
+
+const { constants } = zlib;
+const GZIP: Codec = { createStream: zlib.createUnzip, decode: zlib.unzipSync, flush: constants.Z_SYNC_FLUSH };
+const BROTLI: Codec = {
+  createStream: zlib.createBrotliDecompress,
+  decode: zlib.brotliDecompressSync,
+  flush: constants.BROTLI_OPERATION_FLUSH,
+};
+/** Node has it from 22.15. */
+const ZSTD: Codec | undefined = Reflect.get(zlib, 'createZstdDecompress') && {
+  createStream: Reflect.get(zlib, 'createZstdDecompress'),
+  decode: Reflect.get(zlib, 'zstdDecompressSync'),
+  flush: Reflect.get(constants, 'ZSTD_e_flush'),
+};
+
+const CODECS = new Map(Object.entries({ gzip: GZIP, 'x-gzip': GZIP, deflate: GZIP, br: BROTLI, zstd: ZSTD }));
 
 /** It gives nothing if `encoding` names no compression that Node can undo. */
+export function codecFor(encoding: unknown): Codec | undefined {
+  return encoding === undefined ? undefined : CODECS.get(String(encoding).trim().toLowerCase());
+}
+
 export function decoderFor(encoding: unknown): Transform | undefined {
-  return encoding === undefined ? undefined : DECODERS.get(String(encoding).trim().toLowerCase())?.();
+  return codecFor(encoding)?.createStream();
 }
 
 /** Whether a body with this `Content-Encoding` can be read. */
 export function canDecode(encoding: string | undefined): boolean {
   const name = encoding?.trim().toLowerCase();
-  return !name || name === 'identity' || DECODERS.get(name) !== undefined;
+  return !name || name === 'identity' || codecFor(name) !== undefined;
 }
 
 /** Passes a response on, decompressed if it has to be. */
-export class Decoding implements ResponseSink, Flow {
+class Decoding implements ResponseSink, Flow {
   /** The flow of the response as it arrives. */
   source: Flow | undefined = undefined;
   readonly #sink: ResponseSink;

@@ -1,4 +1,4 @@
-export { canDecode, Decoding, decoderFor } from './decoding.js';
+export { canDecode, decoderFor } from './decoding.js';
 export {
   globalDispatcher,
   HAS_DISPATCHERS,
@@ -13,4 +13,5 @@ export * from './message.js';
 export { ReplyReading } from './reading.js';
 export { type CallKind, type Dialect, type KnownBody, ProviderRequest } from './request.js';
 export { pipeReadable, toReadable, toResponse } from './streams.js';
+export { TappedReply } from './tapped-reply.js';
 export type { Dispatcher } from './undici.js';
