@@ -248,7 +248,7 @@ test('each change raises one event, with secrets hashed, and a repeated grant ra
   };
   expect(events).toEqual([
     ['grant', { ...common, limit: 'credits', amounts: { usd: 5 }, grantId: 'pi_1' }],
-    ['adjust', { ...common, amounts: { usd: 2 } }],
+    ['adjust', { ...common, amounts: { usd: 2 }, charges: { credits: 2 } }],
     ['reset', { ...common, limit: 'credits', amounts: {} }],
     ['override', { ...common, limit: 'credits', amounts: { usd: 1 }, until }],
     ['override', { ...common, limit: 'credits', amounts: {} }],

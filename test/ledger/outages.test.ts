@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { setUpLedger, spooled } from '../support/ledger.js';
+import { fillLedger, setUpLedger, spooled } from '../support/ledger.js';
 import { hasPostgres, poolOn, usePostgres } from '../support/postgres.js';
 import { root } from '../support/processes.js';
 import { until } from '../support/serve.js';
@@ -74,6 +74,20 @@ describe.runIf(hasPostgres)('on PostgreSQL', () => {
       expect(await select('select kind, amounts from tokenweir_changes')).toEqual([
         { kind: 'grant', amounts: { usd: 20 } },
       ]);
+    });
+
+    test('of version 1 is not upgraded under a long query, and its writers go on meanwhile', async () => {
+      const db = await newDb();
+      await db.query(readFileSync(`${root}test/fixtures/ledger-1/schema.sql`, 'utf8'));
+      const reader = await db.connect();
+      await reader.query('begin; select from tokenweir_calls');
+      const { spend, book } = setUpLedger(db);
+      await spend(1);
+      await until(async () => (await db.query('select from pg_locks where not granted')).rowCount > 0);
+      await db.query(fillLedger(1));
+      await reader.query('commit');
+      reader.release();
+      expect(await book.query()).toMatchObject([{ calls: 2 }]);
     });
   });
 
@@ -210,7 +224,7 @@ describe.runIf(hasPostgres)('on PostgreSQL', () => {
       await expect(spend(1).then(book.flush)).rejects.toThrow();
       const [name] = readdirSync(spool);
       writeFileSync(join(spool, name), '{"event_id":"cut\0\n', { flag: 'a' });
-      for (const other of ['notes.jsonl', name.replace('v1', 'v2')]) writeFileSync(join(spool, other), 'other');
+      for (const other of ['notes.jsonl', name.replace('v2', 'v3')]) writeFileSync(join(spool, other), 'other');
       await recover();
       expect(await book.query()).toMatchObject([{ calls: 1 }]);
       expect([spooled(spool, '.rejected'), spooled(spool)]).toEqual([['{"event_id":"cut\0'], ['other', 'other']]);

@@ -83,7 +83,7 @@ describe.each(databases)('on $name', ({ use }) => {
     const { book } = setUpLedger(await newDb());
     const cases = [
       [null, 'the query must be an object'],
-      [{ groupBy: 'key' }, "one of from, to, where, by, timeZone, top, but got 'groupBy'"],
+      [{ groupBy: 'key' }, "one of from, to, where, limit, by, timeZone, top, but got 'groupBy'"],
       [{ by: 'team' }, "or a label such as 'labels.team', but got 'team'"],
       [{ from: '2027-02-30' }, 'from must be a Date, or text such as'],
       [{ from: '01/02/2027' }, 'from must be a Date'],

@@ -40,6 +40,13 @@ describe('calls', () => {
       line: 0,
       corrects: null,
       corrected_at: null,
+      corrects_row: null,
+      position: 1,
+      requested_model: 'small',
+      target: null,
+      status: null,
+      duration_ms: null,
+      charges: { spend: 0.0011 },
     });
     expect(second).toMatchObject({ model: 'gpt-4.1', provider: 'openai', usd: '0.000014', price_source: 'list' });
     expect([third.calls, third.details, rest]).toEqual([5, { images: 2, tier: 'batch' }, []]);
@@ -56,6 +63,26 @@ describe('calls', () => {
     await clock.advance(50);
     await until(count);
     expect(await count()).toBe(1);
+  });
+
+  test('a call is written as it ends, in the month whose budget it took, while its lease goes on', async () => {
+    const { limiter, open, book, clock } = setUpLedger(await newDb(), { clock: fakeClock('2027-01-31T23:59:00Z') });
+    const settled = collect(limiter, 'settle');
+    const used = async () => (await limiter.remaining({ key: 'a' }))[0].used;
+    const lease = await open();
+    lease.add({ inputTokens: 1000, outputTokens: 0 });
+    const january = await used();
+    expect(await book.query()).toMatchObject([{ calls: 1 }]);
+
+    await clock.advance('2m');
+    lease.add({ inputTokens: 30, outputTokens: 0 });
+    lease.settle();
+    expect(await book.query({ by: 'month' })).toMatchObject([
+      { month: '2027-01', calls: 1, usd: january },
+      { month: '2027-02', calls: 1, usd: await used() },
+    ]);
+    const ids = (await book.recent()).map(({ id }) => id);
+    expect(ids).toEqual([`${settled[0].id}:1`, `${settled[0].id}:0`]);
   });
 
   test('money adds up exactly, from a picodollar to thousands, and at cost whatever the markup', async () => {
@@ -209,9 +236,13 @@ describe('corrections', () => {
       const standing = events.filter((event) => event.key === key && !events.some((each) => each.replaces === event));
       const calls = standing.flatMap((event) => event.calls);
       const [{ used }] = await limiter.remaining({ key });
-      expect(await book.query({ where: { key } })).toMatchObject([
+      const totals = [
         { usd: used, calls: calls.length, inputTokens: calls.reduce((sum, call) => sum + call.usage.inputTokens, 0) },
-      ]);
+      ];
+      expect(await book.query({ where: { key } })).toMatchObject(totals);
+      expect(await book.query({ where: { key }, limit: 'all' })).toMatchObject(totals);
+      const listed = await book.recent({ where: { key } });
+      expect(listed.map(({ usd }) => usd).sort()).toEqual(calls.map(({ usd }) => usd).sort());
     });
     await fc.assert(property, { seed: 7, numRuns: 120 });
     expect(events.filter(({ replaces }) => replaces).length).toBeGreaterThan(30);

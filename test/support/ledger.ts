@@ -41,6 +41,17 @@ export function setUpLedger(
   };
 }
 
+/** Follows the feed until it has caught up. */
+export async function readFeed(book, { after = undefined, top = undefined } = {}) {
+  const rows = [];
+  for (let cursor = after; ; ) {
+    const page = await book.feed({ after: cursor, top });
+    if (page.rows.length === 0) return { rows, cursor: page.cursor };
+    rows.push(...page.rows);
+    cursor = page.cursor;
+  }
+}
+
 /** The lines of the spool's files that have this ending. A file that is replaced while it is being read has none. */
 export function spooled(folder, ending = '.jsonl') {
   const paths = readdirSync(folder, { recursive: true })

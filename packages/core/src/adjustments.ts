@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { checkFields, invalid } from '@tokenweir/common';
 import { CALL_FIELDS, type Call, type Caller, callerOf } from './call.js';
-import type { ChangeEvent } from './events.js';
+import type { ChangeEvent, LimitCharges } from './events.js';
 import type { Limit } from './limits/limit.js';
-import { inMeterUnits, UNITS, type Unit } from './limits/options.js';
+import { inMeterUnits, inOwnUnits, UNITS, type Unit } from './limits/options.js';
 import { isLifetime } from './limits/period.js';
 import { quotaOf } from './limits/quota.js';
 import type { LimitRegistry } from './limits/registry.js';
@@ -67,6 +67,22 @@ function isKeptBy({ by }: Limit, fields: readonly string[]): boolean {
   return fields.length === 0 || by.some((field) => fields.includes(field));
 }
 
+/** Whose meters a credit goes to. Beside a key, labels may be there only to choose its plan. */
+function ownerAmong(named: readonly string[]): readonly string[] {
+  return named.includes('key') ? ['key'] : named;
+}
+
+/** What an adjustment's dollars come to on each limit. That includes a limit which leaves its caller unlimited. */
+export function adjustedCharges({ caller, named, limits, isChosen }: Target, { usd }: Amounts): LimitCharges {
+  if (!usd) return {};
+  const applies = (limit: Limit): boolean =>
+    isChosen || (limit.covers?.(caller) !== false && (usd > 0 || isKeptBy(limit, ownerAmong(named))));
+  const priceOn = (limit: Limit): number =>
+    isChosen ? usd : inOwnUnits('usd', limit.priceOf(inMeterUnits('usd', usd)));
+  const charged = limits.filter((limit) => limit.units.includes('usd') && applies(limit));
+  return Object.fromEntries(charged.map((limit) => [limit.name, priceOn(limit)]));
+}
+
 /** The entries for `limiter.adjust`. Spend goes to every limit that covers the call, and a credit only to its own. */
 export function adjustment({ caller, named, limits, isChosen }: Target, amounts: Amounts): LimitEntry[] {
   checkFields('amounts', amounts, ADJUSTABLE);
@@ -87,8 +103,7 @@ export function adjustment({ caller, named, limits, isChosen }: Target, amounts:
       limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, chargeOn(limit, quota.unit))),
     );
 
-  // Beside a key, labels may be there only to choose its plan.
-  const owner = named.includes('key') ? ['key'] : named;
+  const owner = ownerAmong(named);
   const credits = changes.filter(({ charge }) => charge < 0);
   const ownCredits = credits.filter(({ limit }) => isChosen || isKeptBy(limit, owner));
   if (credits.length > 0 && ownCredits.length === 0) {

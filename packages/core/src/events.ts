@@ -54,6 +54,34 @@ export interface SettleEvent extends Caller, Charge {
   readonly replaces: SettleEvent | undefined;
 }
 
+/** Dollars by the name of each limit that counts them, with that limit's markup. */
+export type LimitCharges = Readonly<Record<string, number>>;
+
+/**
+ * One model call, as soon as it has ended. A correction takes an event back with one whose amounts are negative, and gives
+ * the right amounts in another. So the sum of these events is always right.
+ */
+export interface ChargeEvent extends Caller, CallCharge {
+  /** The id of the lease's next `settle` event, and this event's number before that. Together they are unique. */
+  readonly settleId: string;
+  readonly line: number;
+  /** When the call was charged. A correction has the time of its call. */
+  readonly at: Date;
+  /** It is 1, or the number of requests in a provider's batch. It is 0 for a call that failed. */
+  readonly calls: number;
+  readonly charges: LimitCharges;
+  /** The model or route as the caller spelt it, before any failover or downgrade. */
+  readonly requestedModel: string | undefined;
+  /** The name of the upstream's target that served it. */
+  readonly target: string | undefined;
+  /** The HTTP status of its reply, if tokenweir saw one. */
+  readonly status: number | undefined;
+  readonly durationMs: number | undefined;
+  /** On a correction, the event that it takes back or replaces, and when that happened. */
+  readonly corrects: ChargeEvent | undefined;
+  readonly correctedAt: Date | undefined;
+}
+
 /** The caller is the one whose call reached the threshold. */
 export interface ThresholdEvent extends Caller {
   /** The id is the same for the same meter, threshold and period, in every process. */
@@ -84,6 +112,11 @@ export interface ChangeEvent extends Caller {
   readonly amounts: { readonly [Name in Unit]?: number };
   /** Who made the change, if that is known. */
   readonly operator?: string;
+}
+
+export interface AdjustEvent extends ChangeEvent {
+  /** What its `usd` comes to on each limit that it applies to. */
+  readonly charges: LimitCharges;
 }
 
 export interface GrantEvent extends ChangeEvent {
@@ -134,9 +167,10 @@ export interface WarningEvent {
 export interface LimiterEvents {
   admit: CallEvent;
   refuse: RefuseEvent;
+  charge: ChargeEvent;
   settle: SettleEvent;
   threshold: ThresholdEvent;
-  adjust: ChangeEvent;
+  adjust: AdjustEvent;
   reset: ChangeEvent;
   grant: GrantEvent;
   revoke: RevokeEvent;
@@ -157,6 +191,7 @@ export class Events {
   readonly listeners: Listeners = {
     admit: [],
     refuse: [],
+    charge: [],
     settle: [],
     threshold: [],
     adjust: [],
@@ -169,6 +204,11 @@ export class Events {
     warning: [],
   };
   readonly #warned = new Map<string, Set<string>>();
+
+  /** Whether anything listens for what calls have used. */
+  get wantsUsage(): boolean {
+    return this.listeners.settle.length > 0 || this.listeners.charge.length > 0;
+  }
 
   on<Name extends keyof LimiterEvents>(name: Name, listener: (event: LimiterEvents[Name]) => unknown): () => void {
     const listeners: { [Same in Name]: readonly (typeof listener)[] } = this.listeners as never;

@@ -4,6 +4,7 @@ export type { Plan } from './admission/plan.js';
 export type { Ticket } from './admission/ticket.js';
 export { checkCall } from './call.js';
 export { type Door, doorOf } from './door.js';
+export type { Trip } from './lease/call-record.js';
 export { type CallOptions, MeteredLease, type WatchedCall } from './lease/metered-lease.js';
 export type { UpstreamCall } from './lease/upstream-call.js';
 export type { Limit } from './limits/limit.js';

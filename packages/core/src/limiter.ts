@@ -1,5 +1,13 @@
 import { andThen, checkFields, type Duration, invalid, type MaybePromise, toMilliseconds } from '@tokenweir/common';
-import { type Amounts, adjustment, changeEvent, clearance, type Target, targetOf } from './adjustments.js';
+import {
+  type Amounts,
+  adjustedCharges,
+  adjustment,
+  changeEvent,
+  clearance,
+  type Target,
+  targetOf,
+} from './adjustments.js';
 import type { Plan } from './admission/plan.js';
 import type { Ticket } from './admission/ticket.js';
 import { Amender } from './amendments/amender.js';
@@ -119,7 +127,7 @@ export class Limiter<Remote extends boolean = boolean> {
       const entries = adjustment(target, amounts);
       const event = changeEvent(target, amounts, this.clock.now());
       await this.#change(entries);
-      this.#door.events.emit('adjust', event);
+      this.#door.events.emit('adjust', { ...event, charges: adjustedCharges(target, amounts) });
     });
   }
 

@@ -219,6 +219,9 @@ export class Admission implements RequestLease, Watcher {
       onChange: (calls) => {
         for (const lease of this.leases) if (!lease.first.call.hints.isUnestimated) lease.setWatched(calls);
       },
+      onFailure: (call) => {
+        for (const lease of this.leases) lease.noteWatchedFailure(call);
+      },
       onLateCall: () => {
         for (const lease of this.leases) if (!lease.overrulesResponse) lease.events.warn(LATE_CALL);
       },
@@ -271,7 +274,12 @@ export class Admission implements RequestLease, Watcher {
     if (watched?.length) lease.setWatched(watched);
     this.#checkCap(lease, outputOf(outcome));
     const isOneCall = inspection?.isKnownFormat ?? false;
-    const isEstimated = lease.endWithResponse(outcome, { isOneCall, teaches: lease.plan.countsUsage, keepsSlotsUntil });
+    const isEstimated = lease.endWithResponse(outcome, {
+      isOneCall,
+      teaches: lease.plan.countsUsage,
+      keepsSlotsUntil,
+      status: ending.status,
+    });
     if (isEstimated && inspection?.countsTokens && lacksUsage(outcome, ending, lease))
       this.#warnOfEstimate(lease, inspection);
   }

@@ -61,7 +61,7 @@ class SeenCall implements ResponseSink {
     if (this.isOver) return;
     if (this.#request) this.#reading.end(this.#request.kind);
     const result = this.#describe(wasCut);
-    this.#result = result && !isBegun ? { size: result.size, outcome: FAILED } : result;
+    this.#result = result && !isBegun ? { ...result, outcome: FAILED } : result;
     this.#request = undefined;
     this.isOver = true;
     this.#onEnd(this);
@@ -72,13 +72,18 @@ class SeenCall implements ResponseSink {
     if (!request?.isModelCall) return undefined;
     const size = request.uncountedSize;
     const outcome = this.#reading.outcome(request.kind, wasCut, size.maxOutputTokens ?? Infinity);
+    const trip = { status: this.#reading.status, durationMs: this.#reading.elapsedMs };
     const isInputKnown =
       outcome.kind === 'failed' || (outcome.kind === 'reported' && outcome.usage.inputTokens !== undefined);
     try {
-      return { size: isInputKnown ? size : request.sizeFor(request.model, undefined, request.url.origin), outcome };
+      return {
+        size: isInputKnown ? size : request.sizeFor(request.model, undefined, request.url.origin),
+        outcome,
+        trip,
+      };
     } catch {
       // A body that is nested too deeply to count must not fail the app's own call.
-      return { size, outcome };
+      return { size, outcome, trip };
     }
   }
 }
@@ -86,6 +91,8 @@ class SeenCall implements ResponseSink {
 export interface WatchListener {
   /** The calls to charge have changed since `close` gave them. */
   onChange(calls: readonly WatchedCall[]): void;
+  /** A model call has failed, which costs nothing. */
+  onFailure(call: WatchedCall): void;
   /** A model call has ended too late to be charged. */
   onLateCall(): void;
 }
@@ -128,7 +135,9 @@ export class CallWatch {
   }
 
   #onEnd(call: SeenCall): void {
+    const { soFar } = call;
+    if (soFar?.outcome.kind === 'failed' && (call.isCounted || !this.#isClosed)) this.#listener.onFailure(soFar);
     if (call.isCounted) this.#listener.onChange(this.#counted());
-    else if (this.#isClosed && call.soFar) this.#listener.onLateCall();
+    else if (this.#isClosed && soFar) this.#listener.onLateCall();
   }
 }

@@ -20,14 +20,15 @@ type Stop = (reason: Error | null) => Promise<unknown>;
 export class CsvStreams {
   readonly #database: Database;
   readonly #clock: Clock;
-  readonly #flush: () => Promise<void>;
+  readonly #prepare: (query: CheckedQuery) => Promise<void>;
   readonly #running = new Set<Stop>();
   readonly #turns = new EventEmitter().setMaxListeners(0);
 
-  constructor(database: Database, clock: Clock, flush: () => Promise<void>) {
+  /** `prepare` is awaited before a query is sent. */
+  constructor(database: Database, clock: Clock, prepare: (query: CheckedQuery) => Promise<void>) {
     this.#database = database;
     this.#clock = clock;
-    this.#flush = flush;
+    this.#prepare = prepare;
   }
 
   /** The stream takes nothing from the database until it is read. */
@@ -72,7 +73,7 @@ export class CsvStreams {
     while (this.#running.size >= maxRunning) await once(this.#turns, 'free', { signal });
     this.#running.add(stop);
     try {
-      await this.#flush();
+      await this.#prepare(query);
       yield* this.#chunks(query, signal);
     } finally {
       this.#running.delete(stop);

@@ -6,22 +6,27 @@ const INSERT = `with batch as (
     event_id text, line integer, at float8, key text, model text, provider text, labels jsonb, calls numeric,
     input_tokens numeric, output_tokens numeric, cache_read_tokens numeric, cache_write_tokens numeric, usd numeric,
     source text, price_source text, response_id text, details jsonb, corrects text, corrected_at float8,
-    kind text, limit_name text, amounts jsonb, grant_id text, until float8
+    kind text, limit_name text, amounts jsonb, grant_id text, until float8, operator text,
+    corrects_row text, status smallint, duration_ms integer, target text, requested_model text, charges jsonb
   )
 ), changes as (
-  insert into tokenweir_changes (event_id, at, kind, key, model, labels, limit_name, amounts, grant_id, until)
+  insert into tokenweir_changes (
+    event_id, at, kind, key, model, labels, limit_name, amounts, grant_id, until, operator, charges
+  )
   select event_id, to_timestamp(at / 1000), kind, key, model, coalesce(labels, '{}'), limit_name, amounts, grant_id,
-    to_timestamp(until / 1000)
+    to_timestamp(until / 1000), operator, charges
   from batch where kind is not null
   on conflict (event_id) do nothing
 )
 insert into tokenweir_calls (
   event_id, line, at, key, model, provider, labels, calls, input_tokens, output_tokens, cache_read_tokens,
-  cache_write_tokens, usd, source, price_source, response_id, details, corrects, corrected_at
+  cache_write_tokens, usd, source, price_source, response_id, details, corrects, corrected_at,
+  corrects_row, status, duration_ms, target, requested_model, charges
 )
 select event_id, coalesce(line, 0), to_timestamp(at / 1000), key, model, provider, coalesce(labels, '{}'),
   coalesce(calls, 1), input_tokens, output_tokens, coalesce(cache_read_tokens, 0), coalesce(cache_write_tokens, 0), usd,
-  source, price_source, response_id, coalesce(details, '{}'), corrects, to_timestamp(corrected_at / 1000)
+  source, price_source, response_id, coalesce(details, '{}'), corrects, to_timestamp(corrected_at / 1000),
+  corrects_row, status, duration_ms, target, requested_model, charges
 from batch where kind is null
 on conflict (event_id, line) do nothing`;
 

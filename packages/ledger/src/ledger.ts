@@ -1,14 +1,18 @@
 import type { Readable } from 'node:stream';
 import { checkFields, invalid, wholeNumber } from '@tokenweir/common';
-import type { Limiter } from '@tokenweir/core';
+import type { Limiter, Status } from '@tokenweir/core';
 import { Database, type PgLite, type PgPool, type TextRow } from '@tokenweir/sql';
 import { csvOf } from './csv.js';
 import { CsvStreams } from './csv-streams.js';
+import type { Entry } from './entry.js';
+import { Feed, type FeedOptions, type FeedPage } from './feed.js';
 import { type CheckedQuery, checkQuery, type Query } from './query.js';
-import { CHANGE_KINDS, callRows, changeRow } from './rows.js';
+import { type RecentQuery, recentCalls } from './recent.js';
+import { CHANGE_KINDS, callRow, changeRow } from './rows.js';
 import { Spool } from './spool.js';
 import { chosenFolder, defaultFolder } from './spool-folder.js';
-import { type Totals, totalsOf, totalsStatement } from './totals.js';
+import { storedText } from './text.js';
+import { READ_TIMEOUT_MS, type Totals, totalsOf, totalsStatement } from './totals.js';
 import { failed, Warnings } from './warnings.js';
 import { Writer } from './writer.js';
 
@@ -25,12 +29,16 @@ export interface LedgerOptions {
 }
 
 export interface Ledger {
-  /** Sums the calls that match. That includes every call that this process has settled so far. */
+  /** Sums the calls that match. That includes every call that this process has charged so far. */
   query(query?: Query): Promise<Totals[]>;
   /** The same totals, as text that is safe to open in a spreadsheet. */
   csv(query?: Query): Promise<string>;
   /** The same text as a stream of bytes, for a result of any size. Destroying it frees its connection. */
   csvStream(query?: Query): Readable;
+  /** The latest calls that match, newest first. A call that has been corrected is given once, as it now stands. */
+  recent(query?: RecentQuery): Promise<Entry[]>;
+  /** The calls, corrections and adjustments that follow a cursor. Following the cursors gives every row once. */
+  feed(options?: FeedOptions): Promise<FeedPage>;
   /** Resolves once the database has every row so far, and rejects if it cannot take them now. */
   flush(): Promise<void>;
   /** Stops recording. It gives the database 5 s to take the last rows, and leaves any others in the spool. */
@@ -51,14 +59,12 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
   const folder = spoolFolder(options.spool, database, warnings);
   const spool = folder === undefined ? undefined : new Spool(folder, maxSpoolBytes, clock, warnings);
   const writer = new Writer({ database, spool, maxMemory: Math.min(maxSpoolBytes, MAX_MEMORY_BYTES), clock, warnings });
-  const csvStreams = new CsvStreams(database, clock, flush);
+  const csvStreams = new CsvStreams(database, clock, prepare);
+  const feed = new Feed(database, warnings, flush);
   let closing: Promise<void> | undefined;
 
   const stops = [
-    limiter.on('settle', (event) => {
-      for (const row of callRows(event)) writer.add(row);
-      if (closing) stopIfIdle();
-    }),
+    limiter.on('charge', (event) => writer.add(callRow(event))),
     limiter.on('flush', ({ waitUntil }) => waitUntil(writer.flushBeforeFreeze())),
     ...CHANGE_KINDS.map((kind) => limiter.on(kind, (event) => writer.add(changeRow(kind, event)))),
   ];
@@ -75,8 +81,21 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
     await writer.flush().catch(failed('brought up to date'));
   }
 
-  async function select(query: CheckedQuery): Promise<TextRow[]> {
+  /** A misspelt limit would give an invoice of $0. One that this limiter lacks may be retired, or another process's. */
+  async function prepare({ limit }: CheckedQuery): Promise<void> {
     await flush();
+    if (
+      limit === undefined ||
+      limiter.status().limits.some((each) => storedText(each.name) === limit && mayCountUsd(each))
+    )
+      return;
+    const text = 'select from tokenweir_calls where charges ? $1 limit 1';
+    const rows = await database.run({ text, values: [limit], timeoutMs: READ_TIMEOUT_MS }).catch(failed('read'));
+    if (rows.length === 0) throw invalid('limit', 'the name of a limit on usd', limit);
+  }
+
+  async function select(query: CheckedQuery): Promise<TextRow[]> {
+    await prepare(query);
     return database.run(totalsStatement(query)).catch(failed('read'));
   }
 
@@ -90,13 +109,23 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
       return csvOf(await select(checked), checked.groups);
     },
     csvStream: (query = {}) => csvStreams.open(checkQuery(query)),
+    recent: (query = {}) => recentCalls(database, query, flush),
+    feed: (options = {}) => feed.read(options),
     flush,
     close() {
-      if (!closing) stopIfIdle();
-      closing ??= Promise.all([writer.close(), csvStreams.close()]).then(() => {});
+      if (closing) return closing;
+      stops.push(limiter.on('settle', stopIfIdle));
+      stopIfIdle();
+      feed.close();
+      closing = Promise.all([writer.close(), csvStreams.close()]).then(() => {});
       return closing;
     },
   };
+}
+
+/** A limit shows no amounts if any of them is a function. */
+function mayCountUsd({ amounts }: Status['limits'][number]): boolean {
+  return 'usd' in amounts || Object.keys(amounts).length === 0;
 }
 
 function spoolFolder(spool: unknown, { address }: Database, warnings: Warnings): string | undefined {

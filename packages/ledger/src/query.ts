@@ -4,7 +4,7 @@ import { checkFields, digestOf, invalid, keyOfCredential, looksSecret, placeOf, 
 import { canonicalModel } from '@tokenweir/llm';
 import { storedText } from './text.js';
 
-const COLUMNS = ['key', 'model', 'provider', 'source'] as const;
+const COLUMNS = ['key', 'model', 'provider', 'target', 'source'] as const;
 const PERIODS = ['day', 'month'] as const;
 const LABEL_PREFIX = 'labels.';
 
@@ -17,20 +17,26 @@ export interface Where {
   key?: Match<string | number>;
   model?: Match<string>;
   provider?: Match<string>;
+  target?: Match<string>;
   source?: Match<'reported' | 'estimated'>;
   labels?: Readonly<Record<string, Match<string | number | boolean>>>;
 }
 
-export interface Query {
+export interface Selection {
   /** The first instant that counts. Text with no offset, such as `'2027-01'` or `'2027-01-15'`, is in `timeZone`. */
   from?: Date | string;
   /** The first instant that no longer counts. */
   to?: Date | string;
   where?: Where;
-  /** What to give a row of totals for. With none, there is one row. */
-  by?: Group | readonly Group[];
   /** Where days and months begin, such as `'Europe/Berlin'`. Default `'UTC'`. */
   timeZone?: string;
+}
+
+export interface Query extends Selection {
+  /** The name of a limit. Only the calls that it covered count, and `usd` is what it charged, with its markup. */
+  limit?: string;
+  /** What to give a row of totals for. With none, there is one row. */
+  by?: Group | readonly Group[];
   /** Gives only this many rows: those with the most spend, highest first. */
   top?: number;
 }
@@ -50,18 +56,37 @@ export interface Filter {
 /** Milliseconds since the Unix epoch, or a date and time in the query's time zone. */
 export type Bound = number | string;
 
-export interface CheckedQuery {
+export interface CheckedSelection {
   readonly from: Bound | undefined;
   readonly to: Bound | undefined;
   readonly filters: readonly Filter[];
-  readonly groups: readonly Field[];
   readonly timeZone: string;
+}
+
+export interface CheckedQuery extends CheckedSelection {
+  /** It is as it is stored. */
+  readonly limit: string | undefined;
+  readonly groups: readonly Field[];
   readonly top: number;
 }
 
+const LIMIT_EXPECTED = 'the name of a limit on usd (`top` bounds the number of rows)';
+
 export function checkQuery(query: Query): CheckedQuery {
-  checkFields('the query', query, ['from', 'to', 'where', 'by', 'timeZone', 'top']);
-  const { by = [], timeZone = 'UTC', top = Infinity } = query;
+  checkFields('the query', query, ['from', 'to', 'where', 'limit', 'by', 'timeZone', 'top']);
+  const { limit, by = [], top = Infinity } = query;
+  // A failed look-up must not put the operator's cost on an invoice.
+  if ('limit' in query && typeof limit !== 'string') throw invalid('limit', LIMIT_EXPECTED, limit);
+  return {
+    ...checkSelection(query),
+    limit: limit === undefined ? undefined : storedText(limit),
+    groups: [...new Set([by].flat())].map(groupOf),
+    top: wholeNumber('top', top, 1),
+  };
+}
+
+export function checkSelection(query: Selection): CheckedSelection {
+  const { timeZone = 'UTC' } = query;
   const [from, to] = [boundOf('from', query.from), boundOf('to', query.to)];
   if (from !== undefined && typeof from === typeof to && to! < from)
     throw invalid('to', 'no earlier than from', query.to);
@@ -69,9 +94,7 @@ export function checkQuery(query: Query): CheckedQuery {
     from,
     to,
     filters: filtersOf('where' in query ? query.where! : {}),
-    groups: [...new Set([by].flat())].map(groupOf),
     timeZone: placeOf('timeZone', timeZone),
-    top: wholeNumber('top', top, 1),
   };
 }
 

@@ -4,11 +4,14 @@ import type { Labels, LimiterEvents, Usage } from '@tokenweir/core';
 import { USAGE_DETAILS } from '@tokenweir/llm';
 import { storedText } from './text.js';
 
-type SettleEvent = LimiterEvents['settle'];
-type CallCharge = SettleEvent['calls'][number];
+type ChargeEvent = LimiterEvents['charge'];
 type Json = Record<string, string | number | boolean | null>;
 
-export const CHANGE_KINDS = ['adjust', 'reset', 'grant', 'override'] as const;
+/** The most that an `integer` column holds. In milliseconds, that is 24 days. */
+const MAX_INTEGER = 2 ** 31 - 1;
+const NO_FIELDS: Json = {};
+
+export const CHANGE_KINDS = ['adjust', 'reset', 'grant', 'revoke', 'override'] as const;
 export type ChangeKind = (typeof CHANGE_KINDS)[number];
 
 /** Times are milliseconds since the Unix epoch. A field that is `undefined` gets its column's default. */
@@ -18,6 +21,7 @@ interface BaseRow {
   readonly key: string;
   readonly model: string | undefined;
   readonly labels: Json | undefined;
+  readonly charges: Json | undefined;
 }
 
 export interface CallRow extends BaseRow {
@@ -29,12 +33,17 @@ export interface CallRow extends BaseRow {
   readonly cache_write_tokens: number | undefined;
   readonly usd: number;
   readonly provider: string | undefined;
-  readonly source: CallCharge['source'];
-  readonly price_source: CallCharge['priceSource'];
+  readonly source: ChargeEvent['source'];
+  readonly price_source: ChargeEvent['priceSource'];
   readonly response_id: string | undefined;
   readonly details: Json | undefined;
   readonly corrects: string | undefined;
   readonly corrected_at: number | undefined;
+  readonly corrects_row: string | undefined;
+  readonly status: number | undefined;
+  readonly duration_ms: number | undefined;
+  readonly target: string | undefined;
+  readonly requested_model: string | undefined;
 }
 
 export interface ChangeRow extends BaseRow {
@@ -43,70 +52,48 @@ export interface ChangeRow extends BaseRow {
   readonly amounts: Json;
   readonly grant_id: string | undefined;
   readonly until: number | undefined;
+  readonly operator: string | undefined;
 }
 
 export type Row = CallRow | ChangeRow;
 
-/**
- * Rows are only ever added, so they may reach the database in any order and more than once. A correction reverses each
- * call that it takes back with a row of negative amounts, and adds a row for each call that it brings.
- */
-export function callRows(event: SettleEvent): CallRow[] {
-  if (!event.replaces) return event.calls.map((call, line) => callRow(event, event, call, line, 1));
-
-  let first = event.replaces;
-  while (first.replaces) first = first.replaces;
-  const reversed = without(event.replaces.calls, event.calls);
-  const added = without(event.calls, event.replaces.calls);
-  return [...reversed, ...added].map((call, line) =>
-    callRow(event, first, call, line, line < reversed.length ? -1 : 1),
-  );
-}
-
-/** The calls that are not among `others`. Each of those stands for one call at most. */
-function without(calls: readonly CallCharge[], others: readonly CallCharge[]): CallCharge[] {
-  const unmatched = new Map<string, number>();
-  for (const other of others) {
-    const text = JSON.stringify(other);
-    unmatched.set(text, (unmatched.get(text) ?? 0) + 1);
-  }
-  return calls.filter((call) => {
-    const text = JSON.stringify(call);
-    const count = unmatched.get(text) ?? 0;
-    unmatched.set(text, count - 1);
-    return count <= 0;
-  });
-}
-
-/** A correction has the time of the `first` event, so that a call and its reversal always fall in the same period. */
-function callRow(event: SettleEvent, first: SettleEvent, call: CallCharge, line: number, sign: 1 | -1): CallRow {
-  const { usage } = call;
-  const calls = sign * (usage.requests ?? 1);
+/** Rows are only ever added, so they may reach the database in any order and more than once. */
+export function callRow(event: ChargeEvent): CallRow {
+  const { usage, corrects, durationMs } = event;
+  let first = corrects;
+  while (first?.corrects) first = first.corrects;
   return {
-    event_id: event.id,
-    line: line || undefined,
-    at: first.at.getTime(),
-    key: storedText(first.key),
-    model: optionalText(call.model),
-    provider: optionalText(call.provider),
-    labels: storedFields(first.labels),
-    calls: calls === 1 ? undefined : calls,
-    input_tokens: sign * usage.inputTokens,
-    output_tokens: sign * usage.outputTokens,
-    cache_read_tokens: sign * usage.cacheReadTokens || undefined,
-    cache_write_tokens: sign * usage.cacheWriteTokens || undefined,
-    usd: sign * call.usd,
-    source: call.source,
-    price_source: call.priceSource,
+    event_id: event.settleId,
+    line: event.line || undefined,
+    at: event.at.getTime(),
+    key: storedText(event.key),
+    model: optionalText(event.model),
+    provider: optionalText(event.provider),
+    labels: storedFields(event.labels),
+    calls: event.calls === 1 ? undefined : event.calls,
+    input_tokens: usage.inputTokens,
+    output_tokens: usage.outputTokens,
+    cache_read_tokens: usage.cacheReadTokens || undefined,
+    cache_write_tokens: usage.cacheWriteTokens || undefined,
+    usd: event.usd,
+    source: event.source,
+    price_source: event.priceSource,
     response_id: optionalText(usage.id),
-    details: detailsOf(usage, sign),
-    corrects: event === first ? undefined : first.id,
-    corrected_at: event === first ? undefined : event.at.getTime(),
+    details: detailsOf(usage),
+    corrects: first?.settleId,
+    corrected_at: event.correctedAt?.getTime(),
+    corrects_row: corrects && `${corrects.settleId}:${corrects.line}`,
+    status: event.status,
+    // The clock may have been set back while the call ran.
+    duration_ms: durationMs === undefined ? undefined : Math.min(Math.max(Math.round(durationMs), 0), MAX_INTEGER),
+    target: optionalText(event.target),
+    requested_model: optionalText(event.requestedModel),
+    charges: storedFields(event.charges) ?? NO_FIELDS,
   };
 }
 
 export function changeRow(kind: ChangeKind, event: LimiterEvents[ChangeKind]): ChangeRow {
-  const { grantId, until } = event as Partial<LimiterEvents['grant']>;
+  const { grantId, until, charges } = event as Partial<LimiterEvents['grant'] & LimiterEvents['adjust']>;
   return {
     kind,
     event_id: storedText(event.id),
@@ -118,6 +105,8 @@ export function changeRow(kind: ChangeKind, event: LimiterEvents[ChangeKind]): C
     amounts: storedFields(event.amounts) ?? {},
     grant_id: optionalText(grantId),
     until: until?.getTime(),
+    operator: optionalText(event.operator),
+    charges: charges && (storedFields(charges) ?? NO_FIELDS),
   };
 }
 
@@ -128,14 +117,14 @@ function optionalText(text: string | undefined): string | undefined {
 const DETAILED_COUNTS = new Set<string>(USAGE_DETAILS.filter((name) => name !== 'requests'));
 
 /** The parts of a usage that have no column of their own. */
-function detailsOf(usage: Usage, sign: 1 | -1): Json | undefined {
+function detailsOf(usage: Usage): Json | undefined {
   let details: Json | undefined;
   for (const name in usage) {
     const isText = name === 'tier' || name === 'region';
     const value = isText || DETAILED_COUNTS.has(name) ? usage[name as keyof Usage] : undefined;
     if (!value) continue;
     details ??= {};
-    details[name] = isText ? storedText(value as string) : sign * (value as number);
+    details[name] = isText ? storedText(value as string) : (value as number);
   }
   return details;
 }

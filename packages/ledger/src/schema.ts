@@ -41,4 +41,27 @@ const MIGRATIONS = [
   create index tokenweir_changes_key_at on tokenweir_changes (key, at);`,
 ];
 
-export const SCHEMA: Schema = { owner: 'ledger', versionTable: 'tokenweir_schema', migrations: MIGRATIONS };
+/**
+ * A column that is added with no default takes no rewrite of its table. Earlier rows thus have no `position`. A default
+ * gives one to every later row, whichever release writes it. A role that may insert needs no further right for that.
+ */
+const REQUEST_LOG = `create sequence if not exists tokenweir_position;
+  grant usage on sequence tokenweir_position to public;
+  alter table tokenweir_calls
+    add position bigint,
+    add duration_ms integer,
+    add status smallint,
+    add charges jsonb,
+    add target text collate "C",
+    add requested_model text collate "C",
+    add corrects_row text collate "C";
+  alter table tokenweir_calls alter position set default nextval('tokenweir_position');
+  alter table tokenweir_changes add position bigint, add charges jsonb, add operator text;
+  alter table tokenweir_changes alter position set default nextval('tokenweir_position');`;
+
+export const SCHEMA: Schema = {
+  owner: 'ledger',
+  versionTable: 'tokenweir_schema',
+  migrations: MIGRATIONS,
+  additions: [{ table: 'tokenweir_calls', column: 'position', statements: REQUEST_LOG }],
+};

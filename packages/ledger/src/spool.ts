@@ -11,8 +11,11 @@ import { join } from 'node:path';
 import type { Clock } from '@tokenweir/core';
 import type { Warnings } from './warnings.js';
 
-/** A name has the format's version, the time, the writer, a serial number and the size in bytes. */
-const FILE_NAME = /^v1_(?<time>-?\d+)_(?<writer>[\w-]+)_\d+_(?<bytes>\d+)\.(?<ending>jsonl|rejected|tmp)$/;
+/**
+ * A name has the format's version, the time, the writer, a serial number and the size in bytes. Version 2 only adds fields.
+ * Its name keeps it from a release that would drop them.
+ */
+const FILE_NAME = /^v[12]_(?<time>-?\d+)_(?<writer>[\w-]+)_\d+_(?<bytes>\d+)\.(?<ending>jsonl|rejected|tmp)$/;
 
 /** A smaller file is replaced by one with the next rows too, so that a long outage does not leave millions of files. */
 const SMALL_FILE_BYTES = 64 * 1024;
@@ -127,7 +130,7 @@ export class Spool {
 
   #newFile(text: string, ending: Ending): NewFile {
     const bytes = Buffer.byteLength(text);
-    const stem = join(this.#folder, `v1_${Math.floor(this.#clock.now())}_${this.#writer}_${this.#serial++}_${bytes}`);
+    const stem = join(this.#folder, `v2_${Math.floor(this.#clock.now())}_${this.#writer}_${this.#serial++}_${bytes}`);
     return { path: `${stem}.${ending}`, temporaryPath: `${stem}.tmp`, text, bytes };
   }
 

@@ -1,14 +1,15 @@
 /** The statement that answers a query, and the reading of its result. */
 
 import type { Statement, TextRow } from '@tokenweir/sql';
-import type { Bound, CheckedQuery, Field, Filter } from './query.js';
-import { storedText } from './text.js';
+import { Clauses } from './clauses.js';
+import type { CheckedQuery, Field } from './query.js';
 
 /** The totals of one group. It has the fields that the query went `by`, and each is `null` for calls that had none. */
 export interface Totals {
   key?: string;
   model?: string | null;
   provider?: string | null;
+  target?: string | null;
   source?: 'reported' | 'estimated';
   /** Such as `'2027-01-15'`. */
   day?: string;
@@ -16,6 +17,7 @@ export interface Totals {
   month?: string;
   /** The values are text, whatever type they were given as. */
   labels?: Record<string, string | null>;
+  /** Calls that failed are not counted. */
   calls: number;
   /** All input, including cache reads and writes. */
   inputTokens: number;
@@ -37,7 +39,7 @@ export const SUMS = [
   'usd',
 ] as const;
 
-const TIMEOUT_MS = 60_000;
+export const READ_TIMEOUT_MS = 60_000;
 const PERIOD_FORMATS = { day: 'YYYY-MM-DD', month: 'YYYY-MM' };
 
 /** The result's column for the group at this place in `by`. */
@@ -54,42 +56,24 @@ export function groupAsText({ kind, name }: Field, index: number): string {
   return kind === 'period' ? `to_char(${groupColumn(index)}, '${PERIOD_FORMATS[name]}')` : groupColumn(index);
 }
 
-/** Sums the matching rows of `calls` by group, in no order. Any text that a user wrote goes in as a parameter. */
-export function sumsStatement({ from, to, filters, groups, timeZone }: CheckedQuery, calls: string): Statement {
-  const values: unknown[] = [];
-  const parameter = (value: unknown, type: string): string => `$${values.push(value)}::${type}`;
-
-  function expressionOf({ kind, name }: Field): string {
-    if (kind === 'column') return name;
-    if (kind === 'label') return `(labels ->> ${parameter(storedText(name), 'text')}) collate "C"`;
-    return `date_trunc('${name}', at at time zone ${parameter(timeZone, 'text')})`;
-  }
-
-  function instantOf(bound: Bound): string {
-    if (typeof bound === 'number') return `to_timestamp(${parameter(bound / 1000, 'float8')})`;
-    // A cast from text would be repeated for every row, and double the time of a large query.
-    return `(${parameter(bound, 'timestamp')} at time zone ${parameter(timeZone, 'text')})`;
-  }
-
-  function conditionOf({ field, texts, matchesNull }: Filter): string {
-    const expression = expressionOf(field);
-    const isListed = `${expression} = any(${parameter(texts, 'text[]')})`;
-    return matchesNull ? `(${isListed} or ${expression} is null)` : isListed;
-  }
-
-  const conditions = filters.map(conditionOf);
-  if (from !== undefined) conditions.push(`at >= ${instantOf(from)}`);
-  if (to !== undefined) conditions.push(`at < ${instantOf(to)}`);
+/** Sums the matching rows of `calls` by group, in no order. */
+export function sumsStatement(query: CheckedQuery, calls: string): Statement {
+  const { groups, limit } = query;
+  const clauses = new Clauses(query);
+  const conditions = clauses.conditions();
+  const name = limit === undefined ? undefined : clauses.parameter(limit, 'text');
+  if (name) conditions.push(`charges ? ${name}`);
+  const amountOf = (column: string): string => (name && column === 'usd' ? `(charges -> ${name})::numeric` : column);
 
   const names = groups.map((_, index) => groupColumn(index));
   const selected = [
-    ...groups.map((field, index) => `${expressionOf(field)} as ${names[index]}`),
-    ...SUMS.map((column) => `coalesce(sum(${column}), 0) as ${column}`),
+    ...groups.map((field, index) => `${clauses.expressionOf(field)} as ${names[index]}`),
+    ...SUMS.map((column) => `coalesce(sum(${amountOf(column)}), 0) as ${column}`),
   ];
   const text = `select ${selected.join(', ')} from ${calls}
     ${conditions.length > 0 ? `where ${conditions.join(' and ')}` : ''}
     ${names.length > 0 ? `group by ${names.join(', ')}` : ''}`;
-  return { text, values };
+  return { text, values: clauses.values };
 }
 
 export function totalsStatement(query: CheckedQuery): Statement {
@@ -101,7 +85,7 @@ export function totalsStatement(query: CheckedQuery): Statement {
   const text = `select ${asText.join(', ')} from (${sums.text}) as totals
     ${names.length > 0 ? `where ${IS_USED} order by ${order.join(', ')}` : ''}
     ${top < Number.MAX_SAFE_INTEGER ? `limit ${top}` : ''}`;
-  return { text, values: sums.values, timeoutMs: TIMEOUT_MS };
+  return { text, values: sums.values, timeoutMs: READ_TIMEOUT_MS };
 }
 
 export function totalsOf(row: TextRow, groups: readonly Field[]): Totals {

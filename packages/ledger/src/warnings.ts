@@ -66,6 +66,11 @@ export class Warnings {
     this.#outage = randomUUID();
   }
 
+  notIndexed(statement: string, cause: unknown): void {
+    const message = `The ledger could not build the index for its feed, so each page reads the whole table. Run this as the table's owner: ${statement}; ${reasonOf(cause)}`;
+    this.#warn('ledger_index_missing', message, cause, statement);
+  }
+
   closedEarly(openLeases: number): void {
     const message = `The ledger was closed with ${openLeases} of the limiter's leases open, and goes on recording until none is. Close the limiter first.`;
     this.#warn('ledger_closed_early', message);

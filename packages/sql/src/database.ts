@@ -86,6 +86,14 @@ export class Database {
     });
   }
 
+  /** Runs a statement on a pool, outside any transaction and with no time limit. It rejects when `signal` aborts. */
+  runAlone(text: string, signal: AbortSignal): Promise<void> {
+    return this.#within(Infinity, signal, async (givenUp) => {
+      const connection = await Connection.take(this.#db as PgPool, givenUp);
+      await connection.send({ text }, givenUp).finally(() => connection.release());
+    });
+  }
+
   /**
    * Runs `work` in a transaction. It gives the statements to commit with, or nothing to roll back. `begin` and `commit` take
    * no round trips of their own. The server ends the transaction if this process is silent for `maxIdleMs`.

@@ -31,7 +31,7 @@ export class ProviderCall {
   /** Waiting for room ends then. Once the call has been sent, it is the deadline for retries. */
   #deadline: number;
   #refusal: Refusal | undefined;
-  /** That of the latest attempt. */
+  /** That of the latest attempt, or of the one whose failure is the answer. */
   #room: Room | undefined;
 
   constructor(settings: Settings, addressed: AddressedRequest, caller: Caller, candidates: readonly Candidate[]) {
@@ -49,7 +49,7 @@ export class ProviderCall {
   async run(transport: Transport, onHeld?: (head: ResponseHead) => void): Promise<AttemptResult | Refusal> {
     const { clock, maxAttempts, deadlineMs, attemptTimeoutMs, balancer } = this.#settings;
     const caller = this.#caller;
-    let failed: { result: AttemptResult; model: string | undefined } | undefined;
+    let failed: { result: AttemptResult; model: string | undefined; room: Room } | undefined;
     let previous: Candidate | undefined;
     const forbidding: Candidate[] = [];
     try {
@@ -81,14 +81,16 @@ export class ProviderCall {
         if (result.hasTimedOut && attemptTimeoutMs === undefined) this.#deadline += clock.now() - sentAt;
         this.#noteFailure(candidate, result.failure);
         if (!failed || saysMore(result.failure, candidate.model === failed.model))
-          failed = { result, model: candidate.model };
+          failed = { result, model: candidate.model, room };
         previous = candidate;
         if (clock.now() >= this.#deadline || caller.signal?.aborted) break;
       }
+      if (failed) this.#room = failed.room;
       return failed?.result ?? this.#refusal!;
     } finally {
       // The caller's room is kept from one attempt to the next. One that is still running ends it.
       if (!this.#room || this.#room.isLost) caller.release();
+      this.#room?.noteLast();
     }
   }
 
@@ -152,7 +154,12 @@ export class ProviderCall {
       const asSent = caller.callOf(new Room(size, calls).size);
       const permit = await permitFor(this.#settings, candidate.deployment, asSent, now + maxWaitMs, caller);
       if ('ok' in permit) return this.#candidates.size === 1 ? door.refuseOutright(asSent, permit) : permit;
-      ready = { candidate, room: new Room(size, calls, permit.lease), dispatches: permit.dispatches, releaseProbe };
+      const atTarget = {
+        target: candidate.deployment.target.name,
+        quota: permit.lease,
+        requestedModel: this.#addressed.request.model,
+      };
+      ready = { candidate, room: new Room(size, calls, atTarget), dispatches: permit.dispatches, releaseProbe };
       return ready;
     } finally {
       if (!ready) releaseProbe();

@@ -137,6 +137,7 @@ export class Relay implements ResponseSink, BodySource {
     this.#head = { status, statusText, headers: isPassedAtOnce ? headers : withoutEncoding(headers) };
     if (hidesUsage && isOk && /event-stream/i.test(type)) this.#filter = usageChunkFilter();
     this.#reading.begin(given);
+    room.trip.status = status;
     // What is free keeps no room while its body is read.
     if (isPassedAtOnce) room.end(FAILED);
     const isPassed = isPassedAtOnce || (this.#isStream && passesAt === 'head');
@@ -287,8 +288,10 @@ export class Relay implements ResponseSink, BodySource {
     const outcome = isBegun ? this.#outcome(isCut) : FAILED;
     const isLost =
       this.#caller === 'waiting' && (isCut || this.#head!.status >= 400 || reader.openingError !== undefined);
+    room.trip.durationMs = this.#reading.elapsedMs;
     if (isLost) room.lose(outcome);
     else room.end(outcome);
+    if (kind.isPaid && this.isSent) room.noteSent(outcome);
 
     if (this.#caller !== 'waiting')
       observer?.onStreamEnd(this.#caller === 'reading' && (isCut || reader.openingError !== undefined));

@@ -16,6 +16,11 @@ export class ReplyReading {
     this.#askedAt = now();
   }
 
+  /** The time since the call was sent. */
+  get elapsedMs(): number {
+    return this.#now() - this.#askedAt;
+  }
+
   begin({ status, headers }: ResponseHead): void {
     this.status = status;
     // V8 allocates a function in the old generation if it is assigned straight to a property, which keeps the whole call.

@@ -1,11 +1,19 @@
 import type { Cost, Usage } from '@tokenweir/llm';
 import { modelOf } from '../call.js';
-import type { SettleEvent } from '../events.js';
+import type { ChargeEvent, SettleEvent } from '../events.js';
 import type { LimitEntry } from '../meters/entry.js';
 import type { Reservation } from './reservation.js';
 import { hasWork, NO_USAGE, sumOf } from './usage.js';
 
 const NO_COST: Cost = { picodollars: 0, source: 'list', provider: undefined };
+
+/** What is known of a call besides its usage. A `ChargeEvent` has the same fields. */
+export interface Trip {
+  readonly requestedModel?: string | undefined;
+  readonly target?: string | undefined;
+  status: number | undefined;
+  durationMs: number | undefined;
+}
 
 /** One model call that has ended, as one party saw it. Several parties may each have a record of the same call. */
 export class CallRecord {
@@ -20,6 +28,10 @@ export class CallRecord {
   isCharged = false;
   /** The latest `settle` event that listed it, with all the records of that event. */
   listing: { readonly event: SettleEvent; readonly records: readonly CallRecord[] } | undefined = undefined;
+  /** The `charge` event that stands for it. */
+  event: ChargeEvent | undefined = undefined;
+  /** It is there if tokenweir sent the call, or saw it go by. */
+  trip: Trip | undefined = undefined;
   /** Its price goes by the exact name of the model that served. */
   readonly #asReported: Usage;
   #cost: Cost | undefined;
@@ -40,6 +52,11 @@ export class CallRecord {
 
   get isEstimate(): boolean {
     return this.basis !== 'report';
+  }
+
+  /** A guess that nothing was used shows no call, as for a request that only read a profile or was refused. */
+  get isCall(): boolean {
+    return !this.isEstimate || this.seenBy === 'upstream' || hasWork(this.usage);
   }
 
   get tokens(): number {

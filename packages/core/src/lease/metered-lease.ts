@@ -6,14 +6,15 @@ import { type Call, type Caller, modelOf, type Priority } from '../call.js';
 import type { CallFacts } from '../call-facts.js';
 import type { Clock } from '../clock.js';
 import { bindTo } from '../context.js';
-import type { Events, SettleEvent } from '../events.js';
+import type { ChargeEvent, Events, SettleEvent } from '../events.js';
 import { isUnderPressure } from '../learning/hold-estimator.js';
 import type { MeterStatus } from '../meters/entry.js';
 import { LimitError, type Refusal } from '../refusal.js';
 import type { Closable } from './activity.js';
 import type { ReservationState } from './balance.js';
 import { CallLog, NO_RECORDS } from './call-log.js';
-import { CallRecord, totalOf } from './call-record.js';
+import { CallRecord, type Trip, totalOf } from './call-record.js';
+import { ChargeEvents } from './charge-events.js';
 import { callUnder, FurtherCalls, sizeOfAdded } from './further-calls.js';
 import { Holdings } from './holdings.js';
 import type { LeaseHost } from './host.js';
@@ -22,7 +23,7 @@ import { recordOf, recordOfWatched, replaces } from './outcome.js';
 import type { Reservation } from './reservation.js';
 import { mayHaveProduced } from './response-match.js';
 import { firstEvent, laterEvents } from './settle-events.js';
-import { UpstreamCall } from './upstream-call.js';
+import { type CallOwner, UpstreamCall } from './upstream-call.js';
 import { readReport, type UsageReport, usageOf } from './usage.js';
 
 /** What a closed response is charged as, unless it repeats the recorded calls. */
@@ -38,6 +39,9 @@ export interface ResponseOptions {
   readonly teaches?: boolean;
   /** It is set if the client has left. Until then its slots stay taken while calls are running, so that leaving passes no limit. */
   readonly keepsSlotsUntil?: number | undefined;
+  readonly status?: number | undefined;
+  /** It is there if the lease is for one attempt at a target. */
+  readonly trip?: Trip;
 }
 
 export interface CallOptions {
@@ -51,6 +55,7 @@ export interface CallOptions {
 export interface WatchedCall {
   readonly size: CallSize;
   readonly outcome: Outcome;
+  readonly trip: Trip;
 }
 
 /**
@@ -59,7 +64,7 @@ export interface WatchedCall {
  * Its owner and its response can each end it, in either order, and it is open until one of them has. Each ending notes
  * what it would be charged as, and `#impliedRecords` chooses which of that is added to the calls that were recorded.
  */
-export class MeteredLease implements Lease, Closable {
+export class MeteredLease implements Lease, Closable, CallOwner {
   readonly ticket: Ticket;
   /** How long its request may wait in all. A route may lower that. */
   maxWaitMs: number;
@@ -76,6 +81,7 @@ export class MeteredLease implements Lease, Closable {
   /** What is charged if nobody has seen a reply. */
   #unseen: readonly CallRecord[] | undefined;
   #watched: readonly CallRecord[] | undefined;
+  #chargeEvents: ChargeEvents | undefined;
   #slotsUntil = 0;
   #isActive = false;
   #isFinished = false;
@@ -225,13 +231,30 @@ export class MeteredLease implements Lease, Closable {
       const further = this.#furtherCalls();
       further.running.add(result);
       further.hasSeenCall ||= !call.hints.isFree;
-      return new UpstreamCall(this.#host, result, (...ending) => this.#endCall(...ending));
+      return new UpstreamCall(this.#host, result, this);
     });
+  }
+
+  endCall(reservation: Reservation, record: CallRecord | undefined, earlier: CallRecord | undefined): void {
+    if (record && earlier) this.#log.replace(earlier, record);
+    else if (record) this.#log.add(record);
+    this.#further!.running.delete(reservation);
+    if (reservation.isOpen) this.#holdings.end(reservation, record ? 'ended' : 'cancelled');
+    this.#reconcile();
+  }
+
+  /** Announces a call that was sent and has failed. It is charged nothing, and stands for no report or response. */
+  noteFailure(trip: Trip, reservation: Reservation): void {
+    if (this.events.listeners.charge.length === 0) return;
+    const record = recordOf(FAILED, 'upstream', reservation);
+    record.trip = trip;
+    this.#chargeEvents ??= new ChargeEvents(this.shownCaller);
+    this.events.emit('charge', this.#chargeEvents.forFailure(record, this.plan, this.clock.now()));
   }
 
   /** Ends it because its response has closed. A later outcome may replace an estimate. Returns whether an estimate was charged. */
   endWithResponse(seen: Outcome, options: ResponseOptions = {}): boolean {
-    const { isOneCall = true, teaches = true, keepsSlotsUntil } = options;
+    const { isOneCall = true, teaches = true, keepsSlotsUntil, status, trip } = options;
     if (keepsSlotsUntil !== undefined && this.isOpen) this.#keepSlots(keepsSlotsUntil);
     // A call that is read on after its client has left tells its own bill, of which the response saw only the start.
     const outcome = keepsSlotsUntil !== undefined && this.#isOwnCallRunning() ? FAILED : seen;
@@ -241,6 +264,7 @@ export class MeteredLease implements Lease, Closable {
     if (earlier && !replaces(outcome, record, earlier)) return false;
 
     const records = outcome.kind === 'unseen' ? this.#noteUnseen() : [record];
+    if (this.events.listeners.charge.length > 0) records[0]!.trip = trip ?? this.#tripSoFar(status);
     this.#response = { records, isOneCall };
     if (outcome.kind === 'reported' && teaches && !this.#hasCalls())
       this.#host.forecast.learn(this.first, record.usage);
@@ -253,16 +277,19 @@ export class MeteredLease implements Lease, Closable {
 
   /** Has these calls charged in place of any estimate of its response. They replace those that it was given before. */
   setWatched(calls: readonly WatchedCall[]): void {
-    const { first } = this;
     const billed = calls.filter(({ outcome }) => outcome.kind !== 'failed');
-    this.#watched = billed.map(({ size, outcome }) => {
-      const call = this.#factsOf(size);
-      const reservation = this.#holdings.reservationFor(call, first.isFor(call.caller.model) ? first : undefined);
+    this.#watched = billed.map(({ size, outcome, trip }) => {
+      const reservation = this.#reservationForWatched(size);
       const record = recordOfWatched(outcome, reservation);
+      record.trip = trip;
       if (!record.isEstimate && this.isOpen) this.#host.forecast.learn(reservation, record.usage);
       return record;
     });
     if (!this.isOpen) this.#reconcile();
+  }
+
+  noteWatchedFailure({ size, trip }: WatchedCall): void {
+    if (this.events.listeners.charge.length > 0) this.noteFailure(trip, this.#reservationForWatched(size));
   }
 
   /** Takes on what a route has reserved for the same request, on further limits. */
@@ -289,6 +316,12 @@ export class MeteredLease implements Lease, Closable {
 
   #factsOf(size: CallSize, priority?: Priority): CallFacts {
     return this.#host.forecast.factsOf(callUnder(this.first.call, size, priority), this.clock.now());
+  }
+
+  #reservationForWatched(size: CallSize): Reservation {
+    const { first } = this;
+    const call = this.#factsOf(size);
+    return this.#holdings.reservationFor(call, first.isFor(call.caller.model) ? first : undefined);
   }
 
   #hasCalls(): boolean {
@@ -325,14 +358,6 @@ export class MeteredLease implements Lease, Closable {
   #endExtension(extension: Reservation): void {
     this.#further!.extensions.delete(extension);
     this.#holdings.end(extension, 'ended');
-  }
-
-  #endCall(reservation: Reservation, record: CallRecord | undefined, earlier: CallRecord | undefined): void {
-    if (record && earlier) this.#log.replace(earlier, record);
-    else if (record) this.#log.add(record);
-    this.#further!.running.delete(reservation);
-    if (reservation.isOpen) this.#holdings.end(reservation, record ? 'ended' : 'cancelled');
-    this.#reconcile();
   }
 
   /** Supposes that each call that room was made for has had a reply that nobody saw. */
@@ -381,7 +406,7 @@ export class MeteredLease implements Lease, Closable {
     return hasRun && this.#ending !== 'withdrawn' ? 'ended' : 'cancelled';
   }
 
-  /** Brings the store, and whoever listens for `settle` events, into line with the records. */
+  /** Brings the store, and whoever listens for `charge` and `settle` events, into line with the records. */
   #reconcile(): void {
     const { scheduler, announcer, activity } = this.#host;
     const holdings = this.#holdings;
@@ -393,19 +418,34 @@ export class MeteredLease implements Lease, Closable {
     }
     const changed = this.#log.takeChanged();
     for (const { reservation } of changed) holdings.noteChange(reservation);
-    const isHeard = announcer.events.listeners.settle.length > 0;
+    const { listeners } = announcer.events;
+    const charges = listeners.charge.length > 0 && changed.length > 0 ? this.#chargesFor(changed, now) : undefined;
+    const isHeard = listeners.settle.length > 0;
+    const id = this.isOpen ? undefined : this.#chargeEvents?.takeSettleId();
     let events: SettleEvent[] | undefined;
-    if (this.#isFinished) events = isHeard ? laterEvents(this.shownCaller, now, changed) : undefined;
-    else if (!this.isOpen) events = this.#finish(now, isHeard);
+    if (this.#isFinished) events = isHeard ? laterEvents(this.shownCaller, now, changed, id) : undefined;
+    else if (!this.isOpen) events = this.#finish(now, isHeard, id);
 
     // Listeners may call this lease, so nothing that runs them comes before all its records are in order.
     holdings.sync(now);
+    if (charges) for (const event of charges) announcer.events.emit('charge', event);
     if (events) for (const event of events) announcer.events.emit('settle', event);
     activity.checkIdle();
   }
 
+  #chargesFor(changed: readonly CallRecord[], now: number): ChargeEvent[] {
+    // A lease that ends with the report of its only call has lasted as long as that call.
+    const isOnlyCall = !this.isOpen && !this.#isFinished && this.#log.records.length + this.#log.implied.length === 1;
+    this.#chargeEvents ??= new ChargeEvents(this.shownCaller);
+    return this.#chargeEvents.forChanges(changed, this.plan, now, isOnlyCall ? this.#tripSoFar(undefined) : undefined);
+  }
+
+  #tripSoFar(status: number | undefined): Trip {
+    return { status, durationMs: this.clock.now() - this.ticket.decidedAt };
+  }
+
   /** What is done once, when the lease stops being open. Gives the event for that. */
-  #finish(now: number, isHeard: boolean): SettleEvent[] | undefined {
+  #finish(now: number, isHeard: boolean, id: string | undefined): SettleEvent[] | undefined {
     const { activity, forecast } = this.#host;
     const { first, ticket, plan } = this;
     this.#isFinished = true;
@@ -423,7 +463,7 @@ export class MeteredLease implements Lease, Closable {
     if (learnsHolds && records[0]?.isEstimate === false)
       forecast.holds.learn(first.call, usage, now - ticket.decidedAt, now);
     if (!isHeard || (records.length === 0 && this.#endState() === 'cancelled')) return undefined;
-    return [firstEvent(this.shownCaller, now, first, records)];
+    return [firstEvent(this.shownCaller, now, first, records, id)];
   }
 }
 

@@ -8,7 +8,7 @@ import type { Reservation } from './reservation.js';
 let idStart: string | undefined;
 let count = 0;
 
-function nextId(): string {
+export function nextId(): string {
   // Cloudflare's runtime gives no random values while a module is loading.
   idStart ??= `${randomUUID()}-`;
   return idStart + ++count;
@@ -20,28 +20,35 @@ export function firstEvent(
   now: number,
   first: Reservation,
   records: readonly CallRecord[],
+  id: string | undefined,
 ): SettleEvent {
   const estimate = { inputTokens: first.call.inputTokens, outputTokens: first.outputTokens };
-  return eventFor(caller, now, records, estimate, undefined);
+  return eventFor(caller, now, records, estimate, undefined, id);
 }
 
 /**
  * The events for records that have been charged or taken back since the lease ended. An event that listed a record which
- * was taken back is replaced as a whole. Calls that are simply late get an event of their own.
+ * was taken back is replaced as a whole. Calls that are simply late get an event of their own. `id` is for the
+ * first of the events.
  */
-export function laterEvents(caller: Caller, now: number, changed: readonly CallRecord[]): SettleEvent[] {
+export function laterEvents(
+  caller: Caller,
+  now: number,
+  changed: readonly CallRecord[],
+  id: string | undefined,
+): SettleEvent[] {
   const added = [...new Set(changed)].filter(({ isCharged, listing }) => isCharged && !listing);
   const outdated = new Set(changed.flatMap(({ isCharged, listing }) => (!isCharged && listing) || []));
-  const events = [...outdated].map(({ event, records }) => {
+  const events = [...outdated].map(({ event, records }, index) => {
     for (const record of records) record.listing = undefined;
     const kept = records.filter(({ isCharged }) => isCharged);
-    return eventFor(caller, now, [...kept, ...added.splice(0)], event.estimate, event);
+    return eventFor(caller, now, [...kept, ...added.splice(0)], event.estimate, event, index === 0 ? id : undefined);
   });
-  if (added.length > 0) events.push(eventFor(caller, now, added, { inputTokens: 0, outputTokens: 0 }, undefined));
-  return events;
+  if (added.length === 0) return events;
+  return [eventFor(caller, now, added, { inputTokens: 0, outputTokens: 0 }, undefined, id)];
 }
 
-function chargeOf({ usage, model, cost, isEstimate }: CallRecord): CallCharge {
+export function chargeOf({ usage, model, cost, isEstimate }: CallRecord): CallCharge {
   const { picodollars, source: priceSource, provider } = cost;
   const source = isEstimate ? 'estimated' : 'reported';
   return { model: usage.model ?? model, usage, usd: inOwnUnits('usd', picodollars), priceSource, provider, source };
@@ -53,11 +60,12 @@ function eventFor(
   records: readonly CallRecord[],
   estimate: SettleEvent['estimate'],
   replaces: SettleEvent | undefined,
+  id: string = nextId(),
 ): SettleEvent {
-  const calls = records.map(chargeOf);
+  const calls = records.filter(({ isCall }) => isCall).map(chargeOf);
   const picodollars = records.reduce((sum, { cost }) => sum + cost.picodollars, 0);
   const event: SettleEvent = {
-    id: nextId(),
+    id,
     at: new Date(now),
     key: caller.key,
     model: calls.at(-1)?.model ?? caller.model,

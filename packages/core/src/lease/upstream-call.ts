@@ -2,29 +2,35 @@ import { awaitPoll, type Outcome, UNSEEN } from '@tokenweir/llm';
 import { Reach } from '../limits/by.js';
 import { entryFor } from '../meters/entry.js';
 import type { Closable } from './activity.js';
-import type { CallRecord } from './call-record.js';
+import type { CallRecord, Trip } from './call-record.js';
 import type { LeaseHost } from './host.js';
 import { recordOf, replaces } from './outcome.js';
 import type { Reservation } from './reservation.js';
 
-/** Gives a call's lease its record, which takes the place of any earlier one. A call that has failed has none. */
-type OnEnd = (reservation: Reservation, record: CallRecord | undefined, earlier: CallRecord | undefined) => void;
+/** The lease that a call is made under. */
+export interface CallOwner {
+  /** Takes the call's record, in the place of any earlier one. A call that has failed has none. */
+  endCall(reservation: Reservation, record: CallRecord | undefined, earlier: CallRecord | undefined): void;
+  noteFailure(trip: Trip, reservation: Reservation): void;
+}
 
 /** A call that `upstream` makes under a lease, from its admission until its real usage is known. */
 export class UpstreamCall implements Closable {
   readonly reservation: Reservation;
   /** Says what is known of it, should the limiter close while it runs. */
   outcomeSoFar: (() => Outcome) | undefined = undefined;
+  /** It is there once the call is being sent. */
+  trip: Trip | undefined = undefined;
   budgetIndex = -1;
   readonly #host: LeaseHost;
-  readonly #onEnd: OnEnd;
+  readonly #lease: CallOwner;
   #isRunning = true;
   #record: CallRecord | undefined;
 
-  constructor(host: LeaseHost, reservation: Reservation, onEnd: OnEnd) {
+  constructor(host: LeaseHost, reservation: Reservation, lease: CallOwner) {
     this.reservation = reservation;
     this.#host = host;
-    this.#onEnd = onEnd;
+    this.#lease = lease;
     host.activity.calls++;
     if (reservation.isOnBudget) host.activity.closeOnExit(this);
   }
@@ -35,6 +41,7 @@ export class UpstreamCall implements Closable {
     const { activity, forecast } = this.#host;
     const earlier = this.#record;
     const record = recordOf(outcome, 'upstream', reservation);
+    record.trip = this.trip;
     if (this.#isRunning) {
       this.#isRunning = false;
       activity.calls--;
@@ -48,7 +55,12 @@ export class UpstreamCall implements Closable {
     if (outcome.kind === 'background' && outcome.id !== undefined) {
       awaitPoll(outcome.id, 'upstream', (polled) => this.end(polled));
     }
-    this.#onEnd(reservation, this.#record, earlier);
+    this.#lease.endCall(reservation, this.#record, earlier);
+  }
+
+  /** Announces that the call was sent, has failed, and will not be tried again. It may have ended already. */
+  noteFailure(trip: Trip): void {
+    this.#lease.noteFailure(trip, this.reservation);
   }
 
   /**
