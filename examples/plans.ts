@@ -1,21 +1,30 @@
-// A multi-tenant API with plans, monthly budgets that outlast restarts, a billing feed and e-mail alerts.
+// A multi-tenant API with plans, lists of models, monthly budgets that outlast restarts, a billing feed and e-mail alerts.
 // Try it with `authorization: Bearer demo-free` or `Bearer demo-pro`.
 import express, { type Response } from 'express';
 import { createTransport } from 'nodemailer';
 import OpenAI from 'openai';
-import { type Caller, createLimiter, fileStore } from 'tokenweir';
+import { type Caller, createLimiter, fileStore, type Priority } from 'tokenweir';
 import { rateLimit } from 'tokenweir/express';
 import { sendAlerts } from 'tokenweir/monitor';
 import { announce, host, port, provider } from './support/environment.js';
 
-const plans = {
-  free: { tokens: 10_000, usd: 0.1, priority: 'low' },
-  pro: { tokens: 200_000, usd: 50, priority: 'normal' },
-} as const;
+interface Plan {
+  tokens: number;
+  usd: number;
+  models: string[];
+  priority: Priority;
+}
+
+const plans = new Map<unknown, Plan>([
+  ['free', { tokens: 10_000, usd: 0.1, models: ['gpt-4.1*'], priority: 'low' }],
+  ['pro', { tokens: 200_000, usd: 50, models: ['*'], priority: 'normal' }],
+]);
+// A tenant whose plan is missing or misspelt gets nothing.
+const NO_PLAN: Plan = { tokens: 0, usd: 0, models: [], priority: 'low' };
 
 interface Tenant {
   id: string;
-  plan: keyof typeof plans;
+  plan: string;
 }
 
 const tenantsByApiKey = new Map<string | undefined, Tenant>([
@@ -23,12 +32,13 @@ const tenantsByApiKey = new Map<string | undefined, Tenant>([
   ['Bearer demo-pro', { id: 'tenant-2', plan: 'pro' }],
 ]);
 
-const planOf = ({ labels }: Caller): (typeof plans)[Tenant['plan']] => plans[labels.plan as Tenant['plan']];
+const planOf = ({ labels }: Caller): Plan => plans.get(labels.plan) ?? NO_PLAN;
 const tenantOf = (res: Response | undefined): Tenant => res?.locals.tenant;
 
 const limiter = createLimiter({
   store: fileStore(process.env.STATE_FILE ?? '.cache/plans.state'),
   limits: [
+    { name: 'models', models: (call) => planOf(call).models },
     { name: 'rate', tokens: (call) => planOf(call).tokens },
     { name: 'budget', usd: (call) => planOf(call).usd, per: 'month', timeZone: 'Europe/London' },
     { name: 'company', by: 'all', usd: 1000, per: 'month' },
@@ -60,7 +70,7 @@ app.use(
     limiter,
     key: (req) => tenantOf(req.res).id,
     labels: (req) => ({ plan: tenantOf(req.res).plan }),
-    priority: (req) => plans[tenantOf(req.res).plan].priority,
+    priority: (req) => plans.get(tenantOf(req.res).plan)?.priority,
   }),
 );
 

@@ -63,6 +63,9 @@ test('the plans example gives each tenant its budget', async () => {
     await ask('demo-pro', 30_000),
     await ask('other', 1),
   ]).toEqual([200, 200, 200, 401]);
+  const askO3 = async (key) =>
+    (await send(`${url}/v1/chat/completions`, chatRequest('hi', { model: 'o3' }), as(key)).whole()).status;
+  expect({ free: await askO3('demo-free'), pro: await askO3('demo-pro') }).toEqual({ free: 403, pro: 200 });
   const { json } = await send(`${url}/usage`, undefined, { method: 'GET', ...as('demo-free') }).whole();
   expect(json().find(({ unit }) => unit === 'usd')).toMatchObject({
     capacity: 0.1,

@@ -36,7 +36,7 @@ export class Credentials {
     const key = call?.key;
     if (typeof key !== 'string' || isDigest(key) || !(this.areKeys || looksSecret(key))) return call;
     const hashed = { ...call, key: keyOfCredential(key.trim()) ?? key };
-    const isCredential = this.areKeys && (looksSecret(key) || !(this.hasOtherKeys || isKeyOfCredential(key)));
+    const isCredential = this.#isCredential(key);
     return andThen(this.#hasAccount(hashed), (isHashed) => {
       if (isHashed || !isCredential) return isHashed ? hashed : call;
       return andThen(this.#hasAccount(call), (isAsGiven) => (isAsGiven ? call : hashed));
@@ -49,6 +49,17 @@ export class Credentials {
     if (looksSecret(call.key)) return this.resolve(call);
     this.hasOtherKeys ||= !isKeyOfCredential(call.key);
     return call;
+  }
+
+  /** Like `resolve`, by the look of the key alone. */
+  presume(call: Call): Call {
+    const { key } = call;
+    if (typeof key !== 'string' || isDigest(key) || !this.#isCredential(key)) return call;
+    return { ...call, key: keyOfCredential(key.trim()) ?? key };
+  }
+
+  #isCredential(key: string): boolean {
+    return this.areKeys && (looksSecret(key) || !(this.hasOtherKeys || isKeyOfCredential(key)));
   }
 
   #hasAccount(call: Call): MaybePromise<boolean> {

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { andThen, type Duration, invalid, type MaybePromise, processWide } from '@tokenweir/common';
 import type { CallSize, Pricing } from '@tokenweir/llm';
 import type { Amounts } from './adjustments.js';
+import { knowsCaller, uncoveredWarning } from './admission/coverage.js';
 import { Plan } from './admission/plan.js';
 import { Ticket } from './admission/ticket.js';
 import { type Call, type Labels, quantity } from './call.js';
@@ -35,6 +36,7 @@ export class Door {
   isNew = true;
   readonly #host: LeaseHost;
   readonly #registry: LimitRegistry;
+  #hasWarnedOfCoverage = false;
 
   constructor(host: LeaseHost, registry: LimitRegistry, credentials: Credentials) {
     this.events = host.announcer.events;
@@ -78,7 +80,7 @@ export class Door {
     const { announcer, scheduler } = this.#host;
     if (announcer.secrets.coversAllKeys) return;
     announcer.secrets.coversAllKeys = true;
-    scheduler.store.backend.define?.(this.#registry.all);
+    scheduler.store.backend.define?.(this.#registry.metered);
   }
 
   maxWaitOf(call: { maxWait?: Duration }): number {
@@ -98,6 +100,15 @@ export class Door {
   open(ticket: Ticket): MeteredLease {
     this.#host.announcer.admission(ticket);
     return new MeteredLease(this.#host, ticket);
+  }
+
+  /** Warns if a caller has been let in that no limit covers. One of a route counts, as the request may yet come to that. */
+  checkCoverage({ plan, meters, first }: MeteredLease): void {
+    if (!plan.mayMissCallers || meters.length > 0 || this.#hasWarnedOfCoverage) return;
+    const { caller } = first.call;
+    if (knowsCaller(this.#registry.all, caller)) return;
+    this.#hasWarnedOfCoverage = true;
+    this.events.warn(uncoveredWarning(plan.limits, this.#host.announcer.secrets.shown(caller).labels));
   }
 
   /** Gives back the room of a ticket that is not to become a lease after all. */

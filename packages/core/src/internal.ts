@@ -1,8 +1,9 @@
 /** What `http` and `upstream` use beyond the public names. A limiter's door leads to all the rest. */
 
 export type { Plan } from './admission/plan.js';
+export { modelsOfRoute, type RouteTable, upstreamRoutes } from './admission/routes.js';
 export type { Ticket } from './admission/ticket.js';
-export { checkCall } from './call.js';
+export { callerOf, checkCall } from './call.js';
 export { type Door, doorOf } from './door.js';
 export type { Trip } from './lease/call-record.js';
 export { type CallOptions, MeteredLease, type WatchedCall } from './lease/metered-lease.js';

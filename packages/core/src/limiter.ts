@@ -91,6 +91,15 @@ export class Limiter<Remote extends boolean = boolean> {
     }
   }
 
+  /** Whether the `models` of the limits let that caller use `call.model`. It asks no store, and leaves out the limits of routes. */
+  allows(call: Call & { model: string }): boolean {
+    checkFields('the call', call, CALL_FIELDS);
+    if (typeof call.model !== 'string') throw invalid('model', 'a string', call.model);
+    const { credentials, announcer, forecast } = this.#parts;
+    const caller = announcer.secrets.original(callerOf(credentials.presume(call)));
+    return this.#plan.models?.allows(caller, call.model, forecast.pricing) ?? true;
+  }
+
   /** What is left of the limits that cover `call`, those of routes included. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
     return (await this.#forCaller(call, (own) => this.#read(own, this.#parts.registry.general))).map(remainingOf);
@@ -113,7 +122,7 @@ export class Limiter<Remote extends boolean = boolean> {
     if ('scope' in options && typeof options.scope !== 'string')
       throw invalid('scope', 'a string', typeof options.scope);
     const { registry, scheduler, credentials } = this.#parts;
-    const limits = 'limit' in options ? [registry.named(options.limit)] : registry.all;
+    const limits = 'limit' in options ? [registry.named(options.limit)] : registry.metered;
     return listMeters(scheduler.store.backend, credentials, this.clock, limits, options.scope);
   }
 
@@ -189,7 +198,7 @@ export class Limiter<Remote extends boolean = boolean> {
     return {
       queued: { 'follow-up': followUps, critical, high, normal, low },
       store: { isShared: store.isRemote, isUp: store.backend.isHealthy ?? true },
-      limits: registry.all.map(summaryOf),
+      limits: registry.metered.map(summaryOf),
     };
   }
 
@@ -241,6 +250,7 @@ export class Limiter<Remote extends boolean = boolean> {
     if (ticket.refusal) throw new LimitError(this.#door.refuse(ticket));
     const lease = this.#door.open(ticket);
     lease.expectEnd();
+    this.#door.checkCoverage(lease);
     if (ticket.plan.shadows) lease.observe(ticket.plan.shadows);
     return lease;
   };

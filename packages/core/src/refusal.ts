@@ -7,6 +7,7 @@ import type { LimitEntry, MeterStatus } from './meters/entry.js';
 
 /** Where several codes apply, the first is given. */
 const STATUSES = {
+  model_not_allowed: 403,
   request_too_large: 413,
   insufficient_quota: 402,
   rate_limit_exceeded: 429,

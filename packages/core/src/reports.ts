@@ -28,7 +28,7 @@ export interface Status {
   /** The calls that are waiting now, by priority. Further calls of open leases are under `'follow-up'`. */
   readonly queued: Readonly<Record<Priority | 'follow-up', number>>;
   readonly store: { readonly isShared: boolean; readonly isUp: boolean };
-  /** Every limit, those of routes included. */
+  /** Every limit that has an amount, those of routes included. */
   readonly limits: readonly {
     readonly name: string;
     /** Whether it is `by` only `'all'` or `'model'`. */

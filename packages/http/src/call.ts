@@ -1,10 +1,11 @@
 import type { Call } from '@tokenweir/core';
-import type { Door, MeteredLease, Plan } from '@tokenweir/core/internal';
+import { type Door, type MeteredLease, modelsOfRoute, type Plan } from '@tokenweir/core/internal';
 import type { CallSize } from '@tokenweir/llm';
 import type { Description } from './caller.js';
 import { capIgnoredBy } from './cap.js';
 import type { Inspection } from './inspection.js';
 import { checkEstimate } from './options.js';
+import { modelBehind } from './route-names.js';
 
 const NO_SIZE: CallSize = {};
 
@@ -21,15 +22,22 @@ export function callFor(
   inspection: Inspection | undefined,
   earlier: MeteredLease | undefined,
 ): Call & CallSize {
-  if (estimate === false) return { key, labels, priority, weight, model: inspection?.model, estimate };
+  if (estimate === false) {
+    const hints = plan?.models && inspection?.modelHints;
+    return { key, labels, priority, weight, model: inspection?.model, estimate, hints };
+  }
   const given = checkEstimate(estimate);
   // The earlier size stands, unless there is a better one: this gate's own `estimate`, or a first count of the body.
   const isCounted = earlier && (!inspection || (inspection.countsTokens && earlier.first.call.countedTokens > 0));
+  // An earlier gate has taken a route's name for its first model, which this plan may not allow.
+  const isRerouted =
+    plan?.models && !plan.isShadow && inspection?.model && modelsOfRoute(inspection.model, door.pricing);
+  const behind = (name: string): string => modelBehind(name, door.pricing, plan, { key, labels });
   if (inspection && plan?.countsUsage) inspection.countsTokens = true;
   const size: CallSize =
-    isCounted && !given
+    isCounted && !given && !isRerouted
       ? earlier.first.size
-      : (inspection?.estimate(given, capIgnoredBy(door.events, inspection), door.pricing) ?? given ?? NO_SIZE);
+      : (inspection?.estimate(given, capIgnoredBy(door.events, inspection), behind) ?? given ?? NO_SIZE);
   const { model, provider, inputTokens, maxOutputTokens, hints } = size;
   return { key, labels, priority, weight, model, provider, inputTokens, maxOutputTokens, hints };
 }

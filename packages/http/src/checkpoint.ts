@@ -134,6 +134,7 @@ export class Checkpoint {
     if (ticket?.refusal) return { refusal: door.refuse(ticket), meters: ticket.meters };
     const lease = ticket ? door.open(ticket) : earlier!;
     const { plan } = lease;
+    door.checkCoverage(lease);
     const isHeard = door.events.wantsUsage;
     admission.hold(lease, earlier, this.#options);
     // A call that is admitted after the response is one more request, so its lease has to know when that was.

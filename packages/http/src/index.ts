@@ -10,7 +10,7 @@ export { callsAny } from './node/tap.js';
 export type { RateLimitOptions, RouteOptions } from './options.js';
 export { type ClientRequest, type ProxyHandler, proxyHandler } from './proxy.js';
 export { refusalMessage, refusalOf, refusalOfBody } from './refusal.js';
-export { routeTables } from './route-names.js';
+export { proxiedRoutes } from './route-names.js';
 export { answerWith, responderFor, webAdapter } from './web/adapter.js';
 export { WebExchange } from './web/exchange.js';
 export type { WaitUntil } from './web/platform.js';

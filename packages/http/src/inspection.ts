@@ -6,7 +6,6 @@ import {
   isObject,
   LlmRequest,
   NO_HINTS,
-  type Pricing,
   type ResponseReader,
   type TokenCounter,
 } from '@tokenweir/llm';
@@ -14,7 +13,6 @@ import { NO_BODY } from './body/content.js';
 import type { IgnoredCap } from './cap.js';
 import type { Body } from './exchange.js';
 import { routeLike } from './route.js';
-import { modelBehind } from './route-names.js';
 
 /** A lowered cap makes a body at most this much longer. */
 const CAP_FIELDS_BYTES = 64;
@@ -88,6 +86,11 @@ export class Inspection {
     return this.#request.endpoint.isReplay;
   }
 
+  /** Its hints for a request that is not to be estimated. They have only the other models that it names. */
+  get modelHints(): Hints {
+    return { ...NO_HINTS, otherModels: this.#request.otherModels };
+  }
+
   /** Names the route by its URL, which is all that is known of it before the router has run. */
   get route(): string {
     return routeLike(this.#url).toLowerCase().replace(/\/$/, '');
@@ -102,10 +105,14 @@ export class Inspection {
     return this.isKnownFormat || isEventSource;
   }
 
-  /** `given` is the app's own estimate, which wins field by field. */
-  estimate(given: Partial<Estimate> | undefined, ignoredCap: IgnoredCap | undefined, pricing: Pricing): CallSize {
+  /** `given` is the app's own estimate, which wins field by field. `modelBehind` resolves the name of a proxy's route. */
+  estimate(
+    given: Partial<Estimate> | undefined,
+    ignoredCap: IgnoredCap | undefined,
+    modelBehind: (name: string) => string,
+  ): CallSize {
     const request = this.#request;
-    const named = request.isForProvider && request.model ? modelBehind(request.model, pricing) : request.model;
+    const named = request.isForProvider && request.model ? modelBehind(request.model) : request.model;
     const model = given?.model ?? named;
     if (this.#isFree) return { model, inputTokens: 0, maxOutputTokens: 0, hints: { ...NO_HINTS, isFree: true } };
     const counted = this.countsTokens && given?.inputTokens === undefined ? this.#count(model) : undefined;

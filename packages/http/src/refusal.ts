@@ -11,13 +11,18 @@ const ERROR_TYPES: Readonly<Record<number, string>> = {
   400: 'invalid_request_error',
   401: 'authentication_error',
   402: 'billing_error',
+  403: 'permission_error',
   413: 'request_too_large',
   415: 'invalid_request_error',
   429: 'rate_limit_error',
   503: 'overloaded_error',
 };
 
-const GATEWAY_TYPES: Readonly<Record<number, string>> = { 413: 'invalid_request_error', 429: 'rate_limit_exceeded' };
+const GATEWAY_TYPES: Readonly<Record<number, string>> = {
+  403: 'forbidden',
+  413: 'invalid_request_error',
+  429: 'rate_limit_exceeded',
+};
 
 export function retryHeaders({ retryAfterMs }: Refusal): Record<string, string> {
   if (retryAfterMs === undefined) return { 'x-should-retry': 'false' };
@@ -37,6 +42,7 @@ const GOOGLE_STATUSES: Readonly<Record<number, string>> = {
   400: 'INVALID_ARGUMENT',
   401: 'UNAUTHENTICATED',
   402: 'RESOURCE_EXHAUSTED',
+  403: 'PERMISSION_DENIED',
   413: 'INVALID_ARGUMENT',
   415: 'INVALID_ARGUMENT',
   429: 'RESOURCE_EXHAUSTED',

@@ -35,6 +35,8 @@ export interface Hints {
   readonly thinkingCap: number;
   /** Whether only the client says which model it is for, on a route where the server may use another. */
   readonly isModelUnconfirmed: boolean;
+  /** The canonical names of the models that it may run besides its own, such as its fallbacks. */
+  readonly otherModels: readonly string[];
 }
 
 export const NO_HINTS: Hints = {
@@ -54,6 +56,7 @@ export const NO_HINTS: Hints = {
   canWriteCap: false,
   thinkingCap: 0,
   isModelUnconfirmed: false,
+  otherModels: [],
 };
 
 /** What is known of a call's size before it is made. */

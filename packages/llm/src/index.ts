@@ -5,7 +5,7 @@ export { DEFAULT_OUTPUT_TOKENS, type Upload } from './formats/format.js';
 export { type CallSize, type Hints, NO_HINTS } from './hints.js';
 export { countOf, fields, isObject, items, type JsonObject, parseJson, textOf } from './json.js';
 export { limitsOf } from './model-limits.js';
-export { canonicalModel, UNREADABLE_MODEL } from './model-name.js';
+export { canonicalModel, DEFAULT_MODEL, UNREADABLE_MODEL } from './model-name.js';
 export { isFitted } from './models.js';
 export { loadPriceList, updatePrices } from './prices/list.js';
 export { type Cost, type PricedCall, Pricing } from './prices/pricing.js';

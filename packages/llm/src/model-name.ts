@@ -22,6 +22,9 @@ const VERSION_DASH = /(?<=(?<![\d.])\d)-(?=\d(?![\da-z.]))/g;
 /** Stands for the model of a body that could not be parsed. A lenient server might find any model in it. */
 export const UNREADABLE_MODEL = '(unreadable)';
 
+/** Stands for a model that a request leaves to its provider to choose. */
+export const DEFAULT_MODEL = '(default)';
+
 const known = new LRUCache<string, string>({ max: 1000 });
 
 /** The one spelling of a model, whatever its letter case, provider prefix, date suffix or `4.5` / `4-5`. */

@@ -7,6 +7,7 @@ import { type Hints, NO_HINTS } from './hints.js';
 import { fields, isObject, type JsonObject, textOf } from './json.js';
 import { acceptsAddedCap, hasKnownLimits } from './model-limits.js';
 import { factsOf, NEWEST, PARTS } from './models.js';
+import { otherModelsIn } from './other-models.js';
 import { Tally } from './tally.js';
 import { countTokens } from './text/count.js';
 import { extraTokens } from './text/vocabulary.js';
@@ -103,6 +104,10 @@ export class LlmRequest {
     return tokens === undefined ? undefined : Math.min(tokens * replies, Number.MAX_SAFE_INTEGER);
   }
 
+  get otherModels(): readonly string[] {
+    return this.format ? otherModelsIn(fields(this.#body), this.format) : NO_HINTS.otherModels;
+  }
+
   /** What it shows of itself without being counted. Whether a cap can be written depends on who asks, and is left false. */
   hints(model: string | undefined): Hints {
     const { format } = this;
@@ -117,6 +122,7 @@ export class LlmRequest {
       tier: format?.isBatch ? 'batch' : DEARER_TIERS.includes(tier) ? tier : undefined,
       region: body.inference_geo === 'us' ? 'us' : undefined,
       thinkingCap: format?.thinkingCap?.(body) ?? 0,
+      otherModels: this.otherModels,
     };
   }
 

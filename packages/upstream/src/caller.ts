@@ -4,6 +4,7 @@ import type { Context } from '@tokenweir/core/context';
 import { MeteredLease, type UpstreamCall } from '@tokenweir/core/internal';
 import { Admission } from '@tokenweir/http';
 import { type CallSize, FAILED } from '@tokenweir/llm';
+import type { ProviderRequest } from '@tokenweir/wire';
 import type { Room } from './room.js';
 
 export function leasesOf(lease: Lease | undefined): readonly MeteredLease[] {
@@ -60,6 +61,22 @@ export class Caller {
       maxOutputTokens,
       hints,
     };
+  }
+
+  /** Whether the limits of all its leases allow that model. */
+  allows(model: string): boolean {
+    return this.#leases.every(
+      ({ plan, first: { call } }) => plan.current().models?.allows(call.caller, model, call.pricing) ?? true,
+    );
+  }
+
+  /** Counts and gives the refusal of a request that asks for a model which is not allowed, whatever would serve it. */
+  refuseIfForbidden(request: ProviderRequest): Refusal | undefined {
+    for (const lease of this.#leases) {
+      const refusal = lease.plan.current().models && lease.refuseIfForbidden(request.uncountedSize);
+      if (refusal) return refusal;
+    }
+    return undefined;
   }
 
   /** Makes room for an attempt on every lease. It keeps the room of the attempt before, where this one fits that. */

@@ -59,8 +59,12 @@ export function candidatesFor(
       return ordered.map((deployment) => ({ deployment, model, conversation, tries: 0, notBefore: 0 }));
     });
 
-  const choices = isDowngraded ? [servedBy(downgrade!.to), servedBy(request.model!)] : [servedBy(request.model!)];
+  const asked = servedBy(request.model!);
+  const served = isDowngraded ? [servedBy(downgrade!.to), asked] : [asked];
+  const choices = served.map((each) => each.filter(({ model }) => caller.allows(model!)));
   const atOwner = choices.map((each) => each.filter(({ deployment }) => deployment.target === owner));
   // The others are tried only if the owner does not serve the model at all.
-  return [...atOwner, ...choices].find((each) => each.length > 0) ?? [];
+  const chosen = [...atOwner, ...choices].find((each) => each.length > 0);
+  // If all are forbidden, the first is kept so that the caller's limits refuse it, and say why.
+  return chosen ?? asked.slice(0, 1);
 }

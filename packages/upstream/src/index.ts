@@ -1,7 +1,8 @@
 import { invalid } from '@tokenweir/common';
 import type { Lease, Limiter } from '@tokenweir/core';
 import { contextReaders, currentContext, isInstrumented } from '@tokenweir/core/context';
-import { type ProxyHandler, routeTables } from '@tokenweir/http';
+import { upstreamRoutes } from '@tokenweir/core/internal';
+import { type ProxyHandler, proxiedRoutes } from '@tokenweir/http';
 import { toResponse } from '@tokenweir/wire';
 import { batch, batchEmbeddings } from './batch.js';
 import { leasesOf } from './caller.js';
@@ -45,6 +46,7 @@ export function createUpstream(options: UpstreamOptions): Upstream {
   const settings = new Settings(options);
   let hasGivenFetch = false;
   contextReaders.add(settings);
+  if (settings.routeTable.size > 0) upstreamRoutes.add(settings.routeTable);
 
   async function fetchInContext(input: string | URL | Request, init?: RequestInit): Promise<Response> {
     const own = settings.transports.sendOwn(input, init);
@@ -87,7 +89,8 @@ export function createUpstream(options: UpstreamOptions): Upstream {
     status: () => statusOf(settings),
     close() {
       contextReaders.delete(settings);
-      routeTables.delete(settings.firstModels);
+      upstreamRoutes.delete(settings.routeTable);
+      proxiedRoutes.delete(settings.routeTable);
       settings.adaptiveLimiter.limiter.close();
       return settings.limiter.close();
     },

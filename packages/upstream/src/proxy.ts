@@ -4,9 +4,9 @@ import {
   CAP_HEADER,
   type ClientRequest,
   type ProxyHandler,
+  proxiedRoutes,
   proxyHandler,
   refusalMessage,
-  routeTables,
 } from '@tokenweir/http';
 import { endpointOf, UNREADABLE_MODEL } from '@tokenweir/llm';
 import { isArriving, ProviderRequest, type ResponseHead, type ResponseMessage } from '@tokenweir/wire';
@@ -106,7 +106,7 @@ function replacementFor({ status, body }: ResponseMessage, failure: Failure | un
 export function createProxy(settings: Settings, options: ProxyOptions): ProxyHandler {
   const rules = new ProxyRules(options);
   const redactor = new Redactor(settings.targets);
-  if (settings.firstModels.size > 0) routeTables.add(settings.firstModels);
+  if (settings.routeTable.size > 0) proxiedRoutes.add(settings.routeTable);
 
   async function forward(client: ClientRequest): Promise<ResponseMessage | Refusal> {
     const { lease, method } = client;

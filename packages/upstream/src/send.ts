@@ -40,6 +40,8 @@ export async function send(
   const { request } = addressed;
   const { downgrade, door } = settings;
   const caller = new Caller(context, door.maxWaitOf({}), signal);
+  const prohibition = request.isRoutable ? caller.refuseIfForbidden(request) : undefined;
+  if (prohibition) return caller.noteRefusal(prohibition);
   const mayDowngrade = downgrade && request.isRoutable && request.generates;
   const candidates = candidatesFor(
     settings,

@@ -50,8 +50,8 @@ export class Settings {
   readonly owners: Owners = new Owners();
   /** It is there only if any target has a weight. */
   readonly balancer: Balancer | undefined;
-  /** The first model of each route whose name is not that of one of its models. */
-  readonly firstModels: Map<string, string> = new Map();
+  /** The routes whose names are not those of their models. */
+  readonly routeTable: Map<string, readonly string[]> = new Map();
   readonly #routes = new Map<string, readonly string[]>();
 
   constructor(options: UpstreamOptions) {
@@ -100,7 +100,7 @@ export class Settings {
       for (const model of models) this.#checkServed(`each model of routes['${name}']`, model);
       const route = canonicalModel(name);
       this.#routes.set(route, models);
-      if (!models.some((model) => canonicalModel(model) === route)) this.firstModels.set(route, models[0]!);
+      if (!models.some((model) => canonicalModel(model) === route)) this.routeTable.set(route, models);
     }
   }
 

@@ -1,7 +1,9 @@
 import type { MaybePromise } from '@tokenweir/common';
 import {
   type CallSize,
+  canonicalModel,
   countOf,
+  DEFAULT_MODEL,
   endpointOf,
   fields,
   type Hints,
@@ -114,6 +116,13 @@ export class ProviderRequest {
     return workField !== undefined && this.json?.[workField] !== undefined && !this.isModelCall;
   }
 
+  /** What it runs if it has no `model`: its provider's default, or the model that work such as a batch job names. */
+  get impliedModels(): string[] {
+    if (this.kind.isPaid) return this.model === undefined ? [DEFAULT_MODEL] : [];
+    const named = this.json?.model;
+    return typeof named === 'string' && !this.#llm.endpoint.isFree ? [canonicalModel(named)] : [];
+  }
+
   get generates(): boolean {
     return this.#llm.maxOutputTokens !== 0;
   }
@@ -154,6 +163,7 @@ export class ProviderRequest {
     const isCounted = this.#count && this.kind.isPaid && this.json;
     const { inputTokens, hints: counted } = isCounted ? this.#count(model) : this.#llm.count(model);
     const hints = { ...counted, canWriteCap: !this.isSigned && this.#llm.canWriteCap(model, inputTokens) };
+    if (model === undefined) hints.otherModels = [...this.impliedModels, ...hints.otherModels];
     this.#latestSize = { model, provider: host, inputTokens, maxOutputTokens: this.#bindingCap, hints };
     return this.#latestSize;
   }

@@ -6,7 +6,10 @@ import { countsUsage } from '../limits/options.js';
 import type { LimitRegistry } from '../limits/registry.js';
 import { checkSpelling } from '../limits/spelling.js';
 import { type LimitEntry, onKnownTerms } from '../meters/entry.js';
+import type { Refusal } from '../refusal.js';
+import { mayMissCallers } from './coverage.js';
 import { sizeEntry } from './hold-size.js';
+import { ModelRules } from './model-rules.js';
 
 /** The limits that one middleware adds to the limiter's own. A later middleware may know the caller by another key. */
 interface Part {
@@ -22,11 +25,17 @@ export class Plan {
   readonly limits: readonly Limit[];
   /** Its shadow limits, which are tried after admission and are not among `limits`. */
   readonly shadows: Plan | undefined;
+  /** What its limits say of models. It is `undefined` if none has a list. */
+  readonly models: ModelRules | undefined;
+  /** Whether its limits are shadows, which refuse nothing. */
+  readonly isShadow: boolean;
+  /** Whether a caller could be unlimited because no limit has been chosen for it. */
+  readonly mayMissCallers: boolean;
   /** Whether any limit counts tokens or dollars, and so needs a body and a response. */
   readonly countsUsage: boolean;
   readonly countsSlots: boolean;
   readonly hasHardStop: boolean;
-  /** Whether a call's model or tokens can matter, and whether its model can matter to a limit on requests or slots. */
+  /** Whether a call's model or tokens can matter, and whether its model can matter to anything but tokens and dollars. */
   readonly readsSize: boolean;
   readonly readsModel: boolean;
   readonly #registry: LimitRegistry;
@@ -70,11 +79,16 @@ export class Plan {
     this.limits = limits;
     this.#mostEntries = limits.reduce((sum, { units }) => sum + units.length, 0);
     this.shadows = hasOtherKind && !isShadow ? new Plan(registry, parts, takes, true) : undefined;
+    const rules = limits.flatMap((limit, index) => (limit.modelsFor ? { limit, caller: this.#callers[index] } : []));
+    this.models = rules.length > 0 ? new ModelRules(rules) : undefined;
+    this.isShadow = isShadow;
+    this.mayMissCallers = mayMissCallers(limits);
     this.countsUsage = limits.some(({ units }) => units.some(countsUsage));
     this.countsSlots = limits.some(({ units }) => units.includes('concurrency'));
     this.hasHardStop = limits.some(({ isHardStop }) => isHardStop);
     this.readsSize = limits.some(({ readsSize }) => readsSize);
-    this.readsModel = limits.some(({ readsModel, units }) => readsModel && !units.every(countsUsage));
+    this.readsModel =
+      rules.length > 0 || limits.some(({ readsModel, units }) => readsModel && !units.every(countsUsage));
   }
 
   /** The same plan, with the limiter's own limits as they are now. */
@@ -123,6 +137,11 @@ export class Plan {
       }
     }
     return count === entries.length ? entries : entries.slice(0, count);
+  }
+
+  /** The refusal for a call whose models it does not allow. It throws if a `models` function does. */
+  prohibitionOf(call: CallFacts): Refusal | undefined {
+    return this.isShadow ? undefined : this.models?.refusalOf(call);
   }
 
   /** Sizes a waiting call's entries again, by its caller's present amounts. It never throws. */

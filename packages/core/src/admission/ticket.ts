@@ -37,6 +37,8 @@ export class Ticket {
   /** Whether it was admitted before, and a route has had it queue again. */
   isRepeat = false;
   hasQueued = false;
+  /** It is there if the call's models are not allowed. No store is then asked for room. */
+  prohibition: Refusal | undefined;
   /** What it needs of each meter. */
   entries: readonly LimitEntry[];
   /** It is there only if a budget covers the call. */
@@ -52,7 +54,7 @@ export class Ticket {
   readonly #holds: HoldEstimator | undefined;
   #recent: RecentUsage | undefined;
 
-  /** Without `holds`, it holds its whole cap. It throws if an amount function does. */
+  /** Without `holds`, it holds its whole cap. It throws if a function of a limit does. */
   constructor(
     plan: Plan,
     call: CallFacts,
@@ -69,7 +71,8 @@ export class Ticket {
     this.isUnderLease = lease !== undefined;
     this.#holds = holds;
     this.#recent = holds?.recentUsage(call, arrivedAt);
-    this.entries = this.#withBudgetHolds(plan.size(call, this.#recent, this.isUnderLease), lease?.meters);
+    this.prohibition = plan.prohibitionOf(call);
+    this.entries = this.#size(lease?.meters);
   }
 
   get deadline(): number {
@@ -102,7 +105,17 @@ export class Ticket {
   /** Works out its entries afresh, after the limits have changed. */
   followLimits(): void {
     this.plan = this.plan.current();
-    this.entries = this.#withBudgetHolds(this.plan.size(this.call, this.#recent, this.isUnderLease));
+    this.prohibition = this.plan.prohibitionOf(this.call);
+    this.entries = this.#size();
+  }
+
+  /** Finds out whether a waiting call's models are still allowed. If a function throws, its earlier answer stands. */
+  checkModels(): void {
+    try {
+      this.prohibition = this.plan.current().prohibitionOf(this.call);
+    } catch {
+      // New calls get the error.
+    }
   }
 
   decide(refusal: Refusal | undefined, meters: readonly MeterStatus[], now: number): this {
@@ -110,6 +123,12 @@ export class Ticket {
     this.meters = meters;
     this.waitedMs = now - this.arrivedAt;
     return this;
+  }
+
+  /** A forbidden call is not sized, as its model may have no price, and its caller no plan. */
+  #size(seen?: readonly MeterStatus[]): readonly LimitEntry[] {
+    if (this.prohibition) return [];
+    return this.#withBudgetHolds(this.plan.size(this.call, this.#recent, this.isUnderLease), seen);
   }
 
   /** Holds on budgets are sized together, because the tightest budget sets the cap for all. */

@@ -19,6 +19,11 @@ import { UsualReplies } from './usual-replies.js';
 
 const UNESTIMATED: Hints = { ...NO_HINTS, isUnestimated: true, isFree: true, isModelUnconfirmed: true };
 
+/** A call with no estimate still has to be allowed the models that it names. */
+function unestimated({ otherModels }: Hints = NO_HINTS): Hints {
+  return otherModels.length === 0 ? UNESTIMATED : { ...UNESTIMATED, otherModels };
+}
+
 /** A call as it was sent: the meters that it counts on, and the cap that its provider got. */
 interface SentCall {
   readonly call: CallFacts;
@@ -49,7 +54,7 @@ export class Forecast {
     const countedTokens = quantity('inputTokens', call.inputTokens) ?? 0;
     const maxOutputTokens = quantity('maxOutputTokens', call.maxOutputTokens);
     if (call.estimate) throw invalid('estimate', 'false, or left out', call.estimate);
-    const hints = call.estimate === false ? UNESTIMATED : (call.hints ?? NO_HINTS);
+    const hints = call.estimate === false ? unestimated(call.hints) : (call.hints ?? NO_HINTS);
     const inputTokens = hints.textKind ? this.#calibration.correct(caller, hints, countedTokens) : countedTokens;
     const cached = this.#caches?.find(caller.key, caller.model, undefined)?.tokens ?? 0;
     return {

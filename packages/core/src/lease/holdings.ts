@@ -79,6 +79,7 @@ export class Holdings {
     const ticketFor = (waitMs: number): Ticket => new Ticket(this.plan.current(), call, call.at, waitMs, holds, lease);
 
     const ticket = ticketFor(maxWaitMs);
+    if (ticket.prohibition) return ticket.decide(ticket.prohibition, [], call.at);
     if (ticket.entries.every(isFree)) {
       const balances = ticket.entries.map((entry) => new Balance(entry));
       return this.#start(ticket, balances);
@@ -101,7 +102,7 @@ export class Holdings {
     earlier?: Reservation,
   ): MaybePromise<Reservation | Ticket> {
     const ticket = new Ticket(this.plan.current(), call, call.at, maxWaitMs);
-    return earlier ? this.#takeOver(earlier, ticket, abortable) : this.#admit(ticket, abortable);
+    return earlier && !ticket.prohibition ? this.#takeOver(earlier, ticket, abortable) : this.#admit(ticket, abortable);
   }
 
   /** Stands for a call that is reported only afterwards. It uses up the room of `host`, on the meters that they share. */

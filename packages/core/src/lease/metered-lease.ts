@@ -252,6 +252,15 @@ export class MeteredLease implements Lease, Closable, CallOwner {
     this.events.emit('charge', this.#chargeEvents.forFailure(record, this.plan, this.clock.now()));
   }
 
+  /** Counts and gives the refusal of a call by `upstream`, if its models are not allowed. It reserves nothing. */
+  refuseIfForbidden(size: CallSize): Refusal | undefined {
+    const plan = this.plan.current();
+    const call = this.#factsOf(size);
+    const prohibition = plan.prohibitionOf(call);
+    if (!prohibition) return undefined;
+    return this.#host.announcer.refusal(new Ticket(plan, call, call.at, 0).decide(prohibition, [], call.at));
+  }
+
   /** Ends it because its response has closed. A later outcome may replace an estimate. Returns whether an estimate was charged. */
   endWithResponse(seen: Outcome, options: ResponseOptions = {}): boolean {
     const { isOneCall = true, teaches = true, keepsSlotsUntil, status, trip } = options;

@@ -1,4 +1,5 @@
 import { andThen } from '@tokenweir/common';
+import type { ModelRules } from '../admission/model-rules.js';
 import type { Plan } from '../admission/plan.js';
 import { Ticket } from '../admission/ticket.js';
 import type { CallFacts } from '../call-facts.js';
@@ -29,6 +30,7 @@ export class Shadows {
   reserve(plan: Plan, call: CallFacts, isUnderLease: boolean, onAdmitted: () => void): Balance[] {
     const ticket = this.#ticketFor(plan, call, isUnderLease);
     if (!ticket) return [];
+    if (plan.models) this.#tryModels(plan.models, ticket);
     const { scheduler, announcer } = this.#host;
     const now = ticket.arrivedAt;
     const balances = ticket.entries.map((entry) => new Balance(entry));
@@ -53,16 +55,37 @@ export class Shadows {
     return balances;
   }
 
+  /** A limit that would have refused the call for its model does not count it. */
+  #tryModels(rules: ModelRules, ticket: Ticket): void {
+    const { announcer } = this.#host;
+    for (const limit of ticket.plan.limits) {
+      try {
+        const refusal = this.#refusedBy.has(limit.id) ? undefined : rules.of(limit).refusalOf(ticket.call);
+        if (!refusal) continue;
+        if (!ticket.isUnderLease) this.#refusedBy.add(limit.id);
+        ticket.entries = ticket.entries.filter((entry) => entry.limit !== limit);
+        announcer.shadowRefusal(ticket.decide(refusal, [], ticket.arrivedAt));
+      } catch (cause) {
+        this.#warn(cause);
+      }
+    }
+  }
+
   #ticketFor(plan: Plan, call: CallFacts, isUnderLease: boolean): Ticket | undefined {
-    const { scheduler, announcer } = this.#host;
+    const { scheduler } = this.#host;
     try {
       const lease = isUnderLease ? { meters: [], goesFirst: true } : undefined;
       const ticket = new Ticket(plan, call, scheduler.clock.now(), 0, undefined, lease);
       ticket.entries = ticket.entries.filter(({ limit }) => !this.#refusedBy.has(limit.id));
       return ticket;
     } catch (cause) {
-      announcer.events.warn({ code: 'shadow_failed', message: `A shadow limit could not be tried. ${cause}`, cause });
+      this.#warn(cause);
       return undefined;
     }
+  }
+
+  #warn(cause: unknown): void {
+    const message = `A shadow limit could not be tried. ${cause}`;
+    this.#host.announcer.events.warn({ code: 'shadow_failed', message, cause });
   }
 }

@@ -6,6 +6,7 @@ import type { Secrets } from '../secrets.js';
 import { compileBy, fieldNamed, type Reach } from './by.js';
 import type { CalendarPeriod } from './calendar.js';
 import { anchored } from './calendar.js';
+import { compileModels, type ModelPattern } from './models.js';
 import {
   type AmountOption,
   countsUsage,
@@ -21,6 +22,9 @@ import { compileWhen } from './when.js';
 
 /** A limit remembers this many callers' anchors, and as many scopes' terms. */
 const MAX_REMEMBERED = 100_000;
+
+/** These say how an amount is counted, so a limit that has one of them and no amount has lost that. */
+const METER_FIELDS = ['per', 'window', 'burst', 'anchor', 'timeZone', 'markup', 'alertAt'] as const;
 
 /** A cache that is bounded by size and not by `max` takes its memory as it fills. */
 const newCache = <Key extends {}, Value extends {}>(): LRUCache<Key, Value> =>
@@ -39,6 +43,7 @@ export class Limit {
   /** A small number that goes with its name, for the queue to index by. */
   readonly id: number;
   readonly options: LimitOptions;
+  /** There are none if it only lists models. It then has no meters, and no store hears of it. */
   readonly units: readonly Unit[];
   /** If its anchor is a function, each quota has a period of its own. */
   readonly period: Period;
@@ -65,6 +70,8 @@ export class Limit {
   readonly scopeOf: (caller: Caller) => string;
   /** Whether it applies to a caller. It is `undefined` if the limit applies to every call. */
   readonly covers: ((caller: Caller) => boolean) | undefined;
+  /** The models that it allows a caller. It is `undefined` if the limit has no list. */
+  readonly modelsFor: ((caller: Caller) => readonly ModelPattern[]) | undefined;
   /** Its amounts without any terms, or `undefined` if its options make them depend on the caller. */
   readonly fixedQuotas: readonly Quota[] | undefined;
   readonly #secrets: Secrets;
@@ -92,7 +99,10 @@ export class Limit {
     this.id = idOf(name);
     this.options = { ...options };
     this.units = UNITS.filter((unit) => options[unit] !== undefined);
-    if (this.units.length === 0) throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}`, options);
+    this.modelsFor = 'models' in options ? compileModels(path, name, options.models) : undefined;
+    const needsAmount = !this.modelsFor || METER_FIELDS.some((field) => options[field] !== undefined);
+    if (needsAmount && this.units.length === 0)
+      throw invalid(path, `a limit with at least one of ${UNITS.join(', ')}, or with models and no period`, options);
     this.period = periodOf(options, path);
     this.isLifetime = isLifetime(this.period);
     this.markup = markupOf(options, path);
@@ -111,7 +121,7 @@ export class Limit {
     this.fixedQuotas = isFixed ? this.#quotasOf({ key: '', model: undefined, labels: {} }) : undefined;
     const fields = [...this.by, ...Object.keys(when ?? {}).map(fieldNamed)];
     this.labels = fields.filter((field) => field !== 'key' && field !== 'model');
-    this.readsModel = !isFixed || fields.includes('model');
+    this.readsModel = !isFixed || fields.includes('model') || this.modelsFor !== undefined;
     this.readsSize = this.readsModel || this.units.some(countsUsage);
   }
 

@@ -14,6 +14,9 @@ export type DateOption = Date | string | number;
 /** Text in which `*` stands for anything, or a list of which any one may match. */
 export type Pattern = string | number | boolean | readonly (string | number | boolean)[];
 
+/** The name of a model, in which `*` stands for anything, or a list of such names. */
+export type ModelNames = string | readonly string[];
+
 export interface LimitOptions {
   /** Its identity in stores, headers and metrics. Required with a file or Redis store. */
   name?: string;
@@ -46,6 +49,8 @@ export interface LimitOptions {
   by?: string | readonly string[];
   /** Which calls it covers, by `model`, `key` or a label's name. Every field must match. */
   when?: Readonly<Record<string, Pattern>>;
+  /** The only models that its callers may use, or a function of the call that gives them. It needs no amount beside it. */
+  models?: ModelNames | ((call: Caller) => ModelNames | null | undefined);
   /** Charges the whole output cap and returns none of it, as some providers count. Default `false`. */
   chargeCap?: boolean;
   /** Whether cache reads count towards token amounts. Default `true`. */
@@ -66,6 +71,7 @@ export const LIMIT_FIELDS: readonly (keyof LimitOptions)[] = [
   'burst',
   'by',
   'when',
+  'models',
   'chargeCap',
   'countCached',
   'shadow',

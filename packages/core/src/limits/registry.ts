@@ -7,19 +7,21 @@ import { Limit, type LimitHost } from './limit.js';
 import type { LimitOptions } from './options.js';
 import { DAY_MS } from './period.js';
 
+export const hasMeters = ({ units }: Limit): boolean => units.length > 0;
+
 /** Every limit of one limiter, its routes' included. A name stands for one limit. */
 export class LimitRegistry {
   /** The limits that apply to every call, as opposed to a route's. */
   general: readonly Limit[] = [];
   readonly #ofRoutes = new Map<string, Limit>();
   readonly #ids = new Map<string, number>();
-  /** By id, the limit that was last defined under that name. */
+  /** By id, the limit with meters that was last defined under that name. */
   readonly #latest: Limit[] = [];
   readonly #store: Store | undefined;
   readonly #host: LimitHost;
   readonly #prepare: (limits: readonly Limit[]) => void;
 
-  /** `store` is the one that the user chose, if any. `prepare` gets limits before they are used, and may throw. */
+  /** `store` is the one that the user chose, if any. `prepare` gets limits with meters before they are used, and may throw. */
   constructor(store: Store | undefined, secrets: Secrets, clock: Clock, prepare: (limits: readonly Limit[]) => void) {
     this.#prepare = prepare;
     const idOf = (name: string): number => this.#ids.get(name) ?? this.#ids.set(name, this.#ids.size).size - 1;
@@ -31,11 +33,16 @@ export class LimitRegistry {
     return [...new Set([...this.general, ...this.#ofRoutes.values()])];
   }
 
-  /** The limit that an operator has asked for. */
+  /** All but those that only list models. */
+  get metered(): Limit[] {
+    return this.all.filter(hasMeters);
+  }
+
+  /** The limit whose meters an operator has asked for. */
   named(name: unknown): Limit {
-    const { all } = this;
-    const limit = all.find((each) => each.name === name);
-    if (!limit) throw invalid('limit', `one of ${all.map((each) => each.name).join(', ')}`, name);
+    const { metered } = this;
+    const limit = metered.find((each) => each.name === name);
+    if (!limit) throw invalid('limit', `one of ${metered.map((each) => each.name).join(', ')}`, name);
     return limit;
   }
 
@@ -45,9 +52,8 @@ export class LimitRegistry {
   }
 
   setGeneral(limits: readonly Limit[]): void {
-    this.#prepare(limits);
+    this.#define(limits);
     this.general = limits;
-    for (const limit of limits) this.#latest[limit.id] = limit;
   }
 
   /** Checks a list for `setGeneral`. Limits without names are known by their places in it. */
@@ -58,12 +64,15 @@ export class LimitRegistry {
   /** Routes that repeat a named limit share it. */
   addForRoute(list: readonly LimitOptions[]): Limit[] {
     const limits = this.#compile(list, (index) => `route-limit-${this.#ofRoutes.size + index + 1}`, this.all);
-    this.#prepare(limits);
-    for (const limit of limits) {
-      if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
-      this.#latest[limit.id] = limit;
-    }
+    this.#define(limits);
+    for (const limit of limits) if (!this.general.includes(limit)) this.#ofRoutes.set(limit.name, limit);
     return limits;
+  }
+
+  #define(limits: readonly Limit[]): void {
+    const metered = limits.filter(hasMeters);
+    this.#prepare(metered);
+    for (const limit of metered) this.#latest[limit.id] = limit;
   }
 
   #compile(list: readonly LimitOptions[], defaultName: (index: number) => string, others: readonly Limit[]): Limit[] {
@@ -71,7 +80,7 @@ export class LimitRegistry {
     const limits: Limit[] = [];
     for (const [index, options] of list.entries()) {
       const limit = new Limit(options, `limits[${index}]`, defaultName(index), this.#host);
-      this.#checkStore(limit, `limits[${index}]`);
+      if (hasMeters(limit)) this.#checkStore(limit, `limits[${index}]`);
       const known = others.find(({ id }) => id === limit.id);
       if (limits.some(({ id }) => id === limit.id) || (known && !isDeepStrictEqual(known.options, limit.options))) {
         throw invalid(`limits[${index}].name`, 'different from the names of the other limits', limit.name);

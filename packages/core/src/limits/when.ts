@@ -3,7 +3,7 @@ import { canonicalModel, isObject, UNREADABLE_MODEL } from '@tokenweir/llm';
 import type { Caller } from '../call.js';
 import { fieldNamed, fieldOf } from './by.js';
 
-type Matcher = (text: string) => boolean;
+export type Matcher = (text: string) => boolean;
 
 /** Matching takes time linear in the text's length, which a regular expression with several `.*` would not. */
 function glob(pattern: string): Matcher {
@@ -22,7 +22,8 @@ function glob(pattern: string): Matcher {
   };
 }
 
-function modelGlob(option: string, pattern: string): Matcher {
+/** Its matcher takes a model's canonical name. */
+export function modelGlob(option: string, pattern: string): Matcher {
   const canonical = canonicalModel(pattern);
   if (canonical === '*' && pattern.trim() !== '*') {
     throw invalid(option, "a pattern for the model's own name, as provider prefixes are ignored", pattern);
@@ -33,13 +34,10 @@ function modelGlob(option: string, pattern: string): Matcher {
   const matchesName = (name: string): boolean =>
     matches(name) || (hasDashedVersion && matches(name.replaceAll('.', '-')));
   // A variant such as `:thinking` or `:free` is still that model.
-  return (model) =>
-    matchesName(model) ||
-    model === UNREADABLE_MODEL ||
-    (model.includes(':') && matchesName(canonicalModel(model.split(':', 1)[0]!)));
+  return (model) => matchesName(model) || (model.includes(':') && matchesName(canonicalModel(model.split(':', 1)[0]!)));
 }
 
-/** Compiles a limit's `when`. A call that lacks a field does not match it. */
+/** Compiles a limit's `when`. A call that lacks a field does not match it, and one whose model is unreadable may be for any. */
 export function compileWhen(option: string, when: unknown): (caller: Caller) => boolean {
   if (!isObject(when)) throw invalid(option, "an object such as { model: 'gpt-4.1*' }", when);
   const conditions = Object.entries(when).map(([name, value]) => {
@@ -52,6 +50,7 @@ export function compileWhen(option: string, when: unknown): (caller: Caller) => 
     const matchers = patterns.map(String).map((each) => (field === 'model' ? modelGlob(option, each) : glob(each)));
     return (caller: Caller): boolean => {
       const text = read(caller);
+      if (field === 'model' && text === UNREADABLE_MODEL) return true;
       return text !== undefined && matchers.some((matches) => matches(text));
     };
   });

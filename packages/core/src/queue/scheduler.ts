@@ -79,6 +79,7 @@ export class Scheduler {
    */
   admit(ticket: Ticket, abortable: Abortable, now: number): MaybePromise<Ticket> {
     if (this.#isClosedTo(ticket)) return ticket.decide(CLOSED, [], now);
+    if (ticket.prohibition) return ticket.decide(ticket.prohibition, [], now);
     if (refuseIfTooLarge(ticket.entries)) return this.#admitTooLarge(ticket, abortable, now);
     const blocked = this.#queues.blocked(ticket);
     const reading = this.#ask(blocked ? 'inspect' : 'reserve', ticket, now);
@@ -232,6 +233,7 @@ export class Scheduler {
 
   #refuse(ticket: Ticket, { outcome, meters }: Reading, now: number): Ticket {
     if (this.#isClosedTo(ticket)) return ticket.decide(CLOSED, [], now);
+    if (ticket.prohibition) return ticket.decide(ticket.prohibition, [], now);
     if (outcome === 'unavailable') return ticket.decide(UNAVAILABLE, [], now);
     // The caller's plan may have shrunk while it waited.
     const why =
@@ -301,10 +303,11 @@ export class Scheduler {
   #try(waiter: Waiter, ahead: number, now: number): MaybePromise<Attempt> {
     const { ticket } = waiter;
     ticket.resize(now);
+    ticket.checkModels();
     waiter.isBeingTried = true;
     const blocked = this.#queues.blocked(ticket, waiter);
     const turn = this.store.isRemote ? waiter.flow?.queue.turnOf(waiter, ahead) : undefined;
-    const reading = this.#ask(blocked ? 'inspect' : 'reserve', ticket, now, waiter, turn);
+    const reading = this.#ask(blocked || ticket.prohibition ? 'inspect' : 'reserve', ticket, now, waiter, turn);
     return andThen(reading, (known) => ({ waiter, blocked, reading: known }));
   }
 
@@ -371,7 +374,7 @@ function asQueueFull({ limit, retryAfterMs }: Refusal): Refusal {
 /** Whether the ticket cannot be served by its deadline. Nobody waits for a calendar budget to start its next period. */
 function isHopeless(ticket: Ticket, { outcome, meters }: Reading, now: number): boolean {
   const leftMs = ticket.deadline - now;
-  if (outcome === 'unavailable' || leftMs <= 0) return true;
+  if (ticket.prohibition || outcome === 'unavailable' || leftMs <= 0) return true;
   return meters.some(
     (status) =>
       (isOutOfBudget(status) && status.entry.limit.period.kind === 'calendar') ||

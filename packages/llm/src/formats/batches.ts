@@ -14,6 +14,7 @@ function batchOf(inner: Format, field: string, requestsOf: (body: JsonObject) =>
     inputFields: new Set([field]),
     defaultFacts: inner.defaultFacts,
     isBatch: true,
+    requestsOf,
     accepts: (body) => requestsOf(body).length > 0,
     modelOf: (body) => dearestOf(requestsOf(body).flatMap(({ model }) => textOf(model) ?? [])),
 

@@ -44,6 +44,8 @@ export interface Format {
   outputCap?(body: JsonObject, model: string | undefined): OutputCap;
   /** Whether a request is a batch of others, which the provider runs later at its batch price. */
   readonly isBatch?: boolean;
+  /** The requests in a batch. */
+  requestsOf?(body: JsonObject): JsonObject[];
   /** The top-level fields that give each reply of `body` a cap of `tokens`, with any thinking budget fitted inside it. */
   withCap?(body: JsonObject, tokens: number, model: string | undefined): JsonObject;
   /** Whether a cap may be added for a model whose limits are not known. Elsewhere many models accept only a small one. */

@@ -44,11 +44,12 @@ export async function beginCall(
 
 /** Gives the refusal for work that cannot be priced, if its caller has no room left. Otherwise the work goes uncharged. */
 export async function checkUnpricedWork(
-  { model, url }: ProviderRequest,
+  { model, url, impliedModels }: ProviderRequest,
   context: Context,
 ): Promise<Refusal | undefined> {
   const caller = new Caller(context, 0, undefined);
-  const calls = await caller.reserve({ ...LEAST_WORK, model }, caller.maxWaitMs, false);
+  const hints = { ...LEAST_WORK.hints, otherModels: impliedModels };
+  const calls = await caller.reserve({ ...LEAST_WORK, model, hints }, caller.maxWaitMs, false);
   if ('ok' in calls) return caller.noteRefusal(calls);
   caller.release();
   const message =
