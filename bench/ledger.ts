@@ -16,7 +16,7 @@ const server = await new PostgresServer().start();
 const db = new pg.Pool({ connectionString: server.url() });
 const spool = mkdtempSync(`${tmpdir()}/tokenweir-`);
 
-const BUDGET: LimitOptions = { usd: 1e6, per: 'month' };
+const BUDGET: LimitOptions = { name: 'plan', usd: 1e6, per: 'month' };
 const newLimiter = (limit: LimitOptions) => createLimiter({ store: memoryStore(), limits: [limit] });
 const limiter = newLimiter(BUDGET);
 const book = ledger(limiter, { db, spool });
@@ -82,7 +82,8 @@ async function fill(days: number): Promise<void> {
     select timestamptz '2027-01-01Z' + n * interval '${days} days' / ${STORED_ROWS}, calls, input_tokens + n % 900,
       output_tokens + n % 70, cache_read_tokens, cache_write_tokens, usd + n % 900 * 0.000002,
       'tenant-' || n::bigint * 7919 % ${KEYS.length}, model, provider, labels, source, price_source, response_id, details,
-      left(event_id, 37) || 'copy' || n, line
+      left(event_id, 17) || 'copy' || n, line, corrects, corrected_at, nextval('tokenweir_position'), duration_ms, status,
+      charges, target, requested_model
     from sample, generate_series(0, ${STORED_ROWS - 1}) as n;
     drop table sample`);
   await db.query('vacuum analyze tokenweir_calls');
@@ -92,15 +93,19 @@ async function fill(days: number): Promise<void> {
 async function queries(table: string): Promise<void> {
   const millisecondsOf = (query: Query) => timed(1000, () => book.query(query));
   let turn = 0;
-  const { oneKey, everyone } = await compare(
+  const { oneKey, everyone, byLimit, recent } = await compare(
     {
       oneKey: () => millisecondsOf({ ...JANUARY, where: { key: KEYS[(turn++ * 37) % KEYS.length] }, by: 'day' }),
       everyone: () => millisecondsOf({ ...JANUARY, by: 'key' }),
+      byLimit: () => millisecondsOf({ ...JANUARY, limit: 'plan', by: 'key' }),
+      recent: () => timed(1000, () => book.recent({ where: { key: KEYS[(turn++ * 37) % KEYS.length] } })),
     },
     7,
   );
   print(`one key's month by day, ${table}`, oneKey, 'ms');
   print(`everyone's month by key, ${table}`, everyone, 'ms');
+  print(`the same at a limit's price, ${table}`, byLimit, 'ms');
+  print(`one key's latest calls, ${table}`, recent, 'ms');
 }
 
 await costPerCall('a budget', BUDGET);

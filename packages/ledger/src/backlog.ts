@@ -1,4 +1,4 @@
-/** A batch ends once it has this many characters, which is about 1,000 rows. */
+/** A batch ends once it has this many characters, which is about 1,200 rows. */
 const BATCH_SIZE = 256 * 1024;
 
 export interface Batch {

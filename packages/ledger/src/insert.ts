@@ -1,33 +1,37 @@
 import type { Database } from '@tokenweir/sql';
+import { CALL_COLUMNS, type CallColumn, isCallLine } from './rows.js';
 
-/** It takes a JSON list of rows. Only a change has a `kind`. A row that is already there is left alone. */
-const INSERT = `with batch as (
-  select * from json_to_recordset($1::text::json) as fields (
-    event_id text, line integer, at float8, key text, model text, provider text, labels jsonb, calls numeric,
-    input_tokens numeric, output_tokens numeric, cache_read_tokens numeric, cache_write_tokens numeric, usd numeric,
-    source text, price_source text, response_id text, details jsonb, corrects text, corrected_at float8,
-    kind text, limit_name text, amounts jsonb, grant_id text, until float8, operator text,
-    corrects_row text, status smallint, duration_ms integer, target text, requested_model text, charges jsonb
-  )
-), changes as (
+/** Reads a column from a call's row, which is `item`. */
+function sqlOf({ type, fallback }: CallColumn, index: number): string {
+  switch (type) {
+    case 'text':
+      return `item ->> ${index}`;
+    case 'integer':
+      return `(item ->> ${index})::bigint`;
+    case 'decimal':
+      return `(item -> ${index})::numeric`;
+    case 'time':
+      return `to_timestamp((item ->> ${index})::float8 / 1000)`;
+    case 'json':
+      return fallback ? `item -> ${index}` : `nullif(item -> ${index}, 'null')`;
+  }
+}
+
+/** It takes a JSON list of calls, and one of changes. A row that is already there is left alone. */
+const INSERT = `with changes as (
   insert into tokenweir_changes (
-    event_id, at, kind, key, model, labels, limit_name, amounts, grant_id, until, operator, charges
+    event_id, at, kind, key, model, labels, limit_name, amounts, charges, grant_id, until, operator
   )
-  select event_id, to_timestamp(at / 1000), kind, key, model, coalesce(labels, '{}'), limit_name, amounts, grant_id,
-    to_timestamp(until / 1000), operator, charges
-  from batch where kind is not null
+  select event_id, to_timestamp(at / 1000), kind, key, model, coalesce(labels, '{}'), limit_name, amounts, charges,
+    grant_id, to_timestamp(until / 1000), operator
+  from json_to_recordset($2::text::json) as fields (
+    event_id text, at float8, kind text, key text, model text, labels jsonb, limit_name text, amounts jsonb,
+    charges jsonb, grant_id text, until float8, operator text
+  )
   on conflict (event_id) do nothing
 )
-insert into tokenweir_calls (
-  event_id, line, at, key, model, provider, labels, calls, input_tokens, output_tokens, cache_read_tokens,
-  cache_write_tokens, usd, source, price_source, response_id, details, corrects, corrected_at,
-  corrects_row, status, duration_ms, target, requested_model, charges
-)
-select event_id, coalesce(line, 0), to_timestamp(at / 1000), key, model, provider, coalesce(labels, '{}'),
-  coalesce(calls, 1), input_tokens, output_tokens, coalesce(cache_read_tokens, 0), coalesce(cache_write_tokens, 0), usd,
-  source, price_source, response_id, coalesce(details, '{}'), corrects, to_timestamp(corrected_at / 1000),
-  corrects_row, status, duration_ms, target, requested_model, charges
-from batch where kind is null
+insert into tokenweir_calls (${CALL_COLUMNS.map(({ name }) => name).join(', ')})
+select ${CALL_COLUMNS.map(sqlOf).join(', ')} from jsonb_array_elements($1::text::jsonb) as item
 on conflict (event_id, line) do nothing`;
 
 /** The SQLSTATE classes that blame a row: bad data, a broken constraint, a value that is too large, and a trigger's exception. */
@@ -43,8 +47,9 @@ export interface Rejection {
  * the batch, so that they do not keep the others out. It rejects if the database itself fails.
  */
 export async function insert(database: Database, lines: readonly string[], signal: AbortSignal): Promise<Rejection[]> {
+  const lists = [lines.filter(isCallLine), lines.filter((line) => !isCallLine(line))];
   try {
-    await database.run({ text: INSERT, values: [`[${lines.join(',')}]`] }, signal);
+    await database.run({ text: INSERT, values: lists.map((list) => `[${list.join(',')}]`) }, signal);
     return [];
   } catch (cause) {
     if (!ROW_ERROR.test(String((cause as { code?: unknown })?.code))) throw cause;

@@ -11,7 +11,6 @@ import { type RecentQuery, recentCalls } from './recent.js';
 import { CHANGE_KINDS, callRow, changeRow } from './rows.js';
 import { Spool } from './spool.js';
 import { chosenFolder, defaultFolder } from './spool-folder.js';
-import { storedText } from './text.js';
 import { READ_TIMEOUT_MS, type Totals, totalsOf, totalsStatement } from './totals.js';
 import { failed, Warnings } from './warnings.js';
 import { Writer } from './writer.js';
@@ -84,11 +83,7 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
   /** A misspelt limit would give an invoice of $0. One that this limiter lacks may be retired, or another process's. */
   async function prepare({ limit }: CheckedQuery): Promise<void> {
     await flush();
-    if (
-      limit === undefined ||
-      limiter.status().limits.some((each) => storedText(each.name) === limit && mayCountUsd(each))
-    )
-      return;
+    if (limit === undefined || limiter.status().limits.some((each) => each.name === limit && mayCountUsd(each))) return;
     const text = 'select from tokenweir_calls where charges ? $1 limit 1';
     const rows = await database.run({ text, values: [limit], timeoutMs: READ_TIMEOUT_MS }).catch(failed('read'));
     if (rows.length === 0) throw invalid('limit', 'the name of a limit on usd', limit);

@@ -64,7 +64,6 @@ export interface CheckedSelection {
 }
 
 export interface CheckedQuery extends CheckedSelection {
-  /** It is as it is stored. */
   readonly limit: string | undefined;
   readonly groups: readonly Field[];
   readonly top: number;
@@ -79,7 +78,7 @@ export function checkQuery(query: Query): CheckedQuery {
   if ('limit' in query && typeof limit !== 'string') throw invalid('limit', LIMIT_EXPECTED, limit);
   return {
     ...checkSelection(query),
-    limit: limit === undefined ? undefined : storedText(limit),
+    limit,
     groups: [...new Set([by].flat())].map(groupOf),
     top: wholeNumber('top', top, 1),
   };

@@ -1,4 +1,4 @@
-/** Turns events into rows. A row's fields are named as its columns are. They are also the format of the spool's files. */
+/** Turns events into rows. */
 
 import type { Labels, LimiterEvents, Usage } from '@tokenweir/core';
 import { USAGE_DETAILS } from '@tokenweir/llm';
@@ -14,82 +14,107 @@ const NO_FIELDS: Json = {};
 export const CHANGE_KINDS = ['adjust', 'reset', 'grant', 'revoke', 'override'] as const;
 export type ChangeKind = (typeof CHANGE_KINDS)[number];
 
-/** Times are milliseconds since the Unix epoch. A field that is `undefined` gets its column's default. */
-interface BaseRow {
+/** A column of `tokenweir_calls`. A time is given as milliseconds since the Unix epoch. */
+export interface CallColumn {
+  readonly name: string;
+  readonly type: 'text' | 'integer' | 'decimal' | 'time' | 'json';
+  /** The value of a spooled row that leaves it out. */
+  readonly fallback?: unknown;
+}
+
+export const CALL_COLUMNS: readonly CallColumn[] = [
+  { name: 'event_id', type: 'text' },
+  { name: 'line', type: 'integer', fallback: 0 },
+  { name: 'at', type: 'time' },
+  { name: 'key', type: 'text' },
+  { name: 'labels', type: 'json', fallback: NO_FIELDS },
+  { name: 'model', type: 'text' },
+  { name: 'requested_model', type: 'text' },
+  { name: 'provider', type: 'text' },
+  { name: 'target', type: 'text' },
+  { name: 'status', type: 'integer' },
+  { name: 'duration_ms', type: 'integer' },
+  { name: 'calls', type: 'integer', fallback: 1 },
+  { name: 'input_tokens', type: 'integer' },
+  { name: 'output_tokens', type: 'integer' },
+  { name: 'cache_read_tokens', type: 'integer', fallback: 0 },
+  { name: 'cache_write_tokens', type: 'integer', fallback: 0 },
+  { name: 'usd', type: 'decimal' },
+  { name: 'charges', type: 'json' },
+  { name: 'source', type: 'text' },
+  { name: 'price_source', type: 'text' },
+  { name: 'response_id', type: 'text' },
+  { name: 'details', type: 'json', fallback: NO_FIELDS },
+  { name: 'corrects', type: 'text' },
+  { name: 'corrects_row', type: 'text' },
+  { name: 'corrected_at', type: 'time' },
+];
+
+/** It has the values of `CALL_COLUMNS`, in order. With names, the database would take a fifth longer to insert it. */
+type CallRow = readonly unknown[];
+
+/** Its fields are named as its columns are. */
+interface ChangeRow {
+  readonly kind: ChangeKind;
   readonly event_id: string;
   readonly at: number;
   readonly key: string;
   readonly model: string | undefined;
-  readonly labels: Json | undefined;
-  readonly charges: Json | undefined;
-}
-
-export interface CallRow extends BaseRow {
-  readonly line: number | undefined;
-  readonly calls: number | undefined;
-  readonly input_tokens: number;
-  readonly output_tokens: number;
-  readonly cache_read_tokens: number | undefined;
-  readonly cache_write_tokens: number | undefined;
-  readonly usd: number;
-  readonly provider: string | undefined;
-  readonly source: ChargeEvent['source'];
-  readonly price_source: ChargeEvent['priceSource'];
-  readonly response_id: string | undefined;
-  readonly details: Json | undefined;
-  readonly corrects: string | undefined;
-  readonly corrected_at: number | undefined;
-  readonly corrects_row: string | undefined;
-  readonly status: number | undefined;
-  readonly duration_ms: number | undefined;
-  readonly target: string | undefined;
-  readonly requested_model: string | undefined;
-}
-
-export interface ChangeRow extends BaseRow {
-  readonly kind: ChangeKind;
+  readonly labels: Json;
   readonly limit_name: string | undefined;
   readonly amounts: Json;
+  readonly charges: Json | undefined;
   readonly grant_id: string | undefined;
   readonly until: number | undefined;
   readonly operator: string | undefined;
 }
 
+/** Rows are only ever added, so they may reach the database in any order and more than once. */
 export type Row = CallRow | ChangeRow;
 
-/** Rows are only ever added, so they may reach the database in any order and more than once. */
 export function callRow(event: ChargeEvent): CallRow {
-  const { usage, corrects, durationMs } = event;
-  let first = corrects;
-  while (first?.corrects) first = first.corrects;
-  return {
-    event_id: event.settleId,
-    line: event.line || undefined,
-    at: event.at.getTime(),
-    key: storedText(event.key),
-    model: optionalText(event.model),
-    provider: optionalText(event.provider),
-    labels: storedFields(event.labels),
-    calls: event.calls === 1 ? undefined : event.calls,
-    input_tokens: usage.inputTokens,
-    output_tokens: usage.outputTokens,
-    cache_read_tokens: usage.cacheReadTokens || undefined,
-    cache_write_tokens: usage.cacheWriteTokens || undefined,
-    usd: event.usd,
-    source: event.source,
-    price_source: event.priceSource,
-    response_id: optionalText(usage.id),
-    details: detailsOf(usage),
-    corrects: first?.settleId,
-    corrected_at: event.correctedAt?.getTime(),
-    corrects_row: corrects && `${corrects.settleId}:${corrects.line}`,
-    status: event.status,
-    // The clock may have been set back while the call ran.
-    duration_ms: durationMs === undefined ? undefined : Math.min(Math.max(Math.round(durationMs), 0), MAX_INTEGER),
-    target: optionalText(event.target),
-    requested_model: optionalText(event.requestedModel),
-    charges: storedFields(event.charges) ?? NO_FIELDS,
-  };
+  const { usage, corrects } = event;
+  return [
+    event.settleId,
+    event.line,
+    event.at.getTime(),
+    storedText(event.key),
+    storedFields(event.labels),
+    optionalText(event.model),
+    optionalText(event.requestedModel),
+    optionalText(event.provider),
+    optionalText(event.target),
+    event.status,
+    durationOf(event),
+    Math.round(event.calls),
+    usage.inputTokens,
+    usage.outputTokens,
+    usage.cacheReadTokens,
+    usage.cacheWriteTokens,
+    event.usd,
+    event.charges,
+    event.source,
+    event.priceSource,
+    optionalText(usage.id),
+    detailsOf(usage),
+    corrects && firstOf(corrects).settleId,
+    corrects && `${corrects.settleId}:${corrects.line}`,
+    event.correctedAt?.getTime(),
+  ];
+}
+
+/** Whether a row's JSON is a call's. */
+export function isCallLine(line: string): boolean {
+  return line.startsWith('[');
+}
+
+/** The clock may have been set back while the call ran. */
+function durationOf({ durationMs }: ChargeEvent): number | undefined {
+  return durationMs === undefined ? undefined : Math.min(Math.max(Math.round(durationMs), 0), MAX_INTEGER);
+}
+
+function firstOf(event: ChargeEvent): ChargeEvent {
+  return event.corrects ? firstOf(event.corrects) : event;
 }
 
 export function changeRow(kind: ChangeKind, event: LimiterEvents[ChangeKind]): ChangeRow {
@@ -102,11 +127,11 @@ export function changeRow(kind: ChangeKind, event: LimiterEvents[ChangeKind]): C
     model: optionalText(event.model),
     labels: storedFields(event.labels),
     limit_name: optionalText(event.limit),
-    amounts: storedFields(event.amounts) ?? {},
+    amounts: storedFields(event.amounts),
     grant_id: optionalText(grantId),
     until: until?.getTime(),
     operator: optionalText(event.operator),
-    charges: charges && (storedFields(charges) ?? NO_FIELDS),
+    charges,
   };
 }
 
@@ -117,7 +142,7 @@ function optionalText(text: string | undefined): string | undefined {
 const DETAILED_COUNTS = new Set<string>(USAGE_DETAILS.filter((name) => name !== 'requests'));
 
 /** The parts of a usage that have no column of their own. */
-function detailsOf(usage: Usage): Json | undefined {
+function detailsOf(usage: Usage): Json {
   let details: Json | undefined;
   for (const name in usage) {
     const isText = name === 'tier' || name === 'region';
@@ -126,10 +151,10 @@ function detailsOf(usage: Usage): Json | undefined {
     details ??= {};
     details[name] = isText ? storedText(value as string) : (value as number);
   }
-  return details;
+  return details ?? NO_FIELDS;
 }
 
-function storedFields(fields: Labels): Json | undefined {
+function storedFields(fields: Labels): Json {
   let stored: Json | undefined;
   for (const name of Object.keys(fields)) {
     const value = fields[name];
@@ -139,7 +164,7 @@ function storedFields(fields: Labels): Json | undefined {
     if (name === '__proto__') stored = { ...stored, [name]: storedValue(value) };
     else stored[storedText(name)] = storedValue(value);
   }
-  return stored;
+  return stored ?? NO_FIELDS;
 }
 
 /** Anything that JSON lacks becomes text. What an object contains is left out, as that may be a secret or a prompt. */

@@ -9,6 +9,7 @@ import { mkdirSync, renameSync, writeFileSync } from 'node:fs';
 import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Clock } from '@tokenweir/core';
+import { fromSpooled, toSpooled } from './spool-lines.js';
 import type { Warnings } from './warnings.js';
 
 /**
@@ -112,7 +113,10 @@ export class Spool {
   /** Resolves to `undefined` if the file cannot be read, or if another process has already sent it. */
   async read(name: string): Promise<string[] | undefined> {
     const text = await this.#attempt(readFile(join(this.#folder, name), 'utf8'));
-    return text?.split('\n').filter((line) => line.trim() !== '');
+    return text
+      ?.split('\n')
+      .filter((line) => line.trim() !== '')
+      .map(fromSpooled);
   }
 
   async remove(name: string): Promise<void> {
@@ -176,5 +180,5 @@ export class Spool {
 }
 
 function textOf(lines: readonly string[]): string {
-  return `${lines.join('\n')}\n`;
+  return `${lines.map(toSpooled).join('\n')}\n`;
 }

@@ -6,6 +6,7 @@ import { Outbox } from './outbox.js';
 import type { Row } from './rows.js';
 import { SCHEMA } from './schema.js';
 import type { Spool } from './spool.js';
+import { toSpooled } from './spool-lines.js';
 import type { Warnings } from './warnings.js';
 
 /** How long rows are gathered for a batch. */
@@ -184,6 +185,6 @@ export class Writer {
     const rejections = await insert(database, lines, signal);
     if (rejections.length === 0) return;
     const rejected = rejections.map(({ line }) => line);
-    warnings.rejected(rejected, await spool?.setAside(rejected), rejections[0]!.cause);
+    warnings.rejected(rejected.map(toSpooled), await spool?.setAside(rejected), rejections[0]!.cause);
   }
 }

@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import type { Caller } from '../call.js';
 import type { CallCharge, SettleEvent } from '../events.js';
 import { inOwnUnits } from '../limits/options.js';
@@ -8,9 +8,10 @@ import type { Reservation } from './reservation.js';
 let idStart: string | undefined;
 let count = 0;
 
+/** It is short, as a ledger stores and indexes it for every call. */
 export function nextId(): string {
   // Cloudflare's runtime gives no random values while a module is loading.
-  idStart ??= `${randomUUID()}-`;
+  idStart ??= `${randomBytes(12).toString('base64url')}-`;
   return idStart + ++count;
 }
 
