@@ -13,6 +13,8 @@ const CALLERS = 100;
 
 const MONTHLY: LimitOptions = { name: 'monthly', usd: 1000, per: 'month' };
 const ANCHORED: LimitOptions = { ...MONTHLY, name: 'anchored', anchor: ({ labels }) => labels.since };
+/** Its amount is spent within a few calls, so that nearly every call is paid from credit. */
+const WITH_CREDIT: LimitOptions = { name: 'credit', usd: 0.001, per: 'month' };
 const PREPAID: LimitOptions = { name: 'prepaid', usd: 0, per: 'lifetime', markup: 1.5 };
 
 /** Does `work` once for each key, a hundred at a time. */
@@ -36,18 +38,25 @@ function callsOn(limiter: Limiter): Round {
 }
 
 async function measure(name: string, createStore: (name: string) => Store): Promise<void> {
-  const limiters = [MONTHLY, ANCHORED, PREPAID].map((limit) =>
+  const limiters = [MONTHLY, ANCHORED, PREPAID, WITH_CREDIT].map((limit) =>
     createLimiter({ limits: [limit], store: createStore(limit.name!) }),
   );
-  const [monthly, anchored, prepaid] = limiters as [Limiter, Limiter, Limiter];
+  const [monthly, anchored, prepaid, credit] = limiters as [Limiter, Limiter, Limiter, Limiter];
+  await forEachKey((key) => credit.grant({ key }, { limit: 'credit', id: 1, usd: 1000, until: 'never' }))();
   let payments = 0;
   const { grant } = await compare(
     { grant: forEachKey((key) => prepaid.grant({ key }, { limit: 'prepaid', id: payments++, usd: 10 })) },
     3,
   );
-  const calls = await compare({ monthly: callsOn(monthly), anchored: callsOn(anchored), prepaid: callsOn(prepaid) });
+  const calls = await compare({
+    monthly: callsOn(monthly),
+    anchored: callsOn(anchored),
+    prepaid: callsOn(prepaid),
+    credit: callsOn(credit),
+  });
   report(`A call on an anniversary plan, ${name}`, 'µs', calls.anchored, 'a calendar month', calls.monthly);
   report(`A call on a prepaid balance, ${name}`, 'µs', calls.prepaid, 'a calendar month', calls.monthly);
+  report(`A call on a plan with credit, ${name}`, 'µs', calls.credit, 'a calendar month', calls.monthly);
   console.log(`| A grant, ${name} | ${show(grant, 'µs')} | | | |`);
   await Promise.all(limiters.map((limiter) => limiter.close()));
 }

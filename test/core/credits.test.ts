@@ -131,7 +131,7 @@ describe.each(stores)('$name store', (store) => {
     await pay(limiter, 2, 1);
     limiter.setLimits([prepaid]);
     await limiter.adjust(a, { usd: 20 }, { limit: 'credits' });
-    expect(await left({ ...a, labels: { plan: 'prepaid' } })).toEqual([80]);
+    expect(await left({ ...a, labels: { plan: 'prepaid' } })).toEqual([81]);
   });
 
   test('a shadow limit goes by its grants', async () => {
@@ -294,6 +294,14 @@ test.each([
   ['grant', { key: '' }, { limit: 'credits', id: 1, usd: 1 }, /key must be a non-empty/],
   ['grant', { model: 'flat' }, { limit: 'credits', id: 1, usd: 1 }, /one with a key/],
   ['grant', a, { limit: 'company', id: 1, usd: 1 }, /everyone shares "company"/],
+  ['grant', a, { limit: 'credits', id: 1, usd: 1, until: 'for ever' }, /until must be .*'never'/],
+  ['grant', a, { limit: 'credits', id: 1, usd: 1, until: null }, /until must be .*'never'/],
+  ['grant', a, { limit: 'credits', id: 1, usd: 1, until: 1_900_000_000 }, /not seconds/],
+  ['grant', a, { limit: 'credits', id: 1, usd: 1, until: '1999-01-01' }, /until must be a date in the future/],
+  ['revoke', a, { limit: 'credits' }, /id must be a non-empty string/],
+  ['revoke', a, { limit: 'credits', id: 1, usd: 1 }, /but got 'usd'/],
+  ['revoke', a, { limit: 'rate', id: 1 }, /one whose per is/],
+  ['revoke', {}, { id: 1 }, /limit must be one of/],
   ['override', a, { limit: 'nothing', usd: 1 }, /limit must be one of/],
   ['override', a, { limit: 'company', usd: 1 }, /everyone shares "company"/],
   ['override', { key: 'vip' }, { limit: 'rate', tokens: 1 }, /keeps no meter of it for this caller/],
@@ -353,10 +361,12 @@ describe('the state file', () => {
     expect(readFileSync(path, 'utf8')).not.toContain('customer-7');
   });
 
-  test("does not write a caller's many ids with each of its calls", async () => {
+  test("does not write a caller's many spent grants with each of its calls", async () => {
     const path = scratchFile();
     const { limiter } = open(path);
     await Promise.all(Array.from({ length: 500 }, (_, id) => pay(limiter, id, 1)));
+    await limiter.adjust(a, { usd: 499 });
+    await pay(limiter, 'last', 1);
     const before = statSync(path).size;
     await spend(limiter, 1);
     await limiter.close();

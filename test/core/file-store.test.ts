@@ -85,7 +85,7 @@ test('a write that never finished is ignored, and a newer format is refused', as
   const { limiter, left } = open(path);
   expect(await left()).toEqual([4]);
   await limiter.close();
-  writeFileSync(path, String(readFileSync(path)).replace('state 2', 'state 3'));
+  writeFileSync(path, String(readFileSync(path)).replace('state 3', 'state 4'));
   expect(() => open(path)).toThrow('from a newer tokenweir');
 });
 
@@ -135,7 +135,7 @@ test(`killed at ${KILLS} random moments, it always opens with all that was saved
 test('a change reaches the file without a flush or a close', async () => {
   const path = scratchFile();
   await open(path).limiter.adjust({}, { usd: 6 });
-  await vi.waitUntil(() => /^tokenweir-state 2 0*[1-9]\d* /.test(readFileSync(path, 'utf8')), {
+  await vi.waitUntil(() => /^tokenweir-state 3 0*[1-9]\d* /.test(readFileSync(path, 'utf8')), {
     interval: 5,
     timeout: 2000,
   });

@@ -19,7 +19,7 @@ describe.each(stores)('$name store', (store) => {
     expect(await left()).toEqual([1]);
     await clock.advance('1h');
     expect(await limiter.remaining()).toEqual([
-      { limit: 'limit-1', unit: 'requests', capacity: 2, used: 0, held: 0, remaining: 2, resetMs: 0 },
+      { limit: 'limit-1', unit: 'requests', capacity: 2, used: 0, held: 0, remaining: 2, credit: 0, resetMs: 0 },
     ]);
   });
 

@@ -85,7 +85,7 @@ describe('spend that release 0.1.0 kept under a secret', () => {
         [expected, 4700],
       ]);
       await limiter.close();
-      expect(readFileSync(path, 'utf8')).toMatch(/^tokenweir-state 2 /);
+      expect(readFileSync(path, 'utf8')).toMatch(/^tokenweir-state 3 /);
       expect(readFileSync(path, 'utf8')).not.toContain(PLAIN);
     }
   });

@@ -123,7 +123,7 @@ export interface GrantEvent extends ChangeEvent {
   readonly limit: string;
   /** The `id` that `grant` was given. */
   readonly grantId: string;
-  /** When its period ends. It is `undefined` on a lifetime limit. */
+  /** When it ends. It is `undefined` if it never does. */
   readonly until: Date | undefined;
 }
 

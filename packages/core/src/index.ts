@@ -9,7 +9,8 @@ export {
   updatePrices,
 } from '@tokenweir/llm';
 export type { Amounts } from './adjustments.js';
-export type { GrantOptions, OverrideOptions } from './amendments/requests.js';
+export type { GrantOptions, RevokeOptions } from './amendments/grant.js';
+export type { OverrideOptions } from './amendments/override.js';
 export type { Call, Caller, Labels, Priority } from './call.js';
 export type { Clock } from './clock.js';
 export type { LimiterEvents } from './events.js';

@@ -10,13 +10,24 @@ import {
 } from './adjustments.js';
 import type { Plan } from './admission/plan.js';
 import type { Ticket } from './admission/ticket.js';
-import { Amender } from './amendments/amender.js';
-import { type GrantOptions, grantRequest, type OverrideOptions, overrideRequest } from './amendments/requests.js';
+import { adjustmentRequests } from './amendments/adjustment.js';
+import { type Amended, Amender } from './amendments/amender.js';
+import {
+  GRANT_FIELDS,
+  type GrantOptions,
+  grantRequest,
+  REVOKE_FIELDS,
+  type RevokeOptions,
+  revokedAmount,
+  revokeRequest,
+} from './amendments/grant.js';
+import { OVERRIDE_FIELDS, type OverrideOptions, overrideRequest } from './amendments/override.js';
+import { type AmendmentRequest, meterOwnerOf } from './amendments/request.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
 import { isInstrumented } from './context.js';
 import { Door, doors } from './door.js';
-import type { LimiterEvents, WarningEvent } from './events.js';
+import type { Events, LimiterEvents, WarningEvent } from './events.js';
 import type { Lease } from './lease/lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
@@ -102,7 +113,8 @@ export class Limiter<Remote extends boolean = boolean> {
 
   /** What is left of the limits that cover `call`, those of routes included. */
   async remaining(call: Call = {}): Promise<Remaining[]> {
-    return (await this.#forCaller(call, (own) => this.#read(own, this.#parts.registry.general))).map(remainingOf);
+    const meters = await this.#forCaller(call, (own) => this.#read(own, this.#parts.registry.general));
+    return meters.map((status) => remainingOf(status, this.clock.now()));
   }
 
   /** Like `remaining`, with more about each meter. It leaves out any limit whose amount function throws for `call`. */
@@ -129,14 +141,24 @@ export class Limiter<Remote extends boolean = boolean> {
   /**
    * Imports spend on every limit that covers `call` and has that unit. A negative amount is a credit, which goes only to
    * the caller's own limits. With `limit`, it touches the limit of that name and no other.
+   * With an `id` it is applied once, and resolves to `false` for a repeat.
    */
-  async adjust(call: Call, amounts: Amounts, options: { limit?: string } = {}): Promise<void> {
-    await this.#forCaller(call, async (own) => {
-      const target = this.#targetOf(own, options);
+  adjust(call: Call, amounts: Amounts, options: { limit?: string; id: string | number }): Promise<boolean>;
+  adjust(call: Call, amounts: Amounts, options?: { limit?: string }): Promise<void>;
+  async adjust(call: Call, amounts: Amounts, options: { limit?: string; id?: unknown } = {}): Promise<unknown> {
+    checkFields('the options', options, ['limit', 'id']);
+    const { id, ...choice } = options;
+    const { events } = this.#door;
+    return this.#forCaller(call, async (own) => {
+      const target = this.#targetOf(own, choice);
       const entries = adjustment(target, amounts);
-      const event = changeEvent(target, amounts, this.clock.now());
+      const event = { ...changeEvent(target, amounts, this.clock.now()), charges: adjustedCharges(target, amounts) };
+      if ('id' in options) {
+        const requests = adjustmentRequests(entries, id, event, events);
+        return (await Promise.all(requests.map((request) => this.#amender.amend(request)))).some(({ isNew }) => isNew);
+      }
       await this.#change(entries);
-      this.#door.events.emit('adjust', { ...event, charges: adjustedCharges(target, amounts) });
+      return events.emit('adjust', event);
     });
   }
 
@@ -155,22 +177,24 @@ export class Limiter<Remote extends boolean = boolean> {
   }
 
   /**
-   * Adds capacity to one meter until its period ends, once for each `id`. It resolves when the store has the grant, and
-   * to `false` if that is a repeat. If it rejects, it is safe to call again.
+   * Gives one meter credit, once for each `id`. It resolves when the store has the grant, and to `false` if that is a
+   * repeat. If it rejects, it is safe to call again.
    */
   async grant(call: Call, options: GrantOptions): Promise<boolean> {
-    return this.#forCaller(call, (own) => {
-      const targetOn = (limit: string): Target => this.#targetOf(own, { limit });
-      return this.#amender.amend(grantRequest(own, options, targetOn, this.#door.events));
-    });
+    checkFields('the grant', options, GRANT_FIELDS);
+    return (await this.#amend(call, options, grantRequest)).isNew;
+  }
+
+  /** Removes what is left of a grant, and resolves to that amount. It is 0 if the meter has no such grant. */
+  async revoke(call: Call, options: RevokeOptions): Promise<number> {
+    checkFields('the options of revoke()', options, REVOKE_FIELDS);
+    return revokedAmount((await this.#amend(call, options, revokeRequest)).revoked);
   }
 
   /** Sets one caller's amounts on one limit, for every process. It replaces any earlier override. No amounts removes that. */
   async override(call: Call, options: OverrideOptions): Promise<void> {
-    await this.#forCaller(call, (own) => {
-      const targetOn = (limit: string): Target => this.#targetOf(own, { limit });
-      return this.#amender.amend(overrideRequest(own, options, targetOn, this.#door.events, this.clock.now()));
-    });
+    checkFields('the override', options, OVERRIDE_FIELDS);
+    await this.#amend(call, options, overrideRequest);
   }
 
   /**
@@ -239,6 +263,17 @@ export class Limiter<Remote extends boolean = boolean> {
 
   #targetOf(call: Call, options: { limit?: string }): Target {
     return targetOf(call, options, this.#parts.registry, this.#parts.announcer.secrets);
+  }
+
+  #amend<Options extends { limit: string }>(
+    call: Call,
+    options: Options,
+    requestFor: (target: Target, options: Options, events: Events, now: number) => AmendmentRequest,
+  ): MaybePromise<Amended> {
+    return this.#forCaller(call, (own) => {
+      const target = meterOwnerOf(own, this.#targetOf(own, { limit: options.limit }));
+      return this.#amender.amend(requestFor(target, options, this.#door.events, this.clock.now()));
+    });
   }
 
   /** Does `work` with the key that the call's meters go by. With an in-process store it begins at once. */

@@ -9,7 +9,7 @@ import { inMeterUnits, type Unit } from './limits/options.js';
 import { anchorOf, type Period } from './limits/period.js';
 import { overrideAt, type Quota, quotaOf, shareOf, withTerms } from './limits/quota.js';
 import { type Account, ALERTED, createAccount, meterOf, NEARLY_SPENT, RATE, USED } from './meters/account.js';
-import { entryFor } from './meters/entry.js';
+import { entryFor, type MeterStatus } from './meters/entry.js';
 import { inspect } from './meters/operations.js';
 import { forReading, update } from './meters/upkeep.js';
 import { LimitError, refusal } from './refusal.js';
@@ -77,7 +77,7 @@ function metersOf(limit: Limit, storedScope: string, stored: Account, now: numbe
     const isOverridden = overrideAt(now, account.terms)[quota.unit] !== undefined;
     const isKnownToMatter = isOverridden || (quota.size > 0 && (limit.by.length === 0 || account.terms !== undefined));
     if (quota.size === Infinity || (status.room >= Math.floor(quota.size) && !isKnownToMatter)) continue;
-    meters.push(Object.assign(reportOf(status, now, scope), { isSpent: isSpent(account, limit, quota), isOverridden }));
+    meters.push(Object.assign(reportOf(status, now, scope), { isSpent: isSpent(status, account), isOverridden }));
   }
   return meters;
 }
@@ -92,9 +92,10 @@ function storedQuota(limit: Limit, unit: Unit, index: number, period: Period, ac
 }
 
 /** A budget stops short of its amount, because the last of it cannot pay for a call. */
-function isSpent(account: Account, limit: Limit, quota: Quota): boolean {
+function isSpent(status: MeterStatus, account: Account): boolean {
+  const { limit, quota } = status.entry;
   const meter = meterOf(account, quota.unit);
-  const used = account.cells[meter + USED]!;
+  const used = account.cells[meter + USED]! - (status.excess ?? 0);
   const hasRefused = quota.period.kind === 'calendar' && account.cells[meter + ALERTED]! >= 1;
   const isDownToCents = limit.isBudget && quota.unit === 'usd' && quota.size - used < ONE_CENT;
   return used >= quota.size || ((hasRefused || isDownToCents) && shareOf(quota, used) >= NEARLY_SPENT);

@@ -6,6 +6,7 @@ import type { CalendarPeriod } from './limits/calendar.js';
 import { type Span, spanAt } from './limits/calendar.js';
 import type { Limit } from './limits/limit.js';
 import { inOwnUnits, type Unit } from './limits/options.js';
+import { grantedIn } from './limits/quota.js';
 import { type MeterStatus, usedOf } from './meters/entry.js';
 import { resetsAt, runsOutAt } from './thresholds.js';
 
@@ -56,8 +57,12 @@ export interface Remaining {
   readonly held: number;
   /** Holds are deducted, and it is never below 0. */
   readonly remaining: number;
+  /** What is left of the grants. It is a part of `remaining`, but holds are not deducted. */
+  readonly credit: number;
   /** The time until everything used so far has come back. It is `Infinity` on a lifetime limit. */
   readonly resetMs: number;
+  /** For a day, week or month: when the period ends. */
+  readonly resetsAt: Date | undefined;
 }
 
 export interface MeterReport extends Remaining {
@@ -67,8 +72,7 @@ export interface MeterReport extends Remaining {
   /** What is used and held together. It is above `capacity` in debt. */
   readonly taken: number;
   readonly shadow: boolean;
-  /** For a day, week or month: when its period ends, and when it runs out at the pace so far, if that is sooner. Holds mostly come back, and do not count. */
-  readonly resetsAt: Date | undefined;
+  /** When it runs out at the pace so far, if that is before its period ends. Holds mostly come back, and do not count. */
   readonly runsOutAt: Date | undefined;
 }
 
@@ -84,17 +88,20 @@ export function summaryOf({ name, by, reach, period, isBudget, fixedQuotas = [] 
   };
 }
 
-export function remainingOf(status: MeterStatus): Remaining {
-  const { entry, room, held, resetMs } = status;
-  const { unit, size } = entry.quota;
+export function remainingOf(status: MeterStatus, now: number): Remaining {
+  const { entry, room, held, resetMs, drawn = 0, excess = 0 } = status;
+  const { unit, size, period, terms } = entry.quota;
+  const span = spanOf(status, now);
   return {
     limit: entry.limit.name,
     unit,
-    capacity: inOwnUnits(unit, size),
-    used: inOwnUnits(unit, Math.max(usedOf(status), 0)),
+    capacity: inOwnUnits(unit, size + excess),
+    used: inOwnUnits(unit, Math.max(usedOf(status) + excess, 0)),
     held: inOwnUnits(unit, held),
     remaining: inOwnUnits(unit, Math.max(room, 0)),
+    credit: inOwnUnits(unit, Math.max(grantedIn(period, unit, terms) - drawn, 0)),
     resetMs,
+    resetsAt: span && resetsAt(span),
   };
 }
 
@@ -108,22 +115,12 @@ function spanOf({ entry: { limit, quota }, resetMs }: MeterStatus, now: number):
 
 export function reportOf(status: MeterStatus, now: number, scope: string = status.entry.scope): MeterReport {
   const { limit, quota } = status.entry;
-  const taken = quota.size - status.room;
   const span = spanOf(status, now);
-  const { unit, capacity, used, held, remaining, resetMs } = remainingOf(status);
-  return {
-    limit: limit.name,
-    unit,
-    capacity,
-    used,
-    held,
-    remaining,
-    resetMs,
+  return Object.assign(remainingOf(status, now), {
     by: limit.by,
     scope,
-    taken: inOwnUnits(unit, taken),
+    taken: inOwnUnits(quota.unit, quota.size + (status.excess ?? 0) - status.room),
     shadow: limit.isShadow,
-    resetsAt: span && resetsAt(span),
     runsOutAt: span && runsOutAt(usedOf(status), quota.size, span, now),
-  };
+  });
 }

@@ -5,7 +5,7 @@ export { spanAt } from './limits/calendar.js';
 export type { Limit } from './limits/limit.js';
 export { UNITS } from './limits/options.js';
 export { isLifetime, type Period } from './limits/period.js';
-export { type Terms, withoutTopUps } from './limits/quota.js';
+export type { Terms } from './limits/quota.js';
 export { type Account, createAccount, meterOf, RATE } from './meters/account.js';
 export { type Amendment, type AmendOutcome, amend } from './meters/amendment.js';
 export {

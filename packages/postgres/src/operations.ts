@@ -83,7 +83,7 @@ export class Batch {
     if (action === 'inspect') return inspect(entries, accounts, now);
     if (action === 'reserve') return this.#reserve(entries, rows, accounts, now);
     for (const row of rows) row.isChanged = true;
-    if (action === 'amend') return amend(amendment!, accounts[0]!, now);
+    if (action === 'amend') return amend(amendment!, accounts[0]!, now, this.crossings);
     const changes =
       action === 'fill' ? untilFull(entries, accounts, now) : entries.map((entry) => inStoreTime(entry, lead));
     for (const [index, entry] of changes.entries()) this.#apply(entry, accounts[index]!, now);

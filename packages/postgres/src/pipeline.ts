@@ -155,10 +155,10 @@ export class Pipeline implements Link {
     }
     for (const [index, { action, entries, resolve }] of operations.entries()) {
       const result = results[index];
-      const isReserved = typeof result === 'object' && result.outcome === 'reserved';
+      const isReserved = action === 'reserve' && (result as Reading | undefined)?.outcome === 'reserved';
       if (isReserved || action === 'apply') for (const { opens } of entries) this.#open += opens;
       if (resolve) resolve(result);
-      else if (isReserved) this.#listener.onOrphan(result);
+      else if (isReserved) this.#listener.onOrphan(result as Reading);
     }
     if (this.#open > 0) this.#planRenewal();
     if (crossings.length > 0) this.#session.host.announce(crossings);

@@ -14,7 +14,6 @@ import {
   type Turn,
   UNAVAILABLE_READING,
   UNITS,
-  withoutTopUps,
 } from '@tokenweir/core/store';
 
 /** These numbers are the script's too. */
@@ -231,16 +230,16 @@ export class Batch {
   /** `amend.lua` names these fields. */
   get amendmentsJson(): string {
     if (this.amendments.length === 0) return '';
-    const described = this.amendments.map(({ amendment: { entries, terms, replaces = 0, grantId }, idsKey }) => ({
+    const described = this.amendments.map(({ amendment: { entries, terms, replaces = 0, ...rest }, idsKey }) => ({
+      ...rest,
       terms: {
         version: terms.version,
         keepUntil: terms.keepUntil,
         usedBefore: UNITS.map((unit) => entries.find(({ quota }) => quota.unit === unit)?.quota.usedBefore ?? 0),
         json: JSON.stringify(terms),
-        nextJson: terms.topUps && JSON.stringify(withoutTopUps(terms)),
       },
       replaces,
-      grantId,
+      adjusts: entries.some(({ charge }) => charge !== 0),
       idsKey: this.#keys.get(idsKey),
     }));
     return JSON.stringify(described);
@@ -299,7 +298,9 @@ export class Batch {
     return {
       now,
       readings: now === undefined ? [] : this.#readings(cells, now, unreadableKeys, otherTerms),
-      amendOutcomes: noticed(NOTICES.amendOutcome).map((number) => AMEND_OUTCOMES[number]!),
+      amendOutcomes: notices
+        .filter(([kind]) => kind === NOTICES.amendOutcome)
+        .map(([, number, json]) => (json ? JSON.parse(json) : AMEND_OUTCOMES[number]!)),
       crossings: crossed.map(([start, used, from, to]) => {
         const entry = this.#watched.get(start)!;
         const { alertAt } = entry.limit;
@@ -333,7 +334,19 @@ export class Batch {
         const mark = isReserved ? next() : 0;
         const waitMs = isReserved ? 0 : nextTime();
         const leastWaitMs = isReserved ? 0 : nextTime();
-        return { entry, room, held, resetMs, waitMs, leastWaitMs, mark, terms, serverTime, openHold: undefined };
+        const status = {
+          entry,
+          room,
+          held,
+          resetMs,
+          waitMs,
+          leastWaitMs,
+          mark,
+          terms,
+          serverTime,
+          openHold: undefined,
+        };
+        return isReserved ? status : { ...status, drawn: next(), excess: next() };
       });
       if (isReserved) return { outcome: 'reserved', meters };
       const share = turn && { now: next(), finish: next() };

@@ -19,7 +19,13 @@ const STEP_TIMEOUT_MS = 2000;
 const ACCOUNTS_PER_STEP = 250;
 const MAX_KEYS_PER_STEP = 4000;
 
-type Described = [kind: number, units: number, anchor: number | null, cells: number[]];
+type Described = [
+  kind: number,
+  units: number,
+  anchor: number | null,
+  cells: number[],
+  credit: Account['credit'] | null,
+];
 
 /** Gives a limit's accounts in one hash slot. It searches with `SCAN`, so admission has no index to keep. */
 export async function* accountsIn(
@@ -72,7 +78,7 @@ export async function addGrantIds(
 }
 
 /** `lead` is how far the limiter's clock is ahead of the server's. */
-function accountOf(limit: Limit, [kind, set, anchor, cells]: Described, terms: string, lead: number): Account {
+function accountOf(limit: Limit, [kind, set, anchor, cells, credit]: Described, terms: string, lead: number): Account {
   const units = UNITS.filter((_, index) => set & (1 << index));
   // A duration goes on from the server's reading. A calendar period goes by the date.
   const [updatedAt, onlyLogRow] = [0, cells.length - 1 - units.length];
@@ -80,7 +86,7 @@ function accountOf(limit: Limit, [kind, set, anchor, cells]: Described, terms: s
   if (kind === KINDS.sliding) cells[onlyLogRow]! += lead;
   // It is never the limit's own period object, so the account is brought into the limit's present shape.
   const period = { ...limit.period, kind: Object.keys(KINDS)[kind], anchor: anchor ?? undefined } as Period;
-  return { units, period, cells, terms: terms === '' ? undefined : JSON.parse(terms) };
+  return { units, period, cells, terms: terms === '' ? undefined : JSON.parse(terms), credit: credit ?? undefined };
 }
 
 function fail(cause?: unknown): never {

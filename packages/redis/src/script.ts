@@ -2,8 +2,11 @@ import account from './lua/account.lua';
 import amend from './lua/amend.lua';
 import anchors from './lua/anchors.lua';
 import common from './lua/common.lua';
+import credit from './lua/credit.lua';
 import eviction from './lua/eviction.lua';
+import grants from './lua/grants.lua';
 import holders from './lua/holders.lua';
+import json from './lua/json.lua';
 import limits from './lua/limits.lua';
 import list from './lua/list.lua';
 import listRequest from './lua/list-request.lua';
@@ -24,6 +27,8 @@ function onFirstUse(name: string, source: string): string {
   return `local ${name}Loaded local function ${name}() ${name}Loaded = ${name}Loaded or (function() ${source} end)() return ${name}Loaded end`;
 }
 
+const CREDIT = [onFirstUse('json', json), onFirstUse('grants', credit + grants)].join('\n');
+
 /**
  * Redis runs one chunk and has no `require`, so the files are joined. Each may use the locals of those before it. Every
  * call defines its functions afresh, so those that few calls need are put off. That saves 7% of a small call's instructions.
@@ -34,6 +39,7 @@ export const SCRIPT: string = [
   time,
   limits,
   account,
+  CREDIT,
   onFirstUse('reshaping', reshape),
   windows,
   onFirstUse('anchors', anchors),
@@ -48,7 +54,7 @@ export const SCRIPT: string = [
   main,
 ].join('\n');
 
-export const LIST_SCRIPT: string = [common, listRequest, time, account, windows, holders, list].join('\n');
+export const LIST_SCRIPT: string = [common, listRequest, time, account, CREDIT, windows, holders, list].join('\n');
 
 export const SCAN_SCRIPT: string = scan;
 

@@ -4,7 +4,6 @@ import {
   apply,
   createAccount,
   inspect,
-  isLifetime,
   type Limit,
   type LimitEntry,
   type MeterStatus,
@@ -27,7 +26,7 @@ export const needsStore = ({ limit }: LimitEntry): boolean =>
   limit.period.kind === 'calendar' || limit.units.includes('usd');
 /** Only the store knows whether the caller of such an entry has paid, and 402 would tell it that it has not. */
 const isUnseenBalance = ({ quota }: LimitEntry): boolean =>
-  isLifetime(quota.period) && quota.size === 0 && !quota.terms;
+  quota.period.kind === 'calendar' && quota.size === 0 && !quota.terms;
 const idOf = ({ limit, quota, scope }: LimitEntry): string => `${limit.id} ${quota.unit} ${scope}`;
 const withoutTerms = (entry: LimitEntry): LimitEntry => ({ ...entry, quota: { ...entry.quota, terms: undefined } });
 const chargeOf = (entry: LimitEntry): LimitEntry => ({ ...entry, hold: 0, margin: 0, opens: 0, need: -Infinity });
@@ -44,26 +43,28 @@ function askLocally(entries: readonly LimitEntry[], ask: (plain: LimitEntry[]) =
 /** What one meter was charged during an outage. It drains as the meter would, so a long outage ends in no long debt. */
 class Total {
   readonly entry: LimitEntry;
+  readonly #plain: LimitEntry;
   readonly #accounts: [Account];
 
   constructor(entry: LimitEntry, now: number) {
     this.entry = chargeOf(entry);
-    this.#accounts = [{ ...createAccount(entry.limit, now), terms: entry.quota.terms }];
+    this.#plain = withoutTerms(this.entry);
+    this.#accounts = [createAccount(entry.limit, now)];
   }
 
   level(now: number): number {
-    return this.entry.quota.size - inspect([this.entry], this.#accounts, now).meters[0]!.room;
+    return this.entry.quota.size - inspect([this.#plain], this.#accounts, now).meters[0]!.room;
   }
 
   /** Adds the entry's charge, and returns the mark that bounds a refund of it. */
   add({ charge }: LimitEntry, now: number): number {
-    return reserve([{ ...this.entry, charge }], this.#accounts, now, []).meters[0]!.mark;
+    return reserve([{ ...this.#plain, charge }], this.#accounts, now, []).meters[0]!.mark;
   }
 
   /** Takes back as much of the entry's refund as has not drained away, and returns that amount. */
   refund({ charge, refundOf }: LimitEntry, mark: number, now: number): number {
     const before = this.level(now);
-    apply([{ ...this.entry, charge, refundOf: { ...refundOf!, mark } }], this.#accounts, now, []);
+    apply([{ ...this.#plain, charge, refundOf: { ...refundOf!, mark } }], this.#accounts, now, []);
     return before - this.level(now);
   }
 }

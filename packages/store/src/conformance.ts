@@ -35,9 +35,11 @@ async function arbitraryRun({ limiter, clock, alerts }: Harness): Promise<unknow
     } else if (action < 176) leases.shift()?.settle({ inputTokens: size * 3, outputTokens: other });
     else if (action < 192) leases.pop()?.cancel();
     else if (action < 208) await limiter.adjust(call, { usd: size / 128 - 1, tokens: other - 128 });
-    else if (action < 220) {
-      const grant = { limit: other < 128 ? 'plan' : 'credits', id: size % 8, usd: size / 32 };
-      answers.push(await limiter.grant(call, grant));
+    else if (action < 222) {
+      const name = { limit: other < 128 ? 'plan' : 'credits', id: size % 16 };
+      const until = [undefined, 'never', clock.now() + 1 + size * 1_000_000][other % 3];
+      if (action < 219) answers.push(await limiter.grant(call, { ...name, usd: size / 32, until }));
+      else answers.push(await limiter.revoke(call, name));
     } else if (action < 226) {
       await limiter.override(call, { limit: 'bucket', tokens: size * 20, until: clock.now() + 1 + other * 1000 });
     } else await clock.advance(size * (action < 248 ? 100 : 100_000));

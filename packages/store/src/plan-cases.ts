@@ -68,6 +68,29 @@ export const PLAN_CASES: Case[] = [
     },
   ],
   [
+    'credit outlasts its month, until it ends or is revoked',
+    [{ name: 'plan', usd: 10, per: 'month' }],
+    async (harness) => {
+      const { limiter, clock, left } = harness;
+      await limiter.grant(a, { limit: 'plan', id: 'bought', usd: 5, until: 'never' });
+      await limiter.grant(a, { limit: 'plan', id: 'promotion', usd: 3, until: '2027-04-20' });
+      await spend(harness, 'a', 12);
+      await clock.advance('30d');
+      equal(await left(a), [16]);
+      await clock.advance('4000d');
+      await spend(harness, 'a', 11);
+      equal([await limiter.revoke(a, { limit: 'plan', id: 'bought' }), await left(a)], [4, [0]]);
+    },
+  ],
+  [
+    'an adjustment with an id counts once',
+    [{ name: 'plan', usd: 10, per: 'month' }],
+    async ({ limiter, left }) => {
+      const refund = (): Promise<boolean> => limiter.adjust(a, { usd: 4 }, { id: 'refund' });
+      equal([await refund(), await refund(), await left(a)], [true, false, [6]]);
+    },
+  ],
+  [
     'a top-up lets thresholds be reached again',
     [{ name: 'plan', usd: 10, per: 'month', alertAt: [0.25, 0.8] }],
     async (harness) => {

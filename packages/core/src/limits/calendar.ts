@@ -67,12 +67,16 @@ function timeIn(text: string, timeZone: string): number {
 }
 
 /** The time of a date that a user has given. Text without an offset is a wall-clock time in `timeZone`. */
-export function timeOf(name: string, date: unknown, timeZone: string): number {
+export function timeOf(name: string, date: unknown, timeZone: string, otherForms = ''): number {
   const time = typeof date === 'string' ? timeIn(date, timeZone) : date instanceof Date ? date.getTime() : date;
   const isInSeconds = typeof date === 'number' && date < MIN_TIMESTAMP_MS;
   const year = typeof time === 'number' ? new Date(time).getUTCFullYear() : NaN;
   if (!isInSeconds && year >= 0 && year <= 9999) return time as number;
-  throw invalid(name, "a Date, ISO text such as '2027-01-31', or milliseconds since 1970 (not seconds)", date);
+  throw invalid(
+    name,
+    `${otherForms}a Date, ISO text such as '2027-01-31', or milliseconds since 1970 (not seconds)`,
+    date,
+  );
 }
 
 /** The same period, starting on the anniversaries of `date`. */

@@ -24,20 +24,24 @@ export interface Quota {
 /** Amounts in the meters' units. */
 export type MeterAmounts = { readonly [Name in Unit]?: number };
 
-/** The override and the grants of one account. It is plain data, and times are in milliseconds since 1970. */
+/** The override of one account, and the sum of its grants. It is plain data, and times are in milliseconds since 1970. */
 export interface Terms {
-  /** A number above 0 that is new with each change. */
+  /** A number that changes whenever they do. */
   readonly version: number;
   /** When the store may forget the terms and their grants' ids. Without it, they are kept for ever. */
   readonly keepUntil?: number;
   readonly override?: { readonly amounts: MeterAmounts; readonly until?: number };
-  /** The sum of the grants in the account's present period. */
-  readonly topUps?: MeterAmounts;
-  /** Until when the ids of its top-ups have to be remembered. */
-  readonly topUpIdsUntil?: number;
-  /** The sum of the grants on a lifetime limit, and what had been used before the last of them. */
+  /** What grants add to the size of each meter. On a balance, also what had been used before the latest of them. */
   readonly credits?: { readonly amounts: MeterAmounts; readonly usedBefore: MeterAmounts };
+  /** Until when its ids have to be remembered. All of its grants have ended by then. */
+  readonly idsUntil?: number;
+  /** Terms in format 2 have these in place of `credits` and `idsUntil`, unless they are a balance's. */
+  readonly topUps?: MeterAmounts;
+  readonly topUpIdsUntil?: number;
 }
+
+/** It stands for `Infinity`, which JSON lacks. */
+export const FOR_EVER: number = Number.MAX_SAFE_INTEGER;
 
 export function quotaOf(unit: Unit, index: number, amount: number, size: number, period: Period): Quota {
   return {
@@ -53,19 +57,36 @@ export function quotaOf(unit: Unit, index: number, amount: number, size: number,
   };
 }
 
-/** The terms that follow these when their period ends. Every store has to arrive at the same version. */
-export function withoutTopUps(terms: Terms): Terms {
-  return { ...terms, version: terms.version + 1, topUps: undefined };
+/**
+ * The same terms, with another sum of grants in one unit. A reading is not saved, so a store may make the same change
+ * twice. The version follows from the sum, so that it comes out the same each time.
+ */
+export function withGranted(terms: Terms, unit: Unit, granted: number): Terms {
+  const before = sumsOf(terms);
+  return {
+    ...terms,
+    version: terms.version + (granted - (before[unit] ?? 0)),
+    credits: { amounts: { ...before, [unit]: granted }, usedBefore: terms.credits?.usedBefore ?? {} },
+    idsUntil: idsUntilOf(terms),
+    topUps: undefined,
+  };
+}
+
+export function idsUntilOf({ idsUntil, credits, topUpIdsUntil }: Partial<Terms> = {}): number | undefined {
+  return idsUntil ?? (credits ? FOR_EVER : topUpIdsUntil);
 }
 
 export function overrideAt(now: number, { override }: Partial<Terms> = {}): MeterAmounts {
   return override && now < (override.until ?? Infinity) ? override.amounts : {};
 }
 
-/** What has been granted for the present period. */
-export function grantedIn(period: Period, { topUps, credits }: Partial<Terms> = {}): MeterAmounts {
-  if (isLifetime(period)) return credits?.amounts ?? {};
-  return (period.kind === 'calendar' && topUps) || {};
+export function sumsOf({ credits, topUps }: Partial<Terms> = {}): MeterAmounts {
+  return credits?.amounts ?? topUps ?? {};
+}
+
+/** What grants add to the size of a meter. */
+export function grantedIn(period: Period, unit: Unit, terms: Terms | undefined): number {
+  return period.kind === 'calendar' ? (sumsOf(terms)[unit] ?? 0) : 0;
 }
 
 /** The same quota under other terms. An override replaces its amount and scales its burst, and grants come on top. */
@@ -73,7 +94,7 @@ export function withTerms(quota: Quota, terms: Terms | undefined, now: number): 
   const base = quota.base ?? quota;
   if (!terms) return base;
   const { unit, index, period } = base;
-  const amount = (overrideAt(now, terms)[unit] ?? base.amount) + (grantedIn(period, terms)[unit] ?? 0);
+  const amount = (overrideAt(now, terms)[unit] ?? base.amount) + grantedIn(period, unit, terms);
   const size = base.size === base.amount ? amount : base.size * (amount / base.amount);
   const rate = period.kind === 'bucket' ? amount / period.ms : base.rate;
   const usedBefore = (isLifetime(period) && terms.credits?.usedBefore[unit]) || 0;

@@ -1,6 +1,7 @@
 import type { Unit } from '../limits/options.js';
 import type { Period } from '../limits/period.js';
 import type { Terms } from '../limits/quota.js';
+import type { Credit } from './credit.js';
 
 /**
  * The meters of one limit for one scope. It is plain data, which a store may keep as JSON.
@@ -18,9 +19,12 @@ export interface Account {
   cells: number[];
   /** The part of what it holds in its `marginUnitOf` that is for the worst case only. Accounts in format 1 have none. */
   margin?: number;
-  /** Its override and grants, and the digests of the grants' ids. Most accounts have none. */
+  /** Its override and the sum of its grants. Most accounts have none. */
   terms?: Terms;
+  /** The digests of the ids of its grants and adjustments. */
   grantIds?: string[];
+  /** The credit of each meter that has had a grant, or is overspent. */
+  credit?: { [Name in Unit]?: Credit };
   /** In a store that several processes share: what each of them holds, by its id. */
   holders?: Record<string, Holder>;
 }
@@ -67,6 +71,10 @@ export function createAccount({ units, period }: Pick<Account, 'units' | 'period
 export function meterOf({ units }: Account, unit: Unit, likelyIndex = 0): number {
   const index = units[likelyIndex] === unit ? likelyIndex : units.indexOf(unit);
   return index === -1 ? -1 : FIRST_METER + index * METER_CELLS;
+}
+
+export function unitAt({ units }: Account, meter: number): Unit {
+  return units[(meter - FIRST_METER) / METER_CELLS]!;
 }
 
 /** The index just past the last meter. */

@@ -1,4 +1,5 @@
-import { FIRST_METER, METER_CELLS, OUTFLOW, RATE, UPDATED_AT, USED } from './account.js';
+import type { Quota } from '../limits/quota.js';
+import { type Account, FIRST_METER, METER_CELLS, meterOf, OUTFLOW, RATE, UPDATED_AT, USED } from './account.js';
 import type { Window } from './window.js';
 
 /** What was used drains at a steady rate. */
@@ -22,10 +23,10 @@ export const bucket: Window = {
    * all outflow since.
    */
   refund({ cells }, meter, amount, refundOf) {
-    let refund = amount;
+    let refund = Math.min(amount, cells[meter + USED]!);
     if (refundOf) {
       const undrained = refundOf.charge - (cells[UPDATED_AT]! - refundOf.at) * cells[meter + RATE]!;
-      refund = Math.min(amount, Math.max(undrained, refundOf.mark - cells[meter + OUTFLOW]!, 0));
+      refund = Math.min(refund, Math.max(undrained, refundOf.mark - cells[meter + OUTFLOW]!, 0));
     }
     cells[meter + USED]! -= refund;
     cells[meter + OUTFLOW]! += refund;
@@ -33,3 +34,13 @@ export const bucket: Window = {
 
   msToDrain: (_account, _meter, excess, rate) => excess / rate,
 };
+
+/** When an override of a bucket ends, the bucket is left full at most. At the lower rate, a debt could take months to drain. */
+export function forgiveOverride(account: Account, { unit, size, rate, period }: Quota): void {
+  const { cells } = account;
+  const meter = meterOf(account, unit);
+  const excess = cells[meter + USED]! - size;
+  if (period.kind !== 'bucket' || rate === 0 || rate >= cells[meter + RATE]! || excess <= 0) return;
+  cells[meter + USED] = size;
+  cells[meter + OUTFLOW]! += excess;
+}

@@ -1,7 +1,7 @@
 import type { CalendarPeriod } from '../limits/calendar.js';
 import { type Span, spanAt } from '../limits/calendar.js';
-import { withoutTopUps } from '../limits/quota.js';
-import { type Account, ALERTED, FIRST_METER, METER_CELLS, UPDATED_AT, USED } from './account.js';
+import { type Account, ALERTED, FIRST_METER, METER_CELLS, UPDATED_AT, USED, unitAt } from './account.js';
+import { closePeriod, refundLastPeriod, removeEnded, upgradeSums } from './grants.js';
 import type { Window } from './window.js';
 
 function spanOf({ period, cells }: Account, time = cells[UPDATED_AT]!): Span {
@@ -10,8 +10,9 @@ function spanOf({ period, cells }: Account, time = cells[UPDATED_AT]!): Span {
 
 /** Forgets what was used, and the top-ups that it was used from. */
 export function startPeriod(account: Account): void {
-  const { cells, terms } = account;
-  if (terms?.topUps) account.terms = withoutTopUps(terms);
+  const { cells } = account;
+  upgradeSums(account);
+  if (account.credit) closePeriod(account);
   for (let meter = FIRST_METER; meter < cells.length; meter += METER_CELLS) {
     cells[meter + USED] = 0;
     cells[meter + ALERTED] = 0;
@@ -21,6 +22,7 @@ export function startPeriod(account: Account): void {
 /** Everything comes back at once, when the day, week or month ends. */
 export const calendar: Window = {
   advance(account, now) {
+    if (account.credit) removeEnded(account, now);
     if (account.cells[UPDATED_AT]! < spanOf(account, now).start) startPeriod(account);
   },
 
@@ -30,8 +32,9 @@ export const calendar: Window = {
 
   refund(account, meter, amount, refundOf) {
     const { cells } = account;
-    if (refundOf && refundOf.at < spanOf(account).start) return;
-    cells[meter + USED]! -= amount;
+    if (refundOf && refundOf.at < spanOf(account).start)
+      return refundLastPeriod(account, unitAt(account, meter), amount);
+    cells[meter + USED] = Math.max(cells[meter + USED]! - amount, 0);
     // A meter that an operator has emptied raises its alerts afresh.
     if (!refundOf && cells[meter + USED] === 0) cells[meter + ALERTED] = 0;
   },

@@ -61,6 +61,12 @@ export interface MeterStatus {
   readonly mark: number;
   /** The terms of its account. If they are not those of the entry's quota, the entry does not fit. */
   readonly terms: Terms | undefined;
+  /**
+   * From a reading that took nothing, of a meter with credit: the use that grants have paid for, and the use that a larger
+   * amount has paid for beyond the present one. `room` does not count the second.
+   */
+  readonly drawn?: number;
+  readonly excess?: number;
 }
 
 /** A calendar meter has reached the thresholds above `from`, up to `to`, for the first time in its period. */
@@ -108,7 +114,7 @@ export function entryFor(limit: Limit, caller: Caller, quota: Quota, charge: num
   };
 }
 
-/** What a meter has been charged, without its holds. */
+/** The use that counts against a meter's size, without its holds. */
 export function usedOf({ entry, room, held }: MeterStatus): number {
   return entry.quota.size - room - held;
 }

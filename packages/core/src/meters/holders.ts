@@ -5,6 +5,7 @@
 
 import type { Unit } from '../limits/options.js';
 import { type Account, HELD, type Holder, marginUnitOf, meterOf, OPEN, UPDATED_AT, USED } from './account.js';
+import { followMeters } from './grants.js';
 import { windowOf } from './upkeep.js';
 
 /** A process that comes back later than this has its calls charged twice. */
@@ -31,8 +32,10 @@ export function recoverHolds(account: Account, isAlive: (process: string) => boo
     }
     isChanged = true;
   }
-  if (isChanged) sumHolds(account);
-  return isChanged;
+  if (!isChanged) return false;
+  sumHolds(account);
+  followMeters(account);
+  return true;
 }
 
 /** Notes that all which the account holds for no other process is held for this one. Call it before you save the account. */
@@ -101,8 +104,7 @@ function undoForfeit(account: Account, holder: Holder): void {
   for (const unit of Object.keys(charges) as Unit[]) {
     const meter = meterOf(account, unit);
     const charge = likelyCharge(account, holder, unit);
-    const refund = Math.min(charges[unit]!, account.cells[meter + USED]!);
-    windowOf(account).refund(account, meter, refund, { charge, at, isReservation: false, mark: 0 });
+    windowOf(account).refund(account, meter, charges[unit]!, { charge, at, isReservation: false, mark: 0 });
   }
   holder.forfeit = undefined;
 }

@@ -5,8 +5,9 @@
 
 import { shareOf } from '../limits/quota.js';
 import { type Account, ALERTED, HELD, meterOf, NEARLY_SPENT, OPEN, OUTFLOW, RATE, TOLERANCE, USED } from './account.js';
-import { forgiveOverride } from './amendment.js';
+import { forgiveOverride } from './bucket.js';
 import { type Crossing, isOnTerms, type LimitEntry, type MeterStatus, type Reading } from './entry.js';
+import { creditOf, excessFor, followChange } from './grants.js';
 import { forReading, update, windowOf } from './upkeep.js';
 
 /** Applies all the entries if all of them fit, and otherwise none. Thresholds that are reached go into `crossings`. */
@@ -43,12 +44,14 @@ export function inspect(entries: readonly LimitEntry[], accounts: readonly Accou
 }
 
 function read(entry: LimitEntry, account: Account, now: number): MeterStatus {
-  const { unit, size, period } = entry.quota;
-  update(account, entry.limit, period, now);
-  if (account.terms && isOnTerms(entry, account.terms)) forgiveOverride(account, entry.quota);
-  const meter = meterOf(account, unit);
-  const waitMs = msUntil(size - entry.need - account.cells[meter + HELD]!, entry, account, meter);
-  return statusOf(entry, account, meter, waitMs, msUntil(size - entry.leastNeed, entry, account, meter));
+  const { limit, quota, need, leastNeed } = entry;
+  update(account, limit, quota.period, now);
+  if (account.terms && isOnTerms(entry, account.terms)) forgiveOverride(account, quota);
+  const meter = meterOf(account, quota.unit);
+  const waitMs = msUntilRoom(need + account.cells[meter + HELD]!, entry, account, meter);
+  const status = statusOf(entry, account, meter, waitMs, msUntilRoom(leastNeed, entry, account, meter));
+  const credit = creditOf(account, quota.unit);
+  return credit ? { ...status, drawn: credit.drawn, excess: excessFor(entry, account) } : status;
 }
 
 /** Applies the entries whether or not they fit. Thresholds that are reached go into `crossings`. */
@@ -72,7 +75,13 @@ function fits(entry: LimitEntry, account: Account, now: number): boolean {
   if (!isOnTerms(entry, account.terms)) return false;
   if (account.terms) forgiveOverride(account, quota);
   const meter = meterOf(account, quota.unit, quota.index);
-  return account.cells[meter + USED]! + account.cells[meter + HELD]! + need <= quota.size + TOLERANCE;
+  return countedUse(entry, account, meter) + account.cells[meter + HELD]! + need <= quota.size + TOLERANCE;
+}
+
+/** The use that counts against the meter's size. */
+function countedUse(entry: LimitEntry, account: Account, meter: number): number {
+  const used = account.cells[meter + USED]!;
+  return account.credit ? used - excessFor(entry, account) : used;
 }
 
 function take(entry: LimitEntry, account: Account, crossings: Crossing[]): MeterStatus {
@@ -89,17 +98,18 @@ function change(entry: LimitEntry, account: Account, meter: number, crossings: C
   if (meter === -1) return;
   const isCurrent = isOnTerms(entry, account.terms);
   // A closing reservation may have the rate of an earlier plan, and the entries of `reset` have a rate of 0.
-  if ((opens >= 0 && quota.rate > 0 && isCurrent) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
+  const hasPresentRate = opens > 0 || (opens === 0 && quota.rate > 0);
+  if ((hasPresentRate && isCurrent) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
   // With nothing open nothing is held, whatever rounding has left.
   cells[meter + HELD] = cells[OPEN] === 0 ? 0 : cells[meter + HELD]! + hold;
   if (margin !== 0) account.margin = cells[OPEN] === 0 ? 0 : (account.margin ?? 0) + margin;
-  if (charge > 0) {
-    windowOf(account).charge(account, meter, charge);
-    // If the size is out of date, the next charge announces what this one has reached.
-    if (entry.limit.alertAt.length > 0 && isCurrent)
-      noteShare(shareOf(quota, cells[meter + USED]!), entry, account, crossings);
-  } else if (charge < 0) {
-    windowOf(account).refund(account, meter, Math.min(-charge, cells[meter + USED]!), entry.refundOf);
+  if (charge === 0) return;
+  if (charge > 0) windowOf(account).charge(account, meter, charge);
+  else windowOf(account).refund(account, meter, -charge, entry.refundOf);
+  if (account.credit || !isCurrent || cells[meter + USED]! > quota.size) followChange(entry, account, meter);
+  // If the size is out of date, the next charge announces what this one has reached.
+  if (charge > 0 && entry.limit.alertAt.length > 0 && isCurrent) {
+    noteShare(shareOf(quota, countedUse(entry, account, meter)), entry, account, crossings);
   }
 }
 
@@ -110,7 +120,7 @@ function noteRefusal({ entry, leastWaitMs }: MeterStatus, account: Account, cros
   // The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
   account.cells[meter + RATE] = rate;
   // A budget stops short of its amount, so it counts as used up once it is nearly spent and refuses a call.
-  const isNearlySpent = size > 0 && shareOf(entry.quota, account.cells[meter + USED]!) >= NEARLY_SPENT;
+  const isNearlySpent = size > 0 && shareOf(entry.quota, countedUse(entry, account, meter)) >= NEARLY_SPENT;
   if (leastWaitMs > 0 && isNearlySpent) noteShare(1, entry, account, crossings);
 }
 
@@ -120,7 +130,7 @@ function noteShare(share: number, entry: LimitEntry, account: Account, crossings
   const meter = meterOf(account, entry.quota.unit);
   const reached = entry.limit.alertAt.findLast((threshold) => threshold <= share);
   if (reached === undefined || reached <= cells[meter + ALERTED]!) return;
-  crossings.push({ entry, used: cells[meter + USED]!, from: cells[meter + ALERTED]!, to: reached });
+  crossings.push({ entry, used: countedUse(entry, account, meter), from: cells[meter + ALERTED]!, to: reached });
   cells[meter + ALERTED] = reached;
 }
 
@@ -136,9 +146,9 @@ function statusOf(
   const held = cells[meter + HELD]!;
   return {
     entry,
-    room: Math.floor(entry.quota.size - used - held + TOLERANCE),
+    room: Math.floor(entry.quota.size - countedUse(entry, account, meter) - held + TOLERANCE),
     held: Math.round(held),
-    resetMs: msUntil(0, entry, account, meter),
+    resetMs: msToDrain(used, entry, account, meter),
     waitMs,
     leastWaitMs,
     mark: Math.floor(cells[meter + OUTFLOW]! + used),
@@ -146,10 +156,16 @@ function statusOf(
   };
 }
 
-/** The whole milliseconds until what the meter has used is down to `level`. */
-function msUntil(level: number, { quota }: LimitEntry, account: Account, meter: number): number {
-  const excess = account.cells[meter + USED]! - level;
-  if (excess <= TOLERANCE) return 0;
-  if (level < 0) return Infinity;
-  return Math.max(Math.ceil(windowOf(account).msToDrain(account, meter, excess, quota.rate) - TOLERANCE), 1);
+/** The time until the meter has this much room, apart from its holds. Grants do not come back with the next period. */
+function msUntilRoom(room: number, entry: LimitEntry, account: Account, meter: number): number {
+  const { size, unit } = entry.quota;
+  const lacking = countedUse(entry, account, meter) - (size - room);
+  const isEverEnough = room <= size - (creditOf(account, unit)?.drawn ?? 0);
+  return lacking > TOLERANCE && !isEverEnough ? Infinity : msToDrain(lacking, entry, account, meter);
+}
+
+/** The whole milliseconds until `amount` has left the meter. */
+function msToDrain(amount: number, { quota }: LimitEntry, account: Account, meter: number): number {
+  if (amount <= TOLERANCE) return 0;
+  return Math.max(Math.ceil(windowOf(account).msToDrain(account, meter, amount, quota.rate) - TOLERANCE), 1);
 }

@@ -51,13 +51,14 @@ export const sliding: Window = {
   refund(account, meter, amount, refundOf) {
     const { cells, period } = account;
     if (refundOf && refundOf.at + period.ms <= cells[UPDATED_AT]!) return;
+    const most = Math.min(amount, cells[meter + USED]!);
     let taken = 0;
     // A refund begins at its own charge. A credit begins at the latest, so that it does not expire with an old one.
     const [first, last] = [endOfMeters(account), cells.length - rowLength(account)];
     const step = refundOf ? rowLength(account) : -rowLength(account);
-    for (let row = refundOf ? first : last; row >= first && row <= last && taken < amount; row += step) {
+    for (let row = refundOf ? first : last; row >= first && row <= last && taken < most; row += step) {
       if (refundOf && cells[row]! < refundOf.at) continue;
-      const part = Math.min(amount - taken, cells[row + columnOf(meter)]!);
+      const part = Math.min(most - taken, cells[row + columnOf(meter)]!);
       cells[row + columnOf(meter)]! -= part;
       taken += part;
     }

@@ -19,6 +19,8 @@ import {
 import { followAnchor } from './anchors.js';
 import { bucket } from './bucket.js';
 import { calendar } from './calendar.js';
+import { copyOf } from './credit.js';
+import { closePeriod, followMeters, takeGrants, upgradeSums } from './grants.js';
 import { loggedCharges, sliding } from './sliding.js';
 import type { Window } from './window.js';
 
@@ -34,6 +36,7 @@ export function advance(account: Account, now: number): void {
 
 /** Brings an account up to date with the time, and with any change to its limit. */
 export function update(account: Account, limit: Limit, period: Period, now: number): void {
+  if (account.terms) upgradeSums(account);
   // No two limits share a period object, so this tells whether the account was last used with this limit.
   if (account.period !== period) {
     reshape(account, limit, limit.hasAnchorFunction ? followAnchor(account, period, now) : period);
@@ -46,11 +49,14 @@ export function update(account: Account, limit: Limit, period: Period, now: numb
  * anchor nor start its next period under the old one.
  */
 export function forReading(account: Account): Account {
-  return anchorOf(account.period) !== undefined ? { ...account, cells: [...account.cells] } : account;
+  if (anchorOf(account.period) === undefined) return account;
+  const credits = account.credit && Object.entries(account.credit).map(([unit, credit]) => [unit, copyOf(credit)]);
+  return { ...account, cells: [...account.cells], credit: credits && Object.fromEntries(credits) };
 }
 
 /** Units that the limit no longer has are kept, for open leases and for a change back. */
 function reshape(account: Account, limit: Limit, period: Period): void {
+  if (account.credit && period.kind !== 'calendar') closePeriod(account);
   const old = { ...account };
   const dropped = old.units.filter((unit) => !limit.units.includes(unit));
   account.units = dropped.length === 0 ? limit.units : [...limit.units, ...dropped];
@@ -83,11 +89,11 @@ function reshape(account: Account, limit: Limit, period: Period): void {
 
 /**
  * The time from `now` until the account is as good as new, unless it is used again. A store may drop it then. It is
- * `Infinity` while a reservation is open, and for spend or grants on a lifetime limit, or an override with no end.
+ * `Infinity` while a reservation is open, and for spend on a lifetime limit, or a grant or override with no end.
  */
 export function msUntilEmpty(stored: Account, now: number): number {
   if (stored.cells[OPEN]! > 0 || stored.holders) return Infinity;
-  if ((stored.terms?.keepUntil ?? Infinity) <= now) stored.terms = stored.grantIds = undefined;
+  if ((stored.terms?.keepUntil ?? Infinity) <= now) stored.terms = stored.grantIds = stored.credit = undefined;
   const account = forReading(stored);
   advance(account, now);
   const { cells, units, period, terms } = account;
@@ -115,14 +121,16 @@ export function forfeitHolds(account: Account): void {
   }
   account.margin &&= 0;
   account.holders &&= undefined;
+  followMeters(account);
 }
 
 /** Moves all that `from` has used into `to`. Both have to be up to date with the same limit. */
 export function mergeInto(to: Account, from: Account): void {
-  if (from.terms && !to.terms) Object.assign(to, { terms: from.terms, grantIds: from.grantIds });
+  takeGrants(to, from);
   for (const unit of from.units) {
     const [source, target] = [meterOf(from, unit), meterOf(to, unit)];
     const used = from.cells[source + USED]!;
     if (target !== -1 && used > 0) windowOf(to).charge(to, target, used);
   }
+  followMeters(to);
 }

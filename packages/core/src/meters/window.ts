@@ -7,7 +7,7 @@ export interface Window {
   advance(account: Account, now: number): void;
   /** Adds `amount` to what the meter has used. */
   charge(account: Account, meter: number, amount: number): void;
-  /** Takes up to `amount` off the meter. A refund returns only the part of its charge that is still there. */
+  /** Takes up to `amount` off the meter, which stops at 0. A refund returns only the part of its charge that is still there. */
   refund(account: Account, meter: number, amount: number, refundOf: LimitEntry['refundOf']): void;
   /** The time until `excess` has left the meter, which has used at least that much. */
   msToDrain(account: Account, meter: number, excess: number, rate: number): number;

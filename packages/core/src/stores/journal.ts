@@ -16,8 +16,11 @@ import type { FileLock } from './file-lock.js';
  * carries on in a copy, which such a write cannot reach. A commit counts only if the lock is still held after it.
  */
 
-/** Format 2 adds each account's margin, terms and anchor, and hashes secret keys. A file in format 1 is read in the same way. */
-const VERSION = 2;
+/**
+ * Format 2 adds each account's margin, terms and anchor, and hashes secret keys. Format 3 adds its credit. All three are
+ * read in the same way.
+ */
+const VERSION = 3;
 const HEADER = /^tokenweir-state (\d+) (\d{15}) ([\da-f]{8})\n/;
 
 const write = promisify(fs.write);

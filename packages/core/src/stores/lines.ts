@@ -3,7 +3,14 @@ import type { Terms } from '../limits/quota.js';
 import type { Account } from '../meters/account.js';
 import type { ScopedAccount } from './store.js';
 
-type SavedAccount = [scope: string, cells: number[], margin?: number, terms?: Terms, grantIds?: string[]];
+type SavedAccount = [
+  scope: string,
+  cells: number[],
+  margin?: number,
+  terms?: Terms | null,
+  grantIds?: string[] | null,
+  credit?: Account['credit'],
+];
 
 /**
  * One line of the journal. A later account replaces an earlier one of the same limit and scope. If it has terms and no
@@ -22,10 +29,11 @@ export class AccountLines {
   read(text: string, tableOf: (limit: string) => Map<string, Account>): void {
     const { limit, units, period, accounts }: Line = JSON.parse(text);
     const table = tableOf(limit);
-    for (const [scope, cells, margin, terms, grantIds] of accounts) {
+    for (const [scope, cells, margin, terms, grantIds, credit] of accounts) {
       const account: Account = { units, period, cells };
       if (margin) account.margin = margin;
       if (terms) Object.assign(account, { terms, grantIds: grantIds ?? table.get(scope)?.grantIds });
+      if (credit) account.credit = credit;
       table.set(scope, account);
     }
   }
@@ -53,9 +61,9 @@ function linesOf(
 ): Buffer {
   const byPeriod = new Map<Period, Line[]>();
   for (const scoped of accounts) {
-    const [scope, { units, period, cells, margin = 0, terms }] = scoped;
+    const [scope, { units, period, cells, margin = 0, terms, credit }] = scoped;
     const plain: SavedAccount = margin ? [scope, cells, margin] : [scope, cells];
-    const saved: SavedAccount = terms ? [scope, cells, margin, terms, idsOf(scoped)] : plain;
+    const saved: SavedAccount = terms || credit ? [scope, cells, margin, terms, idsOf(scoped), credit] : plain;
     const lines = byPeriod.get(period) ?? [];
     const line = lines.find((each) => each.units === units || `${each.units}` === `${units}`);
     if (line) line.accounts.push(saved);

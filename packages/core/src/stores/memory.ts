@@ -80,9 +80,10 @@ export class MemoryStore implements Store<false> {
   }
 
   amend(amendment: Amendment, now: number): AmendOutcome {
-    const outcome = amend(amendment, this.#accountsOf(amendment.entries, now)[0]!, now);
-    if (outcome === 'amended') this.keep(amendment.entries);
+    const outcome = amend(amendment, this.#accountsOf(amendment.entries, now)[0]!, now, this.#crossings);
+    if (outcome !== 'repeated' && outcome !== 'outdated') this.keep(amendment.entries);
     this.sweeper.expect(now);
+    if (this.#crossings.length > 0) this.#announce();
     return outcome;
   }
 

@@ -59,7 +59,7 @@ export interface Store<Remote extends boolean = boolean> {
   inspect(entries: readonly LimitEntry[], now: number): MaybePromise<Reading>;
   /** Applies the entries whether or not they fit. Nobody waits for it. */
   apply(entries: readonly LimitEntry[], now: number): MaybePromise<void>;
-  /** Changes the terms of one account, for a grant or an override. */
+  /** Changes the terms of one account: for a grant, a revocation, an override, or an adjustment with an id. */
   amend(amendment: Amendment, now: number): MaybePromise<AmendOutcome>;
   /** For a store that answers before it saves: resolves once all earlier operations would outlast a crash. */
   flush?(): Promise<void>;

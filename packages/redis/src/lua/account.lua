@@ -1,8 +1,9 @@
 -- An account is the meters of one limit for one scope, under one key.
 --
 --   account   a list of meters, with updatedAt, kind, units, columns (by unit), own and others (holders), and the
---             log of a sliding window, the previous period of a calendar, and the queue, terms and anchored
---             that turns.lua, amend.lua and anchors.lua describe. A loaded one has its limit, and a period with a start and a finish
+--             log of a sliding window, the previous period of a calendar, and the queue, terms, credit and
+--             anchored that turns.lua, amend.lua, grants.lua and anchors.lua describe. A loaded one has its limit, and a
+--             period with a start and a finish
 --   meter     used, held, rate, and outflow in a bucket or alerted in a calendar period
 --   holder    process, open, what that process holds of each meter by the meter's column, and the margin in its money
 --
@@ -12,6 +13,7 @@
 --   { log = { time, amount per meter, ... }, previous = { updatedAt, used per meter }, queue = ..., terms = ..., anchored = ... }
 --
 -- Format 2 adds a row (-margin, 0, zeros) after a holder that has a margin. Readers of format 1 skip a row with nothing open.
+-- Format 3 adds `credit` to the map. It goes inside the terms if there are any, where a reader of format 2 keeps it.
 
 local CELL_BYTES, HEAD_CELLS = 8, 4
 
@@ -89,7 +91,7 @@ local function decodeAccount(bytes)
   if at <= #bytes then
     local rest = cmsgpack.unpack(string.sub(bytes, at))
     account.log, account.previous, account.queue = rest.log, rest.previous, rest.queue
-    account.terms, account.anchored = rest.terms, rest.anchored
+    account.terms, account.anchored, account.credit = rest.terms, rest.anchored, (rest.terms or rest).credit
   end
   if kind == SLIDING and not account.log then account.log = {} end
   return account
@@ -122,8 +124,9 @@ local function encodeAccount(account)
   for index = 1, #others do count = appendHolder(others[index], #account, count) end
   cells[1], cells[2], cells[3], cells[4] = count, account.updatedAt, kind, account.units
   local bytes = encode(doubles[count], unpack(cells, 1, count))
-  if not (account.log or account.previous or account.queue or account.terms or account.anchored) then return bytes end
-  return bytes .. cmsgpack.pack({
-    log = account.log, previous = account.previous, queue = account.queue, terms = account.terms, anchored = account.anchored,
-  })
+  local terms, credit = account.terms, account.credit
+  if not (account.log or account.previous or account.queue or terms or credit or account.anchored) then return bytes end
+  local rest = { log = account.log, previous = account.previous, queue = account.queue, terms = terms, anchored = account.anchored }
+  if terms then terms.credit = credit else rest.credit = credit end
+  return bytes .. cmsgpack.pack(rest)
 end

@@ -1,8 +1,8 @@
--- Grants and overrides. This is the second copy of core's meters/amendment.ts.
+-- This is the second copy of core's meters/amendment.ts.
 --
 --   terms       version, keepUntil if they ever end, usedBefore by unit, and the json that the limiter gets back.
---               With top-ups, nextJson is what follows when the period ends.
---   amendment   terms, the version that they `replaces`, and for a grant its grantId and the number of its idsKey
+--   amendment   terms, the version that they `replaces`, a grantId and the number of its idsKey, and what it does besides:
+--               a `grant`, the id of the grant that it `revokes`, or the charges of its entries if it `adjusts`
 --
 -- The ids of an account's grants are the fields of a hash, so that calls do not have to read them.
 
@@ -11,6 +11,15 @@ local AMENDED, REPEATED, OUTDATED, UNAVAILABLE = 0, 1, 2, 3
 local amendments = cjson.decode(amendmentsJson)
 -- The key of each id that this batch has added. An id is a digest of its account too.
 local newIds = {}
+
+-- The thresholds that a grant has brought the meter below can be reached again.
+local function rearmAlerts(account, at)
+  local _, _, unit, version, size, rate = decode(ENTRY_HEAD, operations, at)
+  if account.kind ~= CALENDAR or size == 0 then return end
+  local meter = account[account.columns[unit]]
+  local share = shareOf(account, unit, size, meter.used - excessFor(account, unit, version, size, rate))
+  meter.alerted = math.max(math.min(meter.alerted, share), 0)
+end
 
 local function replaceTerms(first, last, amendment)
   local key, limitNumber = decode('<dd', operations, first)
@@ -32,21 +41,27 @@ local function replaceTerms(first, last, amendment)
     deleteAfter(idsKey, terms.keepUntil and terms.keepUntil - now or LONGEST_LIFE_MS)
   end
   account.terms, changed[key] = terms, true
+  if amendment.revokes then
+    return AMENDED, grants().remove(account, account.limit, function(grant) return grant.id == amendment.revokes end)
+  end
+  if amendment.adjusts then
+    for at = first, last, ENTRY_BYTES do apply(at, APPLY) end
+    return AMENDED
+  end
   for at = first, last, ENTRY_BYTES do
     local _, _, unit, _, size, rate = decode(ENTRY_HEAD, operations, at)
     local meter = account[account.columns[unit]]
     forgiveOverride(account, meter, size, rate)
     if rate > 0 then meter.rate = rate end
-    -- The thresholds that a top-up has brought the meter below can be reached again.
-    if account.kind == CALENDAR and size > 0 then
-      meter.alerted = math.max(math.min(meter.alerted, shareOf(account, unit, size)), 0)
-    end
   end
+  if amendment.grant then grants().grant(account, account.limit, amendment.grant) end
+  for at = first, last, ENTRY_BYTES do rearmAlerts(account, at) end
   return AMENDED
 end
 
 local function amend(first, last, number)
-  addNotice(AMEND_OUTCOME, replaceTerms(first, last, amendments[number]))
+  local outcome, revoked = replaceTerms(first, last, amendments[number])
+  addNotice(AMEND_OUTCOME, outcome, revoked and json()({ revoked = revoked }))
 end
 
 -- This comes after the accounts are written. An id without its grant would make the grant's next delivery a repeat.

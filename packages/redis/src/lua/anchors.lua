@@ -9,7 +9,7 @@ local function follow(account, limit)
       account.period = own
       return
     end
-    if now >= own.finish or (limit.anchor > own.start and limit.anchor <= now) then startPeriod(account) end
+    if now >= own.finish or (limit.anchor > own.start and limit.anchor <= now) then startPeriod(account, limit) end
     account.updatedAt = math.max(account.updatedAt, now)
   end
   account.anchored = limit.anchor > NO_ANCHOR and { anchor = limit.anchor, start = limit.start, finish = limit.finish } or nil

@@ -9,5 +9,6 @@ local decode, encode, ceil, floor = struct.unpack, struct.pack, math.ceil, math.
 local BUCKET, SLIDING, CALENDAR = 0, 1, 2
 -- Units are numbered in the order of core's UNITS, and stored as a set of those bits.
 local LAST_UNIT, TOKENS, OUTPUT_TOKENS, USD, CONCURRENCY = 5, 1, 3, 4, 5
+local UNIT_NAMES = { [0] = 'requests', 'tokens', 'inputTokens', 'outputTokens', 'usd', 'concurrency' }
 -- The rounding error that is forgiven when amounts are compared.
 local TOLERANCE = 1e-8

@@ -27,6 +27,8 @@ local function forfeit(account, limit, column, holder, isDormant)
     meter.presumed = (meter.presumed or 0) + amount
   elseif account.log then
     logCharge(account, limit, column, amount)
+  elseif account.credit then
+    grants().followMeters(account, limit)
   end
 end
 

@@ -16,7 +16,9 @@ local function describe(account)
   -- The whole of a sliding window's log goes as one row, at the time of its last charge.
   local log = account.log and string.format(',%.17g', account.log[#account.log - #account] or now) .. table.concat(lastRow) or ''
   local anchor = account.anchored and string.format('%.17g', account.anchored.anchor) or 'null'
-  return string.format('[%d,%d,%s,[%.17g,0,%s%s]]', account.kind, account.units, anchor, account.updatedAt, table.concat(meters, ','), log)
+  local cells = string.format('[%.17g,0,%s%s]', account.updatedAt, table.concat(meters, ','), log)
+  local credit = account.credit and next(account.credit) and json()(account.credit) or 'null'
+  return string.format('[%d,%d,%s,%s,%s]', account.kind, account.units, anchor, cells, credit)
 end
 
 local nextCursor, keys = '0', { KEY_START .. scope }

@@ -15,7 +15,7 @@ local NEARLY_SPENT = 0.95
 local readings, readingCount, crossings = {}, 0, {}
 
 -- Adds a crossing if `share` reaches a threshold that has not been announced in this period. Returns whether it did.
-local function noteShare(share, meter, limit, at)
+local function noteShare(share, meter, limit, at, used)
   local from, to = 0, 0
   for index, threshold in ipairs(limit.alertAt) do
     if threshold <= meter.alerted then from = index end
@@ -23,7 +23,7 @@ local function noteShare(share, meter, limit, at)
   end
   if to <= from then return false end
   meter.alerted = limit.alertAt[to]
-  crossings[#crossings + 1] = { at, meter.used, from, to }
+  crossings[#crossings + 1] = { at, used, from, to }
   return true
 end
 
@@ -32,11 +32,17 @@ local function isOnTerms(version, account)
   return version == (account.terms and account.terms.version or 0)
 end
 
--- The share of its size that a meter has used. Of a balance, it is the share of what there was after the latest grant.
-local function shareOf(account, unit, size)
+-- The use that does not count against the size of an entry's meter.
+local function excessFor(account, unit, version, size, rate)
+  if not account.credit then return 0 end
+  return grants().excessFor(account, account.limit, UNIT_NAMES[unit], isOnTerms(version, account) and size, rate)
+end
+
+-- The share of its size that `used` is. Of a balance, it is the share of what there was after the latest grant.
+local function shareOf(account, unit, size, used)
   local usedBefore = account.terms and account.terms.usedBefore[unit + 1] or 0
   if usedBefore >= size then usedBefore = 0 end
-  return (account[account.columns[unit]].used - usedBefore) / (size - usedBefore)
+  return (used - usedBefore) / (size - usedBefore)
 end
 
 -- When an override of a bucket ends, the bucket is left full at most.
@@ -53,15 +59,16 @@ local function fits(at, rank, turn)
   local meter = account[column]
   if account.terms then forgiveOverride(account, meter, size, rate) end
   if account.queue then need = need + turns().neededAhead(account, column, rank, turn) end
+  if account.credit then size = size + excessFor(account, unit, version, size, rate) end
   return meter.used + meter.held + need <= size + TOLERANCE
 end
 
 -- Adds the readings that every meter gives, and `last` after them.
-local function addReadings(account, limit, column, rate, last)
+local function addReadings(account, limit, column, rate, excess, last)
   local meter, count = account[column], readingCount
-  readings[count + 1] = ceil(meter.used + meter.held - TOLERANCE)
+  readings[count + 1] = ceil(meter.used - excess + meter.held - TOLERANCE)
   readings[count + 2] = meter.held
-  readings[count + 3] = msUntil(0, account, limit, column, rate)
+  readings[count + 3] = msUntil(0, account, limit, column, rate, 0)
   readings[count + 4] = last
   readingCount = count + 4
 end
@@ -75,12 +82,16 @@ local function inspect(at, rank, turn)
   local column = account.columns[unit]
   if account.terms and isOnTerms(version, account) then forgiveOverride(account, account[column], size, rate) end
   local ahead = account.queue and turns().neededAhead(account, column, rank, turn) or 0
-  local waitMs = msUntil(size - need - account[column].held - ahead, account, limit, column, rate)
-  local leastWaitMs = msUntil(size - leastNeed, account, limit, column, rate)
+  local excess, credit = excessFor(account, unit, version, size, rate), account.credit and account.credit[UNIT_NAMES[unit]]
+  local drawn = credit and credit.drawn or 0
+  -- Grants do not come back with the next period, so no level below this is ever reached by waiting.
+  local lowest = drawn + excess
+  local waitMs = msUntil(size + excess - need - account[column].held - ahead, account, limit, column, rate, lowest)
+  local leastWaitMs = msUntil(size + excess - leastNeed, account, limit, column, rate, lowest)
   if not isOnTerms(version, account) then addNotice(OTHER_TERMS, readingCount, account.terms and account.terms.json) end
-  addReadings(account, limit, column, rate, waitMs)
-  readingCount = readingCount + 1
-  readings[readingCount] = leastWaitMs
+  addReadings(account, limit, column, rate, excess, waitMs)
+  readings[readingCount + 1], readings[readingCount + 2], readings[readingCount + 3] = leastWaitMs, drawn, excess
+  readingCount = readingCount + 3
   return waitMs, leastWaitMs, ahead
 end
 
@@ -94,8 +105,9 @@ local function refuse(at, rank, turn, shortages)
   local meter = account[column]
   -- The wait was worked out at the caller's present rate, so the meter has to drain at that rate too.
   if meter.used > 0 and meter.rate ~= rate then meter.rate, changed[key] = rate, true end
-  local isUsedUp = limit.alertAt and leastWaitMs ~= 0 and size > 0 and shareOf(account, unit, size) >= NEARLY_SPENT
-  if isUsedUp and noteShare(1, meter, limit, at) then changed[key] = true end
+  local used = meter.used - excessFor(account, unit, version, size, rate)
+  local isUsedUp = limit.alertAt and leastWaitMs ~= 0 and size > 0 and shareOf(account, unit, size, used) >= NEARLY_SPENT
+  if isUsedUp and noteShare(1, meter, limit, at, used) then changed[key] = true end
   if not turn then return end
 
   local shortage = shortages[account] or { all = {}, short = {}, shortWithAhead = {} }
@@ -118,18 +130,26 @@ local function apply(at, action)
 
   local meter, isCurrent = account[column], isOnTerms(version, account)
   -- A closing reservation may have the rate of an earlier plan, and the entries of a reset have a rate of 0.
-  if (opens >= 0 and rate > 0 and isCurrent) or meter.rate == 0 then meter.rate = rate end
+  if ((opens > 0 or (opens == 0 and rate > 0)) and isCurrent) or meter.rate == 0 then meter.rate = rate end
   if action == FILL then charge = math.max(math.min(charge, size - meter.used), 0) end
   if charge > 0 then
     meter.used = meter.used + charge
     if account.log then logCharge(account, limit, column, charge) end
-    -- If the size is out of date, the next charge announces what this one has reached.
-    if limit.alertAt and isCurrent then noteShare(shareOf(account, unit, size), meter, limit, at) end
   elseif charge < 0 then
     -- Only a refund says how much had been charged. Without that it is an operator's credit.
     refund(account, limit, column, -charge, charged, charged > 0 and chargedAt, mark)
   end
-  if action == RESERVE then addReadings(account, limit, column, rate, (meter.outflow or 0) + meter.used) end
+  local excess = 0
+  if limit.kind == CALENDAR then
+    if charge ~= 0 and (account.credit or not isCurrent or meter.used > size) then
+      grants().followChange(account, limit, UNIT_NAMES[unit], charge, isOnTerms(version, account) and size, rate)
+    end
+    if account.credit then excess = excessFor(account, unit, version, size, rate) end
+    local used = meter.used - excess
+    -- If the size is out of date, the next charge announces what this one has reached.
+    if charge > 0 and isCurrent then noteShare(shareOf(account, unit, size, used), meter, limit, at, used) end
+  end
+  if action == RESERVE then addReadings(account, limit, column, rate, excess, (meter.outflow or 0) + meter.used) end
   return account
 end
 

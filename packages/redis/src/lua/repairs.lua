@@ -26,7 +26,7 @@ local function move(fromKey, toKey, limit)
   if msUntilEmpty(to, limit) == 0 then
     accounts[toKey] = from
   else
-    to.terms = to.terms or from.terms
+    grants().takeGrants(to, from)
     for unit = 0, LAST_UNIT do
       local source, column = from[from.columns[unit]], to.columns[unit]
       if source and column and source.used > 0 then
@@ -35,6 +35,7 @@ local function move(fromKey, toKey, limit)
         if to.log then logCharge(to, limit, column, source.used) end
       end
     end
+    grants().followMeters(to, limit)
   end
   accounts[fromKey] = newAccount(limit.kind, limit.units, now)
   accounts[fromKey].limit, accounts[fromKey].period = limit, limit

@@ -4,7 +4,8 @@
 -- Units that the limit no longer has are kept, for open leases and for a change back.
 local function reshape(old, limit)
   local new = newAccount(limit.kind, bit.bor(old.units, limit.units), old.updatedAt)
-  new.terms, new.anchored = old.terms, old.anchored
+  if old.credit and limit.kind ~= CALENDAR then grants().closePeriod(old, limit) end
+  new.terms, new.credit, new.anchored = old.terms, old.credit, old.anchored
   -- By new column: the old one, or false for a unit that is new.
   local oldColumnOf = {}
   for unit = 0, LAST_UNIT do

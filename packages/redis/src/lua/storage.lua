@@ -40,6 +40,7 @@ local function load(key, limit, isForReading)
   if loaded and loaded.limit == limit then return loaded end
   -- A batch may span a change of limits. The account then starts again from its stored form.
   local account = loaded and decodeAccount(encodeAccount(loaded)) or read(key, limit)
+  if account.terms and not account.credit and account.kind == CALENDAR then grants().upgradeSums(account, limit) end
   local lacksUnits = account.units ~= limit.units and bit.bor(account.units, limit.units) ~= account.units
   if lacksUnits or account.kind ~= limit.kind then account = reshaping().reshape(account, limit) end
   account.period = limit
@@ -52,7 +53,7 @@ local function load(key, limit, isForReading)
   sumHolds(account, limit)
   if account.queue then turns().dropExpiredAdverts(account) end
   -- Terms end by the limiter's clock, so they get a day more in case the server's is ahead.
-  if account.terms and now > (account.terms.keepUntil or now) + DAY_MS then account.terms = nil end
+  if account.terms and now > (account.terms.keepUntil or now) + DAY_MS then account.terms, account.credit = nil, nil end
   account.limit = limit
   if not (isForReading and limit.anchor) then accounts[key] = account end
   return account

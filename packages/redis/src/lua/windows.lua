@@ -27,9 +27,8 @@ local function advanceSliding(account, limit)
 end
 
 -- The last period's spend is kept for a day, in case the server's clock is ahead and will be set back.
-local function startPeriod(account)
-  local terms = account.terms
-  if terms and terms.nextJson then terms.version, terms.json, terms.nextJson = terms.version + 1, terms.nextJson, nil end
+local function startPeriod(account, limit)
+  if account.credit then grants().closePeriod(account, limit) end
   account.isNewPeriod, account.previous = true, { account.updatedAt }
   for column, meter in ipairs(account) do
     account.previous[1 + column], meter.used, meter.alerted = meter.used, 0, 0
@@ -49,6 +48,11 @@ local function stepBack(account, limit)
   if limit.kind == CALENDAR and account.updatedAt >= account.period.finish and previous and previous[1] >= account.period.start then
     for column, meter in ipairs(account) do meter.used = meter.used + (previous[1 + column] or 0) end
     account.previous = nil
+    -- That use has been paid for once.
+    for unit, name in pairs(account.credit and UNIT_NAMES or NOBODY) do
+      local credit = account.credit[name]
+      if credit then credit.covered = credit.covered + (previous[1 + account.columns[unit]] or 0) end
+    end
   end
   account.updatedAt = now
 end
@@ -61,8 +65,9 @@ local function advance(account, limit)
     advanceBucket(account, elapsed)
   elseif limit.kind == SLIDING then
     advanceSliding(account, limit)
-  elseif account.updatedAt < account.period.start then
-    startPeriod(account)
+  else
+    if account.credit then grants().removeEnded(account, limit) end
+    if account.updatedAt < account.period.start then startPeriod(account, limit) end
   end
   if account.previous and now - account.period.start > DAY_MS then account.previous = nil end
   account.updatedAt = now
@@ -81,6 +86,9 @@ end
 -- Takes up to `amount` off a meter. A refund returns only the part of its charge that is still there.
 -- An operator's credit has no `chargedAt`.
 local function refund(account, limit, column, amount, charged, chargedAt, mark)
+  if limit.kind == CALENDAR and chargedAt and chargedAt < account.period.start then
+    return account.credit and grants().refundLastPeriod(account, column, amount)
+  end
   local meter = account[column]
   -- The holds of a silent process only count as used, and are not there to be taken off.
   local most = meter.used - (meter.presumed or 0)
@@ -90,7 +98,6 @@ local function refund(account, limit, column, amount, charged, chargedAt, mark)
     if undrained < amount then amount = math.min(amount, math.max(undrained, mark - meter.outflow, 0)) end
     meter.used, meter.outflow = meter.used - amount, meter.outflow + amount
   elseif limit.kind == CALENDAR then
-    if chargedAt and chargedAt < account.period.start then return end
     meter.used = meter.used - amount
     -- A meter that an operator has emptied raises its alerts afresh.
     if not chargedAt and meter.used == 0 then meter.alerted = 0 end
@@ -124,11 +131,11 @@ end
 -- A reply cannot carry infinity.
 local NEVER = -1
 
--- Gives the whole milliseconds until what a meter has used is down to `level`.
-local function msUntil(level, account, limit, column, rate)
+-- Gives the whole milliseconds until what a meter has used is down to `level`. It never goes below `lowest`.
+local function msUntil(level, account, limit, column, rate, lowest)
   local excess = account[column].used - level
   if excess <= TOLERANCE then return 0 end
-  if level < 0 or limit.isLifetime or (rate == 0 and limit.kind == BUCKET) then return NEVER end
+  if level < lowest or limit.isLifetime or (rate == 0 and limit.kind == BUCKET) then return NEVER end
   local ms = ceil(msToDrain(account, limit, column, excess, rate) - TOLERANCE)
   return ms > 1 and ms or 1
 end
