@@ -19,7 +19,7 @@ test("the docs' store passes the suite, run as the docs show", async () => {
   writeFileSync(join(folder, 'suite.ts'), suite[1]);
   const args = ['--import', 'tsx', '--test-reporter=tap', join(folder, 'suite.ts')];
   const run = startNode(args, { env: { TMPDIR: dirname(scratchFile()) } });
-  expect([await run.exitCode(), run.output()]).toEqual([0, expect.stringMatching(/# pass 24\n# fail 0/)]);
+  expect([await run.exitCode(), run.output()]).toEqual([0, expect.stringMatching(/# pass 26\n# fail 0/)]);
 });
 
 /** A memory store with some of its methods replaced. */

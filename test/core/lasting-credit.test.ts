@@ -43,7 +43,7 @@ describe.each(stores)('$name store', (store) => {
     const { limiter, buy, spend } = start();
     await buy('pi_1', 3);
     await spend(19);
-    const lease = await limiter.acquire({ ...basic, inputTokens: 1000, maxOutputTokens: 50_000 });
+    const lease = await limiter.acquire({ ...basic, inputTokens: 1000 });
     expect(lease.maxOutputTokens).toBeGreaterThan(2990);
     expect(lease.maxOutputTokens).toBeLessThanOrEqual(3000);
     expect((await limiter.tryAcquire(input(100, basic))).ok).toBe(false);
