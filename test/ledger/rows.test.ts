@@ -278,6 +278,20 @@ test("operators' changes are recorded, and are not counted as calls or spend", a
   expect(await book.query()).toMatchObject([{ calls: 0, usd: 0 }]);
 });
 
+test('a lasting grant and its revocation are recorded, and an adjustment that is delivered twice is fed once', async () => {
+  const { limiter, select, book, clock } = setUpLedger(await newDb());
+  const end = new Date('2027-06-01T00:00:00Z');
+  await limiter.grant({ key: 'a' }, { limit: 'spend', id: 'payment-1', usd: 20, until: end });
+  await clock.advance(1);
+  await limiter.revoke({ key: 'a' }, { limit: 'spend', id: 'payment-1' });
+  expect(await select('select * from tokenweir_changes order by at')).toMatchObject([
+    { kind: 'grant', grant_id: 'payment-1', until: end },
+    { kind: 'revoke', grant_id: 'payment-1', limit_name: 'spend', amounts: { usd: 20 }, operator: null },
+  ]);
+  for (const _delivery of [1, 2]) await limiter.adjust({ key: 'a' }, { usd: -5 }, { limit: 'spend', id: 'refund-1' });
+  expect((await book.feed()).rows).toMatchObject([{ kind: 'adjustment', charges: { spend: -5 } }]);
+});
+
 test.each([
   [() => undefined, 'the options of ledger() must be an object, but got undefined'],
   [() => ({}), 'db must be a pg Pool or a PGlite instance, but got undefined'],
