@@ -17,6 +17,7 @@ import replicas from './lua/replicas.lua';
 import request from './lua/request.lua';
 import reshape from './lua/reshape.lua';
 import scan from './lua/scan.lua';
+import seal from './lua/seal.lua';
 import storage from './lua/storage.lua';
 import time from './lua/time.lua';
 import turns from './lua/turns.lua';
@@ -27,7 +28,7 @@ function onFirstUse(name: string, source: string): string {
   return `local ${name}Loaded local function ${name}() ${name}Loaded = ${name}Loaded or (function() ${source} end)() return ${name}Loaded end`;
 }
 
-const CREDIT = [onFirstUse('json', json), onFirstUse('grants', credit + grants)].join('\n');
+const CREDIT = [onFirstUse('json', json), onFirstUse('grants', credit + grants + seal)].join('\n');
 
 /**
  * Redis runs one chunk and has no `require`, so the files are joined. Each may use the locals of those before it. Every

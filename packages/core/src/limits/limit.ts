@@ -30,6 +30,12 @@ const METER_FIELDS = ['per', 'window', 'burst', 'anchor', 'timeZone', 'markup', 
 const newCache = <Key extends {}, Value extends {}>(): LRUCache<Key, Value> =>
   new LRUCache({ maxSize: MAX_REMEMBERED, sizeCalculation: () => 1 });
 
+interface KnownTerms {
+  readonly terms: Terms;
+  /** The limit's quotas under them, once those are known to be the same for every call. */
+  quotas: readonly Quota[] | undefined;
+}
+
 /** What a limit needs of its limiter. */
 export interface LimitHost {
   readonly clock: Clock;
@@ -77,7 +83,7 @@ export class Limit {
   readonly #secrets: Secrets;
   readonly #clock: Clock;
   /** The terms that the store last showed, by scope. The store refuses an entry that was sized by any others. */
-  #knownTerms: LRUCache<string, Terms> | undefined;
+  #knownTerms: LRUCache<string, KnownTerms> | undefined;
   /** The periods of callers, by the value that the anchor function gave. */
   #periods: LRUCache<string | number, CalendarPeriod> | undefined;
 
@@ -147,8 +153,12 @@ export class Limit {
   /** Its amounts for `caller`, leaving out the unlimited ones. */
   quotasFor(caller: Caller): readonly Quota[] {
     const quotas = this.fixedQuotas ?? this.#quotasOf(caller);
-    const terms = this.#knownTerms?.get(this.scopeOf(caller));
-    return terms ? allWithTerms(quotas, terms, this.#clock.now()) : quotas;
+    const known = this.#knownTerms?.peek(this.scopeOf(caller));
+    if (!known) return quotas;
+    if (known.quotas) return known.quotas;
+    const result = allWithTerms(quotas, known.terms, this.#clock.now());
+    if (this.fixedQuotas && known.terms.override?.until === undefined) known.quotas = result;
+    return result;
   }
 
   /** Like `quotasFor`, but gives none if a function in its options throws. */
@@ -198,12 +208,12 @@ export class Limit {
   /** Remembers the terms that the store has for a scope. */
   learnTerms(scope: string, terms: Terms | undefined): void {
     this.#knownTerms ??= newCache();
-    this.#knownTerms.set(shorten(scope), terms);
+    this.#knownTerms.set(shorten(scope), terms && { terms, quotas: undefined });
   }
 
   /** One of its quotas, under the terms that are now known for `scope`. */
   quotaIn(scope: string, quota: Quota): Quota {
-    return withTerms(quota, this.#knownTerms?.get(scope), this.#clock.now());
+    return withTerms(quota, this.#knownTerms?.peek(scope)?.terms, this.#clock.now());
   }
 
   #quotasOf(caller: Caller): Quota[] {

@@ -121,7 +121,7 @@ export function usedOf({ entry, room, held }: MeterStatus): number {
 
 /** Whether an entry was sized by these terms. */
 export function isOnTerms({ quota }: LimitEntry, terms: Terms | undefined): boolean {
-  return quota.terms?.version === terms?.version;
+  return quota.terms === terms || quota.terms?.version === terms?.version;
 }
 
 /** The same entry, under the terms that its limit now knows for its scope. */

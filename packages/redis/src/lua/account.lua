@@ -14,8 +14,9 @@
 --
 -- Format 2 adds a row (-margin, 0, zeros) after a holder that has a margin. Readers of format 1 skip a row with nothing open.
 -- Format 3 adds `credit` to the map. It goes inside the terms if there are any, where a reader of format 2 keeps it.
+-- It also adds the seal, which seal.lua describes.
 
-local CELL_BYTES, HEAD_CELLS = 8, 4
+local CELL_BYTES, HEAD_CELLS, SEAL_BYTES = 8, 4, 32
 
 -- Gives a table that works out each of its values once, when it is first looked up.
 local function memo(make)
@@ -62,6 +63,12 @@ local function addHolder(account, holder)
   end
 end
 
+local function decodeRest(account, bytes)
+  local rest = cmsgpack.unpack(bytes)
+  account.log, account.previous, account.queue = rest.log, rest.previous, rest.queue
+  account.terms, account.credit, account.anchored = rest.terms, (rest.terms or rest).credit, account.anchored or rest.anchored
+end
+
 local function decodeAccount(bytes)
   local cellCount, updatedAt, kind, units, at = decode('<dddd', bytes)
   assert((kind == BUCKET or kind == SLIDING or kind == CALENDAR) and units >= 1 and updatedAt == updatedAt)
@@ -83,16 +90,17 @@ local function decodeAccount(bytes)
     if open > 0 then
       holder = { process = first, open = open, decode(doubles[count], bytes, holdsAt) }
       addHolder(account, holder)
+    elseif open < 0 then
+      local version, keepUntil, changesAt, anchor = decode('<dddd', bytes, #bytes + 1 - SEAL_BYTES)
+      account.terms = { version = version, keepUntil = keepUntil, changesAt = changesAt, anchor = anchor }
+      account.sealed = string.sub(bytes, at)
+      return account
     elseif holder and first < 0 then
       holder.margin = -first
     end
     at = holdsAt + count * CELL_BYTES
   end
-  if at <= #bytes then
-    local rest = cmsgpack.unpack(string.sub(bytes, at))
-    account.log, account.previous, account.queue = rest.log, rest.previous, rest.queue
-    account.terms, account.anchored, account.credit = rest.terms, rest.anchored, (rest.terms or rest).credit
-  end
+  if at <= #bytes then decodeRest(account, string.sub(bytes, at)) end
   if kind == SLIDING and not account.log then account.log = {} end
   return account
 end
@@ -111,6 +119,13 @@ local function appendHolder(holder, meterCount, count)
   return count + 2 + meterCount
 end
 
+local function encodeRest(account)
+  local terms, credit = account.terms, account.credit
+  local rest = { log = account.log, previous = account.previous, queue = account.queue, terms = terms, anchored = account.anchored }
+  if terms then terms.credit = credit else rest.credit = credit end
+  return cmsgpack.pack(rest)
+end
+
 local function encodeAccount(account)
   local kind, own, others, count = account.kind, account.own, account.others, HEAD_CELLS
   for column = 1, #account do
@@ -122,11 +137,10 @@ local function encodeAccount(account)
   end
   if own then count = appendHolder(own, #account, count) end
   for index = 1, #others do count = appendHolder(others[index], #account, count) end
-  cells[1], cells[2], cells[3], cells[4] = count, account.updatedAt, kind, account.units
+  local sealed = account.sealed
+  cells[1], cells[2], cells[3], cells[4] = sealed and count + 2 + #account or count, account.updatedAt, kind, account.units
   local bytes = encode(doubles[count], unpack(cells, 1, count))
-  local terms, credit = account.terms, account.credit
-  if not (account.log or account.previous or account.queue or terms or credit or account.anchored) then return bytes end
-  local rest = { log = account.log, previous = account.previous, queue = account.queue, terms = terms, anchored = account.anchored }
-  if terms then terms.credit = credit else rest.credit = credit end
-  return bytes .. cmsgpack.pack(rest)
+  if sealed then return bytes .. sealed end
+  local hasRest = account.log or account.previous or account.queue or account.terms or account.credit or account.anchored
+  return hasRest and bytes .. encodeRest(account) or bytes
 end

@@ -25,6 +25,7 @@ local function replaceTerms(first, last, amendment)
   local key, limitNumber = decode('<dd', operations, first)
   local account = load(key, limits[limitNumber])
   if unreadable[key] then return UNAVAILABLE end
+  unseal(account, account.limit)
   local terms, grantId, idsKey = amendment.terms, amendment.grantId, KEYS[KEYS_BEFORE_ACCOUNTS + amendment.idsKey]
   if grantId then
     local known = redis.pcall('HMGET', idsKey, grantId)

@@ -10,5 +10,7 @@ local BUCKET, SLIDING, CALENDAR = 0, 1, 2
 -- Units are numbered in the order of core's UNITS, and stored as a set of those bits.
 local LAST_UNIT, TOKENS, OUTPUT_TOKENS, USD, CONCURRENCY = 5, 1, 3, 4, 5
 local UNIT_NAMES = { [0] = 'requests', 'tokens', 'inputTokens', 'outputTokens', 'usd', 'concurrency' }
+-- It stands for an anchor that a call does not give.
+local NO_ANCHOR = -1e16
 -- The rounding error that is forgiven when amounts are compared.
 local TOLERANCE = 1e-8

@@ -1,4 +1,4 @@
--- This is the second copy of core's meters/credit.ts, which explains the fields. grants.lua follows it in one chunk.
+-- This is the second copy of core's meters/credit.ts, which explains the fields. grants.lua follows it, in one chunk.
 
 local MAX_SPENT_GRANTS = 4
 local min, max = math.min, math.max

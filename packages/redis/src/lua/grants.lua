@@ -17,9 +17,16 @@ local function usedIn(account, name)
   return meter.used - (meter.presumed or 0)
 end
 
+-- Gives nothing for an override that has ended.
+local function overrideOf(account)
+  local text = account.terms and account.terms.json
+  local override = text and string.find(text, '"override"', 1, true) and cjson.decode(text).override
+  return override and account.updatedAt < (override['until'] or math.huge) and override
+end
+
 local function allowanceAt(account, limit, name, rate)
-  local override = account.terms and cjson.decode(account.terms.json).override
-  local amount = override and account.updatedAt < (override['until'] or math.huge) and override.amounts[name]
+  local override = overrideOf(account)
+  local amount = override and override.amounts[name]
   return amount or floor((rate or meterNamed(account, name).rate) * limit.ms + 0.5)
 end
 
@@ -67,8 +74,9 @@ end
 
 local function followMeters(account, limit)
   for name, credit in creditsOf(account) do
+    local granted = credit.granted
     reconcile(credit, usedIn(account, name), allowanceAt(account, limit, name))
-    publish(account, name, credit)
+    if credit.granted ~= granted then publish(account, name, credit) end
   end
 end
 
@@ -81,11 +89,16 @@ local function refundLastPeriod(account, column, refund)
   end
 end
 
+local function publishAll(account, limit)
+  followMeters(account, limit)
+  for name, credit in creditsOf(account) do publish(account, name, credit) end
+end
+
 local function grant(account, limit, new)
   for name, amount in pairs(new.amounts) do
     addGrant(openCredit(account, name, limit.isLifetime and 0 or usedIn(account, name)), new, amount)
   end
-  followMeters(account, limit)
+  publishAll(account, limit)
 end
 
 local function remove(account, limit, isRemoved)
@@ -126,6 +139,7 @@ local function takeGrants(to, from)
   to.terms.keepUntil, to.terms.json = nil, json()(shown)
   for name, credit in creditsOf(from) do
     for _, each in ipairs(credit.grants) do addGrant(openCredit(to, name, 0), each, each.left + each.drawn) end
+    if to.credit and to.credit[name] then publish(to, name, to.credit[name]) end
   end
 end
 
@@ -138,11 +152,5 @@ local function upgradeSums(account, limit)
   for name, amount in pairs(shown.credits and shown.credits.amounts or NOBODY) do
     addGrant(openCredit(account, name, 0), NOBODY, amount)
   end
-  followMeters(account, limit)
+  publishAll(account, limit)
 end
-
-return {
-  excessFor = excessFor, followChange = followChange, followMeters = followMeters, refundLastPeriod = refundLastPeriod,
-  grant = grant, remove = remove, removeEnded = removeEnded, closePeriod = closePeriod, takeGrants = takeGrants,
-  upgradeSums = upgradeSums,
-}

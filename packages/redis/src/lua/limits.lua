@@ -1,7 +1,6 @@
 -- The limits of a batch, by their numbers.
 -- A limit has `kind`, `ms`, `units`, `reach`, `isBudget` and `mustNotBeEvicted`.
 -- A calendar limit also has `alertAt`, the `start` and `finish` of its period, and an `anchor` if that depends on the caller.
-local NO_ANCHOR = -1e16
 local limits = cjson.decode(limitsJson)
 for _, limit in ipairs(limits) do
   if limit.isLifetime then limit.start, limit.finish = 0, math.huge end

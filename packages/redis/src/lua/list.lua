@@ -4,6 +4,7 @@
 -- reservations, so that is 0. cjson would round numbers to 14 digits.
 local function describe(account)
   account.period = limit
+  unseal(account, limit)
   -- The process knows the calendar periods of every anchor, and lets their time pass itself.
   if account.kind == limit.kind and limit.kind ~= CALENDAR then advance(account, limit) end
   -- The account may be from before its limit counted money.

@@ -40,7 +40,9 @@ end
 
 -- The share of its size that `used` is. Of a balance, it is the share of what there was after the latest grant.
 local function shareOf(account, unit, size, used)
-  local usedBefore = account.terms and account.terms.usedBefore[unit + 1] or 0
+  local sealed, terms = account.sealed, account.terms
+  local usedBefore = sealed and decode('<d', sealed, (1 + account.columns[unit]) * CELL_BYTES + 1)
+    or terms and terms.usedBefore[unit + 1] or 0
   if usedBefore >= size then usedBefore = 0 end
   return (used - usedBefore) / (size - usedBefore)
 end
@@ -57,6 +59,7 @@ local function fits(at, rank, turn)
   if unreadable[key] or not isOnTerms(version, account) then return false end
   local column = account.columns[unit]
   local meter = account[column]
+  if account.sealed and rate ~= meter.rate then unseal(account, account.limit) end
   if account.terms then forgiveOverride(account, meter, size, rate) end
   if account.queue then need = need + turns().neededAhead(account, column, rank, turn) end
   if account.credit then size = size + excessFor(account, unit, version, size, rate) end
@@ -79,6 +82,7 @@ local function inspect(at, rank, turn)
   local key, limitNumber, unit, version, size, rate, need, leastNeed = decode(ENTRY_HEAD, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit, not rank)
+  unseal(account, limit)
   local column = account.columns[unit]
   if account.terms and isOnTerms(version, account) then forgiveOverride(account, account[column], size, rate) end
   local ahead = account.queue and turns().neededAhead(account, column, rank, turn) or 0
@@ -129,6 +133,8 @@ local function apply(at, action)
   if not column then return account end
 
   local meter, isCurrent = account[column], isOnTerms(version, account)
+  local isPlainCharge = isCurrent and rate == meter.rate and charge >= 0 and meter.used + charge <= size
+  if account.sealed and not isPlainCharge then unseal(account, limit) end
   -- A closing reservation may have the rate of an earlier plan, and the entries of a reset have a rate of 0.
   if ((opens > 0 or (opens == 0 and rate > 0)) and isCurrent) or meter.rate == 0 then meter.rate = rate end
   if action == FILL then charge = math.max(math.min(charge, size - meter.used), 0) end

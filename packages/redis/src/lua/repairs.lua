@@ -23,6 +23,8 @@ end
 local function move(fromKey, toKey, limit)
   local from, to = load(fromKey, limit), load(toKey, limit)
   if unreadable[fromKey] or unreadable[toKey] then return end
+  unseal(from, limit)
+  unseal(to, limit)
   if msUntilEmpty(to, limit) == 0 then
     accounts[toKey] = from
   else

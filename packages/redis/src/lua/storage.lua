@@ -40,8 +40,13 @@ local function load(key, limit, isForReading)
   if loaded and loaded.limit == limit then return loaded end
   -- A batch may span a change of limits. The account then starts again from its stored form.
   local account = loaded and decodeAccount(encodeAccount(loaded)) or read(key, limit)
-  if account.terms and not account.credit and account.kind == CALENDAR then grants().upgradeSums(account, limit) end
   local lacksUnits = account.units ~= limit.units and bit.bor(account.units, limit.units) ~= account.units
+  if account.sealed then
+    local hasChanged = now >= account.terms.changesAt or account.terms.anchor ~= (limit.anchor or NO_ANCHOR)
+    if hasChanged or lacksUnits or limit.kind ~= CALENDAR then unseal(account, limit) end
+  elseif account.terms and not account.credit and account.kind == CALENDAR then
+    grants().upgradeSums(account, limit)
+  end
   if lacksUnits or account.kind ~= limit.kind then account = reshaping().reshape(account, limit) end
   account.period = limit
   if limit.anchor then anchors().follow(account, limit) elseif account.anchored then account.anchored = nil end
@@ -53,7 +58,10 @@ local function load(key, limit, isForReading)
   sumHolds(account, limit)
   if account.queue then turns().dropExpiredAdverts(account) end
   -- Terms end by the limiter's clock, so they get a day more in case the server's is ahead.
-  if account.terms and now > (account.terms.keepUntil or now) + DAY_MS then account.terms, account.credit = nil, nil end
+  if account.terms and now > (account.terms.keepUntil or now) + DAY_MS then
+    unseal(account, limit)
+    account.terms, account.credit = nil, nil
+  end
   account.limit = limit
   if not (isForReading and limit.anchor) then accounts[key] = account end
   return account
@@ -117,6 +125,7 @@ local function saveChanged()
   for key in pairs(changed) do
     local account, name = accounts[key], KEYS[KEYS_BEFORE_ACCOUNTS + key]
     if mustNotBeEvicted(account) then
+      if account.terms and not account.sealed and account.kind == CALENDAR then grants().seal(account) end
       redis.call('SET', name, encodeAccount(account))
     else
       local tens = ceil(lifeMsOf(account) / 10000)

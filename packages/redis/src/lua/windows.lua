@@ -6,6 +6,10 @@ local SLOTS = 120
 -- A clock that goes back by less than this is waited for.
 local MIN_STEP_MS = 1000
 
+local function unseal(account, limit)
+  if account.sealed then grants().unseal(account, limit) end
+end
+
 local function advanceBucket(account, elapsed)
   for column = 1, #account do
     local meter = account[column]
@@ -28,6 +32,7 @@ end
 
 -- The last period's spend is kept for a day, in case the server's clock is ahead and will be set back.
 local function startPeriod(account, limit)
+  unseal(account, limit)
   if account.credit then grants().closePeriod(account, limit) end
   account.isNewPeriod, account.previous = true, { account.updatedAt }
   for column, meter in ipairs(account) do
@@ -43,6 +48,7 @@ end
 
 -- Follows a server's clock that has been set back. Durations carry on from where they were.
 local function stepBack(account, limit)
+  unseal(account, limit)
   local log, previous = account.log, account.previous
   for row = 1, log and #log or 0, 1 + #account do log[row] = log[row] + now - account.updatedAt end
   if limit.kind == CALENDAR and account.updatedAt >= account.period.finish and previous and previous[1] >= account.period.start then
