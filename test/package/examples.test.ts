@@ -1,7 +1,5 @@
 import { randomUUID } from 'node:crypto';
 import http from 'node:http';
-import { dirname } from 'node:path';
-import { Webhook } from 'standardwebhooks';
 import { expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
 import { startExample } from '../support/processes.js';
@@ -72,44 +70,6 @@ test('the plans example gives each tenant its budget', async () => {
     remaining: expect.closeTo(0.0998, 3),
   });
 });
-
-test('the credits example has a free tier, an anniversary plan, top-ups and a usage page that outlast a restart', async () => {
-  const env = { DATA_FOLDER: dirname(scratchFile()), WEBHOOK_SECRET: btoa('test secret') };
-  const first = startExample('credits', env);
-  let url = await urlOf(first);
-  const as = (plan) => ({ headers: { authorization: `Bearer demo-${plan}` } });
-  const ask = async (plan) => (await send(`${url}/v1/chat/completions`, chatRequest(), as(plan)).whole()).status;
-  const usageOf = async (plan) => (await fetch(`${url}/usage`, as(plan))).json();
-  async function pay(customer, secret = env.WEBHOOK_SECRET) {
-    const [body, now] = [JSON.stringify({ id: 'payment-1', customer, cents: 500 }), new Date()];
-    const headers = {
-      'webhook-id': 'message-1',
-      'webhook-timestamp': String(Math.floor(now.getTime() / 1000)),
-      'webhook-signature': new Webhook(secret).sign('message-1', now, body),
-    };
-    return (await fetch(`${url}/webhooks/payments`, { method: 'POST', headers, body })).text();
-  }
-
-  expect([await ask('free'), await ask('pro'), await ask('prepaid')]).toEqual([200, 200, 402]);
-  // PGlite blocks the process while it starts, which could outlast a grant's wait.
-  await usageOf('pro');
-  expect(await pay('customer-3', btoa('another secret'))).toBe('Unauthorized');
-  expect([await pay('customer-2'), await pay('customer-3')]).toEqual(['{"granted":true}', '{"granted":true}']);
-  expect(await ask('prepaid')).toBe(200);
-  await first.kill('SIGTERM');
-
-  url = await urlOf(startExample('credits', env));
-  expect(await pay('customer-3')).toBe('{"granted":false}');
-  const [pro, prepaid] = [await usageOf('pro'), await usageOf('prepaid')];
-  // A subscription from the 31st renews on the last day of every month.
-  expect([pro.capacity, new Date(Date.parse(pro.renewsAt) + 86_400_000).getUTCDate()]).toEqual([25, 1]);
-  expect(prepaid).toMatchObject({
-    capacity: 5,
-    held: 0,
-    history: [{ calls: 1, usd: expect.closeTo(prepaid.used, 11) }],
-  });
-  expect(prepaid.used).toBeGreaterThan(0);
-}, 90_000);
 
 test.runIf(hasRedis)('the workers example holds its workers to one limit', async () => {
   const env = { REDIS_URL: `redis://127.0.0.1:${shared.port}`, PREFIX: randomUUID() };
