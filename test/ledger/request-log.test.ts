@@ -173,9 +173,10 @@ test('`recent` gives the latest calls that match, newest first', async () => {
   expect({
     count: (await book.recent()).length,
     ofKey: await tokensOf({ where: { key: 'odd' }, top: 3 }),
+    ofKeys: await tokensOf({ where: { key: ['odd', 'even', 'odd'] }, top: 3 }),
     ofLabel: await tokensOf({ where: { labels: { team: 'early' } } }),
     earlier: await tokensOf({ to: '2027-01-03', top: 2 }),
-  }).toEqual({ count: 50, ofKey: [59, 57, 55], ofLabel: [3, 2, 1], earlier: [20, 19] });
+  }).toEqual({ count: 50, ofKey: [59, 57, 55], ofKeys: [60, 59, 58], ofLabel: [3, 2, 1], earlier: [20, 19] });
   await expect(book.recent({ where: { key: undefined } })).rejects.toThrow('where.key must be text');
   await expect(book.recent({ by: 'key' })).rejects.toThrow("but got 'by'");
 });

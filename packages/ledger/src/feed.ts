@@ -32,8 +32,8 @@ export interface FeedPage {
   cursor: string;
 }
 
-/** A row's place in the history: its time, when it was corrected, its event and its line, as the database spells them. */
-type Place = readonly [at: string, correctedAt: string, eventId: string, line: string];
+/** A row's place in the history. It is as the database spells it. */
+type Place = readonly [at: string, position: string, correctedAt: string, eventId: string, line: string];
 
 /** The reader has had the rows up to `position`. While it is in the history, it has had only those of them up to `place`. */
 type Cursor = readonly [position: string, place?: Place];
@@ -45,7 +45,7 @@ const POLL_MS = 10;
 
 /** The cursor of a reader that has had nothing. */
 const START = 'start';
-const FIRST_PLACE: Place = ['-infinity', '-infinity', '', '0'];
+const FIRST_PLACE: Place = ['-infinity', '0', '-infinity', '', '0'];
 
 /** A statement's snapshot is taken before it reads the locks. */
 const PROGRESS = `select greatest(
@@ -79,17 +79,17 @@ function pageOf(condition: string, order: string, top: number, values: unknown[]
     from (select * from ${table} as rows where ${condition} order by ${order} limit ${top}) as first`;
   const adjustments = `(select *, null::timestamptz as corrected_at, -1 as line from tokenweir_changes where kind = 'adjust')`;
   const text = `select entry, position::text as last_position,
-      json_build_array(at, coalesce(corrected_at, '-infinity'), event_id, line::text)::text as last_place
+      json_build_array(at, coalesce(position, 0)::text, coalesce(corrected_at, '-infinity'), event_id, line::text)::text as last_place
     from (${first('tokenweir_calls', CALL_ENTRY)} union all ${first(adjustments, ADJUSTMENT_ENTRY)}) as page
     order by ${order} limit ${top}`;
   return { text, values, timeoutMs: READ_TIMEOUT_MS };
 }
 
 function historyPage(position: string, place: Place, top: number): Statement {
-  const order = `at, coalesce(corrected_at, '-infinity'), event_id, line`;
-  const [at, correctedAt] = ['$2::text::timestamptz', '$3::text::timestamptz'];
+  const order = `at, coalesce(position, 0), coalesce(corrected_at, '-infinity'), event_id, line`;
+  const [at, correctedAt] = ['$2::text::timestamptz', '$4::text::timestamptz'];
   const condition = `coalesce(position, 0) <= $1::text::bigint and at >= (select ${at})
-    and (${order}) > ((select ${at}), (select ${correctedAt}), $4::text, $5::text::integer)`;
+    and (${order}) > ((select ${at}), $3::text::bigint, (select ${correctedAt}), $5::text, $6::text::integer)`;
   return pageOf(condition, order, top, [position, ...place]);
 }
 

@@ -1,8 +1,8 @@
 import { checkFields } from '@tokenweir/common';
-import type { Database } from '@tokenweir/sql';
+import type { Database, Statement } from '@tokenweir/sql';
 import { Clauses } from './clauses.js';
 import { CALL_ENTRY, checkTop, type Entry, entryOf } from './entry.js';
-import { checkSelection, type Selection } from './query.js';
+import { type CheckedSelection, checkSelection, type Selection } from './query.js';
 import { READ_TIMEOUT_MS } from './totals.js';
 import { failed } from './warnings.js';
 
@@ -12,6 +12,9 @@ export interface RecentQuery extends Selection {
 }
 
 const DEFAULT_CALLS = 50;
+/** These allow for rows that have been taken back. With no bound, the planner would sort every row that matches. */
+const ROWS_PER_CALL = 4;
+const SPARE_ROWS = 200;
 const NEWEST_FIRST = 'order by at desc, position desc nulls last';
 
 /** What a reversal has in common with the row that it takes back, besides its key and time. */
@@ -30,6 +33,18 @@ const IS_STANDING = `calls = 0 or 0 < (
   where other.key = latest.key and other.at = latest.at and ${figuresOf('other')} is not distinct from ${figuresOf('latest')}
     and (other.calls < 0 or ${orderOf('other')} <= ${orderOf('latest')}))`;
 
+/** Each key is looked up by itself. Given a list, the planner would walk back through everyone's calls to find a quiet key's. */
+function latestRows(selection: CheckedSelection, count: number): Statement {
+  const keys = selection.filters.find(({ field }) => field.kind === 'column' && field.name === 'key');
+  const clauses = new Clauses({ ...selection, filters: selection.filters.filter((filter) => filter !== keys) });
+  const conditions = ['calls >= 0', ...clauses.conditions(), ...(keys ? ['key = wanted'] : [])];
+  const rows = `select * from tokenweir_calls where ${conditions.join(' and ')} ${NEWEST_FIRST} limit ${count}`;
+  if (!keys) return { text: rows, values: clauses.values };
+  const text = `select rows.* from unnest(${clauses.parameter([...new Set(keys.texts)], 'text[]')}) as wanted, lateral (${rows}) as rows
+    ${NEWEST_FIRST} limit ${count}`;
+  return { text, values: clauses.values };
+}
+
 export async function recentCalls(
   database: Database,
   query: RecentQuery,
@@ -37,13 +52,9 @@ export async function recentCalls(
 ): Promise<Entry[]> {
   checkFields('the query', query, ['from', 'to', 'where', 'timeZone', 'top']);
   const top = checkTop(query.top ?? DEFAULT_CALLS);
-  const clauses = new Clauses(checkSelection(query));
-  const conditions = ['calls >= 0', ...clauses.conditions()];
-  // The offset has rows tested only as they are needed, after they have been sorted.
-  const text = `select ${CALL_ENTRY}
-    from (select * from tokenweir_calls where ${conditions.join(' and ')} ${NEWEST_FIRST} offset 0) as latest
-    where ${IS_STANDING} ${NEWEST_FIRST} limit ${top}`;
+  const latest = latestRows(checkSelection(query), top * ROWS_PER_CALL + SPARE_ROWS);
+  const text = `select ${CALL_ENTRY} from (${latest.text}) as latest where ${IS_STANDING} ${NEWEST_FIRST} limit ${top}`;
   await flush();
-  const rows = await database.run({ text, values: clauses.values, timeoutMs: READ_TIMEOUT_MS }).catch(failed('read'));
+  const rows = await database.run({ text, values: latest.values, timeoutMs: READ_TIMEOUT_MS }).catch(failed('read'));
   return rows.map(entryOf);
 }
