@@ -55,7 +55,7 @@ async function expectRefusal(agent, gateway, message) {
 
 describe.each(agents)('$name', (agent) => {
   test('completes a turn with a tool call, and is charged what the provider bills', async ({ annotate }) => {
-    const gateway = await startGateway({ tokens: 10_000_000, usd: 100 });
+    const gateway = await startGateway({ tokens: 10_000_000, usd: 100, models: Object.keys(PRICES) });
     const { limiter, provider } = gateway;
     const { exitCode, stdout, stderr } = await runAgent(agent, gateway);
     expect({ exitCode, stdout }, stderr).toEqual({ exitCode: 0, stdout: expect.stringContaining(NOTE.text) });
@@ -81,6 +81,11 @@ describe.each(agents)('$name', (agent) => {
     const gateway = await startGateway({ tokens: 10_000_000 });
     await gateway.limiter.adjust(caller, { tokens: 10_000_000 });
     await expectRefusal(agent, gateway, /"team"/);
+  });
+
+  test('shows our message when its model is not allowed', async () => {
+    const gateway = await startGateway({ usd: 100, models: 'gpt-4.1' });
+    await expectRefusal(agent, gateway, /is not allowed\. Limit "team" allows only gpt-4\.1\./);
   });
 
   test('shows our message when a call is too dear for the whole budget', async () => {

@@ -1,6 +1,8 @@
 import { memoryStore } from 'tokenweir';
 import { describe, expect, test } from 'vitest';
 import { collect, input, setUp, track } from '../support/limiter.js';
+import { until } from '../support/serve.js';
+import { setUpOn, stores } from '../support/stores.js';
 
 const codeOf = (attempt) => (attempt.ok ? 'admitted' : attempt.code);
 const FORBIDDEN = { code: 'model_not_allowed', status: 403, retryAfterMs: undefined };
@@ -166,15 +168,20 @@ describe('a list that changes', () => {
     });
     await expect(lease.extend({ model: 'o3' })).rejects.toMatchObject(FORBIDDEN);
   });
+});
+
+describe.each(stores)('on the $name store', (store) => {
+  const setUp = setUpOn(store);
 
   test("a function is asked again when a waiter's turn comes", async () => {
     let models = ['o3'];
-    const { limiter, clock, left } = setUp([{ requests: 1, per: '10s', models: () => models }]);
-    await limiter.acquire({ model: 'o3' });
-    const waiter = track(limiter.acquire({ model: 'o3' }));
+    const { limiter, left } = setUp([{ concurrency: 1, models: () => models }]);
+    const lease = await limiter.acquire({ model: 'o3' });
+    const waiter = limiter.acquire({ model: 'o3' }).catch((error) => error);
+    await until(() => limiter.stats().queued === 1);
     models = ['gpt-4.1'];
-    await clock.advance('10s');
-    expect({ refusal: waiter.value, left: await left() }).toMatchObject({ refusal: FORBIDDEN, left: [1] });
+    lease.settle();
+    expect({ refusal: await waiter, left: await left() }).toMatchObject({ refusal: FORBIDDEN, left: [1] });
   });
 
   test('an open lease still settles after its limit has lost its amounts', async () => {
@@ -182,7 +189,7 @@ describe('a list that changes', () => {
     const lease = await limiter.acquire({ inputTokens: 100, maxOutputTokens: 500 });
     limiter.setLimits([{ name: 'plan', models: 'o3' }]);
     lease.settle({ inputTokens: 100, outputTokens: 50 });
-    limiter.setLimits([{ name: 'plan', tokens: 1000 }]);
+    limiter.setLimits([{ name: 'plan', tokens: 1000 }, { models: 'o3' }]);
     expect(await left()).toEqual([850]);
   });
 });
