@@ -39,6 +39,25 @@ describe.each(stores)('$name store', (store) => {
     await expect(spend(1)).rejects.toMatchObject({ status: 402 });
   });
 
+  test.each([{}, { id: 're-7' }])("an adjustment without the plan's label takes no credit, with %o", async (id) => {
+    const { limiter, buy, row } = start([{ ...plan, usd: ({ labels }) => AMOUNTS[labels.plan] ?? 0 }]);
+    const adjust = (call, usd) => limiter.adjust(call, { usd }, { limit: 'plan', ...id });
+    await buy('pi_1', 10);
+    await expect(adjust({ key: 'a' }, 5)).rejects.toThrow(/labels must be ones with plan/);
+    await adjust(basic, 5);
+    expect(await row()).toMatchObject({ used: 5, credit: 10 });
+  });
+
+  test("the plan's label may be left out of a refund or for a caller with no credit, or be undefined", async () => {
+    const { limiter, buy, row } = start([{ ...plan, usd: ({ labels }) => AMOUNTS[labels.plan] ?? 0 }]);
+    await limiter.adjust({ key: 'b' }, { usd: 5 });
+    expect(await row({ ...basic, key: 'b' })).toMatchObject({ used: 5, remaining: 15 });
+    await buy('pi_1', 10);
+    await limiter.adjust(on(undefined), { usd: 5 });
+    await limiter.adjust({ key: 'a' }, { usd: -2 });
+    expect(await row(on(undefined))).toMatchObject({ used: 3, credit: 7 });
+  });
+
   test('holds count against the amount and the credit together, and a cap is lowered to what both can pay', async () => {
     const { limiter, buy, spend } = start();
     await buy('pi_1', 3);
