@@ -39,16 +39,18 @@ describe.each(stores)('$name store', (store) => {
     await expect(spend(1)).rejects.toMatchObject({ status: 402 });
   });
 
-  test.each([{}, { id: 're-7' }])("an adjustment without the plan's label takes no credit, with %o", async (id) => {
-    const { limiter, buy, row } = start([{ ...plan, usd: ({ labels }) => AMOUNTS[labels.plan] ?? 0 }]);
-    const adjust = (call, usd) => limiter.adjust(call, { usd }, { limit: 'plan', ...id });
+  test.each([
+    [0, {}],
+    [3, { id: 're-7' }],
+  ])("changes without the plan's label go by the latest plan, and not by a default of %i", async (usual, id) => {
+    const { limiter, buy, spend, row } = start([{ ...plan, usd: ({ labels }) => AMOUNTS[labels.plan] ?? usual }]);
+    await spend(1);
     await buy('pi_1', 10);
-    await expect(adjust({ key: 'a' }, 5)).rejects.toThrow(/labels must be ones with plan/);
-    await adjust(basic, 5);
-    expect(await row()).toMatchObject({ used: 5, credit: 10 });
+    await limiter.adjust({ key: 'a' }, { usd: 21 }, { limit: 'plan', ...id });
+    expect(await row()).toMatchObject({ used: 22, credit: 8 });
   });
 
-  test("the plan's label may be left out of a refund or for a caller with no credit, or be undefined", async () => {
+  test('a caller that has made no call needs no label, and a label that is undefined means no plan', async () => {
     const { limiter, buy, row } = start([{ ...plan, usd: ({ labels }) => AMOUNTS[labels.plan] ?? 0 }]);
     await limiter.adjust({ key: 'b' }, { usd: 5 });
     expect(await row({ ...basic, key: 'b' })).toMatchObject({ used: 5, remaining: 15 });

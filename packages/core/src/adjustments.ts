@@ -7,6 +7,7 @@ import { inMeterUnits, inOwnUnits, UNITS, type Unit } from './limits/options.js'
 import { isLifetime } from './limits/period.js';
 import { quotaOf } from './limits/quota.js';
 import type { LimitRegistry } from './limits/registry.js';
+import { markIfGuessed } from './limits/unknown-plan.js';
 import { entryFor, type LimitEntry } from './meters/entry.js';
 import type { Secrets } from './secrets.js';
 
@@ -100,7 +101,9 @@ export function adjustment({ caller, named, limits, isChosen }: Target, amounts:
   const changes = limits
     .filter((limit) => limit.units.some(changeOf) && (isChosen || limit.covers?.(caller) !== false))
     .flatMap((limit) =>
-      limit.quotasFor(caller).map((quota) => entryFor(limit, caller, quota, chargeOn(limit, quota.unit))),
+      limit
+        .quotasFor(caller)
+        .map((quota) => entryFor(limit, caller, markIfGuessed(quota, limit, caller), chargeOn(limit, quota.unit))),
     );
 
   const owner = ownerAmong(named);

@@ -35,7 +35,6 @@ import { type ListedMeter, type ListOptions, listMeters } from './listing.js';
 import { entryFor, type LimitEntry, type MeterStatus } from './meters/entry.js';
 import type { LimiterOptions } from './options.js';
 import { type Parts, partsFor } from './parts.js';
-import { checkNoCredit, isForUnknownPlan } from './plan-labels.js';
 import { CLOSED, LimitError, type Refusal, UNAVAILABLE } from './refusal.js';
 import {
   type MeterReport,
@@ -153,8 +152,6 @@ export class Limiter<Remote extends boolean = boolean> {
     return this.#forCaller(call, async (own) => {
       const target = this.#targetOf(own, choice);
       const entries = adjustment(target, amounts);
-      const doubtful = entries.filter(isForUnknownPlan);
-      if (doubtful.length > 0) await checkNoCredit(this.#parts.scheduler.store.inspect(doubtful, this.clock.now()));
       const event = { ...changeEvent(target, amounts, this.clock.now()), charges: adjustedCharges(target, amounts) };
       if ('id' in options) {
         const requests = adjustmentRequests(entries, id, event, events);

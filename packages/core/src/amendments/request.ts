@@ -10,6 +10,7 @@ import type { Limit } from '../limits/limit.js';
 import { inMeterUnits, type Unit } from '../limits/options.js';
 import { DAY_MS, type Period } from '../limits/period.js';
 import { FOR_EVER, idsUntilOf, type MeterAmounts, quotaOf, type Terms } from '../limits/quota.js';
+import { markIfGuessed } from '../limits/unknown-plan.js';
 import type { Amendment } from '../meters/amendment.js';
 import { entryFor, type LimitEntry, type MeterStatus } from '../meters/entry.js';
 
@@ -92,7 +93,7 @@ export function entriesOf({ caller, limits }: Target): LimitEntry[] {
   const period = limit.periodFor(caller);
   const quotas = limit.quotasIfAny(caller);
   return limit.units.map((unit, index) => {
-    const quota = quotas.find((each) => each.unit === unit) ?? quotaOf(unit, index, 0, 0, period);
-    return entryFor(limit, caller, quota, 0);
+    const quota = quotas.find((each) => each.unit === unit);
+    return entryFor(limit, caller, quota ? markIfGuessed(quota, limit, caller) : quotaOf(unit, index, 0, 0, period), 0);
   });
 }

@@ -5,7 +5,7 @@
 
 import type { Unit } from '../limits/options.js';
 import { isLifetime } from '../limits/period.js';
-import { FOR_EVER, type MeterAmounts, overrideAt, sumsOf, withGranted } from '../limits/quota.js';
+import { FOR_EVER, type MeterAmounts, overrideAt, sumsOf, UNKNOWN_RATE, withGranted } from '../limits/quota.js';
 import { type Account, meterOf, RATE, UPDATED_AT, USED } from './account.js';
 import {
   addGrant,
@@ -48,6 +48,7 @@ function allowanceAt(account: Account, unit: Unit, rate = account.cells[meterOf(
 
 function allowanceOf(entry: LimitEntry, account: Account, credit: Credit | undefined): number {
   const { unit, size, rate } = entry.quota;
+  if (rate === UNKNOWN_RATE) return allowanceAt(account, unit);
   return isOnTerms(entry, account.terms) ? size - (credit?.granted ?? 0) : allowanceAt(account, unit, rate);
 }
 

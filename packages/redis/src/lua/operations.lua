@@ -10,6 +10,7 @@ local RESERVE, RESERVE_IN_TURN, INSPECT, APPLY, FILL, MOVE, RESTORE, RETIRE, LEA
 
 -- The share from which a budget that refuses a call counts as used up.
 local NEARLY_SPENT = 0.95
+local UNKNOWN_RATE = -1
 
 -- These go into the reply.
 local readings, readingCount, crossings = {}, 0, {}
@@ -35,6 +36,7 @@ end
 -- The use that does not count against the size of an entry's meter.
 local function excessFor(account, unit, version, size, rate)
   if not account.credit then return 0 end
+  if rate == UNKNOWN_RATE then rate, version = nil, nil end
   return grants().excessFor(account, account.limit, UNIT_NAMES[unit], isOnTerms(version, account) and size, rate)
 end
 
@@ -132,7 +134,10 @@ local function apply(at, action)
   -- A late correction may be for a unit that the limit has lost since.
   if not column then return account end
 
-  local meter, isCurrent = account[column], isOnTerms(version, account)
+  local meter = account[column]
+  -- An entry that does not know its plan goes by the latest, as if it had been sized by other terms.
+  if rate == UNKNOWN_RATE then rate, version = meter.rate, nil end
+  local isCurrent = isOnTerms(version, account)
   local isPlainCharge = isCurrent and rate == meter.rate and charge >= 0 and meter.used + charge <= size
   if account.sealed and not isPlainCharge then unseal(account, limit) end
   -- A closing reservation may have the rate of an earlier plan, and the entries of a reset have a rate of 0.
