@@ -210,3 +210,10 @@ test('the example on the concepts page', async () => {
     [2080, 9.99556],
   ]);
 });
+
+test('a refusal keeps its message as JSON', async () => {
+  const { limiter } = setUp([{ name: 'tenant', requests: 1 }], { maxWait: 0 });
+  await limiter.acquire();
+  const error = await limiter.acquire().catch((thrown) => thrown);
+  expect(JSON.parse(JSON.stringify(error))).toEqual({ name: 'LimitError', ...limiter.tryAcquire() });
+});

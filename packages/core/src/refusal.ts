@@ -52,6 +52,11 @@ export class LimitError extends Error implements Refusal {
     this.limit = limit;
     this.retryAfterMs = retryAfterMs;
   }
+
+  /** `JSON.stringify` would otherwise leave out the message, as it does for any error. */
+  toJSON(): Refusal & { name: string } {
+    return { ...this, message: this.message };
+  }
 }
 
 shareInstances(LimitError, 'LimitError');
