@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import http from 'node:http';
 import { expect, test } from 'vitest';
 import { chatReply, chatRequest } from '../support/chat.js';
-import { startExample } from '../support/processes.js';
+import { startExample, startNode, warningsOf } from '../support/processes.js';
 import { hasRedis, shared } from '../support/redis.js';
 import { host, send } from '../support/serve.js';
 import { scratchFile } from '../support/stores.js';
@@ -27,6 +27,7 @@ test('the Hono example streams a chat, and charges its usage', async () => {
     expect.stringContaining('text-delta'),
   ]);
   await example.printed(/Charged \$0\.0\d+ \(reported\)/);
+  expect(warningsOf(example)).toEqual([]);
 });
 
 test('the demo contains a noisy tenant, and its curl line works', async () => {
@@ -88,4 +89,10 @@ test.each([
 ])('the %s example runs to its end', async (name, output) => {
   const example = startExample(name);
   expect([await example.exitCode(), example.output()]).toEqual([0, expect.stringMatching(output)]);
+});
+
+test("the example of an app's own tests passes", async () => {
+  const run = startNode(['--import', 'tsx', '--test', '--test-reporter=tap', 'examples/testing/limits.test.ts']);
+  expect({ exitCode: await run.exitCode(), warnings: warningsOf(run) }).toEqual({ exitCode: 0, warnings: [] });
+  expect(run.output()).toContain('# pass 4');
 });

@@ -35,3 +35,10 @@ export const startNode = (args, options = {}) => start(process.execPath, args, o
 /** With `--liftoff-only`, V8 does not spend seconds optimising PGlite's WebAssembly for so short a run. */
 export const startExample = (name, env = {}) =>
   startNode(['--liftoff-only', '--import', 'tsx', `examples/${name}.ts`], { env: { PROVIDER_BASE_URL: '', ...env } });
+
+/** The process warnings that a program has printed. */
+export const warningsOf = (program) => program.output().match(/.*Warning: .*/g) ?? [];
+
+/** The charges that an example has printed. */
+export const chargesOf = (example) =>
+  [...example.output().matchAll(/Charged \$(\S+) \((\w+)\)/g)].map(([, usd, source]) => ({ usd: Number(usd), source }));
