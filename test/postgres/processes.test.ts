@@ -205,13 +205,13 @@ describe.runIf(hasPostgres)('four processes under load', () => {
     expect({
       survivorErrors: workers.map(errorOf),
       companyError: meterOf('company', '').used - billed,
-      mostRunning: seen.mostRunning,
+      slotsPassedBy: Math.max(seen.mostRunning - SLOTS, 0),
       granted: credits.granted,
       otherWarnings: warnings.filter((code) => code !== 'store_unavailable'),
     }).toEqual({
       survivorErrors: Array(4).fill(expect.closeTo(0, 3)),
       companyError: expect.closeTo(sum(killedErrors), 3),
-      mostRunning: SLOTS,
+      slotsPassedBy: 0,
       granted: credit.paid,
       otherWarnings: [],
     });

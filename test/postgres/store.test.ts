@@ -247,8 +247,9 @@ describe.runIf(hasPostgres)('on a server', () => {
     expect(meters.map(({ used }) => used).sort((a, b) => a - b)).toEqual(amounts);
 
     const { view } = watch(limiter);
-    const { rows } = (await view()).meters.budgets;
-    expect(rows.slice(0, 3).map(({ used }) => used)).toEqual([999, 750, 749]);
+    // A page does not wait long for the listing, and gets it with a later refresh.
+    const fullest = async () => (await view()).meters.budgets.rows.slice(0, 3).map(({ used }) => used);
+    await expect.poll(fullest, { timeout: 20_000 }).toEqual([999, 750, 749]);
     const caller = await view('caller', { field: 'key', value: 't7' });
     expect(caller.meters.rows).toContainEqual(expect.objectContaining({ used: 7, capacity: 1000 }));
   });

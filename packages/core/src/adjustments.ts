@@ -2,12 +2,12 @@ import { randomUUID } from 'node:crypto';
 import { checkFields, invalid } from '@tokenweir/common';
 import { CALL_FIELDS, type Call, type Caller, callerOf } from './call.js';
 import type { ChangeEvent, LimitCharges } from './events.js';
+import { markIfGuessed } from './guessed-plan.js';
 import type { Limit } from './limits/limit.js';
 import { inMeterUnits, inOwnUnits, UNITS, type Unit } from './limits/options.js';
 import { isLifetime } from './limits/period.js';
 import { quotaOf } from './limits/quota.js';
 import type { LimitRegistry } from './limits/registry.js';
-import { markIfGuessed } from './limits/unknown-plan.js';
 import { entryFor, type LimitEntry } from './meters/entry.js';
 import type { Secrets } from './secrets.js';
 
@@ -103,7 +103,7 @@ export function adjustment({ caller, named, limits, isChosen }: Target, amounts:
     .flatMap((limit) =>
       limit
         .quotasFor(caller)
-        .map((quota) => entryFor(limit, caller, markIfGuessed(quota, limit, caller), chargeOn(limit, quota.unit))),
+        .map((quota) => markIfGuessed(entryFor(limit, caller, quota, chargeOn(limit, quota.unit)))),
     );
 
   const owner = ownerAmong(named);

@@ -1,8 +1,10 @@
-import { invalid, nameOf, shorten } from '@tokenweir/common';
+import { invalid } from '@tokenweir/common';
 import type { Usage } from '@tokenweir/llm';
 import type { Caller, Priority } from './call.js';
+import type { Clock } from './clock.js';
 import type { Unit } from './limits/options.js';
 import type { RefusalCode } from './refusal.js';
+import { WarningLog } from './warning-log.js';
 
 export interface CallEvent extends Caller {
   readonly priority: Priority;
@@ -182,9 +184,6 @@ export interface LimiterEvents {
 
 type Listeners = { [Name in keyof LimiterEvents]: readonly ((event: LimiterEvents[Name]) => unknown)[] };
 
-/** Each code is raised for this many subjects at most, since clients can choose some of them. */
-const MAX_WARNINGS = 100;
-
 /** Unlike Node's emitter, it keeps a failing listener from the request and from the other listeners. */
 export class Events {
   /** Each list is replaced rather than changed, so listeners can come and go during an event. */
@@ -203,7 +202,11 @@ export class Events {
     flush: [],
     warning: [],
   };
-  readonly #warned = new Map<string, Set<string>>();
+  readonly #warnings: WarningLog;
+
+  constructor(clock: Clock) {
+    this.#warnings = new WarningLog(clock);
+  }
 
   /** Whether anything listens for what calls have used. */
   get wantsUsage(): boolean {
@@ -233,15 +236,14 @@ export class Events {
 
   /** Warns once per code and `subject`. With no listener, it becomes a process warning. */
   warn(warning: WarningEvent, subject = ''): void {
-    const subjects = this.#warned.get(warning.code) ?? new Set();
-    if (subjects.size >= MAX_WARNINGS || subjects.has(nameOf(subject))) return;
-    this.#warned.set(warning.code, subjects.add(shorten(subject)));
+    if (!this.#warnings.isNews(warning.code, subject)) return;
     if (this.listeners.warning.length > 0) this.emit('warning', warning);
     else process.emitWarning(warning.message, { type: 'TokenweirWarning', code: warning.code });
   }
 
   #listenerFailed(name: string, cause: unknown): void {
-    const detail = cause instanceof Error ? `: ${cause.message}` : '.';
-    this.warn({ code: 'listener_failed', message: `A listener for "${name}" threw${detail}`, cause }, name);
+    const detail = cause instanceof Error ? ` ${cause.message}` : '';
+    const message = `A listener for "${name}" threw, so it has missed an event. Requests are not affected. Catch its errors.${detail}`;
+    this.warn({ code: 'listener_failed', message, cause }, name);
   }
 }

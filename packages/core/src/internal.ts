@@ -7,6 +7,7 @@ export { callerOf, checkCall } from './call.js';
 export { type Door, doorOf } from './door.js';
 export type { Trip } from './lease/call-record.js';
 export { type CallOptions, MeteredLease, type WatchedCall } from './lease/metered-lease.js';
+export { shadowFailure } from './lease/shadows.js';
 export type { UpstreamCall } from './lease/upstream-call.js';
 export type { Limit } from './limits/limit.js';
 export { compileWhen } from './limits/when.js';

@@ -23,7 +23,7 @@ export interface Parts extends LeaseHost {
 /** Checks the options, builds the parts, and opens the store. */
 export function partsFor(options: LimiterOptions): Parts {
   const { limits, store, clock, maxWaitMs, maxQueue, maxQueueBytes, maxKeys, hashKeys, prices } = settingsOf(options);
-  const events = new Events();
+  const events = new Events(clock);
   const secrets = new Secrets(hashKeys);
   const pricing = new Pricing(prices, (code, message, subject) => events.warn({ code, message }, subject));
   const registry = new LimitRegistry(options.store, secrets, clock, (defined) => {

@@ -1,7 +1,15 @@
 import { andThen, type MaybePromise, toMilliseconds } from '@tokenweir/common';
 import type { LimitOptions, Refusal } from '@tokenweir/core';
 import { admitsCalls } from '@tokenweir/core/context';
-import type { Door, Limit, MeteredLease, MeterStatus, Plan, Ticket } from '@tokenweir/core/internal';
+import {
+  type Door,
+  type Limit,
+  type MeteredLease,
+  type MeterStatus,
+  type Plan,
+  shadowFailure,
+  type Ticket,
+} from '@tokenweir/core/internal';
 import { endpointOf, fields, textOf, warmUp } from '@tokenweir/llm';
 import type { Admission } from './admission.js';
 import { callFor, readsBody } from './call.js';
@@ -174,7 +182,7 @@ export class Checkpoint {
       try {
         door.observe(lease, shadows, callFor(door, shadows, description, inspection, lease));
       } catch (cause) {
-        door.events.warn({ code: 'shadow_failed', message: `A shadow limit could not be tried. ${cause}`, cause });
+        door.events.warn(shadowFailure(cause));
       }
     };
     const wantsBody = (shadows && readsBody(shadows, description)) || (isHeard && description.estimate !== false);

@@ -21,7 +21,7 @@ export class MisuseWatch {
     if (!this.#door.isNew || hasWarnedOfCreation || !exchange.hasConnection) return;
     hasWarnedOfCreation = true;
     const message =
-      'A limiter was created while handling a request, so it starts empty each time. Create it once, at start-up.';
+      'A limiter was created while handling a request, so it starts empty each time and limits nothing. Create it once, at start-up.';
     this.#door.events.warn({ code: 'limiter_per_request', message });
   }
 
@@ -31,7 +31,7 @@ export class MisuseWatch {
     this.#checkedPlan = plan;
     for (const { name, labels } of [...plan.limits, ...(plan.shadows?.limits ?? [])]) {
       if (labels.length === 0) continue;
-      const message = `Limit "${name}" goes by the label "${labels[0]}", but the middleware has no labels option to set it.`;
+      const message = `Limit "${name}" goes by the label "${labels[0]}", but the middleware sets no labels, so the limit cannot tell callers apart. Give the middleware a labels function.`;
       this.#door.events.warn({ code: 'label_missing', message }, name);
     }
   }
@@ -42,7 +42,7 @@ export class MisuseWatch {
     if (!this.#hasCheckedTrust && adapter.trustsEveryProxy(request)) {
       this.#warn(
         'proxy_trusts_all',
-        'Every proxy is trusted, so a client can choose its own key with X-Forwarded-For.',
+        'Every proxy is trusted, so a client can get a fresh limit by changing X-Forwarded-For.',
       );
     }
     this.#hasCheckedTrust = true;
@@ -52,7 +52,7 @@ export class MisuseWatch {
     if (ip !== exchange.peerAddress || forwarded.includes(ip ?? '\0')) return;
     this.#warn(
       'proxy_not_trusted',
-      "A request came with X-Forwarded-For from a proxy that is not trusted, so all its clients share the proxy's key.",
+      'A request came with X-Forwarded-For from a proxy that is not trusted, so all its clients share one limit.',
     );
   }
 

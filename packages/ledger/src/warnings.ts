@@ -26,7 +26,9 @@ export class Warnings {
 
   writeFailed(cause: unknown): void {
     const code = cause instanceof NewerSchemaError ? 'ledger_schema_newer' : 'ledger_unavailable';
-    this.#warn(code, `The ledger cannot write to its database, so rows wait. ${reasonOf(cause)}`, cause);
+    const mend = cause instanceof NewerSchemaError ? 'Upgrade this process.' : 'Check the database and its rights.';
+    const message = `The ledger cannot write to its database, so rows wait in its spool and are missing from totals. ${mend} ${reasonOf(cause)}`;
+    this.#warn(code, message, cause);
   }
 
   spoolFailed(folder: string, cause: unknown): void {
@@ -40,13 +42,15 @@ export class Warnings {
   }
 
   spoolFull(folder: string, maxBytes: number): void {
-    const message = `The ledger's spool in ${folder} has reached maxSpoolBytes (${maxBytes}). Further rows wait in memory, and are lost when that is full too.`;
+    const message = `The ledger's spool in ${folder} has reached maxSpoolBytes (${maxBytes}). Further rows wait in memory, and are lost when that is full too. Bring the database back, or raise maxSpoolBytes.`;
     this.#warn('ledger_spool_full', message);
   }
 
   rejected(lines: readonly string[], path: string | undefined, cause: unknown): void {
-    const where = path ? `They are kept in ${path}.` : `They could not be kept. The first is ${lines[0]}.`;
-    const message = `The database rejected ${lines.length} of the ledger's rows. ${reasonOf(cause)} ${where}`;
+    const where = path
+      ? `They are kept in ${path}. Rename it to .jsonl to try them again.`
+      : `They could not be kept. The first is ${lines[0]}.`;
+    const message = `The database rejected ${lines.length} of the ledger's rows, so its totals are too low. ${reasonOf(cause)} ${where}`;
     this.#warn('ledger_rows_rejected', message, cause, randomUUID());
     if (!path) this.dropped(lines.length);
   }
@@ -54,12 +58,14 @@ export class Warnings {
   /** The first loss is reported at once. The total follows with `endOutage`. */
   dropped(count: number): void {
     this.#dropped += count;
-    this.#warn('ledger_rows_lost', 'The ledger is losing rows, as neither its database nor its spool takes them.');
+    const message =
+      'The ledger is losing rows, as neither its database nor its spool takes them. Its totals will be too low. Bring either back.';
+    this.#warn('ledger_rows_lost', message);
   }
 
   endOutage(): void {
     if (this.#dropped > 0) {
-      const message = `The ledger has lost ${this.#dropped} of its rows, so its totals are too low.`;
+      const message = `The ledger has lost ${this.#dropped} of its rows, so its totals are too low. Check them against the provider's bill.`;
       this.#warn('ledger_rows_lost', message, undefined, `${this.#outage} total`);
     }
     this.#dropped = 0;
@@ -72,7 +78,7 @@ export class Warnings {
   }
 
   closedEarly(openLeases: number): void {
-    const message = `The ledger was closed with ${openLeases} of the limiter's leases open, and goes on recording until none is. Close the limiter first.`;
+    const message = `The ledger was closed with ${openLeases} of the limiter's leases open, and goes on recording until none is. Their rows are lost if the database is closed before that. Close the limiter first.`;
     this.#warn('ledger_closed_early', message);
   }
 

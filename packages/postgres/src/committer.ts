@@ -71,8 +71,9 @@ export class Committer {
 
   /** The database has fewer batches than it has confirmed. It may still have holds whose settlements it has lost. */
   #startAfresh(): void {
-    const message = 'PostgreSQL has lost recent changes, so some spend may be missing.';
-    this.#session.host.warn({ code: 'store_lost_data', message });
+    const message =
+      'PostgreSQL has lost recent changes, as in a failover or a restore, so callers can spend that much again and grants may be missing. Replay recent payments, and restore large sums with adjust().';
+    this.#session.host.warn({ code: 'store_lost_data', message }, this.#session.processId);
     this.#session.takeNewId();
     this.#committed = 0;
   }

@@ -40,6 +40,8 @@ const NOTICES = {
 const AMEND_OUTCOMES = ['amended', 'repeated', 'outdated', 'unavailable'] as const;
 export const KINDS = { bucket: 0, sliding: 1, calendar: 2 } as const;
 const NEVER = -1;
+/** An entry that has guessed its plan needs no room, and has this as its least need. */
+const GUESSED_PLAN = -1;
 /** It stands for an anchor that a call does not give, and is earlier than any other. */
 const NO_ANCHOR = -1e16;
 
@@ -385,7 +387,7 @@ export class Batch {
         quota.size,
         quota.rate,
         need,
-        leastNeed,
+        entry.isGuess ? GUESSED_PLAN : leastNeed,
       );
       cells.push(
         charge,

@@ -84,7 +84,7 @@ export class KeyMigration {
     for (const marker of markers) this.#begun.delete(marker);
     // An outage has a warning of its own, and the search begins again when it ends.
     if (this.#pipeline.isClosed || !(await this.#pipeline.confirm())) return;
-    const message = `Could not look for spend under keys that are now hashed. The next process will try again. ${cause}`;
+    const message = `Could not search Redis for spend under keys that are now hashed, so those callers may start afresh. Check that the user may run SCAN, and restart one process. ${cause}`;
     this.#host.warn({ code: 'store_migration_failed', message, cause });
   }
 }

@@ -294,7 +294,9 @@ export class ShardPipeline implements Link {
     this.evictsAnyKey = answer.evictsAnyKey ?? this.evictsAnyKey;
     if (answer.lostAfter !== undefined) {
       this.#holder.noteLoss(answer.lostAfter, sequence);
-      host.warn({ code: 'store_lost_data', message: 'Redis has lost recent changes, so some spend may be missing.' });
+      const message =
+        'Redis has lost recent changes, as in a restart or a failover, so callers can spend that much again. Turn on appendonly, and restore large sums with adjust().';
+      host.warn({ code: 'store_lost_data', message }, `${this.keyStart} ${answer.lostAfter}`);
     }
     // A reply that was lost with its receipt may have made reservations that nobody knows of.
     this.#isOutOfStep ||= answer.lostAfter !== undefined || answer.now === undefined;

@@ -157,7 +157,7 @@ export class Fallback {
   addToBacklog(entry: LimitEntry, now: number): { total: Total; mark: number } | undefined {
     const id = idOf(entry);
     if (!this.#backlog.has(id) && this.#backlog.size >= MAX_BACKLOG) {
-      const message = `The store has been down so long that the spend of over ${MAX_BACKLOG} meters is waiting. Further meters' is lost.`;
+      const message = `The store has been down so long that the spend of over ${MAX_BACKLOG} meters is waiting, and any other meter's is lost. Bring it back, or set onStoreError to 'refuse'.`;
       this.#host.warn({ code: 'store_backlog_full', message });
       return undefined;
     }

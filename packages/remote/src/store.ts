@@ -12,6 +12,12 @@ import { Fallback, needsStore } from './fallback.js';
 import type { Link, LinkListener } from './link.js';
 import type { OnStoreError } from './options.js';
 
+const MEANWHILE: Readonly<Record<OnStoreError, string>> = {
+  fallback: 'each process keeps rates by itself, and calls under a budget get 503',
+  allow: 'calls are not limited',
+  refuse: 'calls get 503',
+};
+
 /** How long `close` waits for the server to confirm the last settlements. */
 const CLOSE_WAIT_MS = 5000;
 
@@ -111,7 +117,7 @@ export abstract class RemoteStore<OwnLink extends Link> {
     this.#fallback.close();
     await Promise.all(this.links.map((link) => link.close(CLOSE_WAIT_MS)));
     if (this.links.some(({ backlog }) => backlog > 0)) {
-      const message = `The limiter closed before ${this.#server} confirmed its last settlements.`;
+      const message = `The limiter closed before ${this.#server} confirmed its last settlements, so those calls may be charged estimates. Close the limiter before its connection to ${this.#server}.`;
       this.host.warn({ code: 'store_closed_early', message });
     }
   }
@@ -122,7 +128,7 @@ export abstract class RemoteStore<OwnLink extends Link> {
       upToDate: (entry) => this.#upToDate(entry),
       onDown: (cause) => {
         this.#fallback.takeOver(this.host.clock.now());
-        const message = `${this.#server} cannot be used, so onStoreError: '${this.#onStoreError}' applies until it can. ${reasonFor(cause)}`;
+        const message = `${this.#server} cannot be used. Until it can, ${MEANWHILE[this.#onStoreError]} (onStoreError: '${this.#onStoreError}'). Check the server and the connection to it. ${reasonFor(cause)}`;
         if (this.links.every((other) => other === link || !other.isDown)) this.#outages++;
         this.host.warn({ code: 'store_unavailable', message, cause }, `outage ${this.#outages}`);
       },

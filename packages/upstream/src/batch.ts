@@ -74,6 +74,7 @@ async function inGroups<Item, Value>(
   let started = 0;
   let done = 0;
   let failed = 0;
+  let hasWarned = false;
   async function run(group: Item[]): Promise<void> {
     const first = started;
     started += group.length;
@@ -89,7 +90,9 @@ async function inGroups<Item, Value>(
       onProgress?.({ done, failed, total });
     } catch (error) {
       // Results that were paid for are not thrown away over a progress bar.
-      process.emitWarning(`onProgress threw: ${error}`, { type: 'TokenweirWarning', code: 'listener_failed' });
+      const message = `onProgress threw, so it has missed a step. The batch goes on. Catch its errors. ${error}`;
+      if (!hasWarned) process.emitWarning(message, { type: 'TokenweirWarning', code: 'listener_failed' });
+      hasWarned = true;
     }
   }
 

@@ -87,9 +87,11 @@ export class Deployment {
     const { target } = this;
     if (kind === 'broke') {
       target.restsUntil = now + BROKE_REST_MS;
-      target.warn('has refused its key, or is disabled or out of credit, so it rests');
+      target.warn(
+        "has refused its key, or is disabled or out of credit. Its calls go to other targets, or fail. Check its key and the account's billing",
+      );
     } else if (kind === 'forbidden') {
-      target.warn('does not allow a request. If that goes on, check the permissions of its key');
+      target.warn('does not allow a call, which goes to another target or fails. Check the permissions of its key');
     } else if (isLong) {
       this.#breaker.trip(now);
     } else if (kind === 'flaky') {
@@ -100,6 +102,9 @@ export class Deployment {
   /** Counts toward a rest. */
   noteFault(now: number): void {
     this.#breaker.noteFailure(now);
-    if (this.#breaker.isOpen(now)) this.target.warn('keeps failing, so it rests. See upstream.status() for the models');
+    if (this.#breaker.isOpen(now))
+      this.target.warn(
+        "keeps failing, so for a while its calls go to other targets, or fail. Check the provider's status. upstream.status() names the models",
+      );
   }
 }

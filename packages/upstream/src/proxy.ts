@@ -171,7 +171,7 @@ export function createProxy(settings: Settings, options: ProxyOptions): ProxyHan
     const { owners, door } = settings;
     if (result.failure && !result.response) {
       // The client is not told the cause, so the operator has to be.
-      const message = `The proxy could not serve a call: ${result.error}`;
+      const message = `The proxy got no answer from any target, so its client got an error. Check their baseURL and the network. ${result.error}`;
       door.events.warn({ code: 'upstream_failed', message, cause: result.error }, message);
     }
     const answer = answerFor(result, redactor);

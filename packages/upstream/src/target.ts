@@ -121,7 +121,7 @@ export class Target {
     return url.startsWith(this.baseURL) && /^([/?]|$)/.test(rest) ? rest : undefined;
   }
 
-  /** Raised once for each trouble. A provider's own message is left out, as it may quote the key or a prompt. */
+  /** Raised once for each spell of a trouble. A provider's own message is left out, as it may quote the key or a prompt. */
   warn(trouble: string): void {
     const message = `The target ${JSON.stringify(this.name)} ${trouble}.`;
     this.#events.warn({ code: 'upstream_failed', message }, message);

@@ -4,13 +4,13 @@ import { asDigest, digestOf, invalid } from '@tokenweir/common';
 import type { Target } from '../adjustments.js';
 import type { Call } from '../call.js';
 import type { ChangeEvent } from '../events.js';
+import { markIfGuessed } from '../guessed-plan.js';
 import { Reach } from '../limits/by.js';
 import { spanAt, timeOf } from '../limits/calendar.js';
 import type { Limit } from '../limits/limit.js';
 import { inMeterUnits, type Unit } from '../limits/options.js';
 import { DAY_MS, type Period } from '../limits/period.js';
 import { FOR_EVER, idsUntilOf, type MeterAmounts, quotaOf, type Terms } from '../limits/quota.js';
-import { markIfGuessed } from '../limits/unknown-plan.js';
 import type { Amendment } from '../meters/amendment.js';
 import { entryFor, type LimitEntry, type MeterStatus } from '../meters/entry.js';
 
@@ -94,6 +94,7 @@ export function entriesOf({ caller, limits }: Target): LimitEntry[] {
   const quotas = limit.quotasIfAny(caller);
   return limit.units.map((unit, index) => {
     const quota = quotas.find((each) => each.unit === unit);
-    return entryFor(limit, caller, quota ? markIfGuessed(quota, limit, caller) : quotaOf(unit, index, 0, 0, period), 0);
+    if (!quota) return entryFor(limit, caller, quotaOf(unit, index, 0, 0, period), 0);
+    return markIfGuessed(entryFor(limit, caller, quota, 0));
   });
 }

@@ -3,6 +3,7 @@ import type { ModelRules } from '../admission/model-rules.js';
 import type { Plan } from '../admission/plan.js';
 import { Ticket } from '../admission/ticket.js';
 import type { CallFacts } from '../call-facts.js';
+import type { WarningEvent } from '../events.js';
 import type { LimitEntry } from '../meters/entry.js';
 import { refuseAsShort, refuseIfTooLarge } from '../refusal.js';
 import { Balance } from './balance.js';
@@ -85,7 +86,11 @@ export class Shadows {
   }
 
   #warn(cause: unknown): void {
-    const message = `A shadow limit could not be tried. ${cause}`;
-    this.#host.announcer.events.warn({ code: 'shadow_failed', message, cause });
+    this.#host.announcer.events.warn(shadowFailure(cause));
   }
+}
+
+export function shadowFailure(cause: unknown): WarningEvent {
+  const message = `A shadow limit threw, so its figures miss some calls. Requests are not affected. Check its functions. ${cause}`;
+  return { code: 'shadow_failed', message, cause };
 }

@@ -21,9 +21,6 @@ export interface Quota {
   readonly base: Quota | undefined;
 }
 
-/** The rate of a quota whose amount is only a guess. */
-export const UNKNOWN_RATE = -1;
-
 /** Amounts in the meters' units. */
 export type MeterAmounts = { readonly [Name in Unit]?: number };
 

@@ -2,7 +2,7 @@ import { type MeterAmounts, shareOf, type Terms } from '../limits/quota.js';
 import { type Account, ALERTED, meterOf, RATE, USED } from './account.js';
 import { forgiveOverride } from './bucket.js';
 import type { Crossing, LimitEntry } from './entry.js';
-import { excessFor, grant, type NewGrant, revoke } from './grants.js';
+import { excessFor, grant, hasBetterPlan, type NewGrant, revoke } from './grants.js';
 import { apply } from './operations.js';
 import { update } from './upkeep.js';
 
@@ -43,9 +43,11 @@ export function amend(amendment: Amendment, account: Account, now: number, cross
     apply(entries, new Array<Account>(entries.length).fill(account), now, crossings);
     return 'amended';
   }
-  for (const { quota } of entries) {
+  for (const entry of entries) {
+    const { quota } = entry;
     forgiveOverride(account, quota);
-    if (quota.rate > 0) account.cells[meterOf(account, quota.unit) + RATE] = quota.rate;
+    if (quota.rate > 0 && !hasBetterPlan(entry, account))
+      account.cells[meterOf(account, quota.unit) + RATE] = quota.rate;
   }
   if (amendment.grant) grant(account, amendment.grant);
   for (const entry of entries) rearmAlerts(entry, account);

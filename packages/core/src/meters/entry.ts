@@ -31,6 +31,8 @@ export interface LimitEntry extends Amount {
   readonly reserved: MeterStatus | undefined;
   /** For a refund: the charge that it takes back. A negative charge without this is an operator's credit. */
   readonly refundOf: EarlierCharge | undefined;
+  /** Whether its amount was worked out without a label that it depends on. */
+  readonly isGuess?: boolean;
 }
 
 export interface EarlierCharge {

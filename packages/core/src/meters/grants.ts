@@ -5,7 +5,7 @@
 
 import type { Unit } from '../limits/options.js';
 import { isLifetime } from '../limits/period.js';
-import { FOR_EVER, type MeterAmounts, overrideAt, sumsOf, UNKNOWN_RATE, withGranted } from '../limits/quota.js';
+import { FOR_EVER, type MeterAmounts, overrideAt, sumsOf, withGranted } from '../limits/quota.js';
 import { type Account, meterOf, RATE, UPDATED_AT, USED } from './account.js';
 import {
   addGrant,
@@ -46,9 +46,16 @@ function allowanceAt(account: Account, unit: Unit, rate = account.cells[meterOf(
   return overrideAt(account.cells[UPDATED_AT]!, account.terms)[unit] ?? Math.round(rate * account.period.ms);
 }
 
+/** Whether the entry has guessed its plan, and the meter knows another from its latest call. */
+export function hasBetterPlan({ isGuess, quota }: LimitEntry, account: Account): boolean {
+  if (!isGuess) return false;
+  const rate = account.cells[meterOf(account, quota.unit) + RATE]!;
+  return rate > 0 && rate !== quota.rate;
+}
+
 function allowanceOf(entry: LimitEntry, account: Account, credit: Credit | undefined): number {
   const { unit, size, rate } = entry.quota;
-  if (rate === UNKNOWN_RATE) return allowanceAt(account, unit);
+  if (hasBetterPlan(entry, account)) return allowanceAt(account, unit);
   return isOnTerms(entry, account.terms) ? size - (credit?.granted ?? 0) : allowanceAt(account, unit, rate);
 }
 

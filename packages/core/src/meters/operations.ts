@@ -3,11 +3,11 @@
  * entries of the same limit and scope share one. The functions change those accounts, and nothing else.
  */
 
-import { shareOf, UNKNOWN_RATE } from '../limits/quota.js';
+import { shareOf } from '../limits/quota.js';
 import { type Account, ALERTED, HELD, meterOf, NEARLY_SPENT, OPEN, OUTFLOW, RATE, TOLERANCE, USED } from './account.js';
 import { forgiveOverride } from './bucket.js';
 import { type Crossing, isOnTerms, type LimitEntry, type MeterStatus, type Reading } from './entry.js';
-import { creditOf, excessFor, followChange } from './grants.js';
+import { creditOf, excessFor, followChange, hasBetterPlan } from './grants.js';
 import { forReading, update, windowOf } from './upkeep.js';
 
 /** Applies all the entries if all of them fit, and otherwise none. Thresholds that are reached go into `crossings`. */
@@ -96,11 +96,10 @@ function change(entry: LimitEntry, account: Account, meter: number, crossings: C
   cells[OPEN]! += opens;
   // A late correction may be for a unit that the limit has lost since.
   if (meter === -1) return;
-  const isGuess = quota.rate === UNKNOWN_RATE;
-  const isCurrent = !isGuess && isOnTerms(entry, account.terms);
+  const isCurrent = !hasBetterPlan(entry, account) && isOnTerms(entry, account.terms);
   // A closing reservation may have the rate of an earlier plan, and the entries of `reset` have a rate of 0.
   const hasPresentRate = opens > 0 || (opens === 0 && quota.rate > 0);
-  if ((hasPresentRate && isCurrent) || (cells[meter + RATE] === 0 && !isGuess)) cells[meter + RATE] = quota.rate;
+  if ((hasPresentRate && isCurrent) || cells[meter + RATE] === 0) cells[meter + RATE] = quota.rate;
   // With nothing open nothing is held, whatever rounding has left.
   cells[meter + HELD] = cells[OPEN] === 0 ? 0 : cells[meter + HELD]! + hold;
   if (margin !== 0) account.margin = cells[OPEN] === 0 ? 0 : (account.margin ?? 0) + margin;

@@ -17,7 +17,8 @@ export class StoreClient {
     this.backend = store;
     this.#registry = registry;
     this.#onFailure = (cause) => {
-      host.warn({ code: 'store_unavailable', message: `The store failed. ${cause}`, cause });
+      const message = `The store failed, so calls get 503 and their spend may be lost. Check the store. ${cause}`;
+      host.warn({ code: 'store_unavailable', message, cause });
       return UNAVAILABLE_READING;
     };
   }

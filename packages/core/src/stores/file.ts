@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { existsSync, lstatSync, readlinkSync, realpathSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -139,7 +140,7 @@ class FileStore extends MemoryStore {
     this.#changed.clear();
     this.#unsaved = [];
     for (const { reject } of this.#flushes.splice(0)) reject(new LimitError(UNAVAILABLE));
-    const message = `Another process has taken the lock on ${this.#path}. This one now refuses every call, and should be stopped.`;
+    const message = `Another process has taken the lock on ${this.#path}, so this one refuses every call. Stop it. To run several, use postgresStore or redisStore.`;
     this.host.warn({ code: 'store_lock_lost', message });
   }
 
@@ -173,8 +174,8 @@ class FileStore extends MemoryStore {
         this.#saving = this.#save().then(
           () => this.#afterSave(true),
           (cause: Error) => {
-            const message = `Could not write ${this.#path}, and will keep trying: ${cause.message}`;
-            this.host.warn({ code: 'store_write_failed', message, cause });
+            const message = `Could not write ${this.#path}. Limits still hold, but a restart would lose the spend from now on. Check the disk's space and the file's permissions. Writing is retried. ${cause.message}`;
+            if (!this.#hasFailedSave) this.host.warn({ code: 'store_write_failed', message, cause }, randomUUID());
             this.#afterSave(false);
           },
         );
@@ -229,7 +230,7 @@ class FileStore extends MemoryStore {
   /** The old journal is still whole, so saving goes on there. */
   #abandonRewrite(cause: Error): void {
     this.#rewriter.abandon();
-    const message = `Could not compact ${this.#path}, so it will grow until that succeeds: ${cause.message}`;
+    const message = `Could not compact ${this.#path}, so it keeps growing. Nothing is lost. Check that its folder is writable and has room for a copy. ${cause.message}`;
     if (this.#lock.renew()) this.host.warn({ code: 'store_rewrite_failed', message, cause });
     else this.#giveUp();
   }

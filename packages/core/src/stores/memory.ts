@@ -54,7 +54,7 @@ export class MemoryStore implements Store<false> {
     const full = this.#created?.find(([{ limit }]) => this.tableOf(limit.name).size >= this.host.maxKeys);
     if (full) {
       const { name } = full[0].limit;
-      const message = `The limit "${name}" has reached maxKeys (${this.host.maxKeys}), and takes no new keys while it is full.`;
+      const message = `The limit "${name}" has reached maxKeys (${this.host.maxKeys}), so callers with new keys get 503. Raise maxKeys, or check that clients cannot choose their own keys.`;
       this.host.warn({ code: 'store_full', message }, name);
       return UNAVAILABLE_READING;
     }

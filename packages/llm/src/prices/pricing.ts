@@ -182,7 +182,7 @@ export class Pricing {
     if (provider && OLLAMA.test(provider)) return LOCAL.provider;
     const providerId = provider && providerNamed(provider);
     if (providerId || !provider || provider.includes('://')) return providerId;
-    const message = `The price list has no provider ${JSON.stringify(provider)}, so its models are priced as if their host were unknown.`;
+    const message = `The price list has no provider ${JSON.stringify(provider)}, so its models are priced as if their host were unknown, which may be wrong. Check its spelling, or add the models to the limiter's prices.`;
     this.#warn('unknown_provider', message, provider);
     return provider.toLowerCase();
   }
@@ -199,7 +199,7 @@ export class Pricing {
 
   #warnOfTier(tier: string, { provider }: Tariff): void {
     const subject = tier === 'unknown' ? 'A service tier that tokenweir does not know' : `The service tier "${tier}"`;
-    const message = `${subject} has no price for a model at ${provider}, so it is charged as the dearest tier of its kind.`;
+    const message = `${subject} has no price for a model at ${provider}, so it is charged as the dearest tier of its kind. That may be too much. Update the price list.`;
     this.#warn('unpriced_model', message, `${provider} ${tier}`);
   }
 

@@ -81,7 +81,7 @@ export class DeliveryQueue {
 
   #warn(alert: Alert, cause: unknown): void {
     const name = this.#channel.name || 'a function';
-    const message = `An alert was not delivered to ${name}. ${(cause as Error)?.message} The alert: ${alert.message}`;
+    const message = `An alert was not delivered to ${name}, and will not be sent again. Check that channel. ${(cause as Error)?.message} The alert: ${alert.message}`;
     this.#limiter.warn({ code: 'alert_failed', message, cause }, `${name} ${alert.id}`);
   }
 }

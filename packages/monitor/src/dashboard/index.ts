@@ -68,7 +68,9 @@ export function dashboard<Request = Pick<IncomingMessage, 'headers'>>(
 
   async function handle(request: Request, second: unknown): Promise<Response | undefined> {
     const reply = await answer(request, second).catch((cause: unknown): Reply => {
-      limiter.warn({ code: 'dashboard_failed', message: 'The dashboard or its authorize function threw.', cause });
+      const message =
+        'The dashboard answered 500, as it or its authorize function threw. Have that give false to refuse.';
+      limiter.warn({ code: 'dashboard_failed', message, cause });
       return plain(500, 'Internal Server Error');
     });
     const headers = {

@@ -123,6 +123,7 @@ export class Ranking {
 export function problemOf(cause: unknown, limiter: Limiter): string {
   // A retry is advised only if the store is down.
   if (cause instanceof LimitError) return cause.retryAfterMs === undefined ? cause.message : STORE_DOWN;
-  limiter.warn({ code: 'dashboard_failed', message: 'The dashboard could not read the store.', cause }, 'store');
+  const message = `The dashboard could not read the store, so it shows no budgets. Check the store's list(). ${cause}`;
+  limiter.warn({ code: 'dashboard_failed', message, cause }, 'store');
   return 'The store could not be read.';
 }

@@ -83,7 +83,7 @@ export class Routes {
   }
 
   readonly #ledgerFailed = (cause: unknown): Reply => {
-    const message = 'The dashboard could not read the ledger.';
+    const message = `The dashboard could not read the ledger, so it shows no history. Check the ledger's database. ${cause}`;
     this.#sources.limiter.warn({ code: 'dashboard_failed', message, cause }, 'ledger');
     return LEDGER_DOWN;
   };

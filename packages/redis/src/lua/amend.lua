@@ -14,9 +14,10 @@ local newIds = {}
 
 -- The thresholds that a grant has brought the meter below can be reached again.
 local function rearmAlerts(account, at)
-  local _, _, unit, version, size, rate = decode(ENTRY_HEAD, operations, at)
+  local _, _, unit, version, size, rate, _, leastNeed = decode(ENTRY_HEAD, operations, at)
   if account.kind ~= CALENDAR or size == 0 then return end
   local meter = account[account.columns[unit]]
+  if leastNeed == GUESSED_PLAN and hasBetterPlan(meter, rate) then rate, version = meter.rate, nil end
   local share = shareOf(account, unit, size, meter.used - excessFor(account, unit, version, size, rate))
   meter.alerted = math.max(math.min(meter.alerted, share), 0)
 end
@@ -50,10 +51,10 @@ local function replaceTerms(first, last, amendment)
     return AMENDED
   end
   for at = first, last, ENTRY_BYTES do
-    local _, _, unit, _, size, rate = decode(ENTRY_HEAD, operations, at)
+    local _, _, unit, _, size, rate, _, leastNeed = decode(ENTRY_HEAD, operations, at)
     local meter = account[account.columns[unit]]
     forgiveOverride(account, meter, size, rate)
-    if rate > 0 then meter.rate = rate end
+    if rate > 0 and not (leastNeed == GUESSED_PLAN and hasBetterPlan(meter, rate)) then meter.rate = rate end
   end
   if amendment.grant then grants().grant(account, account.limit, amendment.grant) end
   for at = first, last, ENTRY_BYTES do rearmAlerts(account, at) end

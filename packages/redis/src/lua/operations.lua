@@ -10,7 +10,7 @@ local RESERVE, RESERVE_IN_TURN, INSPECT, APPLY, FILL, MOVE, RESTORE, RETIRE, LEA
 
 -- The share from which a budget that refuses a call counts as used up.
 local NEARLY_SPENT = 0.95
-local UNKNOWN_RATE = -1
+local GUESSED_PLAN = -1
 
 -- These go into the reply.
 local readings, readingCount, crossings = {}, 0, {}
@@ -33,10 +33,14 @@ local function isOnTerms(version, account)
   return version == (account.terms and account.terms.version or 0)
 end
 
+-- An entry that has guessed its plan then goes by the meter's, as if it had been sized by other terms.
+local function hasBetterPlan(meter, rate)
+  return meter.rate > 0 and meter.rate ~= rate
+end
+
 -- The use that does not count against the size of an entry's meter.
 local function excessFor(account, unit, version, size, rate)
   if not account.credit then return 0 end
-  if rate == UNKNOWN_RATE then rate, version = nil, nil end
   return grants().excessFor(account, account.limit, UNIT_NAMES[unit], isOnTerms(version, account) and size, rate)
 end
 
@@ -124,7 +128,7 @@ end
 
 -- Applies the entry whether or not it fits, and returns its account. A reservation also adds readings.
 local function apply(at, action)
-  local key, limitNumber, unit, version, size, rate, _, _, charge, hold, margin, opens, charged, chargedAt, mark =
+  local key, limitNumber, unit, version, size, rate, _, leastNeed, charge, hold, margin, opens, charged, chargedAt, mark =
     decode(ENTRY, operations, at)
   local limit = limits[limitNumber]
   local account = load(key, limit)
@@ -135,8 +139,7 @@ local function apply(at, action)
   if not column then return account end
 
   local meter = account[column]
-  -- An entry that does not know its plan goes by the latest, as if it had been sized by other terms.
-  if rate == UNKNOWN_RATE then rate, version = meter.rate, nil end
+  if leastNeed == GUESSED_PLAN and hasBetterPlan(meter, rate) then rate, version = meter.rate, nil end
   local isCurrent = isOnTerms(version, account)
   local isPlainCharge = isCurrent and rate == meter.rate and charge >= 0 and meter.used + charge <= size
   if account.sealed and not isPlainCharge then unseal(account, limit) end
