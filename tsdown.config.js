@@ -4,6 +4,7 @@ const SUBPATHS = [
   'express',
   'koa',
   'fastify',
+  'nestjs',
   'hono',
   'fetch',
   'monitor',

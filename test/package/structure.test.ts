@@ -52,6 +52,8 @@ test("the docs' code samples type-check", () => {
     }),
   );
   const flags = ['--ignoreConfig', '--noEmit', '--strict', '--skipLibCheck', '--module', 'nodenext', '--types', 'node'];
+  // NestJS has decorators on parameters.
+  flags.push('--experimentalDecorators');
   const { status, stdout } = spawnSync(join(root, 'node_modules/.bin/tsc'), [...flags, ...files], { encoding: 'utf8' });
   expect([stdout, status, files.length > 10]).toEqual(['', 0, true]);
 });

@@ -9,6 +9,7 @@ export type { Trip } from './lease/call-record.js';
 export { type CallOptions, MeteredLease, type WatchedCall } from './lease/metered-lease.js';
 export { shadowFailure } from './lease/shadows.js';
 export type { UpstreamCall } from './lease/upstream-call.js';
+export { Limiter } from './limiter.js';
 export type { Limit } from './limits/limit.js';
 export { compileWhen } from './limits/when.js';
 export type { MeterStatus } from './meters/entry.js';

@@ -42,8 +42,8 @@ export class Gate<Request, Reply> implements Entrance<Request, Reply> {
   static create<Request, Reply>(
     adapter: Adapter<Request, Reply>,
     options: RateLimitOptions<Request, Reply>,
+    limiter: Limiter = limiterFrom(options),
   ): Gate<Request, Reply> {
-    const limiter = limiterFrom(options);
     return new Gate(adapter, limiter, options, new Checkpoint(doorOf(limiter), [], options), false);
   }
 

@@ -7,7 +7,7 @@ export { CREDENTIAL_HEADERS, type KeysFor, keys, keysFor, LIKELY_SECRET_HEADER, 
 export { type Controls, controlsOf } from './middleware.js';
 export { NodeExchange } from './node/exchange.js';
 export { callsAny } from './node/tap.js';
-export type { RateLimitOptions, RouteOptions } from './options.js';
+export { checkRouteOptions, limiterFrom, type RateLimitOptions, type RouteOptions } from './options.js';
 export { type ClientRequest, type ProxyHandler, proxyHandler } from './proxy.js';
 export { refusalMessage, refusalOf, refusalOfBody } from './refusal.js';
 export { proxiedRoutes } from './route-names.js';
