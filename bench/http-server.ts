@@ -52,6 +52,12 @@ const [framework = '', variant] = process.argv.slice(2) as [string, Variant];
 const key = variant === 'lowering' ? newKey : undefined;
 const assembled = variant === 'assembled' ? (await import('./work/assembled.js')).assembled : undefined;
 
+async function onNest(limiter: Limiter | undefined, parser?: RequestHandler): Promise<Server> {
+  const { nestServer } = await import('./work/nest-server.js');
+  const throttle = variant === 'peerRequests' ? AMPLE : undefined;
+  return nestServer({ bodyLimit: BODY_LIMIT, parser, limiter, key, throttle, assembled });
+}
+
 const builders: Record<string, (limiter: Limiter | undefined) => Promise<Server>> = {
   async Express(limiter) {
     const { default: express } = await import('express');
@@ -87,6 +93,11 @@ const builders: Record<string, (limiter: Limiter | undefined) => Promise<Server>
     await app.post('/v1/chat/completions', async () => REPLY).ready();
     return app.server;
   },
+  async 'NestJS on Express'(limiter) {
+    const parser = (await import('express')).default.json({ limit: BODY_LIMIT });
+    return onNest(limiter, limiter ? parser : withHashTables(parser));
+  },
+  'NestJS on Fastify': (limiter) => onNest(limiter),
   async Hono(limiter) {
     const { Hono } = await import('hono');
     const { getRequestListener } = await import('@hono/node-server');

@@ -3,7 +3,7 @@ import type { Variant } from './http-server.js';
 import { addedTo, type Measured, quantile, type Round, report, runInTurn, show } from './support/compare.js';
 import { excerpt, times } from './support/prompts.js';
 import { startServer } from './support/server-process.js';
-import { ASSEMBLED, clientsOf, PEERS, requestOf } from './work/http-client.js';
+import { ASSEMBLED, clientsOf, NEST_PEERS, PEERS, requestOf } from './work/http-client.js';
 
 const WARM_UP_ROUNDS = 6;
 const ROUNDS = 13;
@@ -29,7 +29,7 @@ async function start(
 }
 
 const notes: string[] = [];
-for (const [framework, peerName] of Object.entries(PEERS)) {
+for (const [framework, peerName] of Object.entries({ ...PEERS, ...NEST_PEERS })) {
   if ((process.env.FRAMEWORK ?? framework) !== framework) continue;
   const servers = new Map<Variant, Awaited<ReturnType<typeof start>>>();
   async function measure<Name extends Variant>(

@@ -11,7 +11,7 @@ import { type ServerProcess, startServer } from '../support/server-process.js';
 import { CALLS, type CallName } from '../work/calls.js';
 import { WAY_TITLES } from '../work/fetching.js';
 import { GatewayClient } from '../work/gateway-client.js';
-import { ASSEMBLED, clientsOf, PEERS, requestOf } from '../work/http-client.js';
+import { ASSEMBLED, clientsOf, NEST_PEERS, PEERS, requestOf } from '../work/http-client.js';
 import type { Build } from './builds.js';
 import type { Job } from './worker.js';
 
@@ -144,6 +144,7 @@ export const rows: Row[] = [
   inWorker('`acquire` and `settle`, monthly budget', FLEXIBLE, 'acquire', 20_000, async () => ['budget']),
   ...Object.keys(PEERS).map(withPrompt),
   ...Object.entries(PEERS).flatMap(([framework, peer]) => (peer ? [requestsOnly(framework, peer)] : [])),
+  { ...requestsOnly('NestJS on Express', NEST_PEERS['NestJS on Express']), isUnreleased: true },
   inWorker('Redis, 200 callers', FLEXIBLE, 'redis', 3000, async () => [await redisPort(), 200]),
   inWorker('Redis, 1 caller', FLEXIBLE, 'redis', 800, async () => [await redisPort(), 1]),
   {

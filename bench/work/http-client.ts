@@ -16,6 +16,7 @@ export const PEERS = {
   Hono: 'hono-rate-limiter',
   'a fetch handler': undefined,
 };
+export const NEST_PEERS = { 'NestJS on Express': '@nestjs/throttler', 'NestJS on Fastify': '@nestjs/throttler' };
 export const ASSEMBLED = 'gpt-tokenizer + rate-limiter-flexible';
 
 export function requestOf(contents: string[]): Buffer {
