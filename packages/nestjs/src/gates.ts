@@ -25,13 +25,14 @@ export class Gates {
     this.#root = root;
   }
 
-  in(context: ExecutionContext): Gate {
-    return this.of(context.getClass(), context.getHandler());
+  forContext(context: ExecutionContext): Gate {
+    return this.forRoute(context.getClass(), context.getHandler());
   }
 
-  of(controller: object, handler: object): Gate {
+  forRoute(controller: object, handler: object): Gate {
     return this.#ofRoutes.obtain(controller, handler, () => {
       const rules = [...rulesOn(controller), ...rulesOn(handler)];
+      // A skip holds only as the most specific rule, so a method's `@RateLimit()` overrules its class's skip.
       const stack = rules.at(-1) === false ? [SKIP] : rules.filter((rule) => rule !== false);
       return stack.reduce((outer, rule) => this.#ofRules.obtain(outer, rule, () => outer.inPlaceFor(rule)), this.#root);
     });

@@ -9,15 +9,15 @@ import { holdOf } from './sse.js';
 
 /** Gives what the handler gives, unless the request or one of its model calls is refused. The gate answers that itself. */
 export function handle(gate: Gate, request: Untyped, reply: Untyped, next: CallHandler): Observable<unknown> {
-  const isAdmitted = gate.admit(request, reply);
-  if (isAdmitted === true) return proceed(gate, request, reply, next);
-  const decided = Promise.resolve(isAdmitted).then(async (isNow) => {
-    if (isNow) return proceed(gate, request, reply, next);
+  const decision = gate.admit(request, reply);
+  if (decision === true) return proceed(gate, request, reply, next);
+  const results = Promise.resolve(decision).then(async (isAdmitted) => {
+    if (isAdmitted) return proceed(gate, request, reply, next);
     await retire(reply);
-    // Nest takes a handler that gives no value for an error.
+    // Nest throws if the Observable ends with no value.
     return of(undefined);
   });
-  return from(decided).pipe(mergeAll());
+  return from(results).pipe(mergeAll());
 }
 
 function proceed(gate: Gate, request: Untyped, reply: Untyped, next: CallHandler): Observable<unknown> {
@@ -25,7 +25,7 @@ function proceed(gate: Gate, request: Untyped, reply: Untyped, next: CallHandler
   const hold = holdOf(request);
 
   async function fail(error: unknown, subscriber: Subscriber<unknown>): Promise<void> {
-    if (!(await gate.answer(error, request, reply))) throw hold ? showable(error) : error;
+    if (!(await gate.answer(error, request, reply))) throw hold ? asHttpException(error) : error;
     await retire(reply);
     if (!hold) subscriber.next(undefined);
     subscriber.complete();
@@ -66,7 +66,7 @@ function bindStream(value: unknown, lease: RequestLease): void {
 }
 
 /** Once events have been sent, Nest shows the client an error's message only if that is an `HttpException`. */
-function showable(error: unknown): unknown {
+function asHttpException(error: unknown): unknown {
   const refusal = refusalOf(error);
   return refusal ? new HttpException(refusal.message, refusal.status, { cause: error }) : error;
 }

@@ -50,20 +50,20 @@ export class TokenweirInterceptor implements NestInterceptor, OnModuleInit, OnAp
     // This puts it ahead of every `APP_INTERCEPTOR`. One that ran around it might answer a refused request a second time.
     config.addGlobalInterceptor(this);
     const streams = this.#routes.map(({ handler }) => handler).filter(isSse);
-    if (streams.length > 0) config.addGlobalGuard(guardStreams(streams, (context) => this.#gates.in(context)));
+    if (streams.length > 0) config.addGlobalGuard(guardStreams(streams, (context) => this.#gates.forContext(context)));
   }
 
-  /** A testing module has no platform before this. */
+  /** The gates are made only now, because a testing module has no platform until it is initialised. */
   onModuleInit(): void {
     const adapter = adapterFor(this.#host.httpAdapter?.getType());
     this.#gates = new Gates(Gate.create(adapter, this.#options, this.#limiter));
     // A bad limit then stops the start-up, and `grant` and `remaining` know a route's limits before its first request.
-    for (const { controller, handler } of this.#routes) this.#gates.of(controller, handler);
+    for (const { controller, handler } of this.#routes) this.#gates.forRoute(controller, handler);
   }
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     if (context.getType() !== 'http') return next.handle();
-    return handle(this.#gates.in(context), context.getArgByIndex(0), context.getArgByIndex(1), next);
+    return handle(this.#gates.forContext(context), context.getArgByIndex(0), context.getArgByIndex(1), next);
   }
 
   /** Nest calls this once its server has finished the open requests. */

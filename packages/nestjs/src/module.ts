@@ -7,8 +7,8 @@ import type { RateLimitOptions } from './platform.js';
 
 const OPTIONS = Symbol('tokenweir options');
 
-/** Adds all but the options to what `forRoot` and `forRootAsync` give. */
-function complete({ imports = [], providers = [], ...definition }: DynamicModule): DynamicModule {
+/** Adds the limiter and the interceptor to the module that `forRoot` or `forRootAsync` gives. */
+function withProviders({ imports = [], providers = [], ...definition }: DynamicModule): DynamicModule {
   const limiter = { provide: Limiter, inject: [OPTIONS], useFactory: limiterFrom };
   const interceptor = {
     provide: TokenweirInterceptor,
@@ -27,13 +27,13 @@ function complete({ imports = [], providers = [], ...definition }: DynamicModule
 const ConfigurableModule: ConfigurableModuleCls<RateLimitOptions, 'forRoot', 'create'> =
   new ConfigurableModuleBuilder<RateLimitOptions>({ optionsInjectionToken: OPTIONS })
     .setClassMethodName('forRoot')
-    .setExtras({}, complete)
+    .setExtras({}, withProviders)
     .build().ConfigurableModuleClass;
 
 /**
  * Limits every HTTP route of a NestJS app, and lets any provider inject the `Limiter`.
  *
  * @example
- * TokenweirModule.forRoot({ limits: [{ requests: 60, tokens: 40_000 }], key: (req) => req.user.id })
+ * TokenweirModule.forRoot({ limits: [{ requests: 60, tokens: 40_000 }], key: (req) => req.user?.id })
  */
 export class TokenweirModule extends ConfigurableModule {}

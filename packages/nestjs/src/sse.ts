@@ -76,7 +76,10 @@ export function isSse(handler: object): boolean {
   return Reflect.getMetadata(SSE_METADATA, handler) === true;
 }
 
-/** Has the requests of `handlers` admitted after all their guards. It gives a guard that the app must run before those. */
+/**
+ * Adds `lastGuard` to each of `handlers`, after its own guards. Returns a global guard, which runs earlier and tells
+ * `lastGuard` the request's gate.
+ */
 export function guardStreams(handlers: readonly object[], gateIn: (context: ExecutionContext) => Gate): CanActivate {
   for (const handler of handlers) {
     if (!guarded.has(handler)) UseGuards(lastGuard)(handler, 'handler', { value: handler });
