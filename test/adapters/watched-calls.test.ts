@@ -83,6 +83,23 @@ describe.each(frameworks)('$name', (framework) => {
     expect(await app.charge()).toBe(1500);
   });
 
+  test.each([
+    ['warns', () => {}, ['stream_without_usage']],
+    ['is quiet if the handler reports it', (lease) => lease.settle({ inputTokens: 9, outputTokens: 1 }), []],
+  ])('a stream that was not asked for its usage %s', async (_name, report, codes) => {
+    const provider = await startProvider((_call, res) => {
+      res.writeHead(200, { 'content-type': 'text/event-stream' });
+      return res.end(`${chatEvents.text('Hello')}data: [DONE]\n\n`);
+    });
+    const app = await startApp(framework, async () => {
+      await Readable.from(await ask(provider, { stream: true })).toArray();
+      report(app.seen[0].lease);
+      return ANSWER;
+    });
+    await app.charge();
+    expect(app.codes()).toEqual(codes);
+  });
+
   test('a handler that throws after its call is charged for it', async () => {
     const provider = await startSteadyProvider();
     const app = await startApp(framework, () => ask(provider).then(() => Promise.reject(new Error('A bug.'))));

@@ -24,6 +24,13 @@ const LATE_CALL = {
     'wrap the queued work in the lease.bind() of the request that it is for. To charge work that outlasts a response, use instrument().',
 };
 
+const STREAM_WITHOUT_USAGE = {
+  code: 'stream_without_usage',
+  message:
+    "A handler's OpenAI chat stream had no usage, so it was charged an estimate from its text, which misses hidden reasoning and " +
+    'cache discounts. Give such calls stream_options: { include_usage: true }, which adds a last chunk with no choices, or use instrument().',
+};
+
 /** What an admission needs of a gate that its request has been to. */
 export interface Entrance<Request = unknown, Reply = unknown> {
   readonly adapter: Adapter<Request, Reply>;
@@ -282,6 +289,8 @@ export class Admission implements RequestLease, Watcher {
     });
     if (isEstimated && inspection?.countsTokens && lacksUsage(outcome, ending, lease))
       this.#warnOfEstimate(lease, inspection);
+    if (this.#calls?.lacksUsage && lease.charged.some(({ isEstimate }) => isEstimate))
+      lease.events.warn(STREAM_WITHOUT_USAGE);
   }
 
   #warnOfEstimate({ events }: MeteredLease, { asksForStream }: Inspection): void {

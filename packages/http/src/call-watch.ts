@@ -18,6 +18,8 @@ class SeenCall implements ResponseSink {
   isOver = false;
   /** Whether it is to be charged. That is settled when the handler's response ends. */
   isCounted = false;
+  /** Whether it is a stream that ran to its end with no usage, because the app did not ask for any. */
+  lacksUsage = false;
   readonly #reading: ReplyReading;
   readonly #onEnd: (call: SeenCall) => void;
   /** It is dropped at the end, as it has the prompt. */
@@ -62,6 +64,7 @@ class SeenCall implements ResponseSink {
     if (this.#request) this.#reading.end(this.#request.kind);
     const result = this.#describe(wasCut);
     this.#result = result && !isBegun ? { ...result, outcome: FAILED } : result;
+    this.lacksUsage = !wasCut && this.#result?.outcome.kind === 'unreported' && this.#request!.lacksUsage;
     this.#request = undefined;
     this.isOver = true;
     this.#onEnd(this);
@@ -107,6 +110,11 @@ export class CallWatch {
   constructor(clock: Clock, listener: WatchListener) {
     this.#clock = clock;
     this.#listener = listener;
+  }
+
+  /** Whether a call to charge is a stream that the app has not asked for its usage. */
+  get lacksUsage(): boolean {
+    return this.#calls.some((call) => call.isCounted && call.lacksUsage);
   }
 
   add(message: RequestMessage): ResponseSink {
