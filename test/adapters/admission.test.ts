@@ -175,7 +175,7 @@ describe.each(policyFrameworks)('$name', (framework) => {
     test('an empty key is an error that names the likely cause, unless there is a fallback', async () => {
       const app = await serve(framework, { limits: [{ requests: 1 }], key: ({ user }) => user?.id });
       const { status, json } = await app.post();
-      expect([status, json().message]).toEqual([500, expect.stringContaining('Authentication')]);
+      expect([status, json().message]).toEqual([500, expect.stringMatching(/Authentication.*public.*skip/)]);
       if (framework.lacksAddress) return;
       const options = { key: keys.header('X-Tenant'), fallback: 'ip' };
       expect(await keysOf(options, [{}, { 'x-tenant': 'acme' }])).toEqual(['127.0.0.1', 'acme']);

@@ -15,7 +15,7 @@ test.each([
   [{ limits: [], maxWait: ' 30 ' }, 'maxWait must be a duration with its unit'],
   [{ limits: [{ usd: 5 }] }, 'limits[0].per must be given for a limit in usd'],
   [{ limits: [{ requests: 5, usd: undefined }] }, 'limits[0].usd must be a number, Infinity for no limit, or left out'],
-  [{ limits: [{ usd: 100, per: '30d' }] }, 'store must be set'],
+  [{ limits: [{ usd: 100, per: '30d' }] }, 'fileStore(path), postgresStore(pool), redisStore(client)'],
   [{ limits: [{ usd: 100, per: '61m' }] }, 'store must be set'],
   [{ limits: [{ requests: 100, per: '25h' }] }, 'store must be set'],
   [{ limits: [{ usd: 100, per: '1d', burst: { usd: 5 } }], store: memoryStore() }, "unless window is 'bucket'"],

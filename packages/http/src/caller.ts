@@ -16,7 +16,8 @@ const clientAddress = keys.ip();
 const NO_CREDENTIAL = 'The request has no API key or other header that says who is calling.';
 const EMPTY_KEY =
   'tokenweir: the key option gave nothing for this request. Authentication has probably not run yet: put the limiter ' +
-  "after it (in Fastify, await register() before declaring routes), or set fallback: 'ip' for anonymous callers.";
+  'after it (in Fastify, await register() before declaring routes). If the route is public, as a login is, skip it or set ' +
+  "fallback: 'ip'.";
 
 function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';

@@ -92,7 +92,8 @@ export class LimitRegistry {
 
   #checkStore({ period, options, isBudget }: Limit, path: string): void {
     if ((isBudget || period.kind === 'calendar' || period.ms > DAY_MS) && !this.#store) {
-      const choices = 'fileStore(path), redisStore(client), or memoryStore() if a restart may reset it';
+      const choices =
+        'fileStore(path), postgresStore(pool), redisStore(client), or memoryStore() if a restart may reset it';
       throw invalid('store', `set for the long period of ${path}: ${choices}`, undefined);
     }
     if (this.#store?.isLasting && options.name === undefined) {
