@@ -1,3 +1,4 @@
+import type { Dialect } from '@tokenweir/wire';
 import type { Deployment } from './deployment.js';
 import { QUOTA_UNITS, type QuotaUnit } from './quota/provider-headers.js';
 import type { Settings } from './settings.js';
@@ -5,6 +6,8 @@ import type { Settings } from './settings.js';
 /** What this process knows of one target. */
 export interface TargetStatus {
   readonly name: string;
+  /** The only wire format that it speaks, if that is known. */
+  readonly format: Dialect | undefined;
   /** It is set while the target rests for all models, because it is out of credit or its key is bad. */
   readonly restsUntil: Date | undefined;
   /** The models that have been asked of it lately, the latest first. */
@@ -34,6 +37,7 @@ export function statusOf({ targets, adaptiveLimiter: { deployments }, clock }: S
   });
   return targets.map((target) => ({
     name: target.name,
+    format: target.dialect,
     restsUntil: ifAhead(target.restsUntil),
     models: deployments.filter((deployment) => deployment.target === target).map(modelStatusOf),
   }));
