@@ -95,7 +95,8 @@ const builders: Record<string, (limiter: Limiter | undefined) => Promise<Server>
   },
   async 'NestJS on Express'(limiter) {
     const parser = (await import('express')).default.json({ limit: BODY_LIMIT });
-    return onNest(limiter, limiter ? parser : withHashTables(parser));
+    // The module makes its hash tables only after Nest's own work, so here every variant gets them from the parser.
+    return onNest(limiter, withHashTables(parser));
   },
   'NestJS on Fastify': (limiter) => onNest(limiter),
   async Hono(limiter) {

@@ -196,6 +196,23 @@ describe.each(Object.entries(nests))('Nest %s', (_version, nest) => {
     expect({ charges: await charges(), logged: app.logged }).toEqual({ charges: app.provider.bills, logged: [] });
   });
 
+  test("Fastify's injected requests are charged and refused like any others", async () => {
+    const app = await startNest(nest, 'Fastify', { prices, limits: [{ requests: 1, tokens: 100_000, per: '1h' }] });
+    const charges = app.followCharges();
+    const request = {
+      method: 'POST',
+      url: '/ask/promise',
+      headers: { user: 'tenant-1' },
+      body: { question: 'tenant-1' },
+    };
+    const statuses = [(await app.app.inject(request)).statusCode, (await app.app.inject(request)).statusCode];
+    expect({ statuses, charges: await charges(), logged: app.logged }).toEqual({
+      statuses: [201, 429],
+      charges: app.provider.bills,
+      logged: [],
+    });
+  });
+
   describe('the module', () => {
     const QUIET = { logger: false, abortOnError: false };
     const contextFor = (tokenweir) => nest.NestFactory.createApplicationContext(nest.appModule(tokenweir, {}), QUIET);

@@ -45,7 +45,9 @@ test.each(['tarball', 'git'])(
     const [, port] = await startNode(['app.js'], { cwd: app }).printed(/"port":(\d+)/);
     const { headers, json } = await send(`http://127.0.0.1:${port}/v1/chat`, chatRequest()).whole();
     expect([headers['x-ratelimit-limit-tokens'], json()]).toEqual(['40000', { aborted: false }]);
-    expect(['koa', 'fastify'].filter((name) => existsSync(join(app, 'node_modules', name)))).toEqual([]);
+    expect(['koa', 'fastify', '@nestjs', 'rxjs'].filter((name) => existsSync(join(app, 'node_modules', name)))).toEqual(
+      [],
+    );
   },
 );
 
@@ -80,4 +82,23 @@ test('a NestJS controller with a guard and a decorator, calling through the AI S
   expect(answers).toEqual(['201 false', '201 false', '429 true', '201 false', '429 true']);
   await server.printed(/(settled 50\n){3}/);
   expect(server.output()).not.toMatch(/error/i);
+});
+
+test.each([
+  ['11.1.0', 'app.cts', 'app.cjs'],
+  ['11', 'app.ts', 'app.js'],
+  ['12', 'app.cts', 'app.cjs'],
+])('the NestJS module on Nest %s, in %s, needs no Express', { timeout: 240_000 }, async (version, file, built) => {
+  const nest = ['common', 'core', 'platform-fastify'].map((name) => `@nestjs/${name}@${version}`);
+  const app = await install('tarball', ...nest, 'reflect-metadata', 'rxjs');
+  const source = readFileSync(join(root, 'test/fixtures/nest-module-main.ts'), 'utf8');
+  const flags = ['--module', 'nodenext', '--experimentalDecorators', '--emitDecoratorMetadata', '--skipLibCheck'];
+  await compile(app, file, source, ...flags);
+  const server = startNode([built], { cwd: app });
+  const [, url] = await server.printed(/Listening on (\S+)/);
+  const get = (path) => send(url + path, undefined, { method: 'GET', headers: { user: 'ann' } }).whole();
+  const statuses = [(await get('/ask')).status, (await get('/ask')).status];
+  expect({ statuses, left: (await get('/left')).json() }).toEqual({ statuses: [200, 429], left: [39_950, 0] });
+  expect(server.output()).not.toMatch(/error|warn/i);
+  expect(existsSync(join(app, 'node_modules/express'))).toBe(false);
 });
