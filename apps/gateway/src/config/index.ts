@@ -1,5 +1,5 @@
-import { StartError } from '../errors.js';
 import type { Config } from './config.js';
+import { vendorTargets } from './vendors.js';
 
 export interface ConfigSource {
   /** The path of a YAML file. */
@@ -9,35 +9,9 @@ export interface ConfigSource {
   readonly port: number;
 }
 
-export async function loadConfig(_source: ConfigSource, env: NodeJS.ProcessEnv): Promise<Config> {
-  const { OPENAI_API_KEY: apiKey, OPENAI_BASE_URL: baseURL = 'https://api.openai.com/v1' } = env;
-  if (!apiKey) throw new StartError('Set OPENAI_API_KEY.');
+export async function loadConfig(source: ConfigSource, env: NodeJS.ProcessEnv): Promise<Config> {
   return {
-    upstream: {
-      targets: [
-        { name: 'openai', format: 'openai', baseURL, apiKey },
-        ...(env.ANTHROPIC_API_KEY
-          ? [
-              {
-                name: 'anthropic',
-                format: 'anthropic' as const,
-                baseURL: env.ANTHROPIC_BASE_URL ?? 'https://api.anthropic.com',
-                apiKey: env.ANTHROPIC_API_KEY,
-              },
-            ]
-          : []),
-        ...(env.GEMINI_API_KEY
-          ? [
-              {
-                name: 'google',
-                format: 'google' as const,
-                baseURL: env.GOOGLE_GEMINI_BASE_URL ?? 'https://generativelanguage.googleapis.com',
-                apiKey: env.GEMINI_API_KEY,
-              },
-            ]
-          : []),
-      ],
-    },
+    upstream: { targets: await vendorTargets(env, source) },
     proxy: {},
     limits: [],
     prices: undefined,
