@@ -6,9 +6,9 @@ import { scratchFile } from './stores.js';
 export const ADMIN_KEY = randomBytes(32).toString('hex');
 
 /** The tests' own environment must not give the gateway a real provider or database. */
-const CLEAN_ENV = Object.fromEntries(
+export const CLEAN_ENV = Object.fromEntries(
   Object.keys(process.env)
-    .filter((name) => /^(OPENAI|ANTHROPIC|GEMINI|GOOGLE|DATABASE|REDIS)_/.test(name))
+    .filter((name) => /^(OPENAI|ANTHROPIC|GEMINI|GOOGLE|DATABASE|REDIS|TOKENWEIR)_/.test(name))
     .map((name) => [name, undefined]),
 );
 

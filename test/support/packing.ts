@@ -31,5 +31,5 @@ export function setUpPacking() {
   });
   afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 
-  return { scratch, sources };
+  return { scratch, checkout, sources };
 }

@@ -6,8 +6,8 @@ import { onTestFinished, vi } from 'vitest';
 export const root = fileURLToPath(new URL('../..', import.meta.url));
 
 /** Runs a program until it exits or the test ends. */
-export function start(command, args, { cwd = root, env = {} } = {}) {
-  const child = spawn(command, args, { cwd, env: { ...process.env, PORT: '0', ...env } });
+export function start(command, args, { cwd = root, env = {}, ...options } = {}) {
+  const child = spawn(command, args, { cwd, env: { ...process.env, PORT: '0', ...env }, ...options });
   const exited = once(child, 'close');
   let output = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (data) => (output += data));

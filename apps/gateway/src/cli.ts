@@ -1,16 +1,19 @@
 #!/usr/bin/env node
-import { program } from 'commander';
+import { Command } from 'commander';
+import manifest from '../package.json' with { type: 'json' };
+import { CommandError } from './commands/admin-client.js';
+import { addKeyCommands } from './commands/keys.js';
+import { addReportCommands } from './commands/reports.js';
+import { addServeCommand } from './commands/serve.js';
+import { addTeamCommands } from './commands/teams.js';
+import { StartError } from './errors.js';
 
-program
-  .command('serve')
-  .option('--config <file>')
-  .option('--port <port>', '', Number, 8080)
-  .option('--host <host>', '', '127.0.0.1')
-  .option('--data <folder>', '', './tokenweir-data')
-  .action(async (options) => {
-    const { serve } = await import('./serve.js');
-    const stop = await serve(options, process.env);
-    process.once('SIGTERM', stop);
-  });
+const program = new Command(manifest.name).description(`${manifest.description}.`).version(manifest.version);
+for (const addTo of [addServeCommand, addKeyCommands, addTeamCommands, addReportCommands]) addTo(program);
 
-await program.parseAsync();
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof StartError || error instanceof CommandError)) throw error;
+  program.error(error.message);
+}
