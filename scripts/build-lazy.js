@@ -1,7 +1,8 @@
 // Builds packages/lazy into dist/lazy, as CommonJS files that need nothing but a bundler's own `require`.
-import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join, resolve } from 'node:path';
+import { noticeOf } from './licences.js';
 
 const SOURCE = 'packages/lazy/src';
 const TARGET = 'dist/lazy';
@@ -14,12 +15,6 @@ function embed() {
     const value = createRequire(import.meta.url)(resolve(SOURCE, 'embedded', name));
     writeFileSync(join(TARGET, 'embedded', name), `module.exports = ${JSON.stringify(value)};\n`);
   }
-}
-
-function noticeOf(folder) {
-  const { name, version, license } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
-  const file = readdirSync(folder).find((each) => /^licen[cs]e/i.test(each));
-  return `${name} ${version} (${license})\n\n${file ? readFileSync(join(folder, file), 'utf8').trim() : ''}\n`;
 }
 
 embed();
