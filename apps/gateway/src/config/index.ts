@@ -1,4 +1,5 @@
 import type { Config } from './config.js';
+import { configInFile } from './file.js';
 import { vendorTargets } from './vendors.js';
 
 export interface ConfigSource {
@@ -10,6 +11,7 @@ export interface ConfigSource {
 }
 
 export async function loadConfig(source: ConfigSource, env: NodeJS.ProcessEnv): Promise<Config> {
+  if (source.config !== undefined) return configInFile(source.config, env, source);
   return {
     upstream: { targets: await vendorTargets(env, source) },
     proxy: {},

@@ -4,6 +4,7 @@ import type { Blame, Path } from './mistake.js';
 
 /** What follows "but got" is dropped, as it may be a secret. */
 const BAD_OPTION = /^tokenweir: (.+?) must be (.+?), but got /s;
+const BAD_FIELD = /each field of (\S+) must be one of/;
 const PATH_STEP = /\['(.*?)'\]|\[(\d+)\]|(\w+)/g;
 const ONLY_IN_CODE = /, or a function of the call|a Date, |, or milliseconds since 1970.*/g;
 
@@ -18,7 +19,8 @@ export function constructed<Made>(blame: Blame, path: Path, construct: () => Mad
   try {
     return construct();
   } catch (error) {
-    const [, option, expected] = BAD_OPTION.exec((error as Error).message) ?? [];
+    const message = (error as Error).message.replace(BAD_FIELD, '$1 must be only fields among');
+    const [, option, expected] = BAD_OPTION.exec(message) ?? [];
     if (!option || !expected) throw error;
     const below = pathOf(option.startsWith(alias) ? option.slice(alias.length) : option);
     throw blame([...path, ...below], `must be ${expected.replace(ONLY_IN_CODE, '')}`);
