@@ -3,6 +3,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { tsImport } from 'tsx/esm/api';
 import { noticeOf } from '../../scripts/licences.js';
 
 const folder = fileURLToPath(new URL('.', import.meta.url));
@@ -34,3 +35,6 @@ const notices = [root, ...bundled.map((each) => join(folder, each))].map(noticeO
 // The library has embedded some files itself, such as the dashboard's scripts.
 const embedded = readFileSync(join(root, 'dist/lazy/LICENSES.txt'), 'utf8');
 writeFileSync(`${folder}dist/LICENSES.txt`, [...notices, embedded].join('\n\n'));
+
+const { jsonSchema } = await tsImport('./src/config/json-schema.ts', import.meta.url);
+writeFileSync(`${folder}dist/config.schema.json`, `${JSON.stringify(jsonSchema, null, 2)}\n`);
