@@ -60,6 +60,11 @@ describe('a mistake in the config file names its line and what was expected', ()
     { file: `${LIMIT}    by: teams\n`, line: 4, says: 'limits[0].by[0] must be one of all, team, key, model.' },
     { file: `${LIMIT}    when:\n      plan: free\n`, line: 5, says: 'limits[0].when.plan is not known.' },
     { file: `${LIMIT}  - name: team-month\n`, line: 4, says: 'limits[1].name must be another name' },
+    {
+      file: `${LIMIT}    when:\n      team: a, b\n`,
+      line: 5,
+      says: 'limits[0].when.team must be one value, or a list',
+    },
     { file: 'retention: 3m\n', line: 1, says: 'retention must be a number of days, weeks or years' },
     { file: 'retention: 90\n', line: 1, says: 'retention must be a number of days, weeks or years' },
     { file: 'retention: 0d\n', line: 1, says: 'retention must be a number of days, weeks or years' },

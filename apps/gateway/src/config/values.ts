@@ -45,10 +45,12 @@ export function oneOf<const Choice extends string>(...choices: Choice[]) {
 
 export const listOf = <Item extends z.ZodType>(item: Item) => z.array(item, 'a list, with "- " before each item');
 
-/** A list, or its only item. */
+/** A list, or its only item. Text with a comma is a list that lacks its brackets, and would match nothing. */
 export function oneOrMore<Item extends z.ZodType>(item: Item) {
   const list = z.array(item, 'one value, or a list such as [a, b]');
-  return z.preprocess((given) => (typeof given === 'string' ? [given] : given), list).meta({ oneOrMore: true });
+  return z
+    .preprocess((given) => (typeof given === 'string' && !given.includes(',') ? [given] : given), list)
+    .meta({ oneOrMore: true });
 }
 
 /** An object with no other fields, so that a misspelt one is never ignored. */

@@ -160,10 +160,7 @@ export class YamlFile {
       return document.toJS({ maxAliasCount: MAX_ALIASES });
     } catch (error) {
       if (!(error instanceof ReferenceError)) throw error;
-      throw errorAt(
-        lastAlias,
-        `The aliases up to here stand for too much. Expected at most ${MAX_ALIASES} copies of a value`,
-      );
+      throw errorAt(lastAlias, `The aliases up to here copy too much. Expected at most ${MAX_ALIASES} copies`);
     }
   }
 }
