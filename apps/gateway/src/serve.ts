@@ -1,6 +1,6 @@
 import type { AddressInfo } from 'node:net';
 import { pino } from 'pino';
-import { createLimiter } from 'tokenweir';
+import { createLimiter, memoryStore } from 'tokenweir';
 import { ledger } from 'tokenweir/ledger';
 import { sendAlerts } from 'tokenweir/monitor';
 import { createUpstream } from 'tokenweir/upstream';
@@ -45,7 +45,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
     prices,
     maxWait,
   });
-  const upstream = createUpstream({ ...config.upstream, prices, store: storage.upstreamStore });
+  const upstream = createUpstream({ ...config.upstream, prices, store: storage.upstreamStore ?? memoryStore() });
   for (const each of [limiter, upstream.limiter])
     each.on('warning', ({ code, message }) => log.warn({ code }, message));
   await tables.create();
