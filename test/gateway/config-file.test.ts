@@ -195,7 +195,7 @@ alerts:
       return client.chat.completions.create({
         model: 'cheap',
         max_tokens: 100,
-        messages: [{ role: 'user', content: 'Hi' }],
+        messages: [{ role: 'user', content: 'From tenant-1' }],
       });
     }
 
