@@ -176,9 +176,9 @@ targets:
     apiKey: \${HOUSE_KEY}
     limits: [{ requests: 1000, per: day }]
 routes:
-  cheap: house-model
+  cheap: gpt-4.1
 prices:
-  house-model: { input: 10, output: 10 }
+  gpt-4.1: { input: 10, output: 10 }
 limits:
   - { name: company, by: all, usd: 1, per: month, alertAt: 1 }
 alerts:
@@ -199,7 +199,7 @@ alerts:
       });
     }
 
-    expect(await askAs('search')).toMatchObject({ model: 'house-model' });
+    expect(await askAs('search')).toMatchObject({ model: 'gpt-4.1' });
     await expect(askAs('support')).rejects.toThrow(/company/);
     await vi.waitFor(() => expect(slack.calls[0]?.body.text).toContain('company'), { timeout: 10_000 });
   });
