@@ -12,6 +12,8 @@ const REQUEST_TIMEOUT_MS = 300_000;
 /** The clients of OpenAI, Anthropic and Google all find the message in this shape. */
 function send(reply: FastifyReply, { statusCode, code, message }: RequestError): void {
   if (statusCode === 503) reply.header('retry-after', 1);
+  // Claude Code would otherwise keep trying a refused key, and show its user nothing.
+  if (statusCode === 401) reply.header('x-should-retry', 'false');
   reply.code(statusCode).send({ type: 'error', error: { type: code, code, message } });
 }
 
