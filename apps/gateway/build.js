@@ -12,7 +12,7 @@ const { dependencies } = JSON.parse(readFileSync(`${folder}package.json`, 'utf8'
 rmSync(`${folder}dist`, { recursive: true, force: true });
 const { metafile } = await build({
   absWorkingDir: folder,
-  entryPoints: { cli: 'src/cli.ts' },
+  entryPoints: { cli: 'src/cli.ts', 'database-thread': 'src/storage/database-thread.ts' },
   outdir: 'dist',
   bundle: true,
   splitting: true,

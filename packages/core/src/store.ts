@@ -20,4 +20,5 @@ export { noteHolds, recoverHolds } from './meters/holders.js';
 export { apply, inspect, reserve } from './meters/operations.js';
 export { advance, forfeitHolds, mergeInto, msUntilEmpty } from './meters/upkeep.js';
 export { LimitError, UNAVAILABLE } from './refusal.js';
+export { FileLock } from './stores/file-lock.js';
 export { type ScopedAccount, type Store, type StoreHost, type Turn, UNAVAILABLE_READING } from './stores/store.js';

@@ -1,7 +1,7 @@
 import type { Readable } from 'node:stream';
 import { checkFields, invalid, wholeNumber } from '@tokenweir/common';
 import type { Limiter, Status } from '@tokenweir/core';
-import { Database, type PgLite, type PgPool, type TextRow } from '@tokenweir/sql';
+import { Database, type PgLiteQueries, type PgPool, type TextRow } from '@tokenweir/sql';
 import { csvOf } from './csv.js';
 import { CsvStreams } from './csv-streams.js';
 import type { Entry } from './entry.js';
@@ -17,7 +17,7 @@ import { Writer } from './writer.js';
 
 export interface LedgerOptions {
   /** Your own `pg` Pool, or a PGlite instance. The ledger never closes it. */
-  db: PgPool | PgLite;
+  db: PgPool | PgLiteQueries;
   /**
    * The folder where rows wait while the database is down. Processes that write to the same database may share it. With
    * `false`, rows wait only in memory. Default: a folder for this database, under `.tokenweir` in the working directory.

@@ -4,13 +4,13 @@ import { resolve } from 'node:path';
 import { deferred, invalid } from '@tokenweir/common';
 import type { Clock } from '@tokenweir/core';
 import { beginning, Connection, ignore } from './connection.js';
-import type { PgLite, PgPool, RunScript, Statement, TextRow } from './types.js';
+import type { PgLite, PgLiteQueries, PgPool, RunScript, Statement, TextRow } from './types.js';
 
 const TIMEOUT_MS = 10_000;
 /** The size of a pool that does not state one. */
 const DEFAULT_CONNECTIONS = 10;
 
-function isPool(db: PgPool | PgLite): db is PgPool {
+function isPool(db: PgPool | PgLiteQueries): db is PgPool {
   return typeof (db as PgPool)?.totalCount === 'number' && typeof (db as PgPool).connect === 'function';
 }
 
@@ -29,10 +29,10 @@ async function transactEmbedded(db: PgLite, work: Parameters<Database['transact'
 }
 
 export class Database {
-  readonly #db: PgPool | PgLite;
+  readonly #db: PgPool | PgLiteQueries;
   readonly #clock: Clock;
 
-  constructor(db: PgPool | PgLite, clock: Clock) {
+  constructor(db: PgPool | PgLiteQueries, clock: Clock) {
     if (isPool(db)) {
       // A pool raises `error` when the server drops an idle connection, and that ends a process with no listener. The
       // listener is never removed, since the connections that were opened here stay in the pool.
@@ -103,7 +103,7 @@ export class Database {
     work: (run: RunScript) => Promise<readonly string[] | undefined>,
   ): Promise<void> {
     const db = this.#db;
-    if (!isPool(db)) return transactEmbedded(db, work);
+    if (!isPool(db)) return transactEmbedded(db as PgLite, work);
     return this.#within(timeoutMs, undefined, async (givenUp) => {
       const connection = await Connection.take(db, givenUp);
       const opening = beginning(timeoutMs, maxIdleMs);

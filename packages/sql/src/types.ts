@@ -33,10 +33,14 @@ interface PgLiteTransaction {
   rollback(): Promise<void>;
 }
 
-/** An instance from the `@electric-sql/pglite` package. */
-export interface PgLite extends Queryable {
+/** The part of PGlite that runs single statements. It can stand for an instance in another thread. */
+export interface PgLiteQueries extends Queryable {
   readonly waitReady: Promise<void>;
   readonly dataDir?: string | undefined;
+}
+
+/** An instance from the `@electric-sql/pglite` package. */
+export interface PgLite extends PgLiteQueries {
   transaction(work: (transaction: PgLiteTransaction) => Promise<void>): Promise<unknown>;
 }
 

@@ -6,6 +6,7 @@ export {
   apply,
   type Crossing,
   createAccount,
+  FileLock,
   forfeitHolds,
   inspect,
   type Limit,

@@ -1,17 +1,19 @@
-import pg from 'pg';
-import { postgresStore } from 'tokenweir/postgres';
 import { StartError } from '../errors.js';
 import type { Storage } from './storage.js';
 
+/** Opens the storage that the environment names. Each kind's drivers are loaded only if it is used. */
 export async function openStorage(dataFolder: string, env: NodeJS.ProcessEnv): Promise<Storage> {
-  if (!env.DATABASE_URL) throw new StartError('Set DATABASE_URL.');
-  const db = new pg.Pool({ connectionString: env.DATABASE_URL });
-  return {
-    store: postgresStore(db),
-    upstreamStore: undefined,
-    ledger: { db, spool: `${dataFolder}/spool` },
-    sql: db,
-    isShared: true,
-    close: () => db.end(),
-  };
+  const databaseUrl = env.DATABASE_URL?.trim();
+  const redisUrl = env.REDIS_URL?.trim();
+  if (databaseUrl) {
+    const { openShared } = await import('./shared.js');
+    return openShared(dataFolder, databaseUrl, redisUrl);
+  }
+  if (redisUrl) {
+    throw new StartError(
+      'REDIS_URL is set, but DATABASE_URL is not. Processes that share Redis have to share their keys too. Set both, or neither.',
+    );
+  }
+  const { openEmbedded } = await import('./embedded.js');
+  return openEmbedded(dataFolder);
 }

@@ -6,6 +6,12 @@ export interface Sql {
   query(text: string, values?: unknown[]): Promise<{ rows: unknown[] }>;
 }
 
+/** A server that keeps meters for several processes. */
+export interface Meters {
+  storeFor(prefix: string): Store;
+  close(): Promise<void>;
+}
+
 /** Where the gateway keeps its meters, its ledger, and its keys and teams. */
 export interface Storage {
   readonly store: Store;
