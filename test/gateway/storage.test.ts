@@ -4,6 +4,7 @@ import { describe, expect, test, vi } from 'vitest';
 import { freePort } from '../../bench/support/redis-server.js';
 import { startBillingProvider } from '../support/billing-provider.js';
 import { runGateway, startGatewayApp } from '../support/gateway-app.js';
+import { fillLedger } from '../support/ledger.js';
 import { hasPostgres, poolOn } from '../support/postgres.js';
 import { newDatabase } from '../support/postgres-databases.js';
 import { startRelay } from '../support/postgres-relay.js';
@@ -125,7 +126,7 @@ describe.runIf(hasPostgres)('PostgreSQL', () => {
       const key = await gateways[0].issue({ usd: 2 * CALL_USD });
       for (const gateway of gateways) expect(await ask(gateway, key)).toBe('served');
       // Each of these waits for its own process's charges.
-      for (const gateway of gateways) await gateway.admin('GET', `/keys/${key.id}`);
+      for (const gateway of gateways) await fetch(`${gateway.url}/v1/usage`, { headers: { 'x-api-key': key.key } });
       for (const gateway of gateways) expect(await ask(gateway, key)).toBe('insufficient_quota');
 
       const { rows } = await poolOn(env.DATABASE_URL).query(`select to_regclass('tokenweir_accounts') as meters`);
@@ -134,6 +135,26 @@ describe.runIf(hasPostgres)('PostgreSQL', () => {
       expect(await Promise.all(gateways.map(({ exitCode }) => exitCode()))).toEqual([0, 0]);
     },
   );
+
+  test('keeps old ledger rows, unless there is a retention', SLOW, async () => {
+    const env = await envWith({ DATABASE_URL: await newDatabase() });
+    const db = poolOn(env.DATABASE_URL);
+    const count = async () => Number((await db.query('select count(*) from tokenweir_calls')).rows[0].count);
+    const first = await startGatewayApp(env);
+    await first.admin('GET', '/spend');
+    await db.query(fillLedger(3000));
+    await db.query(
+      `update tokenweir_calls set at = now() - interval '1 day' * case when input_tokens > 10 then 91 else 89 end`,
+    );
+    await (await startGatewayApp(env)).admin('GET', '/spend');
+    expect(await count()).toBe(3000);
+
+    const config = `${scratchFile()}.yaml`;
+    writeFileSync(config, 'retention: 90d\n');
+    const pruning = await startGatewayApp(env, { args: ['--config', config] });
+    await pruning.printed(/"rows":2990,.*Deleted old ledger rows/);
+    expect(await count()).toBe(10);
+  });
 
   test('follows changes again after a connection has gone silent for good', SLOW, async () => {
     const env = await envWith({ DATABASE_URL: await newDatabase() });

@@ -12,6 +12,7 @@ import { Directory } from './directory/directory.js';
 import { Tables } from './directory/tables.js';
 import { StartError } from './errors.js';
 import { limitsFor } from './limits.js';
+import { enforceRetention } from './retention.js';
 import { openStorage } from './storage/index.js';
 
 /** Open requests get this long to end. Kubernetes allows 30 s by default. */
@@ -38,7 +39,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   const storage = await openStorage(options.data, env);
   const tables = new Tables(storage.sql);
   const directory = new Directory(tables);
-  const { prices, maxWait } = config;
+  const { prices, maxWait, retentionMs } = config;
   const limiter = createLimiter({
     store: storage.store,
     limits: [...limitsFor(directory), ...config.limits],
@@ -52,6 +53,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   await directory.refresh();
   if (storage.isShared) directory.follow(log);
   const book = ledger(limiter, storage.ledger);
+  const stopRetention = retentionMs === undefined ? undefined : enforceRetention(book, retentionMs, log);
   const alerts = sendAlerts(limiter, [({ message }) => log.warn({ code: 'threshold' }, message), ...config.alerts]);
   const app = await createApp({ adminKey, log, config, tables, directory, limiter, book, upstream });
 
@@ -60,6 +62,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
     setTimeout(() => app.server.closeAllConnections(), DRAIN_MS).unref();
     await Promise.all([app.close(), limiter.close({ drain: DRAIN_MS })]);
     directory.close();
+    stopRetention?.();
     await Promise.all([upstream.close(), alerts.close(), book.close()]);
     await storage.close();
   }

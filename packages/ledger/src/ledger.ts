@@ -6,6 +6,7 @@ import { csvOf } from './csv.js';
 import { CsvStreams } from './csv-streams.js';
 import type { Entry } from './entry.js';
 import { Feed, type FeedOptions, type FeedPage } from './feed.js';
+import { type PruneOptions, prune } from './prune.js';
 import { type CheckedQuery, checkQuery, type Query } from './query.js';
 import { type RecentQuery, recentCalls } from './recent.js';
 import { CHANGE_KINDS, callRow, changeRow } from './rows.js';
@@ -38,6 +39,8 @@ export interface Ledger {
   recent(query?: RecentQuery): Promise<Entry[]>;
   /** The calls, corrections and adjustments that follow a cursor. Following the cursors gives every row once. */
   feed(options?: FeedOptions): Promise<FeedPage>;
+  /** Deletes old rows in small batches, and resolves to how many. Several processes may do so at once. */
+  prune(options: PruneOptions): Promise<number>;
   /** Resolves once the database has every row so far, and rejects if it cannot take them now. */
   flush(): Promise<void>;
   /** Stops recording. It gives the database 5 s to take the last rows, and leaves any others in the spool. */
@@ -106,6 +109,7 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
     csvStream: (query = {}) => csvStreams.open(checkQuery(query)),
     recent: (query = {}) => recentCalls(database, query, flush),
     feed: (options = {}) => feed.read(options),
+    prune: (options) => prune(database, options, flush, () => closing !== undefined),
     flush,
     close() {
       if (closing) return closing;

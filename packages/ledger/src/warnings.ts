@@ -8,7 +8,7 @@ function reasonOf(cause: unknown): string {
   return (message || code || String(cause)).replace(/\.?$/, '.');
 }
 
-export function failed(action: 'read' | 'brought up to date'): (cause: unknown) => never {
+export function failed(action: 'read' | 'pruned' | 'brought up to date'): (cause: unknown) => never {
   return (cause) => {
     throw new Error(`tokenweir: the ledger could not be ${action}. ${reasonOf(cause)}`, { cause });
   };
