@@ -45,9 +45,18 @@ test.each(['tarball', 'git'])(
     const [, port] = await startNode(['app.js'], { cwd: app }).printed(/"port":(\d+)/);
     const { headers, json } = await send(`http://127.0.0.1:${port}/v1/chat`, chatRequest()).whole();
     expect([headers['x-ratelimit-limit-tokens'], json()]).toEqual(['40000', { aborted: false }]);
-    expect(['koa', 'fastify', '@nestjs', 'rxjs'].filter((name) => existsSync(join(app, 'node_modules', name)))).toEqual(
-      [],
-    );
+    const ofTheGateway = [
+      'tokenweir-gateway',
+      'tokenweir/apps',
+      'commander',
+      'pino',
+      'pg',
+      '@electric-sql',
+      'yaml',
+      'zod',
+    ];
+    const unwanted = ['koa', 'fastify', '@nestjs', 'rxjs', ...ofTheGateway];
+    expect(unwanted.filter((name) => existsSync(join(app, 'node_modules', name)))).toEqual([]);
   },
 );
 
