@@ -5,8 +5,11 @@ import { agents, INSTALLED } from './agents.js';
 /** The namespace of processes ends whatever an agent leaves running. */
 const NAMESPACES = ['--map-root-user', '--net', '--pid', '--mount-proc', '--kill-child'];
 
+/** Only the namespace's root can bring loopback up, but PostgreSQL refuses to run as root. So the rest runs as `nobody`. */
+const SET_UP = 'ip link set lo up && unshare --map-user=65534 --map-group=65534 "$@"';
+
 const isolated = (...command) =>
-  spawnSync('unshare', [...NAMESPACES, 'sh', '-c', 'ip link set lo up && "$@"', 'sh', ...command], {
+  spawnSync('unshare', [...NAMESPACES, 'sh', '-c', SET_UP, 'sh', ...command], {
     stdio: 'inherit',
   });
 
