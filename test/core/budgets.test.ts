@@ -237,7 +237,10 @@ test('a credit lets a waiter through', async () => {
 });
 
 test.each([
-  [{ limits: [{ usd: 5, per: 'month' }] }, /fileStore\(path\), redisStore\(client\), or memoryStore\(\)/],
+  [
+    { limits: [{ usd: 5, per: 'month' }] },
+    /fileStore\(path\), postgresStore\(pool\), redisStore\(client\), or memoryStore\(\)/,
+  ],
   [{ limits: [{ usd: 5, per: 'day', timeZone: 'Tokyo' }] }, /timeZone must be a time zone/],
   [{ limits: [{ usd: 5, per: '1M' }] }, /per must be a duration .* 'month'/],
   [{ limits: [{ usd: 5, per: '1m', alertAt: [0.5] }] }, /alertAt must be left out/],

@@ -9,6 +9,7 @@ import { chatChunk, chatEnd, chatRequest } from '../support/chat.js';
 import { leftOf } from '../support/limiter.js';
 import { root, startNode } from '../support/processes.js';
 import { send } from '../support/serve.js';
+import { scaled } from '../support/soak.js';
 import { scratchFile } from '../support/stores.js';
 
 const recipes = [...readFileSync(join(root, 'docs/shutdown.md'), 'utf8').matchAll(/```ts\n(.*?)```/gs)];
@@ -51,8 +52,10 @@ test.each(
     await server.printed(/ready/);
 
     const body = chatRequest('hi', { stream: true, max_tokens: 30_000 });
+    // The process would otherwise wait five seconds for its idle connections.
+    const headers = scaled({ connection: 'close' }, {});
     const responses = await Promise.all(
-      Array.from({ length: 5 }, () => send(`http://127.0.0.1:${port}/v1/chat/completions`, body).head),
+      Array.from({ length: 5 }, () => send(`http://127.0.0.1:${port}/v1/chat/completions`, body, { headers }).head),
     );
     server.child.kill('SIGTERM');
     const [bodies] = await Promise.all([Promise.all(responses.map(text)), once(server.child, 'close')]);

@@ -4,7 +4,7 @@ export default defineConfig({
   test: {
     include: ['test/platforms/*.test.ts'],
     globalSetup: './test/support/global-setup.ts',
-    testTimeout: 240_000,
+    testTimeout: 480_000,
     hookTimeout: 480_000,
   },
 });

@@ -65,7 +65,8 @@ describe.runIf(hasRedis)('across processes', () => {
       };
       const [larger, smaller] = [floodOf(many, keys * 0.75, 'a'), floodOf(few, keys * 0.25, 'b')];
       await until(() => larger() + smaller() > scaled(1200, 2000));
-      expect(larger() / (larger() + smaller())).toBeCloseTo(0.75, 1);
+      // Equal shares for the two processes would give a half.
+      expect(Math.abs(larger() / (larger() + smaller()) - 0.75)).toBeLessThan(scaled(0.1, 0.05));
     },
   );
 

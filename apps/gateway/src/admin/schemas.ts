@@ -22,7 +22,7 @@ const modelPattern = z
   .string()
   .trim()
   .max(200)
-  .refine(isModelPattern, "Expected a model's name with no vendor before it, such as gpt-4.1*");
+  .refine(isModelPattern, "Expected a model's name, or the start of one, such as gpt-4.1*");
 
 const terms = z.strictObject({
   usd: z.number().min(0).max(1e9).describe('The budget, in US dollars.'),
