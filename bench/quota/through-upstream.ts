@@ -1,4 +1,4 @@
-import { createUpstream } from 'tokenweir/upstream';
+import { createUpstream, type Upstream } from 'tokenweir/upstream';
 import { type Job, type Provider, TOKENS_PER_MINUTE } from './provider.js';
 import type { Strategy } from './simulate.js';
 
@@ -8,7 +8,7 @@ const BASE_URL = 'http://127.0.0.1/v1';
  * `upstream.fetch` with no limits configured. The provider's headers tell its room as the call arrived, but come only
  * with the finished reply. Nothing goes over the network.
  */
-export function throughUpstream(provider: Provider): Strategy {
+export function throughUpstream(provider: Provider, onCreated?: (upstream: Upstream) => void): Strategy {
   return (clock, send) => {
     const jobs = new Map<string, Job>();
     async function simulatedFetch(_url: unknown, init?: RequestInit): Promise<Response> {
@@ -24,6 +24,7 @@ export function throughUpstream(provider: Provider): Strategy {
       clock,
       fetch: simulatedFetch,
     });
+    onCreated?.(upstream);
 
     let sent = 0;
     return async (arrival) => {

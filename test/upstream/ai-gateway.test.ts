@@ -5,7 +5,7 @@ import * as ai5 from 'ai5';
 import { estimate, memoryStore, readUsage } from 'tokenweir';
 import { refusalOf } from 'tokenweir/express';
 import { createUpstream } from 'tokenweir/upstream';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { prices } from '../support/billing-provider.js';
 import { words } from '../support/chat.js';
 import { frameworks } from '../support/frameworks.js';
@@ -123,6 +123,7 @@ describe.each([
   test('upstream.fetch charges it', async () => {
     const { baseURL, call } = await startGateway(ai);
     const upstream = createUpstream({ targets: [{ name: 'gateway', baseURL, apiKey: false }] });
+    onTestFinished(() => upstream.close());
     const { lease, charged } = await openLease();
     const gateway = ai.createGateway({ baseURL, apiKey: 'unused', fetch: upstream.fetchFor(lease) });
     await ai.generateText({ ...call, model: gateway('openai/gpt-4.1') });

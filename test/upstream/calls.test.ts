@@ -1,5 +1,5 @@
 import { createUpstream, refusalOf } from 'tokenweir/upstream';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { providers as quotas } from '../../bench/quota/provider.js';
 import { simulate } from '../../bench/quota/simulate.js';
 import { throughUpstream } from '../../bench/quota/through-upstream.js';
@@ -159,7 +159,7 @@ describe('quota', () => {
       const { used, refused } = await simulate(
         arrivalsOf(workloads[name], 20, 31),
         provider,
-        throughUpstream(provider),
+        throughUpstream(provider, (upstream) => onTestFinished(() => upstream.close())),
       );
       expect(used).toBeGreaterThanOrEqual(0.9);
       expect(refused).toBeLessThanOrEqual(0.01);
