@@ -1,13 +1,20 @@
 // The server side of `gateway.ts`: one gateway in front of the provider.
 import { Agent, createServer, request, type Server } from 'node:http';
+import type { Store } from 'tokenweir';
 import type { Upstream } from 'tokenweir/upstream';
 import { ampleLimiter, KEY } from './support/charges.js';
 import { serve } from './support/serve.js';
 
 export type Gateway = 'pipe' | 'Express' | 'Fastify' | 'assembled';
 
-const [gateway, port] = process.argv.slice(2) as [Gateway, string];
-const limiter = ampleLimiter();
+async function storeAt(connectionString: string): Promise<Store> {
+  const { default: pg } = await import('pg');
+  const { postgresStore } = await import('tokenweir/postgres');
+  return postgresStore(new pg.Pool({ connectionString }), { prefix: 'bare' });
+}
+
+const [gateway, port, databaseUrl] = process.argv.slice(2) as [Gateway, string, string?];
+const limiter = ampleLimiter(databaseUrl ? await storeAt(databaseUrl) : undefined);
 const options = { limiter, key: (): string => KEY };
 
 async function proxy(): Promise<ReturnType<Upstream['proxy']>> {

@@ -17,6 +17,7 @@ const PARTS = [
   'formats',
   'http',
   'gateway',
+  'gateway-app',
   'instrument',
   'dashboard',
   'footprint',

@@ -11,11 +11,25 @@ import type { ServerProcess } from '../support/server-process.js';
 import { answerTo, bodiesOf, CALLS, type CallName } from './calls.js';
 
 const CONNECTIONS = 16;
-const HEADERS = { 'content-type': 'application/json', authorization: 'Bearer simulated' };
 
 export class GatewayClient {
   readonly #agent = new Agent({ keepAlive: true });
   readonly #callsTo = new Map<ServerProcess, number>();
+  readonly #headers: Record<string, string>;
+
+  constructor(key = 'simulated') {
+    this.#headers = { 'content-type': 'application/json', authorization: `Bearer ${key}` };
+  }
+
+  callsTo(server: ServerProcess): number {
+    return this.#callsTo.get(server) ?? 0;
+  }
+
+  /** Gives a function that makes one call. */
+  caller(server: ServerProcess, name: CallName): () => Promise<unknown> {
+    const [nextBody, expected] = [bodiesOf(name), answerTo(name)];
+    return () => this.#call(server, nextBody(), expected);
+  }
 
   cpuRound(server: ServerProcess, name: CallName, count: number = CALLS[name].count): Round {
     const [nextBody, expected] = [bodiesOf(name), answerTo(name)];
@@ -30,7 +44,7 @@ export class GatewayClient {
 
   /** Throws unless tokenweir's gateway has charged every call that it was sent. */
   async assertCharged(server: ServerProcess): Promise<void> {
-    assertCharged(await server.ask<Remaining[]>('meters'), this.#callsTo.get(server) ?? 0);
+    assertCharged(await server.ask<Remaining[]>('meters'), this.callsTo(server));
   }
 
   close(): void {
@@ -39,13 +53,13 @@ export class GatewayClient {
 
   /** Makes one call and checks its answer. Gives the microseconds until the first event had come. */
   async #call(server: ServerProcess, body: string, expected: string): Promise<number> {
-    this.#callsTo.set(server, (this.#callsTo.get(server) ?? 0) + 1);
+    this.#callsTo.set(server, this.callsTo(server) + 1);
     const options = {
       host: '127.0.0.1',
       port: server.port,
       method: 'POST',
       path: '/v1/chat/completions',
-      headers: HEADERS,
+      headers: this.#headers,
       agent: this.#agent,
     };
     const start = performance.now();

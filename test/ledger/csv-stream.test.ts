@@ -82,6 +82,20 @@ describe('on PGlite', () => {
     await once(stream.destroy(), 'close');
     expect(await select(tables)).toEqual([]);
   });
+
+  test('a query over many calls lets other statements in, and has the right sums', async () => {
+    const db = await newDb();
+    const { book, select } = setUpLedger(db);
+    await select(fillLedger(30_000, 7));
+    let totals;
+    void book.query({ by: 'key', top: 3 }).then((rows) => (totals = rows));
+    let wasSeenUnderWay = false;
+    for (; !totals; await nextTurn())
+      wasSeenUnderWay ||= (await db.query(`select from pg_class where relpersistence = 't'`)).rows.length > 0;
+    const expected = await select(`select key, sum(calls)::integer as calls, sum(usd)::float8 as usd
+      from tokenweir_calls group by key order by usd desc limit 3`);
+    expect({ wasSeenUnderWay, totals }).toMatchObject({ wasSeenUnderWay: true, totals: expected });
+  });
 });
 
 describe.runIf(hasPostgres)('on a pool', () => {

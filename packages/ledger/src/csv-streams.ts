@@ -10,6 +10,8 @@ import { failed } from './warnings.js';
 
 /** These rows take a few milliseconds to turn into text. */
 const PAGE_SIZE = 500;
+/** On PGlite, this many of the table's blocks are summed in a step. That is about 1,000 calls. */
+const BLOCKS = 24;
 /** A reader that takes nothing for this long has left. */
 const MAX_IDLE_MS = 300_000;
 
@@ -84,7 +86,7 @@ export class CsvStreams {
   /** The headings come with the first rows, so a query that fails gives no text at all. */
   async *#chunks(query: CheckedQuery, signal: AbortSignal): AsyncGenerator<string> {
     const pages = this.#database.isEmbedded
-      ? stepwiseTotals(this.#database, query, PAGE_SIZE, signal)
+      ? stepwiseTotals(this.#database, query, { blocks: BLOCKS, rows: PAGE_SIZE }, signal)
       : this.#database.pages(totalsStatement(query), PAGE_SIZE, MAX_IDLE_MS, signal);
     let isFirst = true;
     try {

@@ -12,6 +12,7 @@ import { type RecentQuery, recentCalls } from './recent.js';
 import { CHANGE_KINDS, callRow, changeRow } from './rows.js';
 import { Spool } from './spool.js';
 import { chosenFolder, defaultFolder } from './spool-folder.js';
+import { allStepwiseTotals, needsSteps } from './stepwise-totals.js';
 import { READ_TIMEOUT_MS, type Totals, totalsOf, totalsStatement } from './totals.js';
 import { failed, Warnings } from './warnings.js';
 import { Writer } from './writer.js';
@@ -94,7 +95,7 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
 
   async function select(query: CheckedQuery): Promise<TextRow[]> {
     await prepare(query);
-    return database.run(totalsStatement(query)).catch(failed('read'));
+    return totalRows(database, query).catch(failed('read'));
   }
 
   return {
@@ -120,6 +121,11 @@ export function ledger(limiter: Limiter, options: LedgerOptions): Ledger {
       return closing;
     },
   };
+}
+
+async function totalRows(database: Database, query: CheckedQuery): Promise<TextRow[]> {
+  const isStepwise = database.isEmbedded && (await needsSteps(database, query));
+  return isStepwise ? allStepwiseTotals(database, query) : database.run(totalsStatement(query));
 }
 
 /** A limit shows no amounts if any of them is a function. */

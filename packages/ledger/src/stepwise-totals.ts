@@ -6,25 +6,51 @@
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Database, TextRow } from '@tokenweir/sql';
+import { Clauses } from './clauses.js';
 import type { CheckedQuery } from './query.js';
-import { groupAsText, groupColumn, IS_USED, SUMS, SUMS_AS_TEXT, sumsStatement } from './totals.js';
+import { groupAsText, groupColumn, IS_USED, READ_TIMEOUT_MS, SUMS, SUMS_AS_TEXT, sumsStatement } from './totals.js';
 
 type Step = (text: string, values?: unknown[]) => Promise<TextRow[]>;
 
-/** How many of the table's blocks are summed in a step. That is about 1,000 calls. */
-const BLOCKS = 24;
+/** How much is done in one statement. */
+export interface StepSize {
+  /** Of the table, to sum. One holds 20 to 40 calls. */
+  readonly blocks: number;
+  /** Of the result, to read. */
+  readonly rows: number;
+}
+
+/** A query has no reader to keep pace with, and takes steps of about this many calls. Smaller ones would slow it down. */
+const QUERY_CALLS = 10_000;
+const QUERY_STEP: StepSize = { blocks: 400, rows: 2000 };
 /** An index entry may have about 2,700 bytes. Groups that share this many at their start are in the order of their hashes. */
 const SORTED_BYTES = 2000;
 
 const EXTENT = `select pg_current_xact_id()::xid::text as transaction,
   (pg_relation_size('tokenweir_calls') / current_setting('block_size')::integer)::text as blocks`;
 
+/** Whether the table's indexes leave too many calls for one statement, which would keep all others waiting. */
+export async function needsSteps(database: Database, query: CheckedQuery): Promise<boolean> {
+  const filters = query.filters.filter(({ field }) => field.kind === 'column' && field.name === 'key');
+  const clauses = new Clauses({ ...query, filters });
+  const text = `select from tokenweir_calls where ${['true', ...clauses.conditions()].join(' and ')}
+    offset ${QUERY_CALLS} limit 1`;
+  return (await database.run({ text, values: clauses.values, timeoutMs: READ_TIMEOUT_MS })).length > 0;
+}
+
+/** Gives all the rows of `totalsStatement` at once. */
+export async function allStepwiseTotals(database: Database, query: CheckedQuery): Promise<TextRow[]> {
+  const rows: TextRow[] = [];
+  for await (const page of stepwiseTotals(database, query, QUERY_STEP)) rows.push(...page);
+  return rows;
+}
+
 /** Gives the rows of `totalsStatement`, in one page at least. */
 export async function* stepwiseTotals(
   database: Database,
   query: CheckedQuery,
-  pageSize: number,
-  signal: AbortSignal,
+  { blocks, rows: pageSize }: StepSize,
+  signal?: AbortSignal,
 ): AsyncGenerator<TextRow[]> {
   const step: Step = (text, values) => nextTurn().then(() => database.run({ text, values }, signal));
   const table = `pg_temp.tokenweir_${randomUUID().replaceAll('-', '')}`;
@@ -34,7 +60,7 @@ export async function* stepwiseTotals(
     // Rows are read in the order of `place`. With `top`, they get a `rank` once their sums are final, and that comes first.
     await step(`create table ${table} (place bytea primary key, ${columns.join(', ')}, rank numeric)`);
     await step(`create index on ${table} (rank, place) where rank is not null`);
-    await sumInto(table, query, step);
+    await sumInto(table, query, blocks, step);
     if (query.top < Infinity) await rankBySpend(table, pageSize, step);
     yield* pagesOf(table, names, query.top, pageSize, step);
   } finally {
@@ -43,13 +69,13 @@ export async function* stepwiseTotals(
   }
 }
 
-async function sumInto(table: string, query: CheckedQuery, step: Step): Promise<void> {
+async function sumInto(table: string, query: CheckedQuery, blocks: number, step: Step): Promise<void> {
   const [extent] = await step(EXTENT);
   const texts = query.groups.map(groupAsText);
   const added = SUMS.map((column) => `${column} = totals.${column} + excluded.${column}`);
-  for (let block = 0; block <= Number(extent!.blocks); block += BLOCKS) {
+  for (let block = 0; block <= Number(extent!.blocks); block += blocks) {
     // Later rows are left out, as a correction could be seen by half. The offset keeps the planner off the table's indexes.
-    const calls = `(select * from tokenweir_calls where ctid >= '(${block},0)' and ctid < '(${block + BLOCKS},0)'
+    const calls = `(select * from tokenweir_calls where ctid >= '(${block},0)' and ctid < '(${block + blocks},0)'
       and age(xmin) > age('${extent!.transaction}'::xid) offset 0) as calls`;
     const sums = sumsStatement(query, calls);
     await step(
