@@ -156,6 +156,13 @@ describe.runIf(hasPostgres)('PostgreSQL', () => {
     expect(await count()).toBe(10);
   });
 
+  test('says why it cannot make its tables', async () => {
+    const url = new URL(await newDatabase());
+    url.searchParams.set('options', '-c default_transaction_read_only=on');
+    const output = await refusalOf(await envWith({ DATABASE_URL: url.href }));
+    expect(output).toContain("The gateway's tables could not be made: cannot execute CREATE TABLE in a read-only");
+  });
+
   test('follows changes again after a connection has gone silent for good', SLOW, async () => {
     const env = await envWith({ DATABASE_URL: await newDatabase() });
     const relay = await startRelay(env.DATABASE_URL);

@@ -1,5 +1,4 @@
 import type { AddressInfo } from 'node:net';
-import { pino } from 'pino';
 import { createLimiter, memoryStore } from 'tokenweir';
 import { ledger } from 'tokenweir/ledger';
 import { sendAlerts } from 'tokenweir/monitor';
@@ -12,6 +11,7 @@ import { Directory } from './directory/directory.js';
 import { Tables } from './directory/tables.js';
 import { StartError } from './errors.js';
 import { limitsFor } from './limits.js';
+import { createLog } from './log.js';
 import { enforceRetention } from './retention.js';
 import { openStorage } from './storage/index.js';
 
@@ -31,10 +31,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   const { host, port } = options;
   const adminKey = adminKeyIn(env);
   const config = await loadConfig(options, env);
-  const log = pino({
-    level: env.LOG_LEVEL?.trim().toLowerCase() || 'info',
-    formatters: { level: (level) => ({ level }) },
-  });
+  const log = createLog(env);
 
   const storage = await openStorage(options.data, env);
   const tables = new Tables(storage.sql);

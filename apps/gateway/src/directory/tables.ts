@@ -70,7 +70,9 @@ export class Tables {
   }
 
   async create(): Promise<void> {
-    await this.#sql.query(CREATE);
+    await this.#sql.query(CREATE).catch(({ message }: Error) => {
+      throw new StartError(`The gateway's tables could not be made: ${message}`);
+    });
     const [version] = await this.#read<number>('select to_json(version)::text as json from tokenweir_gateway');
     if (version! > VERSION)
       throw new StartError(`The gateway's tables are in version ${version}, from a newer release.`);
