@@ -1,7 +1,7 @@
 import type { AddressInfo } from 'node:net';
-import { createLimiter, memoryStore } from 'tokenweir';
+import { createLimiter } from 'tokenweir';
 import { ledger } from 'tokenweir/ledger';
-import { sendAlerts } from 'tokenweir/monitor';
+import { type Channel, sendAlerts } from 'tokenweir/monitor';
 import { createUpstream } from 'tokenweir/upstream';
 import { adminKeyIn } from './admin/auth.js';
 import { createApp } from './app.js';
@@ -43,15 +43,16 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
     prices,
     maxWait,
   });
-  const upstream = createUpstream({ ...config.upstream, prices, store: storage.upstreamStore ?? memoryStore() });
-  for (const each of [limiter, upstream.limiter])
-    each.on('warning', ({ code, message }) => log.warn({ code }, message));
+  const upstream = createUpstream({ ...config.upstream, prices, store: storage.upstreamStore });
+  const limiters = [limiter, upstream.limiter];
+  for (const each of limiters) each.on('warning', ({ code, message }) => log.warn({ code }, message));
   await tables.create();
   await directory.refresh();
   if (storage.isShared) directory.follow(log);
   const book = ledger(limiter, storage.ledger);
   const stopRetention = retentionMs === undefined ? undefined : enforceRetention(book, retentionMs, log);
-  const alerts = sendAlerts(limiter, [({ message }) => log.warn({ code: 'threshold' }, message), ...config.alerts]);
+  const toLog: Channel = ({ message }) => log.warn({ code: 'threshold' }, message);
+  const alerts = limiters.map((each) => sendAlerts(each, [toLog, ...config.alerts]));
   const app = await createApp({ adminKey, log, config, tables, directory, limiter, book, upstream });
 
   async function stop(): Promise<void> {
@@ -60,7 +61,7 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
     await Promise.all([app.close(), limiter.close({ drain: DRAIN_MS })]);
     directory.close();
     stopRetention?.();
-    await Promise.all([upstream.close(), alerts.close(), book.close()]);
+    await Promise.all([upstream.close(), ...alerts.map((each) => each.close()), book.close()]);
     await storage.close();
   }
 

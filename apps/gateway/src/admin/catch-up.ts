@@ -5,8 +5,8 @@ import type { Parts } from '../parts.js';
 import { startOfPeriod } from '../periods.js';
 
 /**
- * A key or a team with no budget has no meter. So a new budget is first charged what the ledger has for its period. The
- * call names the owner: by its key, or by its label `team`.
+ * A key or a team with no budget has no meter. So a new budget is first charged what the ledger has for its period.
+ * `id` is a key's id or a team's name, and `before` has its terms before the change.
  */
 export async function catchUpBudget(
   { limiter, book }: Pick<Parts, 'limiter' | 'book'>,

@@ -78,7 +78,7 @@ export async function openEmbedded(dataFolder: string): Promise<Storage> {
 
   return {
     store: fileStore(join(folder, 'meters')),
-    upstreamStore: undefined,
+    upstreamStore: fileStore(join(folder, 'target-meters')),
     ledger: { db: { ...sql, waitReady: Promise.resolve() }, spool: join(folder, 'spool') },
     sql,
     isShared: false,

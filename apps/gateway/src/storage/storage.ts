@@ -15,8 +15,8 @@ export interface Meters {
 /** Where the gateway keeps its meters, its ledger, and its keys and teams. */
 export interface Storage {
   readonly store: Store;
-  /** For the targets' own limits, if processes have to share those. */
-  readonly upstreamStore: Store | undefined;
+  /** For the targets' own limits. */
+  readonly upstreamStore: Store;
   readonly ledger: Pick<LedgerOptions, 'db' | 'spool'>;
   /** For keys and teams. On PostgreSQL it never waits for a connection that the meters or the ledger use. */
   readonly sql: Sql;
