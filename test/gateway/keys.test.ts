@@ -122,6 +122,9 @@ describe.runIf(hasPostgres)('the gateway', () => {
       '/health': Object.keys(ways),
       '/ready': Object.keys(ways),
     });
+    expect(await statusOf('/dashboard/', basic(ADMIN_KEY))).toBe(200);
+    // Claude Code would otherwise go on retrying a refused key.
+    expect((await get(gateway, '/v1/usage', 'revoked')).headers.get('x-should-retry')).toBe('false');
     expect(await statusOf(`/admin/keys?key=${ADMIN_KEY}`)).toBe(401);
     for (const other of [ADMIN_KEY, PROVIDER_KEY, `${key}x`])
       expect(await ask(gateway, other)).toBe('401 invalid_api_key');
@@ -227,6 +230,8 @@ describe.runIf(hasPostgres)('the gateway', () => {
       anthropic: ['claude-sonnet-5'],
       google: ['models/gemini-2.5-flash'],
     });
+    expect(await openai.models.retrieve('gpt-4.1')).toMatchObject({ id: 'gpt-4.1' });
+    await expect(openai.models.retrieve('o3')).rejects.toMatchObject({ status: 404 });
     expect(
       provider.calls.map(({ headers }) => headers.authorization ?? headers['x-api-key'] ?? headers['x-goog-api-key']),
     ).toEqual([`Bearer ${PROVIDER_KEY}`, PROVIDER_KEY, PROVIDER_KEY]);

@@ -23,5 +23,6 @@ export const monitoring: FastifyPluginAsync<{ parts: Parts }> = async (app, { pa
   // The hook has checked the admin key by the time that the dashboard asks.
   const page = dashboard(limiter, { authorize: () => true, ledger: book, upstream });
   app.get('/dashboard', { onRequest: requirePassword(adminKey) }, page);
+  app.get('/dashboard/', (_request, reply) => reply.redirect('../dashboard'));
   app.addHook('onClose', async () => page.close());
 };
