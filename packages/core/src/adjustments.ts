@@ -26,6 +26,8 @@ export interface Target {
   readonly limits: readonly Limit[];
   /** Whether `limits` is the one limit that the operator asked for by name. */
   readonly isChosen: boolean;
+  /** For a row of `listMeters`: an entry for each meter of its account, as the store has that. */
+  readonly stored?: readonly LimitEntry[];
 }
 
 /** A key or label that is misspelt or missing would change someone else's meters, or everyone's, so that is an error. */
@@ -120,7 +122,11 @@ export function adjustment({ caller, named, limits, isChosen }: Target, amounts:
  * to be asked for by itself. So has a lifetime balance, which would get back all the credits that were ever spent.
  * The call need not have the labels that a plan depends on, so no amount or anchor function is called.
  */
-export function clearance({ caller, named, limits, isChosen }: Target): LimitEntry[] {
+export function clearance({ caller, named, limits, isChosen, stored }: Target): LimitEntry[] {
+  if (stored) {
+    const used = stored.filter(({ quota }) => quota.unit !== 'concurrency');
+    return used.map((entry) => ({ ...entry, charge: -Number.MAX_VALUE }));
+  }
   return limits.flatMap((limit) => {
     const isForOtherModel = caller.model !== undefined && limit.covers?.(caller) === false;
     if (isForOtherModel || !(isChosen || (isKeptBy(limit, named) && !isLifetime(limit.period)))) return [];

@@ -19,7 +19,7 @@ export type { Lease, NextCall } from './lease/lease.js';
 export type { UsageReport } from './lease/usage.js';
 export { type Attempt, createLimiter, type Limiter } from './limiter.js';
 export type { LimitOptions } from './limits/options.js';
-export type { ListedMeter, ListOptions } from './listing.js';
+export type { ListedGrant, ListedMeter, ListOptions } from './listing.js';
 export type { LimiterOptions } from './options.js';
 export { LimitError, type Refusal, type RefusalCode } from './refusal.js';
 export type { MeterReport, Remaining, Stats, Status } from './reports.js';

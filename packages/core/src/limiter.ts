@@ -22,7 +22,7 @@ import {
   revokeRequest,
 } from './amendments/grant.js';
 import { OVERRIDE_FIELDS, type OverrideOptions, overrideRequest } from './amendments/override.js';
-import { type AmendmentRequest, meterOwnerOf } from './amendments/request.js';
+import { type AmendmentRequest, checkMeterOwner } from './amendments/request.js';
 import { CALL_FIELDS, type Call, callerOf } from './call.js';
 import type { Clock } from './clock.js';
 import { isInstrumented } from './context.js';
@@ -31,6 +31,7 @@ import type { Events, LimiterEvents, WarningEvent } from './events.js';
 import type { Lease } from './lease/lease.js';
 import type { Limit } from './limits/limit.js';
 import type { LimitOptions } from './limits/options.js';
+import { type ForRow, isMeterName, listedTarget, type MeterName } from './listed-target.js';
 import { type ListedMeter, type ListOptions, listMeters } from './listing.js';
 import { entryFor, type LimitEntry, type MeterStatus } from './meters/entry.js';
 import type { LimiterOptions } from './options.js';
@@ -166,11 +167,11 @@ export class Limiter<Remote extends boolean = boolean> {
    * Clears what the key or labels in `call` have used. With no call, it clears the limits that everyone shares. With
    * `limit`, it touches the limit of that name and no other.
    */
-  async reset(...args: [call?: Call, options?: { limit?: string }]): Promise<void> {
+  async reset(...args: [call?: Call | MeterName, options?: { limit?: string }]): Promise<void> {
     // A call that is given as `undefined` is a failed look-up, and must not clear everyone's meters.
-    const [call, options = {}] = args.length === 0 ? [{}] : args;
-    await this.#forCaller(call!, async (own) => {
-      const target = this.#targetOf(own, options);
+    const [subject, options = {}] = args.length === 0 ? [{}] : args;
+    checkFields('the options', options, ['limit']);
+    await this.#withTarget(subject!, options, async (target) => {
       await this.#change(clearance(target));
       this.#door.events.emit('reset', changeEvent(target, {}, this.clock.now()));
     });
@@ -180,19 +181,25 @@ export class Limiter<Remote extends boolean = boolean> {
    * Gives one meter credit, once for each `id`. It resolves when the store has the grant, and to `false` if that is a
    * repeat. If it rejects, it is safe to call again.
    */
-  async grant(call: Call, options: GrantOptions): Promise<boolean> {
+  grant(call: Call, options: GrantOptions): Promise<boolean>;
+  grant(row: MeterName, options: ForRow<GrantOptions>): Promise<boolean>;
+  async grant(call: Call | MeterName, options: ForRow<GrantOptions>): Promise<boolean> {
     checkFields('the grant', options, GRANT_FIELDS);
     return (await this.#amend(call, options, grantRequest)).isNew;
   }
 
   /** Removes what is left of a grant, and resolves to that amount. It is 0 if the meter has no such grant. */
-  async revoke(call: Call, options: RevokeOptions): Promise<number> {
+  revoke(call: Call, options: RevokeOptions): Promise<number>;
+  revoke(row: MeterName, options: ForRow<RevokeOptions>): Promise<number>;
+  async revoke(call: Call | MeterName, options: ForRow<RevokeOptions>): Promise<number> {
     checkFields('the options of revoke()', options, REVOKE_FIELDS);
     return revokedAmount((await this.#amend(call, options, revokeRequest)).revoked);
   }
 
   /** Sets one caller's amounts on one limit, for every process. It replaces any earlier override. No amounts removes that. */
-  async override(call: Call, options: OverrideOptions): Promise<void> {
+  override(call: Call, options: OverrideOptions): Promise<void>;
+  override(row: MeterName, options: ForRow<OverrideOptions>): Promise<void>;
+  async override(call: Call | MeterName, options: ForRow<OverrideOptions>): Promise<void> {
     checkFields('the override', options, OVERRIDE_FIELDS);
     await this.#amend(call, options, overrideRequest);
   }
@@ -265,15 +272,27 @@ export class Limiter<Remote extends boolean = boolean> {
     return targetOf(call, options, this.#parts.registry, this.#parts.announcer.secrets);
   }
 
-  #amend<Options extends { limit: string }>(
-    call: Call,
+  #amend<Options extends { limit?: string }>(
+    subject: Call | MeterName,
     options: Options,
     requestFor: (target: Target, options: Options, events: Events, now: number) => AmendmentRequest,
   ): MaybePromise<Amended> {
-    return this.#forCaller(call, (own) => {
-      const target = meterOwnerOf(own, this.#targetOf(own, { limit: options.limit }));
+    const choice = isMeterName(subject) && !('limit' in options) ? {} : { limit: options.limit };
+    return this.#withTarget(subject, choice, (target, call) => {
+      if (call) checkMeterOwner(call, target);
       return this.#amender.amend(requestFor(target, options, this.#door.events, this.clock.now()));
     });
+  }
+
+  /** Does `work` on the meters that a call or a row of `listMeters` names. It gets the call too, if there is one. */
+  #withTarget<Result>(
+    subject: Call | MeterName,
+    options: { limit?: string },
+    work: (target: Target, call?: Call) => Promise<Result>,
+  ): MaybePromise<Result> {
+    if (!isMeterName(subject)) return this.#forCaller(subject, (own) => work(this.#targetOf(own, options), own));
+    const { registry, scheduler } = this.#parts;
+    return listedTarget(subject, options, registry, scheduler.store.backend, this.clock.now()).then(work);
   }
 
   /** Does `work` with the key that the call's meters go by. With an in-process store it begins at once. */

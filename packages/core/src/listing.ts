@@ -5,11 +5,12 @@ import { callerOf } from './call.js';
 import type { Clock } from './clock.js';
 import type { Credentials } from './credentials.js';
 import type { Limit } from './limits/limit.js';
-import { inMeterUnits, type Unit } from './limits/options.js';
+import { inMeterUnits, inOwnUnits, type Unit } from './limits/options.js';
 import { anchorOf, type Period } from './limits/period.js';
 import { overrideAt, type Quota, quotaOf, shareOf, withTerms } from './limits/quota.js';
 import { type Account, ALERTED, createAccount, meterOf, NEARLY_SPENT, RATE, USED } from './meters/account.js';
-import { entryFor, type MeterStatus } from './meters/entry.js';
+import { entryFor, type LimitEntry, type MeterStatus } from './meters/entry.js';
+import { creditOf } from './meters/grants.js';
 import { inspect } from './meters/operations.js';
 import { forReading, update } from './meters/upkeep.js';
 import { LimitError, refusal } from './refusal.js';
@@ -27,6 +28,18 @@ export interface ListedMeter extends MeterReport {
   /** Whether all of it is used. From 95%, it is enough that under a cent is left, or that it has announced 100%. */
   readonly isSpent: boolean;
   readonly isOverridden: boolean;
+  /** The amount that replaces the limit's own, and when that ends. */
+  readonly override: { readonly amount: number; readonly until: Date | undefined } | undefined;
+  /** The grants that have anything left, in the order in which they are spent. */
+  readonly grants: readonly ListedGrant[];
+}
+
+export interface ListedGrant {
+  /** What `revoke` takes. It is `undefined` for grants that have been merged into one. */
+  readonly id: string | undefined;
+  readonly remaining: number;
+  /** It is `undefined` if the grant never ends. */
+  readonly until: Date | undefined;
 }
 
 const ONE_CENT = inMeterUnits('usd', 0.01);
@@ -39,15 +52,14 @@ export async function* listMeters(
   limits: readonly Limit[],
   given?: string,
 ): AsyncGenerator<ListedMeter> {
-  if (!store.list)
-    throw new LimitError(refusal('store_unavailable', 'This store cannot list its meters.', undefined, Infinity));
+  const list = listerOf(store);
   const key = given && ((await credentials.resolve({ key: given })).key as string);
   for (const limit of limits) {
     const isForAll = limit.by.length === 0;
     if (isForAll && given) continue;
     const wanted = isForAll ? '' : given && limit.currentScope(limit.by.includes('key') ? key! : given);
     let isUnused = true;
-    for await (const batch of store.list(limit, wanted)) {
+    for await (const batch of list(limit, wanted)) {
       const accounts = batch.filter(([scope]) => wanted === undefined || scope === wanted);
       isUnused &&= accounts.length === 0;
       const now = clock.now();
@@ -58,8 +70,21 @@ export async function* listMeters(
   }
 }
 
-/** A meter with nothing used, held, granted or overridden is left out, unless it is everyone's and its size is known. */
-function metersOf(limit: Limit, storedScope: string, stored: Account, now: number): ListedMeter[] {
+/** Reads the account that a store has under a scope. An account that has emptied is as good as new. */
+export async function storedEntries(store: Store, limit: Limit, scope: string, now: number): Promise<LimitEntry[]> {
+  let stored: Account | undefined;
+  for await (const batch of listerOf(store)(limit, scope)) stored ??= batch.find(([each]) => each === scope)?.[1];
+  const { entries } = upToDate(limit, stored ?? createAccount(limit, now), now);
+  return entries.map((entry) => ({ ...entry, scope }));
+}
+
+function listerOf(store: Store): NonNullable<Store['list']> {
+  if (store.list) return store.list.bind(store);
+  throw new LimitError(refusal('store_unavailable', 'This store cannot list its meters.', undefined, Infinity));
+}
+
+/** The account as it is now, and an entry for each of its meters, by its own anchor and its latest amounts. */
+function upToDate(limit: Limit, stored: Account, now: number): { account: Account; entries: LimitEntry[] } {
   const anchor = limit.hasAnchorFunction ? anchorOf(stored.period) : undefined;
   const period = anchor === undefined ? limit.period : limit.periodAnchoredAt(anchor);
   const account = forReading(stored);
@@ -67,6 +92,12 @@ function metersOf(limit: Limit, storedScope: string, stored: Account, now: numbe
   const entries = limit.units.map((unit, index) => {
     return entryFor(limit, NOBODY, withTerms(storedQuota(limit, unit, index, period, account), account.terms, now), 0);
   });
+  return { account, entries };
+}
+
+/** A meter with nothing used, held, granted or overridden is left out, unless it is everyone's and its size is known. */
+function metersOf(limit: Limit, storedScope: string, stored: Account, now: number): ListedMeter[] {
+  const { account, entries } = upToDate(limit, stored, now);
   // An old release may have stored a secret as it is.
   const scope = limit.currentScope(storedScope);
 
@@ -74,12 +105,31 @@ function metersOf(limit: Limit, storedScope: string, stored: Account, now: numbe
   const meters: ListedMeter[] = [];
   for (const status of inspect(entries, accounts, now).meters) {
     const { quota } = status.entry;
-    const isOverridden = overrideAt(now, account.terms)[quota.unit] !== undefined;
+    const override = overrideOf(account, quota.unit, now);
+    const isOverridden = override !== undefined;
     const isKnownToMatter = isOverridden || (quota.size > 0 && (limit.by.length === 0 || account.terms !== undefined));
     if (quota.size === Infinity || (status.room >= Math.floor(quota.size) && !isKnownToMatter)) continue;
-    meters.push(Object.assign(reportOf(status, now, scope), { isSpent: isSpent(status, account), isOverridden }));
+    const report = reportOf(status, now, scope);
+    const grants = grantsOf(account, report);
+    meters.push(Object.assign(report, { isSpent: isSpent(status, account), isOverridden, override, grants }));
   }
   return meters;
+}
+
+const dateOf = (time: number | undefined): Date | undefined => (time === undefined ? undefined : new Date(time));
+
+function overrideOf({ terms }: Account, unit: Unit, now: number): ListedMeter['override'] {
+  const amount = overrideAt(now, terms)[unit];
+  return amount === undefined ? undefined : { amount: inOwnUnits(unit, amount), until: dateOf(terms!.override!.until) };
+}
+
+function grantsOf(account: Account, { unit, resetsAt }: MeterReport): ListedGrant[] {
+  const unspent = creditOf(account, unit)?.grants.filter(({ left }) => left > 0) ?? [];
+  return unspent.map(({ id, left, until, isTopUp }) => ({
+    id,
+    remaining: inOwnUnits(unit, left),
+    until: isTopUp ? resetsAt : dateOf(until),
+  }));
 }
 
 /** An amount function needs a caller. The account has the rate that it gave at the latest call, and so the amount. */

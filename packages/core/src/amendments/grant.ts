@@ -4,6 +4,7 @@ import type { Events } from '../events.js';
 import type { Limit } from '../limits/limit.js';
 import { type DateOption, inOwnUnits, UNITS, type Unit } from '../limits/options.js';
 import { type MeterAmounts, sumsOf } from '../limits/quota.js';
+import type { ForRow } from '../listed-target.js';
 import { usedOf } from '../meters/entry.js';
 import {
   type AmendmentRequest,
@@ -35,9 +36,15 @@ export const GRANT_FIELDS: readonly string[] = [
   ...UNITS.filter((unit) => unit !== 'concurrency'),
 ];
 
-export function grantRequest(target: Target, options: GrantOptions, events: Events, madeAt: number): AmendmentRequest {
-  const { limit: name, id: givenId, until: _, ...given } = options;
+export function grantRequest(
+  target: Target,
+  options: ForRow<GrantOptions>,
+  events: Events,
+  madeAt: number,
+): AmendmentRequest {
+  const { limit: _name, id: givenId, until: _until, ...given } = options;
   const limit = limitWithCredit(target);
+  const { name } = limit;
   const id = idOf(givenId);
   const amounts = amountsOf(given, target);
   if (Object.keys(amounts).length === 0) throw invalid('the grant', 'one with an amount, such as { usd: 10 }', options);
@@ -77,7 +84,7 @@ export function grantRequest(target: Target, options: GrantOptions, events: Even
   };
 }
 
-export function revokeRequest(target: Target, options: RevokeOptions, events: Events): AmendmentRequest {
+export function revokeRequest(target: Target, options: ForRow<RevokeOptions>, events: Events): AmendmentRequest {
   const { name } = limitWithCredit(target);
   const id = idOf(options.id);
   return {
@@ -109,7 +116,7 @@ function limitWithCredit({ limits }: Target): Limit {
 }
 
 /** It is `undefined` for a grant that ends with its period. */
-function ownEndOf({ until }: GrantOptions, limit: Limit): number | undefined {
+function ownEndOf({ until }: ForRow<GrantOptions>, limit: Limit): number | undefined {
   if (until === undefined) return undefined;
   const isNever = typeof until === 'string' && until.trim().toLowerCase() === 'never';
   return isNever ? Infinity : untilOf(until, limit, "'never', ");

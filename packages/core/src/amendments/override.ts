@@ -2,6 +2,7 @@ import { invalid } from '@tokenweir/common';
 import { changeEvent, type Target } from '../adjustments.js';
 import type { Events } from '../events.js';
 import { type DateOption, UNITS, type Unit } from '../limits/options.js';
+import type { ForRow } from '../listed-target.js';
 import { type AmendmentRequest, amountsOf, entriesOf, untilOf } from './request.js';
 
 export type OverrideOptions = {
@@ -14,15 +15,16 @@ export const OVERRIDE_FIELDS: readonly string[] = ['limit', 'until', ...UNITS];
 
 export function overrideRequest(
   target: Target,
-  options: OverrideOptions,
+  options: ForRow<OverrideOptions>,
   events: Events,
   now: number,
 ): AmendmentRequest {
-  const { limit: name, until: end, ...given } = options;
-  const { caller, limits } = target;
+  const { limit: _, until: end, ...given } = options;
+  const { caller, limits, stored } = target;
   const limit = limits[0]!;
+  const { name } = limit;
   const amounts = amountsOf(given, target);
-  const unlimited = limit.units.find((unit) => unit in amounts && limit.isUnlimited(unit, caller));
+  const unlimited = !stored && limit.units.find((unit) => unit in amounts && limit.isUnlimited(unit, caller));
   if (unlimited)
     throw invalid(unlimited, `left out, because "${name}" keeps no meter of it for this caller`, given[unlimited]);
   const until = end === undefined || end === null ? undefined : untilOf(end, limit);

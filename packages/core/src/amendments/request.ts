@@ -59,8 +59,7 @@ export function untilOf(date: unknown, { period }: Limit, otherForms?: string): 
 }
 
 /** A call that does not name the limit's meter exactly would give to someone else, or to everyone. */
-export function meterOwnerOf(call: Call, target: Target): Target {
-  const { caller, named, limits } = target;
+export function checkMeterOwner(call: Call, { caller, named, limits }: Target): void {
   const { name, by, reach } = limits[0]!;
   if (call.key === '') throw invalid('key', 'a non-empty string or a number', call.key);
   if (reach === Reach.everyone && named.length > 0) {
@@ -71,7 +70,6 @@ export function meterOwnerOf(call: Call, target: Target): Target {
   if (reach !== Reach.everyone && named.length === 0 && caller.model !== undefined) {
     throw invalid('the call', `one with a ${by.find((field) => field !== 'model')}, for "${name}"`, call);
   }
-  return target;
 }
 
 /** An amount that is there as `undefined` is a failed look-up, and must not pass for one that was left out. */
@@ -88,7 +86,8 @@ export function amountsOf(given: ChangeEvent['amounts'], { limits }: Target): Me
 }
 
 /** The call need not have the labels that its plan's amounts depend on. Those amounts then count as 0. */
-export function entriesOf({ caller, limits }: Target): LimitEntry[] {
+export function entriesOf({ caller, limits, stored }: Target): readonly LimitEntry[] {
+  if (stored) return stored;
   const limit = limits[0]!;
   const period = limit.periodFor(caller);
   const quotas = limit.quotasIfAny(caller);
