@@ -34,7 +34,9 @@ test.runIf(hasPostgres).each(['SIGTERM', 'SIGINT'])('on %s, an open call ends an
   // npm passes on a signal that the terminal has sent too.
   gateway.child.kill(signal);
   answer();
-  expect({ status: await status, exitCode: await gateway.exitCode() }).toEqual({ status: 200, exitCode: 0 });
+  expect(await status).toBe(200);
+  // It does not wait for the client to close its idle connection.
+  await expect.poll(() => gateway.child.exitCode, { timeout: 15_000 }).toBe(0);
   const { rows } = await (await startGatewayApp(env)).admin('GET', '/spend');
   expect(rows).toMatchObject([{ calls: 1, inputTokens: 20, outputTokens: 30 }]);
 });

@@ -58,6 +58,8 @@ export async function serve(options: ServeOptions, env: NodeJS.ProcessEnv): Prom
   async function stop(): Promise<void> {
     log.info('Draining.');
     setTimeout(() => app.server.closeAllConnections(), DRAIN_MS).unref();
+    // Node closes only the connections that are idle now, and clients keep the others open after their replies.
+    setInterval(() => app.server.closeIdleConnections(), 100).unref();
     await Promise.all([app.close(), limiter.close({ drain: DRAIN_MS })]);
     directory.close();
     stopRetention?.();

@@ -44,10 +44,14 @@ export const LIST_CASES: Case[] = [
       await clock.advance('10s');
       await limiter.acquire(prompt(1000, call));
       const own = await limiter.meters(call);
-      equal(
-        await listed(harness),
-        own.map((meter) => ({ ...meter, isSpent: false, isOverridden: false })),
-      );
+      const expected = own.map((meter) => ({
+        ...meter,
+        isSpent: false,
+        isOverridden: false,
+        override: undefined,
+        grants: meter.credit > 0 ? [{ id: '1', remaining: meter.credit, until: meter.resetsAt }] : [],
+      }));
+      equal(await listed(harness), expected);
     },
   ],
   [
