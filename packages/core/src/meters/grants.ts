@@ -108,12 +108,16 @@ export function refundLastPeriod(account: Account, unit: Unit, refund: number): 
   publish(account, unit, credit);
 }
 
-export function grant(account: Account, { amounts, ...rest }: NewGrant): void {
+/** `coveredIn` gives the use that a meter's amount has paid for, should the meter have no credit yet. */
+function addInEachUnit(account: Account, { amounts, ...label }: NewGrant, coveredIn: (unit: Unit) => number): void {
   for (const [unit, amount] of Object.entries(amounts) as [Unit, number][]) {
-    // A balance notes no debt before its first grant. All that it has used beyond its amount is debt.
-    const credit = openCredit(account, unit, isLifetime(account.period) ? 0 : usedIn(account, unit));
-    addGrant(credit, rest, amount);
+    addGrant(openCredit(account, unit, coveredIn(unit)), label, amount);
   }
+}
+
+export function grant(account: Account, newGrant: NewGrant): void {
+  // A balance notes no debt before its first grant. All that it has used beyond its amount is debt.
+  addInEachUnit(account, newGrant, (unit) => (isLifetime(account.period) ? 0 : usedIn(account, unit)));
   followMeters(account);
 }
 
@@ -176,10 +180,6 @@ export function upgradeSums(account: Account): void {
     { amounts: terms.topUps ?? {}, until: account.cells[UPDATED_AT], isTopUp: true },
     { amounts: terms.credits?.amounts ?? {} },
   ];
-  for (const { amounts, ...rest } of sums) {
-    for (const [unit, amount] of Object.entries(amounts) as [Unit, number][]) {
-      addGrant(openCredit(account, unit, 0), rest, amount);
-    }
-  }
+  for (const sum of sums) addInEachUnit(account, sum, () => 0);
   followMeters(account);
 }
